@@ -1,0 +1,218 @@
+//! Turns a graph's text attributes into a typed [`Pipeline`]. A malformed value is reported and
+//! left unset, so that the lints can still run and everything is reported at once.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::aliases::{self, Family};
+use super::graph::{Attributes, Graph, GraphEdge, GraphNode};
+use super::values::{self, Parsed};
+use super::{attributes, condition, inputs, node_type};
+use crate::model::{
+    Backoff, Edge, Fidelity, Finding, ModelChoice, Node, NodeId, NodeKind, Pipeline, RetryRules,
+    Status, text,
+};
+
+const DEFAULT_MAX_VISITS: u32 = 25;
+
+/// What a node takes from the graph when it says nothing itself.
+struct Inherited {
+    model: ModelChoice,
+    fidelity: Fidelity,
+    max_visits: u32,
+    retries: u32,
+    backoff: Backoff,
+}
+
+struct Builder<'a> {
+    graph: &'a Graph,
+    index: HashMap<NodeId, usize>,
+    found: &'a mut Vec<Finding>,
+}
+
+pub(super) fn pipeline(graph: &Graph, found: &mut Vec<Finding>) -> Pipeline {
+    let index = graph.nodes.iter().enumerate().map(|(at, node)| (node.id.clone(), at)).collect();
+    let mut builder = Builder { graph, index, found };
+    let own = &graph.attributes;
+    let inherited = builder.inherited();
+    let kinds = node_type::kinds(graph);
+    let mut nodes: Vec<_> = (graph.nodes.iter().zip(kinds))
+        .map(|(node, kind)| builder.node(node, kind, &inherited))
+        .collect();
+    for edge in &graph.edges {
+        nodes[edge.from].edges.push(builder.edge(edge));
+    }
+
+    let conditions =
+        || nodes.iter().flat_map(|node| &node.edges).filter_map(|e| e.condition.as_ref());
+    let outcomes = conditions().flat_map(|condition| condition.literals("outcome"));
+    let known: BTreeSet<_> = attributes::known(Family::GraphAttribute).collect();
+    let start = nodes.iter().find(|node| node.kind == NodeKind::Start);
+    let restart_keeps = values::list(own.text("loop_restart_persist_keys").unwrap_or_default());
+    Pipeline {
+        name: graph.name.clone(),
+        start: start.map_or_else(|| "".into(), |node| node.id.clone()),
+        goal: own.text("goal").unwrap_or_default().to_owned(),
+        attributes: (own.iter())
+            .map(|(_, attribute)| (attribute.written_name.to_string(), attribute.value.to_string()))
+            .collect(),
+        variables: (own.iter().map(|(name, _)| name))
+            .filter(|name| !known.contains(name))
+            .map(str::to_owned)
+            .collect(),
+        inputs: inputs::declared(own.text("inputs").unwrap_or_default()),
+        retry_targets: builder.retry_targets(own),
+        restart_keeps: restart_keeps.map(aliases::context_key).collect(),
+        continue_on_failure: builder.read(own, "on_failure", values::on_failure).unwrap_or(false),
+        custom_outcomes: (outcomes.map(|(word, _)| word.to_owned()))
+            .filter(|word| matches!(Status::from(word.clone()), Status::Custom(_)))
+            .collect(),
+        condition_keys: conditions().flat_map(|c| c.keys()).map(str::to_owned).collect(),
+        index: builder.index,
+        nodes,
+    }
+}
+
+impl Builder<'_> {
+    fn inherited(&mut self) -> Inherited {
+        let own = &self.graph.attributes;
+        let policy = self.read(own, "retry_policy", values::retry_policy);
+        let (retries, backoff) = policy.unwrap_or((0, values::STANDARD_BACKOFF));
+        Inherited {
+            model: self.model(own),
+            fidelity: self.fidelity(own, "default_fidelity").unwrap_or_default(),
+            max_visits: self
+                .read(own, "max_node_visits", values::count)
+                .unwrap_or(DEFAULT_MAX_VISITS),
+            retries: self.read(own, "default_max_retries", values::count).unwrap_or(retries),
+            backoff,
+        }
+    }
+
+    fn node(&mut self, node: &GraphNode, kind: NodeKind, inherited: &Inherited) -> Node {
+        let own = &node.attributes;
+        let body = match kind {
+            NodeKind::Tool => own.text("tool_command"),
+            NodeKind::Exit => own.text("report"),
+            NodeKind::Codergen => {
+                // `\N` is Graphviz's default label, and stands for the id.
+                let label = own.text("label").filter(|label| *label != "\\N");
+                own.text("prompt").or(label).or(Some(node.id.as_str()))
+            }
+            _ => None,
+        };
+        let assignments = own.iter().filter_map(|(name, attribute)| {
+            let key = name.strip_prefix("set.").filter(|key| !key.is_empty())?;
+            Some((aliases::context_key(key), attribute.value.to_string()))
+        });
+        Node {
+            id: node.id.clone(),
+            kind,
+            body: body.map(str::to_owned),
+            system_prompt: own.text("system_prompt").map(str::to_owned),
+            cwd: own.text("cwd").map(str::to_owned),
+            timeout: self.read(own, "timeout", values::duration),
+            assignments: assignments.collect(),
+            model: self.model(own).or(&inherited.model),
+            fidelity: self.fidelity(own, "fidelity").unwrap_or(inherited.fidelity),
+            goal_gate: self.flag(own, "goal_gate"),
+            auto_status: self.flag(own, "auto_status"),
+            continue_on_failure: self.read(own, "on_failure", values::on_failure),
+            retry: self.retry(own, inherited),
+            retry_targets: self.retry_targets(own),
+            max_visits: self.read(own, "max_visits", values::count).unwrap_or(inherited.max_visits),
+            exit_code: self.read(own, "exit_code", values::exit_code),
+            edges: Vec::new(),
+        }
+    }
+
+    fn edge(&mut self, edge: &GraphEdge) -> Edge {
+        let own = &edge.attributes;
+        let condition = own.get("condition").map(|attribute| {
+            condition::parse(&attribute.value).unwrap_or_else(|why| {
+                let message = format!("this condition is malformed: {why}");
+                let fix = "write tests such as `outcome=success && context.n < 3`, and quote a \
+                           value that holds an operator";
+                let finding = Finding::error("condition_syntax", attribute.value_span, message);
+                self.found.push(finding.fix(fix));
+                // Still not a plain edge, or the lints would complain about that too.
+                crate::model::Condition::Any(Vec::new())
+            })
+        });
+        Edge {
+            to: self.graph.nodes[edge.to].id.clone(),
+            label: own.text("label").map(|label| label.trim().to_owned()),
+            condition,
+            weight: self.read(own, "weight", values::number).unwrap_or(0.0),
+            max_visits: self.read(own, "max_visits", values::count).unwrap_or(0),
+            loop_restart: self.flag(own, "loop_restart"),
+            fidelity: self.fidelity(own, "fidelity"),
+        }
+    }
+
+    fn model(&mut self, own: &Attributes) -> ModelChoice {
+        self.read(own, "max_turns", values::positive);
+        ModelChoice {
+            model: own.text("llm_model").map(|model| model.trim().to_owned()),
+            provider: own.text("llm_provider").map(values::provider),
+            effort: self.read(own, "reasoning_effort", values::effort),
+            backend: self.read(own, "backend", values::backend),
+            max_tokens: self.read(own, "max_tokens", values::positive),
+        }
+    }
+
+    fn retry(&mut self, own: &Attributes, inherited: &Inherited) -> RetryRules {
+        let policy = self.read(own, "retry_policy", values::retry_policy);
+        let retries = self.read(own, "max_retries", values::count).or(policy.map(|(n, _)| n));
+        RetryRules {
+            retries: retries.unwrap_or(inherited.retries),
+            covers_failures: retries.is_some(),
+            allow_partial: self.flag(own, "allow_partial"),
+            backoff: policy.map_or(inherited.backoff, |(_, backoff)| backoff),
+        }
+    }
+
+    /// Those that exist, in the order to try them.
+    fn retry_targets(&mut self, own: &Attributes) -> Vec<NodeId> {
+        let mut targets = Vec::new();
+        for attribute in ["retry_target", "fallback_retry_target"].iter().filter_map(|n| own.get(n))
+        {
+            let target = attribute.value.trim();
+            if self.index.contains_key(target) {
+                targets.push(target.into());
+                continue;
+            }
+            let message =
+                format!("`{}` names `{target}`, which is not a node", attribute.written_name);
+            let fix = text::did_you_mean(target, self.index.keys().map(NodeId::as_str));
+            let finding = Finding::warning("retry_target_exists", attribute.value_span, message);
+            self.found.push(Finding { fix, ..finding });
+        }
+        targets
+    }
+
+    /// The specification makes an unknown mode a warning.
+    fn fidelity(&mut self, own: &Attributes, name: &str) -> Option<Fidelity> {
+        let attribute = own.get(name)?;
+        let parsed = values::fidelity(&attribute.value).inspect_err(|expected| {
+            let message = format!("`{}` is not a fidelity mode, and is ignored", attribute.value);
+            let finding = Finding::warning("fidelity_valid", attribute.value_span, message);
+            self.found.push(finding.fix(format!("use {expected}")));
+        });
+        parsed.ok()
+    }
+
+    fn flag(&mut self, own: &Attributes, name: &str) -> bool {
+        self.read(own, name, values::boolean).unwrap_or(false)
+    }
+
+    fn read<T>(&mut self, own: &Attributes, name: &str, parse: fn(&str) -> Parsed<T>) -> Option<T> {
+        let attribute = own.get(name)?;
+        let parsed = parse(&attribute.value).inspect_err(|expected| {
+            let value = text::one_line(&attribute.value, 40);
+            let message = format!("`{}` cannot be `{value}`", attribute.written_name);
+            let finding = Finding::error("attribute_value", attribute.value_span, message);
+            self.found.push(finding.fix(format!("use {expected}")));
+        });
+        parsed.ok()
+    }
+}

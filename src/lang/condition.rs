@@ -1,0 +1,275 @@
+//! Parses and evaluates edge conditions, and answers the questions that routing asks about them.
+
+use std::borrow::Cow;
+use std::cmp::Ordering;
+
+use pest::Parser;
+use pest::error::InputLocation;
+use pest::iterators::Pair;
+use regex::Regex;
+use serde_json::Value;
+
+use super::{aliases, label, values};
+use crate::model::{Comparison, Condition, Context, Operand, Status, text, value_text};
+
+#[derive(pest_derive::Parser)]
+#[grammar = "../grammar/condition.pest"]
+struct Grammar;
+
+/// Bounds the parser's recursion.
+const MAX_PARENTHESES: usize = 100;
+
+pub(crate) fn parse(source: &str) -> Result<Condition, String> {
+    if source.matches('(').count() > MAX_PARENTHESES {
+        return Err(format!("it has more than {MAX_PARENTHESES} parentheses"));
+    }
+    let mut pairs = Grammar::parse(Rule::condition, source).map_err(|error| {
+        let (InputLocation::Pos(at) | InputLocation::Span((at, _))) = error.location;
+        match source[at..].trim() {
+            "" => "it ends too soon".to_owned(),
+            rest => format!("cannot read it from `{}` on", text::one_line(rest, 40)),
+        }
+    })?;
+    pairs.next().map_or_else(|| Err("it is empty".to_owned()), build)
+}
+
+fn build(pair: Pair<Rule>) -> Result<Condition, String> {
+    let rule = pair.as_rule();
+    if rule == Rule::clause {
+        return clause(pair);
+    }
+    let (nots, parts): (Vec<_>, Vec<_>) = pair.into_inner().partition(|p| p.as_rule() == Rule::not);
+    let mut parts = parts.into_iter().map(build).collect::<Result<Vec<_>, _>>()?;
+    let whole = match (parts.len(), rule) {
+        (1, _) => parts.swap_remove(0),
+        (_, Rule::any) => Condition::Any(parts),
+        _ => Condition::All(parts),
+    };
+    Ok(if nots.len() % 2 == 1 { Condition::Not(Box::new(whole)) } else { whole })
+}
+
+fn clause(pair: Pair<Rule>) -> Result<Condition, String> {
+    let mut parts = pair.into_inner();
+    let key = aliases::context_key(parts.next().map_or("", |key| key.as_str()));
+    let Some(operator) = parts.next() else { return Ok(Condition::Truthy(key)) };
+    let comparison = match operator.as_str().to_ascii_lowercase().as_str() {
+        "!=" => Comparison::NotEqual,
+        "<" => Comparison::Less,
+        "<=" => Comparison::LessOrEqual,
+        ">" => Comparison::Greater,
+        ">=" => Comparison::GreaterOrEqual,
+        "contains" => Comparison::Contains,
+        "matches" => Comparison::Matches,
+        _ => Comparison::Equal,
+    };
+    let equality = matches!(comparison, Comparison::Equal | Comparison::NotEqual);
+    let literal = match parts.next().map(|right| (right.as_rule(), right.as_str().trim())) {
+        Some((Rule::quoted, quoted)) => quoted[1..quoted.len() - 1].replace("\\\"", "\""),
+        Some((_, other)) if other.starts_with("context.") => {
+            let operand = Operand::Key(aliases::context_key(other));
+            return Ok(Condition::Compare { key, comparison, operand });
+        }
+        Some((_, bare)) => bare.to_owned(),
+        None if equality && key != "outcome" => String::new(),
+        None => return Err(format!("`{}` has nothing after it", operator.as_str())),
+    };
+    let operand = if comparison == Comparison::Matches {
+        let pattern = Regex::new(&literal).map_err(|error| {
+            format!(
+                "`{literal}` is not a regular expression: {}",
+                text::last_line(&error.to_string())
+            )
+        })?;
+        Operand::Pattern(pattern)
+    } else if equality && holds_an_outcome(&key) {
+        Operand::Literal(aliases::status(&literal).into())
+    } else {
+        Operand::Literal(literal)
+    };
+    Ok(Condition::Compare { key, comparison, operand })
+}
+
+fn holds_an_outcome(key: &str) -> bool {
+    let of_node = key.strip_prefix("nodes.").and_then(|rest| rest.strip_suffix(".outcome"));
+    key == "outcome" || of_node.is_some_and(|id| !id.contains(".output"))
+}
+
+impl Condition {
+    pub fn holds(&self, context: &Context) -> bool {
+        match self {
+            Self::Any(parts) => parts.iter().any(|part| part.holds(context)),
+            Self::All(parts) => parts.iter().all(|part| part.holds(context)),
+            Self::Not(inner) => !inner.holds(context),
+            Self::Truthy(key) => match context.get(key) {
+                Some(Value::Array(items)) => !items.is_empty(),
+                Some(Value::Object(fields)) => !fields.is_empty(),
+                Some(Value::Number(number)) => number.as_f64() != Some(0.0),
+                _ => !matches!(&*context.text(key).to_ascii_lowercase(), "" | "false" | "0"),
+            },
+            Self::Compare { key, comparison, operand } => {
+                compare(context, key, *comparison, operand)
+            }
+        }
+    }
+
+    /// Each comparison or bare key, and whether an odd number of `!` stands over it.
+    fn clauses(&self) -> Vec<(&Self, bool)> {
+        match self {
+            Self::Any(parts) | Self::All(parts) => parts.iter().flat_map(Self::clauses).collect(),
+            Self::Not(inner) => inner.clauses().into_iter().map(|(c, not)| (c, !not)).collect(),
+            leaf => vec![(leaf, false)],
+        }
+    }
+
+    /// Every key that it reads, on either side.
+    pub fn keys(&self) -> Vec<&str> {
+        let keys = self.clauses().into_iter().flat_map(|(clause, _)| match clause {
+            Self::Compare { key, operand: Operand::Key(other), .. } => vec![key, other],
+            Self::Compare { key, .. } | Self::Truthy(key) => vec![key],
+            _ => Vec::new(),
+        });
+        keys.map(String::as_str).collect()
+    }
+
+    pub fn reads(&self, key: &str) -> bool {
+        self.keys().contains(&key)
+    }
+
+    /// Whether the author had failure in mind here.
+    pub fn reads_outcome_or_failure(&self) -> bool {
+        self.keys().iter().any(|key| *key == "outcome" || key.starts_with("failure_"))
+    }
+
+    /// A negation holds for values that a failed step never produced.
+    pub fn has_negation(&self) -> bool {
+        match self {
+            Self::Any(parts) | Self::All(parts) => parts.iter().any(Self::has_negation),
+            Self::Not(_) | Self::Compare { comparison: Comparison::NotEqual, .. } => true,
+            _ => false,
+        }
+    }
+
+    /// The literals that `wanted` is tested against, and whether each test is for equality.
+    pub fn literals(&self, wanted: &str) -> Vec<(&str, bool)> {
+        let tests = self.clauses().into_iter().filter_map(|(clause, negated)| match clause {
+            Self::Compare { key, comparison, operand: Operand::Literal(literal) }
+                if key == wanted =>
+            {
+                match comparison {
+                    Comparison::Equal => Some((literal.as_str(), !negated)),
+                    Comparison::NotEqual => Some((literal.as_str(), negated)),
+                    _ => None,
+                }
+            }
+            _ => None,
+        });
+        tests.collect()
+    }
+
+    /// `outcome=success` or `outcome!=fail`, alone or beside other tests.
+    pub fn tests_for_success(&self) -> bool {
+        self.tests_outcome(&Status::Success, &Status::Fail)
+    }
+
+    pub fn tests_for_failure(&self) -> bool {
+        self.tests_outcome(&Status::Fail, &Status::Success)
+            || self.tests_outcome(&Status::Retry, &Status::Success)
+    }
+
+    fn tests_outcome(&self, is: &Status, is_not: &Status) -> bool {
+        let tests = self.literals("outcome");
+        tests.contains(&(is.as_str(), true)) || tests.contains(&(is_not.as_str(), false))
+    }
+}
+
+fn compare(context: &Context, key: &str, comparison: Comparison, operand: &Operand) -> bool {
+    let left = context.text(key);
+    let right: Cow<str> = match operand {
+        Operand::Literal(literal) => literal.into(),
+        Operand::Key(other) => context.text(other),
+        Operand::Pattern(pattern) => return pattern.is_match(&left),
+    };
+    let order = || values::number(&left).ok()?.partial_cmp(&values::number(&right).ok()?);
+    let equal = || match context.get(key) {
+        _ if key == "preferred_label" => label::same(&left, &right),
+        // A computed 3.0 is 3, but the text `1.10` is not `1.1`.
+        Some(Value::Number(number)) if number.is_f64() => order() == Some(Ordering::Equal),
+        Some(Value::Bool(_)) => left.eq_ignore_ascii_case(&right),
+        _ => left == right,
+    };
+    match comparison {
+        Comparison::Equal => equal(),
+        Comparison::NotEqual => !equal(),
+        Comparison::Less => order().is_some_and(Ordering::is_lt),
+        Comparison::LessOrEqual => order().is_some_and(Ordering::is_le),
+        Comparison::Greater => order().is_some_and(Ordering::is_gt),
+        Comparison::GreaterOrEqual => order().is_some_and(Ordering::is_ge),
+        Comparison::Contains => match context.get(key) {
+            Some(Value::Array(items)) => items.iter().any(|item| value_text(item) == right),
+            _ => left.contains(&*right),
+        },
+        Comparison::Matches => Regex::new(&right).is_ok_and(|pattern| pattern.is_match(&left)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn conditions_hold_or_not() {
+        let values = json!({
+            "outcome": "success", "preferred_label": "[M] More work", "n": 3, "half": 3.0,
+            "limit": "10", "version": "1.10", "tool.output": "a \"id\" (b)", "off": false,
+            "tags": ["ab"], "none": [], "inputs.base": "main", "user": {"name": "Zoë"},
+        });
+        let context = Context::from(&serde_json::from_value(values).unwrap());
+        let holding = [
+            "outcome=SUCCEEDED",
+            "context.outcome == success && preferred_label=more work",
+            "n < context.limit && n >= 3 && half=3",
+            "missing= && missing!=x && missing=''",
+            r#"tool_stdout contains "\"id\"" && command.output contains (b)"#,
+            r"tool.output matches ^(a|z)\s",
+            "n && !off && !missing && !none && !!n",
+            "off || n=3 && user.name=Zoë",
+            "!(off || n=4) && input.base=main && tags contains ab",
+        ];
+        let failing = [
+            "version=1.1",
+            "missing < 1",
+            "tool.output > 0",
+            "(n=3 || off) && off",
+            "tags contains a",
+            "n = 'context.n'",
+            "user.name=zoë",
+        ];
+        for source in holding {
+            assert!(parse(source).unwrap().holds(&context), "{source}");
+        }
+        for source in failing {
+            assert!(!parse(source).unwrap().holds(&context), "{source}");
+        }
+    }
+
+    #[test]
+    fn nonsense_is_refused() {
+        let deep = "(".repeat(100_000);
+        let bad =
+            ["a &&", "(a", "a=b=c", "a=1 and b=2", "a >", "outcome=", "a='b", "a matches '('"];
+        for source in bad.into_iter().chain([deep.as_str()]) {
+            assert!(parse(source).is_err(), "{source}");
+        }
+    }
+
+    #[test]
+    fn a_test_for_success_is_known_in_any_form() {
+        let tests = |source| parse(source).unwrap().tests_for_success();
+        assert!(
+            tests("outcome=succeeded && x") && tests("outcome!=fail") && tests("!outcome=fail")
+        );
+        assert!(!tests("outcome!=success") && !tests("!(outcome=success)") && !tests("x=success"));
+    }
+}

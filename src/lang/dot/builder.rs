@@ -1,0 +1,255 @@
+//! Gives the pieces of a DOT file their meaning: scopes, defaults, chains and classes.
+
+use std::collections::HashMap;
+
+use super::RULE;
+use super::syntax::{Header, Piece};
+use crate::lang::aliases::Family;
+use crate::lang::graph::{Attribute, Attributes, Graph, GraphEdge, GraphNode};
+use crate::model::{Finding, NodeId, Span};
+
+const MAX_NODES: usize = 100_000;
+const MAX_EDGES: usize = 1_000_000;
+const MAX_NESTING: usize = 100;
+
+pub(super) struct Builder {
+    graph: Graph,
+    strict: bool,
+    positions: HashMap<NodeId, usize>,
+    /// Whether each node has been given attributes of its own.
+    customised: Vec<bool>,
+    /// Only for a strict graph, where a repeated edge is the same edge.
+    joined: HashMap<(usize, usize), usize>,
+    /// The innermost open `{`.
+    scope: Scope,
+    outer: Vec<Scope>,
+    open: bool,
+}
+
+#[derive(Default)]
+struct Scope {
+    opened_at: Span,
+    attributes: Attributes,
+    node_defaults: Attributes,
+    edge_defaults: Attributes,
+    members: Vec<(usize, Span)>,
+    /// The nodes whose first statement stands in here.
+    created: Vec<usize>,
+    /// The statement being read: one operand, or a chain of them.
+    operands: Vec<Operand>,
+    open_arrow: Option<Span>,
+}
+
+struct Operand {
+    nodes: Vec<(usize, Span)>,
+    /// For a subgraph, the nodes that it created.
+    subgraph: Option<Vec<usize>>,
+}
+
+impl Builder {
+    pub fn new(header: Header) -> Self {
+        Self {
+            graph: Graph { name: header.name, span: header.span, ..Graph::default() },
+            strict: header.strict,
+            positions: HashMap::new(),
+            customised: Vec::new(),
+            joined: HashMap::new(),
+            scope: Scope { opened_at: header.span, ..Scope::default() },
+            outer: Vec::new(),
+            open: true,
+        }
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.open
+    }
+
+    pub fn finish(self) -> Graph {
+        Graph { attributes: self.scope.attributes, ..self.graph }
+    }
+
+    pub fn take(&mut self, piece: Piece, span: Span) -> Result<(), Finding> {
+        let continues = self.scope.open_arrow.is_some();
+        match piece {
+            Piece::UndirectedLine => {
+                return Err(
+                    Finding::error(RULE, span, "`--` is an undirected edge").fix("write `->`")
+                );
+            }
+            Piece::End => {
+                return Err(Finding::error(
+                    RULE,
+                    self.scope.opened_at,
+                    "this graph is never closed",
+                )
+                .fix("add the missing `}`"));
+            }
+            Piece::Arrow | Piece::Attributes(_) if self.scope.operands.is_empty() => {
+                return Err(Finding::error(RULE, span, "expected a node before this"));
+            }
+            Piece::Arrow if !continues => self.scope.open_arrow = Some(span),
+            Piece::Attributes(attributes) => self.end_statement(&attributes)?,
+            Piece::Nodes(ids) => {
+                self.begin_operand()?;
+                let nodes = ids.iter().map(|(id, span)| self.mention(id, *span));
+                let nodes = nodes.collect::<Result<_, _>>()?;
+                self.scope.operands.push(Operand { nodes, subgraph: None });
+            }
+            Piece::Open => {
+                self.begin_operand()?;
+                self.open_scope(span)?;
+            }
+            Piece::Close => {
+                self.end_statement(&[])?;
+                self.close_scope();
+            }
+            Piece::Defaults(family, attributes) => {
+                self.end_statement(&[])?;
+                let target = match family {
+                    Family::NodeAttribute => &mut self.scope.node_defaults,
+                    Family::EdgeAttribute => &mut self.scope.edge_defaults,
+                    _ => &mut self.scope.attributes,
+                };
+                target.add(family, &attributes);
+            }
+            Piece::Separator | Piece::Arrow => self.end_statement(&[])?,
+        }
+        Ok(())
+    }
+
+    /// An operand that follows no arrow starts a new statement.
+    fn begin_operand(&mut self) -> Result<(), Finding> {
+        match self.scope.open_arrow.take() {
+            Some(_) => Ok(()),
+            None => self.end_statement(&[]),
+        }
+    }
+
+    fn mention(&mut self, id: &str, span: Span) -> Result<(usize, Span), Finding> {
+        let position = match self.positions.get(id) {
+            Some(&position) => position,
+            None if self.graph.nodes.len() == MAX_NODES => {
+                return Err(too_many(span, "100,000 nodes"));
+            }
+            None => {
+                let id = NodeId::from(id);
+                self.positions.insert(id.clone(), self.graph.nodes.len());
+                self.customised.push(false);
+                self.graph.nodes.push(GraphNode {
+                    id,
+                    span,
+                    has_statement: false,
+                    attributes: self.scope.node_defaults.clone(),
+                    subgraph_classes: Vec::new(),
+                });
+                self.graph.nodes.len() - 1
+            }
+        };
+        if !self.outer.is_empty() {
+            self.scope.members.push((position, span));
+        }
+        Ok((position, span))
+    }
+
+    fn open_scope(&mut self, span: Span) -> Result<(), Finding> {
+        if self.outer.len() == MAX_NESTING {
+            return Err(too_many(span, "100 levels of nesting"));
+        }
+        let inner = Scope {
+            opened_at: span,
+            node_defaults: self.scope.node_defaults.clone(),
+            edge_defaults: self.scope.edge_defaults.clone(),
+            ..Scope::default()
+        };
+        self.outer.push(std::mem::replace(&mut self.scope, inner));
+        Ok(())
+    }
+
+    fn close_scope(&mut self) {
+        let Some(outer) = self.outer.pop() else {
+            self.open = false;
+            return;
+        };
+        let Scope { mut members, attributes, created, .. } =
+            std::mem::replace(&mut self.scope, outer);
+        let mut seen = std::collections::HashSet::new();
+        members.retain(|(node, _)| seen.insert(*node));
+        if let Some(class) = attributes.text("label").map(class_of) {
+            for (node, _) in &members {
+                self.graph.nodes[*node].subgraph_classes.push(class.clone());
+            }
+        }
+        if !self.outer.is_empty() {
+            self.scope.members.extend(&members);
+            self.scope.created.extend(&created);
+        }
+        self.scope.operands.push(Operand { nodes: members, subgraph: Some(created) });
+    }
+
+    fn end_statement(&mut self, attributes: &[Attribute]) -> Result<(), Finding> {
+        if let Some(arrow) = self.scope.open_arrow {
+            return Err(Finding::error(RULE, arrow, "expected a node after `->`"));
+        }
+        match std::mem::take(&mut self.scope.operands).as_slice() {
+            [Operand { nodes, subgraph: None }] => {
+                nodes.iter().for_each(|&(node, span)| self.declare(node, span, attributes));
+                Ok(())
+            }
+            [] | [_] => Ok(()),
+            chain => self.connect(chain, attributes),
+        }
+    }
+
+    fn declare(&mut self, position: usize, span: Span, attributes: &[Attribute]) {
+        let node = &mut self.graph.nodes[position];
+        if !node.has_statement {
+            node.has_statement = true;
+            node.span = span;
+            node.attributes = self.scope.node_defaults.clone();
+            self.scope.created.push(position);
+        }
+        node.attributes.add(Family::NodeAttribute, attributes);
+        self.customised[position] |= !attributes.is_empty();
+    }
+
+    fn connect(&mut self, chain: &[Operand], own: &[Attribute]) -> Result<(), Finding> {
+        // In `a -> {b c}` the bare names are ends of edges, not statements of their own.
+        for &node in chain.iter().filter_map(|operand| operand.subgraph.as_ref()).flatten() {
+            self.graph.nodes[node].has_statement = self.customised[node];
+        }
+        let mut attributes = self.scope.edge_defaults.clone();
+        attributes.add(Family::EdgeAttribute, own);
+        for (tails, heads) in chain.iter().zip(&chain[1..]) {
+            for &(from, _) in &tails.nodes {
+                for &(to, span) in &heads.nodes {
+                    let next = self.graph.edges.len();
+                    let position = if self.strict {
+                        *self.joined.entry((from, to)).or_insert(next)
+                    } else {
+                        next
+                    };
+                    if let Some(repeated) = self.graph.edges.get_mut(position) {
+                        repeated.attributes.add(Family::EdgeAttribute, own);
+                    } else if next == MAX_EDGES {
+                        return Err(too_many(span, "1,000,000 edges"));
+                    } else {
+                        let attributes = attributes.clone();
+                        self.graph.edges.push(GraphEdge { from, to, span, attributes });
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn too_many(span: Span, limit: &str) -> Finding {
+    Finding::error("limit", span, format!("a pipeline may have at most {limit}"))
+        .fix("split it into smaller pipelines")
+}
+
+/// `Loop A` gives `loop-a`.
+fn class_of(label: &str) -> String {
+    let hyphenated = label.trim().to_lowercase().replace(' ', "-");
+    hyphenated.chars().filter(|&c| c.is_alphanumeric() || c == '-').collect()
+}

@@ -1,0 +1,90 @@
+//! A DOT graph as it was written: attributes are still text, and each knows its place.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::aliases::{self, Family};
+use crate::model::{NodeId, Span};
+
+#[derive(Debug, Default)]
+pub(crate) struct Graph {
+    pub name: String,
+    pub span: Span,
+    pub attributes: Attributes,
+    pub nodes: Vec<GraphNode>,
+    pub edges: Vec<GraphEdge>,
+}
+
+#[derive(Debug)]
+pub(crate) struct GraphNode {
+    pub id: NodeId,
+    /// Its first own statement, or else the first edge to name it.
+    pub span: Span,
+    pub has_statement: bool,
+    pub attributes: Attributes,
+    /// From the labels of the subgraphs that hold it.
+    pub subgraph_classes: Vec<String>,
+}
+
+#[derive(Debug)]
+pub(crate) struct GraphEdge {
+    /// Positions in [`Graph::nodes`].
+    pub from: usize,
+    pub to: usize,
+    pub span: Span,
+    pub attributes: Attributes,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Attribute {
+    /// Before aliases were resolved.
+    pub written_name: Arc<str>,
+    pub value: Arc<str>,
+    pub name_span: Span,
+    pub value_span: Span,
+}
+
+/// Shared until changed, because defaults are copied to every node and edge.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Attributes(Arc<BTreeMap<Arc<str>, Attribute>>);
+
+impl Attributes {
+    /// An empty value is no value, as in Graphviz.
+    pub fn get(&self, name: &str) -> Option<&Attribute> {
+        self.0.get(name).filter(|attribute| !attribute.value.trim().is_empty())
+    }
+
+    pub fn text(&self, name: &str) -> Option<&str> {
+        self.get(name).map(|attribute| &*attribute.value)
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.get(name).is_some()
+    }
+
+    pub fn insert(&mut self, name: &str, attribute: Attribute) {
+        Arc::make_mut(&mut self.0).insert(name.into(), attribute);
+    }
+
+    /// Adds attributes under Orchestra's names for them.
+    pub fn add(&mut self, family: Family, written: &[Attribute]) {
+        for attribute in written {
+            self.insert(aliases::resolve(family, &attribute.written_name), attribute.clone());
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &Attribute)> {
+        self.0.iter().map(|(name, attribute)| (&**name, attribute))
+    }
+}
+
+impl GraphNode {
+    pub fn shape(&self) -> &str {
+        self.attributes.text("shape").map_or("box", str::trim)
+    }
+
+    pub fn has_class(&self, class: &str) -> bool {
+        let own = self.attributes.text("class").unwrap_or_default().split([',', ' ']);
+        own.chain(self.subgraph_classes.iter().map(String::as_str)).any(|name| name == class)
+    }
+}

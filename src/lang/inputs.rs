@@ -1,0 +1,113 @@
+//! A run's inputs, and the context that it starts with.
+
+use std::collections::BTreeMap;
+
+use super::template::{self, Dialect, Templates};
+use super::{aliases, values};
+use crate::model::{Context, DeclaredInput, Fault, Node, NodeKind, Pipeline, Values};
+
+pub(crate) type Inputs = BTreeMap<String, String>;
+
+pub(crate) fn is_name(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_alphabetic() || c == '_')
+        && name.chars().all(|c| c.is_alphanumeric() || "_.-".contains(c))
+}
+
+/// Reads `pr, base=main`. An entry that is not a name is prose, and is ignored.
+pub(super) fn declared(list: &str) -> Vec<DeclaredInput> {
+    let entries = values::list(list).map(|entry| match entry.split_once('=') {
+        Some((name, default)) => (name.trim(), Some(default.trim().to_owned())),
+        None => (entry, None),
+    });
+    let named = entries.filter(|(name, _)| is_name(name));
+    named.map(|(name, default)| DeclaredInput { name: name.to_owned(), default }).collect()
+}
+
+impl Node {
+    /// Each of its templates: the attribute's name, the text, and how it is rendered.
+    pub fn templates(&self) -> impl Iterator<Item = (&str, Dialect)> {
+        let body = if self.kind == NodeKind::Tool { Dialect::Command } else { Dialect::Text };
+        let others = [self.system_prompt.as_deref(), self.cwd.as_deref()].into_iter().flatten();
+        let others = others.chain(self.assignments.iter().map(|(_, source)| source.as_str()));
+        let body = self.body.as_deref().map(|source| (source, body));
+        body.into_iter().chain(others.map(|source| (source, Dialect::Text)))
+    }
+}
+
+/// How the pipeline uses each name: `true` if some use has no default to fall back on.
+pub(crate) fn uses(pipeline: &Pipeline) -> BTreeMap<String, bool> {
+    let of_nodes = pipeline.nodes.iter().flat_map(Node::templates);
+    let in_templates = of_nodes
+        .chain([(pipeline.goal.as_str(), Dialect::Text)])
+        .flat_map(|(source, dialect)| template::names_used(source, dialect));
+    let in_conditions = pipeline.condition_keys.iter().map(|key| (key.clone(), true));
+    let mut uses = BTreeMap::new();
+    for (name, needed) in in_templates.chain(in_conditions) {
+        let key = aliases::context_key(&name);
+        let name = ["inputs.", "graph."].iter().find_map(|family| key.strip_prefix(family));
+        *uses.entry(name.unwrap_or(&key).to_owned()).or_default() |= needed;
+    }
+    uses
+}
+
+/// The inputs that the run cannot do without, and was not given.
+pub(crate) fn missing(pipeline: &Pipeline, given: &Inputs) -> Vec<String> {
+    let goal_is_itself =
+        template::names_used(&pipeline.goal, Dialect::Text).contains(&("goal".to_owned(), true));
+    let has_value = |name: &str| {
+        given.contains_key(name)
+            || pipeline.inputs.iter().any(|input| input.name == name && input.default.is_some())
+            || pipeline.variables.contains(name)
+            || (name == "goal" && !goal_is_itself && !pipeline.goal.is_empty())
+    };
+    let mut missing: Vec<_> = pipeline.inputs.iter().map(|input| input.name.clone()).collect();
+    missing.retain(|name| !has_value(name));
+    if !missing.is_empty() {
+        let uses = uses(pipeline);
+        missing.retain(|name| uses.get(name) == Some(&true));
+    }
+    if goal_is_itself && !has_value("goal") && !missing.iter().any(|name| name == "goal") {
+        missing.push("goal".to_owned());
+    }
+    missing
+}
+
+/// The keys that inputs set.
+pub(crate) fn context_of(inputs: &Inputs) -> Values {
+    let mut values = Values::new();
+    for (name, value) in inputs {
+        values.insert(name.clone(), value.as_str().into());
+        values.insert(format!("inputs.{name}"), value.as_str().into());
+        if name == "goal" {
+            values.insert("graph.goal".to_owned(), value.as_str().into());
+        }
+    }
+    values
+}
+
+/// The graph's attributes, then the inputs over their defaults, then the goal.
+pub(crate) fn initial_context(
+    pipeline: &Pipeline,
+    given: &Inputs,
+    placeholders: bool,
+) -> Result<Values, Fault> {
+    let mut values = Values::from([("goal".to_owned(), "".into())]);
+    for (name, value) in &pipeline.attributes {
+        values.insert(format!("graph.{name}"), value.as_str().into());
+        if pipeline.variables.contains(name) {
+            values.insert(aliases::context_key(name), value.as_str().into());
+        }
+    }
+    let mut inputs: Inputs = (pipeline.inputs.iter())
+        .filter_map(|input| Some((input.name.clone(), input.default.clone()?)))
+        .collect();
+    inputs.extend(given.clone());
+    values.extend(context_of(&inputs));
+    // A default for `goal` feeds the graph's goal; only the command line replaces it.
+    if !given.contains_key("goal") && (!pipeline.goal.is_empty() || !inputs.contains_key("goal")) {
+        let goal = Templates::new(&Context::from(&values), placeholders).text(&pipeline.goal)?;
+        values.insert("graph.goal".to_owned(), goal.as_str().into());
+        values.insert("goal".to_owned(), goal.into());
+    }
+    Ok(values)
+}

@@ -1,0 +1,54 @@
+//! Checks on a whole pipeline. Each finding has a place and, where there is one, a fix.
+
+mod names;
+mod structure;
+mod templates;
+mod unsupported;
+
+use super::graph::{Graph, GraphNode};
+use crate::model::{Finding, Node, Pipeline};
+
+/// The rule for valid language that this version cannot run. `run` treats it as an error.
+pub(crate) const UNSUPPORTED: &str = "unsupported";
+
+/// A pipeline in both its forms: the graph has the places, the pipeline the meanings.
+struct Subject<'a> {
+    graph: &'a Graph,
+    pipeline: &'a Pipeline,
+    providers: &'a [String],
+}
+
+impl<'a> Subject<'a> {
+    fn nodes(&self) -> impl Iterator<Item = (&'a GraphNode, &'a Node)> + use<'a> {
+        self.graph.nodes.iter().zip(&self.pipeline.nodes)
+    }
+}
+
+type Lint = fn(&Subject, &mut Vec<Finding>);
+
+const LINTS: [Lint; 12] = [
+    structure::one_start_and_an_exit,
+    structure::edges_respect_start_and_exits,
+    structure::every_node_is_reached,
+    structure::every_node_leads_on,
+    structure::steps_are_complete,
+    names::types_are_known,
+    names::attributes_are_known,
+    names::providers_are_known,
+    names::outcomes_are_not_misspelt,
+    templates::are_sound,
+    unsupported::steps,
+    unsupported::attributes,
+];
+
+pub(super) fn check(
+    graph: &Graph,
+    pipeline: &Pipeline,
+    providers: &[String],
+    found: &mut Vec<Finding>,
+) {
+    let subject = Subject { graph, pipeline, providers };
+    for lint in LINTS {
+        lint(&subject, found);
+    }
+}

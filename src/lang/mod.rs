@@ -1,0 +1,69 @@
+//! The pipeline language: from the text of a DOT file to a checked [`Pipeline`].
+
+pub(crate) mod aliases;
+mod attributes;
+mod build;
+pub(crate) mod condition;
+mod decode;
+mod dot;
+mod graph;
+pub(crate) mod inputs;
+mod join;
+pub(crate) mod label;
+mod lint;
+mod node_type;
+pub(crate) mod shell;
+mod stylesheet;
+pub(crate) mod template;
+mod transform;
+pub(crate) mod values;
+
+pub(crate) use decode::decode;
+pub(crate) use lint::UNSUPPORTED;
+
+use crate::model::{Diagnostic, Pipeline, Severity, SourceFile};
+
+/// The most that a pipeline, or a file that it includes, may hold.
+pub(crate) const MAX_SOURCE_BYTES: u64 = 16 * 1024 * 1024;
+
+/// What the compiler needs to know about the world outside the file.
+pub(crate) trait Surroundings {
+    /// The text of an `@file`.
+    fn read(&mut self, name: &str) -> Result<String, Unreadable>;
+    fn providers(&self) -> Vec<String>;
+}
+
+pub(crate) enum Unreadable {
+    Missing { sought: Vec<String> },
+    Broken(String),
+}
+
+pub(crate) struct Compiled {
+    /// `None` if any diagnostic is an error.
+    pub pipeline: Option<Pipeline>,
+    pub diagnostics: Vec<Diagnostic>,
+    pub nodes: usize,
+    pub edges: usize,
+}
+
+/// Parses, transforms, builds and lints, reporting everything that is wrong at once.
+pub(crate) fn compile(source: &SourceFile, outside: &mut dyn Surroundings) -> Compiled {
+    let mut graph = match dot::parse(&source.text) {
+        Ok(graph) => graph,
+        Err(finding) => {
+            let diagnostics = source.locate(vec![finding]);
+            return Compiled { pipeline: None, diagnostics, nodes: 0, edges: 0 };
+        }
+    };
+    let mut findings = Vec::new();
+    transform::apply(&mut graph, outside, &mut findings);
+    let pipeline = build::pipeline(&graph, &mut findings);
+    lint::check(&graph, &pipeline, &outside.providers(), &mut findings);
+    let valid = findings.iter().all(|finding| finding.severity != Severity::Error);
+    Compiled {
+        pipeline: valid.then_some(pipeline),
+        diagnostics: source.locate(findings),
+        nodes: graph.nodes.len(),
+        edges: graph.edges.len(),
+    }
+}

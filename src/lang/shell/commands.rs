@@ -1,0 +1,109 @@
+//! Reads the simple commands of a script, well enough to see what they assign and run.
+
+use std::collections::BTreeSet;
+
+use super::SLOT;
+use super::scan::{Quoting, Scan};
+
+const SEPARATORS: [char; 7] = ['\n', ';', '&', '|', '(', ')', '`'];
+
+/// The script with everything quoted blanked out, so that it splits into commands and words.
+fn skeleton(code: &str, scan: &Scan) -> String {
+    let blanked = code.bytes().zip(&scan.quoting).map(|(byte, quoting)| match quoting {
+        Quoting::Comment | Quoting::Heredoc | Quoting::QuotedHeredoc => ' ',
+        _ if byte == 0 => SLOT,
+        Quoting::Bare if byte.is_ascii() => char::from(byte),
+        _ => '%',
+    });
+    blanked.collect()
+}
+
+fn words(command: &str) -> Vec<&str> {
+    const KEYWORDS: [&str; 10] =
+        ["if", "then", "elif", "else", "while", "until", "do", "!", "{", "time"];
+    command.split_whitespace().skip_while(|word| KEYWORDS.contains(word)).collect()
+}
+
+fn assignment(word: &str) -> Option<&str> {
+    let name = word.split_once('=')?.0.trim_end_matches('+');
+    name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_').then_some(name)
+}
+
+/// The variables that the script gives a value, which are therefore its own.
+pub(crate) fn assigned_names(code: &str) -> BTreeSet<String> {
+    let mut names = BTreeSet::new();
+    for words in skeleton(code, &Scan::of(code)).split(SEPARATORS).map(words) {
+        let leading: Vec<_> = words.iter().map_while(|word| assignment(word)).collect();
+        let by_builtin: &[&str] = match &words[leading.len()..] {
+            ["for" | "select", name, ..]
+            | ["printf", "-v", name, ..]
+            | ["getopts", _, name, ..] => std::slice::from_ref(name),
+            ["export" | "local" | "declare" | "typeset" | "readonly", rest @ ..] => rest,
+            ["read" | "mapfile" | "readarray", rest @ ..] => {
+                rest.split(|word| word.starts_with('<')).next().unwrap_or_default()
+            }
+            _ => &[],
+        };
+        let by_builtin = by_builtin.iter().map(|word| assignment(word).unwrap_or(word));
+        names.extend(leading.iter().copied().chain(by_builtin).map(str::to_owned));
+    }
+    names
+}
+
+/// The program, if any, that would take one of the slots as part of its own script.
+pub(crate) fn interpreter_of_a_slot(code: &str) -> Option<String> {
+    let scan = Scan::of(code);
+    let skeleton = skeleton(code, &scan);
+    let in_argument = skeleton.split(SEPARATORS).map(words).find_map(|words| {
+        (0..words.len()).find_map(|at| {
+            let program = program(words[at]);
+            takes_slot_as_code(program, &words[at + 1..]).then(|| program.to_owned())
+        })
+    });
+    in_argument.or_else(|| {
+        let mut fed = scan.heredocs.iter().filter(|doc| code[doc.body.clone()].contains(SLOT));
+        fed.find_map(|heredoc| {
+            let words = words(skeleton[..heredoc.opener.start].rsplit(SEPARATORS).next()?);
+            let (first, arguments) = words.split_first()?;
+            let reads_stdin = arguments.iter().all(|word| word.starts_with(['-', '<']));
+            let program = program(first);
+            (reads_stdin && code_flags(program).is_some()).then(|| program.to_owned())
+        })
+    })
+}
+
+/// `/usr/bin/python3.12` is `python`.
+fn program(word: &str) -> &str {
+    let name = word.rsplit('/').next().unwrap_or(word);
+    name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.')
+}
+
+/// The letters of the options after which this program takes a script.
+fn code_flags(program: &str) -> Option<&'static str> {
+    match program {
+        "sh" | "bash" | "dash" | "zsh" | "ksh" | "fish" | "python" | "psql" => Some("c"),
+        "node" | "bun" => Some("ep"),
+        "perl" | "ruby" | "lua" | "mysql" | "osascript" | "Rscript" => Some("eE"),
+        "php" => Some("r"),
+        _ => None,
+    }
+}
+
+fn takes_slot_as_code(program: &str, arguments: &[&str]) -> bool {
+    let has_slot = |word: &&str| word.contains(SLOT);
+    match (program, code_flags(program)) {
+        ("eval", _) => arguments.iter().any(has_slot),
+        ("awk" | "sed" | "jq", _) => {
+            // Past an option that takes arguments, the script cannot be told from them.
+            let takes_more = |word: &&&str| word.starts_with("--") || ["-v", "-f"].contains(*word);
+            let mut before = arguments.iter().take_while(|word| !takes_more(word));
+            before.find(|word| !word.starts_with('-')).is_some_and(has_slot)
+        }
+        (_, Some(letters)) => arguments.windows(2).any(|pair| {
+            let is_flag = pair[0] == "--eval"
+                || (pair[0].starts_with('-') && pair[0].ends_with(|c| letters.contains(c)));
+            is_flag && has_slot(&pair[1])
+        }),
+        _ => false,
+    }
+}

@@ -1,0 +1,136 @@
+//! Builds shell scripts in which inserted values stay text.
+//!
+//! A value never appears in the script. It is put in a shell variable, and the script refers to that
+//! variable in whatever way the quoting around it needs. So a misjudged quote can garble a value,
+//! but cannot run it.
+
+mod commands;
+mod scan;
+
+use std::fmt::Write;
+
+pub(super) use commands::{assigned_names, interpreter_of_a_slot};
+use scan::{Heredoc, Quoting, Scan};
+
+/// Stands for a value in a command. No command can hold it otherwise.
+pub(super) const SLOT: char = '\0';
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Script {
+    /// Assignments to run first. Kept apart, so that the shell's line numbers are the author's.
+    pub definitions: String,
+    pub body: String,
+}
+
+pub(crate) fn quote(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
+/// `code` holds one [`SLOT`] for each of `values`.
+pub(super) fn script(code: &str, values: &[&str]) -> Result<Script, String> {
+    let scan = Scan::of(code);
+    let rewritten: Vec<_> = (scan.heredocs.iter())
+        .filter(|heredoc| heredoc.quoted && code[heredoc.body.clone()].contains(SLOT))
+        .collect();
+    let mut script = Script { definitions: String::new(), body: String::new() };
+    let mut values = values.iter().enumerate();
+    for (at, c) in code.char_indices() {
+        if let Some(heredoc) = rewritten.iter().find(|heredoc| heredoc.holds(at))
+            && unquote_heredoc(heredoc, at, c, &mut script.body)
+        {
+            continue;
+        }
+        if c != SLOT {
+            script.body.push(c);
+            continue;
+        }
+        let Some((number, value)) = values.next() else { continue };
+        let quoting = scan.quoting[at];
+        check(value, quoting, code, at)?;
+        let name = format!("__orchestra_{number}");
+        define(&name, value, &mut script.definitions);
+        refer(&name, quoting, &mut script.body);
+    }
+    Ok(script)
+}
+
+/// Nothing expands in a quoted here-document, so one that holds a value becomes an unquoted one with
+/// its own text escaped. Returns whether `c` has been dealt with.
+fn unquote_heredoc(heredoc: &Heredoc, at: usize, c: char, body: &mut String) -> bool {
+    if heredoc.body.contains(&at) {
+        if matches!(c, '\\' | '$' | '`') {
+            body.push('\\');
+        }
+        return false;
+    }
+    if at == heredoc.opener.start || at == heredoc.closer.start {
+        body.push_str("__ORCHESTRA_END__");
+    }
+    c != SLOT
+}
+
+fn check(value: &str, quoting: Quoting, code: &str, at: usize) -> Result<(), String> {
+    if value.contains('\0') {
+        return Err("a value holds a NUL byte, which a shell cannot hold".to_owned());
+    }
+    if quoting == Quoting::Delimiter {
+        return Err("a value cannot be the delimiter of a here-document".to_owned());
+    }
+    // Bash evaluates the text of an arithmetic operand, commands and all.
+    let is_operand = quoting == Quoting::Arithmetic || is_compared_as_number(code, at);
+    let digits = value.trim().trim_start_matches(['-', '+']);
+    if is_operand && (digits.is_empty() || !digits.bytes().all(|byte| byte.is_ascii_digit())) {
+        let value = crate::model::text::one_line(value, 40);
+        return Err(format!("`{value}` stands in shell arithmetic, and is not a whole number"));
+    }
+    Ok(())
+}
+
+/// In `[[ a -eq b ]]`, unlike `[ a -eq b ]`, both sides are arithmetic.
+fn is_compared_as_number(code: &str, at: usize) -> bool {
+    let (before, after) = code.split_at(at);
+    let is_operator = |word: &str| ["-eq", "-ne", "-lt", "-le", "-gt", "-ge"].contains(&word);
+    let word_before =
+        before.trim_end_matches(|c: char| !c.is_whitespace()).split_whitespace().next_back();
+    (word_before.is_some_and(is_operator)
+        || after.split_whitespace().nth(1).is_some_and(is_operator))
+        && before.rfind("[[") > before.rfind("]]")
+}
+
+/// In double quotes, because bash takes quadratic time over the many parts of a single-quoted value.
+fn define(name: &str, value: &str, definitions: &mut String) {
+    let _ = write!(definitions, "{name}=\"");
+    for c in value.chars() {
+        if matches!(c, '\\' | '"' | '$' | '`') {
+            definitions.push('\\');
+        }
+        definitions.push(c);
+    }
+    definitions.push_str("\"\n");
+}
+
+fn refer(name: &str, quoting: Quoting, body: &mut String) {
+    if !matches!(quoting, Quoting::Single | Quoting::QuotedHeredoc) {
+        // A `$` or `\` just before the value is text, and must not bind to the reference.
+        if ends_oddly(body, '$')
+            && !ends_oddly(&body[..body.len() - 1], '\\')
+            && quoting != Quoting::Ansi
+        {
+            body.insert(body.len() - 1, '\\');
+        } else if ends_oddly(body, '\\') {
+            body.push('\\');
+        }
+    }
+    let (before, after) = match quoting {
+        Quoting::Bare | Quoting::Parameter => ("\"", "\""),
+        Quoting::Single => ("'\"", "\"'"),
+        Quoting::Ansi => ("'\"", "\"$'"),
+        _ => ("", ""),
+    };
+    let _ = write!(body, "{before}${{{name}}}{after}");
+}
+
+/// Whether `text` ends with an odd number of `c`, so that the last one is not itself escaped.
+pub(super) fn ends_oddly(text: &str, c: char) -> bool {
+    (text.len() - text.trim_end_matches(c).len()) % 2 == 1
+}

@@ -1,0 +1,119 @@
+//! `$name` and `${name}`, in the text that the author wrote.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use super::{Dialect, Piece, with_slots};
+use crate::lang::{aliases, shell};
+use crate::model::{Context, value_text};
+
+/// How much of a dotted name is a variable, and its value. `None` leaves the `$` alone.
+pub(super) type Found = Result<Option<(usize, String)>, String>;
+
+struct Reference<'a> {
+    /// From the `$` to the end of the name, or to its closing brace.
+    whole: Range<usize>,
+    dotted: &'a str,
+    braced: bool,
+}
+
+fn references(text: &str) -> impl Iterator<Item = Reference<'_>> {
+    text.match_indices('$').filter_map(|(at, _)| {
+        if shell::ends_oddly(&text[..at], '\\') || text[..at].ends_with('$') {
+            return None;
+        }
+        let after = &text[at + 1..];
+        let (braced, rest) = after.strip_prefix('{').map_or((false, after), |rest| (true, rest));
+        let in_name =
+            |c: char| c.is_ascii_alphanumeric() || "_.".contains(c) || (braced && c == '-');
+        let dotted = rest[..rest.find(|c| !in_name(c)).unwrap_or(rest.len())].trim_end_matches('.');
+        let is_name = dotted.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_');
+        let whole = at..at + 1 + dotted.len() + if braced { 2 } else { 0 };
+        (is_name && (!braced || rest[dotted.len()..].starts_with('}'))).then_some(Reference {
+            whole,
+            dotted,
+            braced,
+        })
+    })
+}
+
+fn head(dotted: &str) -> &str {
+    dotted.split('.').next().unwrap_or(dotted)
+}
+
+fn is_qualified(dotted: &str) -> bool {
+    dotted.contains('.') && ["context", "graph", "inputs", "input"].contains(&head(dotted))
+}
+
+/// The names that a command assigns, and so keeps for the shell.
+fn kept(pieces: &[Piece], dialect: Dialect) -> BTreeSet<String> {
+    let has_dollar =
+        || pieces.iter().any(|p| matches!(p, Piece::Written(text) if text.contains('$')));
+    if dialect == Dialect::Command && has_dollar() {
+        shell::assigned_names(&with_slots(pieces))
+    } else {
+        BTreeSet::new()
+    }
+}
+
+pub(super) fn names(pieces: &[Piece], dialect: Dialect) -> Vec<String> {
+    let kept = kept(pieces, dialect);
+    let written = pieces.iter().filter(|piece| matches!(piece, Piece::Written(_)));
+    let names = written.flat_map(|piece| references(piece.as_str())).map(|found| {
+        if found.braced || is_qualified(found.dotted) { found.dotted } else { head(found.dotted) }
+    });
+    names.filter(|name| !kept.contains(head(name))).map(str::to_owned).collect()
+}
+
+pub(super) fn expand(
+    pieces: Vec<Piece>,
+    dialect: Dialect,
+    lookup: &dyn Fn(&str) -> Found,
+) -> Result<Vec<Piece>, String> {
+    let kept = kept(&pieces, dialect);
+    let mut expanded = Vec::new();
+    for piece in pieces {
+        let Piece::Written(text) = piece else {
+            expanded.push(piece);
+            continue;
+        };
+        let mut copied = 0;
+        for Reference { whole, dotted, braced } in references(&text) {
+            if kept.contains(head(dotted)) {
+                continue;
+            }
+            let Some((length, value)) = lookup(dotted)? else { continue };
+            if braced && length < dotted.len() {
+                continue;
+            }
+            expanded.push(Piece::Written(text[copied..whole.start].to_owned()));
+            expanded.push(Piece::Value(value));
+            copied = whole.end - (dotted.len() - length);
+        }
+        expanded.push(Piece::Written(text[copied..].to_owned()));
+    }
+    Ok(expanded)
+}
+
+/// The longest start of `dotted` that is defined, so that `$name.txt` is a value and `.txt`.
+pub(super) fn lookup(context: &Context, dotted: &str, placeholders: bool) -> Found {
+    let value_of = |name: &str| {
+        if is_qualified(name) {
+            return context.get(&aliases::context_key(name));
+        }
+        let mut families = ["inputs", "graph"].into_iter();
+        let declared = families.find_map(|family| context.get(&format!("{family}.{name}")))?;
+        context.get(name).or(Some(declared))
+    };
+    let ends = std::iter::once(dotted.len()).chain(dotted.rmatch_indices('.').map(|(at, _)| at));
+    for end in ends {
+        if let Some(value) = value_of(&dotted[..end]) {
+            return Ok(Some((end, value_text(value).into_owned())));
+        }
+    }
+    match dotted.strip_prefix("context.") {
+        Some(key) if placeholders => Ok(Some((dotted.len(), format!("<{key}>")))),
+        Some(key) => Err(format!("`{key}` is undefined")),
+        None => Ok(None),
+    }
+}

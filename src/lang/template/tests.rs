@@ -1,0 +1,181 @@
+use serde_json::json;
+
+use super::*;
+
+fn context() -> Context {
+    let values = json!({
+        "goal": "ship", "graph.goal": "ship", "graph.label": "Mine", "id": "7", "inputs.id": "7",
+        "pr": "12", "inputs.pr": "12", "pr.url": "u", "n": 2, "ok": true, "tool.output": "out",
+        "nodes.a.response": "{{ goal }} $goal", "user": {"name": "Zoë", "tags": ["x"]}, "empty": "",
+    });
+    Context::from(&serde_json::from_value(values).unwrap())
+}
+
+#[test]
+fn text_renders() {
+    let cases = [
+        ("$goal ${goal}. $label $id.txt $context.tool.output.", "ship ship. Mine 7.txt out."),
+        (
+            r"$HOME $n $goals \$goal $5 ${goal:-x} ${#goal}",
+            r"$HOME $n $goals \$goal $5 ${goal:-x} ${#goal}",
+        ),
+        ("{{ nodes.a.response }}|$context.nodes.a.response", "{{ goal }} $goal|{{ goal }} $goal"),
+        (
+            "{{ ok }} {{ user }} {{ user.tags[0] }}\n",
+            "true {\"name\":\"Zoë\",\"tags\":[\"x\"]} x\n",
+        ),
+        ("{{ pr }} {{ pr.url }} {{ context.n }} {{ input.id }}", "12 u 2 7"),
+        ("{{ tool_stdout }} {{ command.output }}", "out out"),
+        ("{{ nodes.b.response | default('none') }} {{ nodes['b-c'].x | d(1) }}", "none 1"),
+        ("{% if nodes.b.response %}a{% elif x == 'y' %}b{% else %}c{% endif %}", "c"),
+        ("{{ nodes.b is defined }} {{ 'b' in nodes }} {{ 'name' in user }}", "false false true"),
+        ("{{ 'a' if user.age == 3 else 'b' }}{{ 'c' if x }}", "b"),
+        ("{% for i in range(n) %}{{ i }}{% endfor %}", "01"),
+        ("docker ps --format '{{.Names}}' $goal", "docker ps --format '{{.Names}}' ship"),
+    ];
+    for (source, expected) in cases {
+        assert_eq!(Templates::new(&context(), false).text(source).as_deref(), Ok(expected));
+    }
+}
+
+#[test]
+fn an_undefined_name_is_an_error_that_names_it() {
+    let cases = [
+        ("{{ gaol }}", "`gaol` is undefined; did you mean `goal`?"),
+        ("{{ dir ~ '/' }}", "`dir` is undefined"),
+        ("{{ (a | default(1)) + count }}", "`count` is undefined"),
+        ("{{ x | upper }}", "`x` is undefined"),
+        ("{{ x | length }}", "`x` is undefined"),
+        ("{{ x | tojson }}", "`x` is undefined"),
+        ("{{ x | raw }}", "`x` is undefined"),
+        ("{{ x == 1 }}", "`x` is undefined"),
+        ("{% if x > 1 %}{% endif %}", "`x` is undefined"),
+        ("{% for a in xs %}{% endfor %}", "`xs` is undefined"),
+        ("{{ user.age }}", "`user.age` is undefined"),
+        ("{{ nodes.zzzzz.output }}", "`nodes.zzzzz.output` is undefined"),
+        ("$context.nope", "`nope` is undefined"),
+    ];
+    for (source, expected) in cases {
+        let context = context();
+        let templates = Templates::new(&context, false);
+        for fault in [templates.text(source).unwrap_err(), templates.value(source).unwrap_err()] {
+            assert!(fault.message.starts_with(expected), "{source}: {fault}");
+        }
+    }
+}
+
+#[test]
+fn a_template_ends() {
+    let endless = "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}";
+    let fault = Templates::new(&context(), false).text(endless).unwrap_err();
+    assert!(fault.message.contains("too much work"), "{fault}");
+}
+
+#[test]
+fn one_expression_keeps_its_type() {
+    let value = |source| Templates::new(&context(), false).value(source).unwrap();
+    assert_eq!(value("{{ n + 1 }}"), json!(3));
+    assert_eq!(value("{{- user.tags + [ok] -}}"), json!(["x", true]));
+    assert_eq!(value("{{ n }}{{ n }}"), json!("22"));
+}
+
+#[test]
+fn a_simulation_shows_placeholders() {
+    let text = Templates::new(&context(), true).text("{{ a.b }} $context.c $goal").unwrap();
+    assert_eq!(text, "<a.b> <c> ship");
+}
+
+fn run_in(shell: &str, source: &str, value: &str) -> Result<String, Fault> {
+    let mut context = context();
+    context.set("v", value);
+    let Script { definitions, body } = Templates::new(&context, false).command(source)?.script;
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("script"), definitions + &body).unwrap();
+    let mut command = std::process::Command::new(shell);
+    let output = command.arg("script").current_dir(folder.path()).output().unwrap();
+    assert!(!folder.path().join("ran").exists(), "{source} ran its value");
+    Ok(String::from_utf8(output.stdout).unwrap())
+}
+
+const HOSTILE: &str = "a  b'c\"d $(touch ran) `touch ran`; * \\n\\\nEOF\n\t$HOME \u{FDD1}é";
+
+#[test]
+fn a_value_stays_one_piece_of_text_wherever_it_stands() {
+    let portable = [
+        ("printf '[%s]' {{ v }} x{{ v }} '{{ v }}' \"{{ v }}\"", "[V][xV][V][V]"),
+        ("# it's\nprintf %s \"$(printf '%s.' {{ v }} \"{{ v }}\")\"", "V.V."),
+        ("printf %s \"`printf %s. {{ v }}`\"", "V."),
+        ("printf %s \"$(case a in a) printf %s. {{ v }};; esac) {{ v }}\"", "V. V"),
+        ("printf '[%s]' \"$(echo in case of)\" {{ v }}", "[in case of][V]"),
+        ("cat <<EOF\nit's {{ v }} \"{{ v }}\"\nEOF\nprintf %s {{ v }}", "it's V \"V\"\nV"),
+        ("cat <<'EOF' | cat\n$x `y` \\{{ v }}\nEOF\nprintf %s '{{ v }}'", "$x `y` \\V\nV"),
+        ("cat <<-\"A B\"; cat <<B\n\t{{ v }}\n\tA B\n{{ v }}\nB", "V\nV\n"),
+        ("printf '[%s]' ${no:-{{ v }}} \"${no:-{{ v }}}\"", "[V][V]"),
+        ("printf '[%s]' \"${{ v }}\" \"\\{{ v }}\" '${{ v }}'", "[$V][\\V][$V]"),
+        ("printf '[%s]' \\' {{ v }} a#'{{ v }}'", "['][V][a#V]"),
+        ("{% set x %}<{{ v }}>{% endset %}printf %s {{ x | length > 0 }}", "true"),
+    ];
+    let bash_only = [("printf %s $'\\t{{ v }}\\''", "\tV'"), ("cat <<< {{ v }}", "V\n")];
+    for (shell, cases) in [("sh", &portable[..]), ("bash", &portable), ("bash", &bash_only)] {
+        for value in [HOSTILE, ""] {
+            for (source, expected) in cases {
+                let printed = run_in(shell, source, value).unwrap();
+                assert_eq!(printed, expected.replace('V', value), "{shell}: {source}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_value_may_be_longer_than_an_argument_can() {
+    let value = "x'".repeat(1_500_000);
+    assert_eq!(run_in("bash", "printf %s {{ v }} | wc -c", &value).unwrap().trim(), "3000000");
+}
+
+#[test]
+fn arithmetic_takes_only_numbers() {
+    let sources = [
+        "echo $(( {{ v }} ))",
+        "(( x = {{ v }} )); echo $x",
+        "[[ \"{{ v }}\" -eq 2 ]] && echo 2",
+        "a=012; echo ${a:{{ v }}}",
+        "a=(0 1 2); echo ${a[{{ v }}]}",
+    ];
+    for source in sources {
+        assert_eq!(run_in("bash", source, "2").unwrap(), "2\n");
+        let fault = run_in("bash", source, "a[$(touch ran)]").unwrap_err();
+        assert!(fault.message.contains("not a whole number"), "{source}");
+    }
+}
+
+#[test]
+fn raw_and_whole_commands_are_code_but_never_empty() {
+    assert_eq!(run_in("bash", " {{ v }}\n", "echo a; echo $goal").unwrap(), "a\n\n");
+    assert_eq!(run_in("bash", "echo {{ v | raw }}", "a  b").unwrap(), "a b\n");
+    assert!(run_in("bash", "{{ v }}", " ").unwrap_err().message.contains("empty"));
+}
+
+#[test]
+fn a_command_keeps_only_the_names_that_it_assigns() {
+    let cases = [
+        ("echo id=$id \"a&id=$id\"", "id=7 a&id=7\n"),
+        ("id=1; echo $id $goal", "1 ship\n"),
+        ("for id in 2; do echo $id; done", "2\n"),
+        ("echo 3 | while read -r id; do echo $id; done", "3\n"),
+        ("if true; then export id=4; fi; echo ${id}", "4\n"),
+    ];
+    for (source, expected) in cases {
+        assert_eq!(run_in("bash", source, "").unwrap(), expected);
+    }
+}
+
+#[test]
+fn a_value_in_another_programs_script_is_noticed() {
+    let program = |source| value_in_inline_code(source, &|name| name == "goal");
+    assert_eq!(program("cd x && bash -lc \"echo {{ v }}\"").as_deref(), Some("bash"));
+    assert_eq!(program("node -e 'f($goal)'").as_deref(), Some("node"));
+    assert_eq!(program("python3 - <<'E'\nprint('{{ v }}')\nE").as_deref(), Some("python"));
+    for fine in ["sh -c 'echo $1' sh {{ v }}", "sh -c \"{{ v | raw }}\"", "jq --arg a {{ v }} ."] {
+        assert_eq!(program(fine), None, "{fine}");
+    }
+}

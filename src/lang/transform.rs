@@ -1,0 +1,125 @@
+//! Rewrites of a parsed graph, made before it is checked.
+
+use std::collections::HashMap;
+
+use super::graph::{Attribute, Attributes, Graph};
+use super::stylesheet::{self, Selector};
+use super::{Surroundings, Unreadable, aliases, label, node_type};
+use crate::model::{Finding, Status, text};
+
+pub(super) fn apply(graph: &mut Graph, outside: &mut dyn Surroundings, found: &mut Vec<Finding>) {
+    include_files(&mut graph.attributes, &["goal"], outside, found);
+    for node in &mut graph.nodes {
+        let names = ["prompt", "system_prompt", "output_schema", "tool_command"];
+        include_files(&mut node.attributes, &names, outside, found);
+    }
+    make_tabs_direct(graph);
+    apply_stylesheet(graph, found);
+    turn_outcome_labels_into_conditions(graph);
+}
+
+fn include_files(
+    attributes: &mut Attributes,
+    names: &[&str],
+    outside: &mut dyn Surroundings,
+    found: &mut Vec<Finding>,
+) {
+    for name in names {
+        let Some(attribute) = attributes.get(name) else { continue };
+        let Some(path) = file_name(&attribute.value) else { continue };
+        let span = attribute.value_span;
+        match outside.read(path) {
+            Ok(text) if text.trim().is_empty() => {
+                found.push(Finding::error("missing_file", span, format!("`{path}` is empty")));
+            }
+            Ok(text) => {
+                attributes.insert(name, Attribute { value: text.into(), ..attribute.clone() })
+            }
+            Err(Unreadable::Broken(why)) => found.push(Finding::error("missing_file", span, why)),
+            Err(Unreadable::Missing { sought }) => found.push(
+                Finding::error("missing_file", span, format!("cannot find `{path}`"))
+                    .fix(format!("put it in one of: {}", sought.join(", "))),
+            ),
+        }
+    }
+}
+
+/// `@my notes.md` names a file; `@sam please review this.` is text.
+fn file_name(value: &str) -> Option<&str> {
+    let path = value.trim().strip_prefix('@').filter(|path| !path.is_empty())?;
+    let has_extension = path.rsplit_once('.').is_some_and(|(_, extension)| {
+        !extension.is_empty() && extension.chars().all(|c| c.is_ascii_alphanumeric())
+    });
+    (!path.contains('\n') && (has_extension || !path.contains(' '))).then_some(path)
+}
+
+fn make_tabs_direct(graph: &mut Graph) {
+    for node in &mut graph.nodes {
+        if node.shape().eq_ignore_ascii_case("tab")
+            && !node.attributes.has("backend")
+            && let Some(shape) = node.attributes.get("shape")
+        {
+            let direct = Attribute { value: "direct".into(), ..shape.clone() };
+            node.attributes.insert("backend", direct);
+        }
+    }
+}
+
+fn apply_stylesheet(graph: &mut Graph, found: &mut Vec<Finding>) {
+    let Some(sheet) = graph.attributes.get("model_stylesheet") else { return };
+    let span = sheet.value_span;
+    let declarations = stylesheet::parse(&sheet.value).unwrap_or_else(|why| {
+        found.push(
+            Finding::error("stylesheet_syntax", span, format!("in the stylesheet, {why}"))
+                .fix("a rule reads `.class { llm_model: smart; }`"),
+        );
+        Vec::new()
+    });
+    for stylesheet::Declaration { selector, property, value } in declarations {
+        if !stylesheet::PROPERTIES.contains(&property.as_str()) {
+            let fix = text::did_you_mean(&property, stylesheet::PROPERTIES)
+                .unwrap_or_else(|| format!("it can set {}", stylesheet::PROPERTIES.join(", ")));
+            let message = format!("the stylesheet's `{property}` has no effect");
+            found.push(Finding::warning("stylesheet_property", span, message).fix(fix));
+            continue;
+        }
+        if let Selector::Id(id) = &selector
+            && !graph.nodes.iter().any(|node| selector.matches(node))
+        {
+            let message = format!("the stylesheet's `#{id}` names no node");
+            let fix = text::did_you_mean(id, graph.nodes.iter().map(|node| node.id.as_str()));
+            found.push(Finding { fix, ..Finding::warning("stylesheet_selector", span, message) });
+        }
+        let written_name = property.as_str().into();
+        let attribute = Attribute { written_name, value: value.into(), ..sheet.clone() };
+        for node in &mut graph.nodes {
+            if selector.matches(node) && !node.attributes.has(&property) {
+                node.attributes.insert(&property, attribute.clone());
+            }
+        }
+    }
+}
+
+/// Where all of a diamond's edges are plain and labelled with outcomes, those are their conditions.
+fn turn_outcome_labels_into_conditions(graph: &mut Graph) {
+    let outcome_of = |attributes: &Attributes| {
+        let label = attributes.get("label").filter(|_| !attributes.has("condition"))?;
+        match aliases::status(&label::normalize(&label.value)) {
+            Status::Custom(_) => None,
+            status => {
+                Some(Attribute { value: format!("outcome={status}").into(), ..label.clone() })
+            }
+        }
+    };
+    let mut qualifies = HashMap::new();
+    for edge in &graph.edges {
+        let is_diamond = || node_type::stated(&graph.nodes[edge.from]) == "conditional";
+        let all_so_far = qualifies.entry(edge.from).or_insert_with(is_diamond);
+        *all_so_far = *all_so_far && outcome_of(&edge.attributes).is_some();
+    }
+    for edge in graph.edges.iter_mut().filter(|edge| qualifies.get(&edge.from) == Some(&true)) {
+        if let Some(condition) = outcome_of(&edge.attributes) {
+            edge.attributes.insert("condition", condition);
+        }
+    }
+}

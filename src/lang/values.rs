@@ -1,0 +1,129 @@
+//! Typed values written as text. Each error says what was expected.
+
+use std::time::Duration;
+
+use super::aliases::{self, Family};
+use crate::model::{BackendKind, Backoff, Fidelity};
+
+pub(crate) type Parsed<T> = Result<T, &'static str>;
+
+pub(crate) fn duration(text: &str) -> Parsed<Duration> {
+    const EXPECTED: &str = "a duration above zero, such as 250ms, 30s, 15m, 2h or 1d";
+    const TEN_YEARS: Duration = Duration::from_secs(3650 * 86_400);
+    let text = text.trim().to_ascii_lowercase();
+    let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+    let unit = match &text[number.len()..] {
+        "ms" => 0.001,
+        "" | "s" => 1.0,
+        "m" => 60.0,
+        "h" => 3600.0,
+        "d" => 86_400.0,
+        _ => return Err(EXPECTED),
+    };
+    let amount: f64 = number.trim().parse().map_err(|_| EXPECTED)?;
+    let duration = Duration::try_from_secs_f64(amount * unit).ok().filter(|d| !d.is_zero());
+    // Clamped, because a clock cannot count to every length.
+    duration.map(|duration| duration.min(TEN_YEARS)).ok_or(EXPECTED)
+}
+
+pub(crate) fn boolean(text: &str) -> Parsed<bool> {
+    text.trim().to_ascii_lowercase().parse().map_err(|_| "true or false")
+}
+
+pub(crate) fn count(text: &str) -> Parsed<u32> {
+    text.trim().parse().map_err(|_| "a whole number, 0 or more")
+}
+
+pub(crate) fn positive(text: &str) -> Parsed<u32> {
+    count(text).ok().filter(|&number| number > 0).ok_or("a whole number above 0")
+}
+
+pub(crate) fn number(text: &str) -> Parsed<f64> {
+    text.trim().parse().ok().filter(|number: &f64| number.is_finite()).ok_or("a number")
+}
+
+pub(crate) fn exit_code(text: &str) -> Parsed<u8> {
+    text.trim().parse().ok().filter(|&code| code <= 125).ok_or("a number from 0 to 125")
+}
+
+/// Whether `on_failure` lets a failure take a plain edge.
+pub(crate) fn on_failure(text: &str) -> Parsed<bool> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "continue" => Ok(true),
+        "stop" => Ok(false),
+        _ => Err("continue or stop"),
+    }
+}
+
+pub(crate) fn backend(text: &str) -> Parsed<BackendKind> {
+    match aliases::resolve(Family::Backend, &text.trim().to_ascii_lowercase()) {
+        "direct" => Ok(BackendKind::Direct),
+        "agent" => Ok(BackendKind::Agent),
+        "cli" => Ok(BackendKind::Cli),
+        "simulation" => Ok(BackendKind::Simulation),
+        _ => Err("direct, agent, cli or simulation"),
+    }
+}
+
+pub(crate) fn effort(text: &str) -> Parsed<String> {
+    let effort = text.trim().to_ascii_lowercase();
+    match effort.as_str() {
+        "none" | "minimal" | "low" | "medium" | "high" | "xhigh" | "max" => Ok(effort),
+        _ => Err("none, minimal, low, medium, high, xhigh or max"),
+    }
+}
+
+pub(crate) fn provider(text: &str) -> String {
+    aliases::resolve(Family::Provider, text.trim()).to_owned()
+}
+
+pub(crate) fn fidelity(text: &str) -> Parsed<Fidelity> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "full" => Ok(Fidelity::Full),
+        "compact" => Ok(Fidelity::Compact),
+        "summary:high" => Ok(Fidelity::SummaryHigh),
+        "summary:medium" => Ok(Fidelity::SummaryMedium),
+        "summary:low" => Ok(Fidelity::SummaryLow),
+        "truncate" => Ok(Fidelity::Truncate),
+        _ => Err("full, compact, summary:low, summary:medium, summary:high or truncate"),
+    }
+}
+
+pub(crate) const STANDARD_BACKOFF: Backoff = backoff(200, 2.0);
+
+const fn backoff(initial_ms: u64, factor: f64) -> Backoff {
+    Backoff { initial: Duration::from_millis(initial_ms), factor }
+}
+
+/// A preset's retries (attempts after the first) and its backoff.
+pub(crate) fn retry_policy(text: &str) -> Parsed<(u32, Backoff)> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "none" => Ok((0, STANDARD_BACKOFF)),
+        "standard" => Ok((4, STANDARD_BACKOFF)),
+        "aggressive" => Ok((4, backoff(500, 2.0))),
+        "linear" => Ok((2, backoff(500, 1.0))),
+        "patient" => Ok((2, backoff(2000, 3.0))),
+        _ => Err("none, standard, aggressive, linear or patient"),
+    }
+}
+
+/// The entries of a comma-separated list.
+pub(crate) fn list(text: &str) -> impl Iterator<Item = &str> {
+    text.split(',').map(str::trim).filter(|entry| !entry.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations() {
+        let good = [("250ms", 250), ("30", 30_000), ("1.5m", 90_000), ("1D", 86_400_000)];
+        for (text, millis) in good {
+            assert_eq!(duration(text).unwrap().as_millis(), millis);
+        }
+        for text in ["", "0", "-1s", "5 weeks", "inf", "1e999", "1h30m"] {
+            assert!(duration(text).is_err(), "{text}");
+        }
+    }
+}

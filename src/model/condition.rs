@@ -1,0 +1,31 @@
+//! A parsed edge condition.
+
+use regex::Regex;
+
+#[derive(Clone, Debug)]
+pub(crate) enum Condition {
+    Any(Vec<Condition>),
+    All(Vec<Condition>),
+    Not(Box<Condition>),
+    Truthy(String),
+    Compare { key: String, comparison: Comparison, operand: Operand },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Comparison {
+    Equal,
+    NotEqual,
+    Less,
+    LessOrEqual,
+    Greater,
+    GreaterOrEqual,
+    Contains,
+    Matches,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Operand {
+    Literal(String),
+    Key(String),
+    Pattern(Regex),
+}

@@ -1,0 +1,135 @@
+//! The values that conditions and templates read.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::ops::Bound;
+use std::sync::Arc;
+
+use serde::{Serialize, Serializer};
+use serde_json::Value;
+
+pub(crate) type Values = BTreeMap<String, Value>;
+
+/// A persistent map, so that a copy for a step costs the same however long the run has been.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Context(imbl::OrdMap<Arc<str>, Arc<Value>>);
+
+impl Context {
+    /// The key `a.b`, or else field (or element) `b` of `a`.
+    pub fn get(&self, key: &str) -> Option<&Value> {
+        if let Some(value) = self.0.get(key) {
+            return Some(value);
+        }
+        key.rmatch_indices('.').find_map(|(dot, _)| {
+            let holder: &Value = self.0.get(&key[..dot])?;
+            key[dot + 1..].split('.').try_fold(holder, |value, field| match value {
+                Value::Array(items) => items.get(field.parse::<usize>().ok()?),
+                _ => value.get(field),
+            })
+        })
+    }
+
+    /// A missing key is empty.
+    pub fn text(&self, key: &str) -> Cow<'_, str> {
+        self.get(key).map(value_text).unwrap_or_default()
+    }
+
+    pub fn set(&mut self, key: &str, value: impl Into<Value>) {
+        self.0.insert(key.into(), Arc::new(value.into()));
+    }
+
+    /// Like [`Self::replace`], for a value that other keys hold too.
+    pub fn share(&mut self, key: &str, value: Option<&Arc<Value>>) {
+        match value {
+            Some(value) => drop(self.0.insert(key.into(), value.clone())),
+            None => self.remove(key),
+        }
+    }
+
+    /// Sets the key, or clears it when there is no value.
+    pub fn replace(&mut self, key: &str, value: Option<impl Into<Value>>) {
+        match value {
+            Some(value) => self.set(key, value),
+            None => self.remove(key),
+        }
+    }
+
+    fn remove(&mut self, key: &str) {
+        // Removing copies shared tree nodes even when the key is absent.
+        if self.0.contains_key(key) {
+            self.0.remove(key);
+        }
+    }
+
+    pub fn extend(&mut self, values: &Values) {
+        for (key, value) in values {
+            self.set(key, value.clone());
+        }
+    }
+
+    /// The entries whose keys start with `prefix`, in order.
+    pub fn under<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (&'a str, &'a Value)> {
+        self.0
+            .range::<_, str>((Bound::Included(prefix), Bound::Unbounded))
+            .map(|(key, value)| (&**key, &**value))
+            .take_while(move |(key, _)| key.starts_with(prefix))
+    }
+}
+
+impl From<&Values> for Context {
+    fn from(values: &Values) -> Self {
+        let mut context = Self::default();
+        context.extend(values);
+        context
+    }
+}
+
+impl Serialize for Context {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(&self.0)
+    }
+}
+
+/// A string as itself, null as nothing, anything else as JSON.
+pub(crate) fn value_text(value: &Value) -> Cow<'_, str> {
+    match value {
+        Value::String(text) => text.into(),
+        Value::Null => "".into(),
+        other => other.to_string().into(),
+    }
+}
+
+/// Keys that report what really happened, which a step's own word must not overwrite.
+pub(crate) fn is_engine_key(key: &str) -> bool {
+    const TOOL: [&str; 4] = ["tool.output", "tool.stderr", "tool.exit_code", "tool.last_line"];
+    const SINGLE: [&str; 7] = [
+        "outcome",
+        "preferred_label",
+        "failure_reason",
+        "failure_class",
+        "current_node",
+        "last_stage",
+        "last_response",
+    ];
+    const FAMILIES: [&str; 5] = ["nodes.", "tools.", "internal.", "graph.", "inputs."];
+    SINGLE.contains(&key)
+        || TOOL.contains(&key)
+        || FAMILIES.iter().any(|family| key.starts_with(family))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_dotted_name_is_a_key_before_it_is_a_field() {
+        let mut context = Context::default();
+        context.set("a", json!({"b": 1, "c": [{"d": "deep"}]}));
+        context.set("a.b", 2);
+        assert_eq!(context.text("a.b"), "2");
+        assert_eq!(context.text("a.c.0.d"), "deep");
+        assert_eq!(context.get("a.c.1"), None);
+    }
+}

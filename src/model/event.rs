@@ -1,0 +1,220 @@
+//! The log's entries. This is a stored format: a field may be added with a default, but none may
+//! be renamed or given another meaning.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    AgentTurn, FailedRequest, Fault, NodeId, NodeKind, Outcome, Output, ScopeId, Settings,
+    SourceFile, StepId, Timestamp, Values,
+};
+
+/// An event, with its place in a run.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Turn {
+    /// Counts from 1.
+    pub number: u64,
+    pub time: Timestamp,
+    pub event: Event,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub(crate) enum Event {
+    RunStarted(Arc<Setup>),
+    StepStarted(StepStarted),
+    AgentTurn(Arc<AgentTurn>),
+    RequestFailed(FailedRequest),
+    StepEnded(StepEnded),
+    Routed {
+        scope: ScopeId,
+        node: NodeId,
+        to: NodeId,
+        reason: RouteReason,
+        /// The position among the node's edges; none for a jump to a retry target.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        edge: Option<usize>,
+        /// On a `loop_restart` edge: the keys that outlive the context.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        restart_keeping: Option<Vec<String>>,
+    },
+    /// An unmet goal gate turned the walk back from the exit `node`.
+    TurnedBack {
+        scope: ScopeId,
+        node: NodeId,
+        gate: NodeId,
+        to: NodeId,
+    },
+    RunStopped(Stop),
+    RunResumed {
+        /// Only if they changed.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        settings: Option<Arc<Settings>>,
+        /// Context keys from new inputs.
+        #[serde(default, skip_serializing_if = "Values::is_empty")]
+        context: Values,
+        /// Undo this node's latest visit, and make it again.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        repeat: Option<NodeId>,
+        /// Make a new visit to this node.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        from: Option<NodeId>,
+    },
+}
+
+impl Event {
+    pub fn step(&self) -> Option<&StepId> {
+        match self {
+            Self::StepStarted(started) => Some(&started.step),
+            Self::AgentTurn(turn) => Some(&turn.step),
+            Self::RequestFailed(request) => Some(&request.step),
+            Self::StepEnded(ended) => Some(&ended.step),
+            _ => None,
+        }
+    }
+}
+
+/// All that a run read before its first step.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Setup {
+    pub pipeline: String,
+    pub source: SourceFile,
+    /// The text of each `@file`, by the name that the pipeline gave.
+    pub files: BTreeMap<String, String>,
+    pub workdir: PathBuf,
+    pub start: NodeId,
+    /// The graph's attributes, the goal and the inputs.
+    pub context: Values,
+    pub settings: Arc<Settings>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct StepStarted {
+    #[serde(flatten)]
+    pub step: StepId,
+    pub handler: NodeKind,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub goal_gate: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct StepEnded {
+    #[serde(flatten)]
+    pub step: StepId,
+    #[serde(flatten)]
+    pub outcome: Outcome,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output: Option<Output>,
+    /// The step whose outcome this diamond or exit passes on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub passed_from: Option<NodeId>,
+    /// The values of the node's `set.*` attributes.
+    #[serde(default, skip_serializing_if = "Values::is_empty")]
+    pub set: Values,
+    /// The visit goes on with another attempt, not before this time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct EdgeRef {
+    pub from: NodeId,
+    pub index: usize,
+}
+
+/// Which routing rule chose the next node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum RouteReason {
+    Condition,
+    Label,
+    SuggestedId,
+    Plain,
+    BesideSuccess,
+    OnFailureContinue,
+    ToDiamond,
+    RetryTarget,
+    ShortestWay,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum RunStatus {
+    Running,
+    Paused,
+    Interrupted,
+    Cancelled,
+    Failed,
+    Succeeded,
+}
+
+impl fmt::Display for RunStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl fmt::Display for RouteReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Stop {
+    pub status: RunStatus,
+    pub exit_code: u8,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<Failure>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pause: Option<Pause>,
+}
+
+impl Stop {
+    pub fn new(status: RunStatus) -> Self {
+        let exit_code = match status {
+            RunStatus::Succeeded => 0,
+            RunStatus::Failed => 1,
+            RunStatus::Paused => 3,
+            RunStatus::Running | RunStatus::Interrupted | RunStatus::Cancelled => 130,
+        };
+        Self { status, exit_code, failure: None, pause: None }
+    }
+
+    pub fn failed(node: &NodeId, fault: Fault, advice: Option<String>) -> Self {
+        let failure = Some(Failure { node: node.clone(), fault, advice });
+        Self { failure, ..Self::new(RunStatus::Failed) }
+    }
+
+    pub fn paused(pause: Pause) -> Self {
+        Self { pause: Some(pause), ..Self::new(RunStatus::Paused) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Failure {
+    pub node: NodeId,
+    pub fault: Fault,
+    /// How the author could plan for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub advice: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Pause {
+    pub kind: PauseKind,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum PauseKind {
+    Account,
+    Cost,
+    Tokens,
+    Time,
+}

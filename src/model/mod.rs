@@ -1,0 +1,33 @@
+//! The vocabulary that every other module shares. Pure data.
+
+mod condition;
+mod context;
+mod conversation;
+mod diagnostic;
+mod event;
+mod ids;
+mod outcome;
+mod pipeline;
+mod secrets;
+mod settings;
+pub(crate) mod text;
+mod usage;
+
+pub(crate) use condition::{Comparison, Condition, Operand};
+pub(crate) use context::{Context, Values, is_engine_key, value_text};
+pub(crate) use conversation::{
+    AgentState, AgentTurn, FailedRequest, Finish, Message, Native, Role,
+};
+pub(crate) use diagnostic::{Diagnostic, Finding, Severity, SourceFile, Span};
+pub(crate) use event::{
+    EdgeRef, Event, Pause, PauseKind, RouteReason, RunStatus, Setup, StepEnded, StepStarted, Stop,
+    Turn,
+};
+pub(crate) use ids::{NodeId, RunId, ScopeId, StepId, Timestamp};
+pub(crate) use outcome::{CommandOutput, Fault, FaultKind, Outcome, Output, Status, StepResult};
+pub(crate) use pipeline::{
+    Backoff, DeclaredInput, Edge, Fidelity, Node, NodeKind, Pipeline, RetryRules,
+};
+pub(crate) use secrets::{Redactor, StreamRedactor};
+pub(crate) use settings::{BackendKind, Budget, ModelChoice, Settings};
+pub(crate) use usage::Usage;

@@ -1,0 +1,240 @@
+//! How a step ended.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Values, text};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
+pub(crate) enum Status {
+    #[default]
+    Success,
+    PartialSuccess,
+    Fail,
+    Retry,
+    Skipped,
+    /// A word that a condition of the pipeline compares `outcome` with.
+    Custom(String),
+}
+
+impl Status {
+    pub fn as_str(&self) -> &str {
+        match self {
+            Self::Success => "success",
+            Self::PartialSuccess => "partial_success",
+            Self::Fail => "fail",
+            Self::Retry => "retry",
+            Self::Skipped => "skipped",
+            Self::Custom(word) => word,
+        }
+    }
+}
+
+impl From<String> for Status {
+    fn from(word: String) -> Self {
+        match word.as_str() {
+            "success" => Self::Success,
+            "partial_success" => Self::PartialSuccess,
+            "fail" => Self::Fail,
+            "retry" => Self::Retry,
+            "skipped" => Self::Skipped,
+            _ => Self::Custom(word),
+        }
+    }
+}
+
+impl From<Status> for String {
+    fn from(status: Status) -> Self {
+        status.as_str().to_owned()
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+/// The word before the colon in `failure_reason`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum FaultKind {
+    ExitCode,
+    Timeout,
+    Reported,
+    RetriesExhausted,
+    Auth,
+    RateLimit,
+    Network,
+    ModelError,
+    BadRequest,
+    EmptyReply,
+    TokenLimit,
+    ContextLimit,
+    TurnLimit,
+    Refusal,
+    NoVerdict,
+    Template,
+    StatusFile,
+    Script,
+    System,
+    LoopLimit,
+    NoRoute,
+    DeadEnd,
+    GoalGate,
+    Exit,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum FailureClass {
+    TransientInfra,
+    BudgetExhausted,
+    Deterministic,
+}
+
+impl fmt::Display for FaultKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl fmt::Display for FailureClass {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// Why a step is a `fail`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Fault {
+    pub kind: FaultKind,
+    pub message: String,
+    /// An error left no verdict on the work; a failure is one. Errors have fewer routes.
+    pub is_error: bool,
+}
+
+impl Fault {
+    pub fn failure(kind: FaultKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), is_error: false }
+    }
+
+    pub fn error(kind: FaultKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), is_error: true }
+    }
+
+    /// Says which attribute is at fault.
+    pub fn within(self, attribute: &str) -> Self {
+        Self { message: format!("in {attribute}, {}", self.message), ..self }
+    }
+
+    pub fn class(&self) -> FailureClass {
+        use FaultKind::*;
+        match self.kind {
+            Timeout | RateLimit | Network | ModelError | EmptyReply if self.is_error => {
+                FailureClass::TransientInfra
+            }
+            ContextLimit | TurnLimit => FailureClass::BudgetExhausted,
+            _ => FailureClass::Deterministic,
+        }
+    }
+
+    pub fn is_transient(&self) -> bool {
+        self.class() == FailureClass::TransientInfra
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.kind, self.message)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Outcome {
+    #[serde(rename = "outcome")]
+    pub status: Status,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preferred_label: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub suggested_next_ids: Vec<String>,
+    #[serde(default, skip_serializing_if = "Values::is_empty")]
+    pub context_updates: Values,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub notes: Option<String>,
+    /// Present exactly when the status is `fail`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fault: Option<Fault>,
+}
+
+impl Outcome {
+    pub fn success() -> Self {
+        Self::default()
+    }
+
+    /// Turns this into a `fail`, keeping the label, ids, updates and notes.
+    pub fn failing(self, fault: Fault) -> Self {
+        Self { status: Status::Fail, fault: Some(fault), ..self }
+    }
+
+    pub fn is_fail(&self) -> bool {
+        self.status == Status::Fail
+    }
+
+    pub fn is_error(&self) -> bool {
+        self.fault.as_ref().is_some_and(|fault| fault.is_error)
+    }
+}
+
+impl From<Fault> for Outcome {
+    fn from(fault: Fault) -> Self {
+        Self::default().failing(fault)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct CommandOutput {
+    /// With its values in place, for people to read.
+    pub command: String,
+    pub stdout: String,
+    pub stderr: String,
+    pub exit_code: i32,
+}
+
+impl CommandOutput {
+    pub fn last_line(&self) -> &str {
+        text::last_line(&self.stdout)
+    }
+}
+
+/// What a step produced, beside its outcome.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Output {
+    Reply(String),
+    Command(CommandOutput),
+    Report(String),
+}
+
+impl Output {
+    pub fn text(&self) -> &str {
+        match self {
+            Self::Reply(text) | Self::Report(text) => text,
+            Self::Command(command) => &command.stdout,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct StepResult {
+    pub outcome: Outcome,
+    pub output: Option<Output>,
+}
+
+impl From<Outcome> for StepResult {
+    fn from(outcome: Outcome) -> Self {
+        Self { outcome, output: None }
+    }
+}

@@ -1,0 +1,90 @@
+//! What a run was told beside its pipeline. Recorded, so that a resumed run keeps it.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::SourceFile;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Settings {
+    pub simulate: bool,
+    pub continue_on_failure: bool,
+    /// Replaces every node's limit.
+    pub max_visits: Option<u32>,
+    pub budget: Budget,
+    /// The command line's choice, which outranks every node's.
+    pub model: ModelChoice,
+    /// The provider whose key was found first, kept so that another shell cannot move the run.
+    pub keyed_provider: Option<String>,
+    /// All layers of `orchestra.yaml`, merged.
+    pub config: Value,
+    /// Where keys are sought. The keys themselves are never recorded.
+    pub env_files: Vec<PathBuf>,
+    pub script: Option<SourceFile>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Budget {
+    pub cost_usd: Option<f64>,
+    pub tokens: Option<u64>,
+    pub time_ms: Option<u64>,
+}
+
+impl Budget {
+    pub fn new(cost_usd: Option<f64>, tokens: Option<u64>, time: Option<Duration>) -> Self {
+        let time_ms = time.map(|time| u64::try_from(time.as_millis()).unwrap_or(u64::MAX));
+        Self { cost_usd, tokens, time_ms }
+    }
+
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            cost_usd: self.cost_usd.or(other.cost_usd),
+            tokens: self.tokens.or(other.tokens),
+            time_ms: self.time_ms.or(other.time_ms),
+        }
+    }
+}
+
+/// What one source (command line, node, stylesheet, graph) says about a model.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct ModelChoice {
+    pub model: Option<String>,
+    pub provider: Option<String>,
+    pub effort: Option<String>,
+    pub backend: Option<BackendKind>,
+    pub max_tokens: Option<u32>,
+}
+
+impl ModelChoice {
+    /// Each property resolves alone.
+    pub fn or(&self, other: &Self) -> Self {
+        Self {
+            model: self.model.clone().or_else(|| other.model.clone()),
+            provider: self.provider.clone().or_else(|| other.provider.clone()),
+            effort: self.effort.clone().or_else(|| other.effort.clone()),
+            backend: self.backend.or(other.backend),
+            max_tokens: self.max_tokens.or(other.max_tokens),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum BackendKind {
+    Direct,
+    Agent,
+    Cli,
+    Simulation,
+}
+
+impl std::fmt::Display for BackendKind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
