@@ -1,3 +1,7 @@
 mod model;
 
 mod lang;
+
+mod machine;
+
+mod view;

@@ -1,0 +1,163 @@
+//! What a walk knows between two steps. Every part is persistent, so a copy is cheap.
+
+use std::sync::Arc;
+
+use imbl::{OrdMap, OrdSet, Vector};
+use serde_json::Value;
+
+use crate::model::{
+    Context, EdgeRef, NodeId, NodeKind, Outcome, Output, Status, StepEnded, StepStarted,
+};
+
+/// How many steps a prompt's preamble can look back over.
+const RECENT_STEPS: usize = 20;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Position {
+    pub context: Context,
+    /// The outcome to route on. It passes through diamonds unchanged.
+    pub outcome: Outcome,
+    /// The step that the outcome came from.
+    pub origin: Option<NodeId>,
+    /// The latest LLM and tool steps, oldest first.
+    pub recent: Vector<Arc<RecentStep>>,
+    /// The exit's report, or else the latest step's output.
+    pub result: Option<Arc<Value>>,
+    pub(super) visits: OrdMap<NodeId, u32>,
+    /// Goal gates whose latest visit did not pass, and how it ended.
+    pub(super) unmet_gates: OrdMap<NodeId, String>,
+    /// Kept only in a simulation.
+    pub(super) taken: OrdSet<EdgeRef>,
+    restarts: u32,
+}
+
+#[derive(Debug)]
+pub(crate) struct RecentStep {
+    pub node: NodeId,
+    pub status: Status,
+    /// The failure's reason, or else the step's notes.
+    pub remark: Option<String>,
+    pub output: Option<Arc<Value>>,
+    pub stderr: Option<Arc<Value>>,
+}
+
+impl Position {
+    pub(super) fn new(mut context: Context) -> Self {
+        context.set("internal.loop_restart_count", 0);
+        Self { context, ..Self::default() }
+    }
+
+    pub fn visits_to(&self, node: &NodeId) -> u32 {
+        self.visits.get(node).copied().unwrap_or(0)
+    }
+
+    pub(super) fn start(&mut self, started: &StepStarted, retries: u32) {
+        let (node, visit) = (&started.step.node, started.step.visit);
+        self.visits.insert(node.clone(), visit);
+        self.context.set("current_node", node.as_str());
+        self.context.set("internal.node_visit_count", visit);
+        self.context.set(&format!("nodes.{node}.visits"), visit);
+        if started.handler.works() {
+            self.context.set(&format!("internal.retry_count.{node}"), retries);
+        }
+    }
+
+    /// Takes in the end of a visit's last attempt.
+    pub(super) fn end(&mut self, started: &StepStarted, ended: &StepEnded, cost: Option<f64>) {
+        let (node, outcome) = (&ended.step.node, &ended.outcome);
+        self.context.extend(&outcome.context_updates);
+        self.record_outcome(node, outcome);
+        let output = ended.output.as_ref().map(|output| Arc::new(Value::from(output.text())));
+        if started.handler.works() {
+            self.record_work(started.handler, ended, output.as_ref(), cost);
+        }
+        if started.handler.works() || output.is_some() {
+            self.result = output;
+        }
+        self.context.extend(&ended.set);
+
+        // A `retry` that was routed elsewhere has not passed either.
+        if matches!(outcome.status, Status::Fail | Status::Skipped | Status::Retry) {
+            if started.goal_gate {
+                let how = outcome.fault.as_ref().map(ToString::to_string);
+                self.unmet_gates.insert(node.clone(), how.unwrap_or(outcome.status.to_string()));
+            }
+        } else if started.goal_gate {
+            self.unmet_gates.remove(node);
+        }
+        self.origin = Some(ended.passed_from.as_ref().unwrap_or(node).clone());
+        self.outcome =
+            Outcome { context_updates: Default::default(), notes: None, ..outcome.clone() };
+    }
+
+    fn record_outcome(&mut self, node: &NodeId, outcome: &Outcome) {
+        let (context, fault) = (&mut self.context, outcome.fault.as_ref());
+        let reason = fault.map(ToString::to_string);
+        context.set("outcome", outcome.status.as_str());
+        context.replace("preferred_label", outcome.preferred_label.as_deref());
+        context.replace("failure_reason", reason.as_deref());
+        context.replace("failure_class", fault.map(|fault| fault.class().to_string()));
+        context.set(&format!("nodes.{node}.outcome"), outcome.status.as_str());
+        context.replace(&format!("nodes.{node}.failure_reason"), reason);
+    }
+
+    fn record_work(
+        &mut self,
+        kind: NodeKind,
+        ended: &StepEnded,
+        output: Option<&Arc<Value>>,
+        cost: Option<f64>,
+    ) {
+        let (node, outcome, context) = (&ended.step.node, &ended.outcome, &mut self.context);
+        context.set("last_stage", node.as_str());
+        context.set(&format!("nodes.{node}.cost_usd"), cost);
+        if matches!(outcome.status, Status::Success | Status::PartialSuccess) {
+            context.set(&format!("internal.retry_count.{node}"), 0);
+        }
+        context.share(&format!("nodes.{node}.output"), output);
+
+        let command = match &ended.output {
+            Some(Output::Command(command)) => Some(command),
+            _ => None,
+        };
+        let stderr = command.map(|command| Arc::new(Value::from(command.stderr.as_str())));
+        if kind == NodeKind::Tool {
+            // A command that never ran clears them, so that no condition reads an older one's.
+            for family in ["tool", &format!("tools.{node}")] {
+                context.share(&format!("{family}.output"), output);
+                context.share(&format!("{family}.stderr"), stderr.as_ref());
+                context.replace(&format!("{family}.exit_code"), command.map(|c| c.exit_code));
+                context.replace(&format!("{family}.last_line"), command.map(|c| c.last_line()));
+            }
+        } else {
+            context.share(&format!("nodes.{node}.response"), output);
+            if output.is_some() {
+                context.share("last_response", output);
+            }
+        }
+
+        self.recent.push_back(Arc::new(RecentStep {
+            node: node.clone(),
+            status: outcome.status.clone(),
+            remark: outcome.fault.as_ref().map(ToString::to_string).or(outcome.notes.clone()),
+            output: output.cloned(),
+            stderr,
+        }));
+        if self.recent.len() > RECENT_STEPS {
+            self.recent.pop_front();
+        }
+    }
+
+    /// Forgets what steps have set. Visit counts and goal gates stay, so the loop still ends.
+    pub(super) fn restart(&mut self, mut fresh: Context, keeping: &[String]) {
+        for key in keeping {
+            if let Some(value) = self.context.get(key) {
+                fresh.set(key, value.clone());
+            }
+        }
+        self.restarts += 1;
+        fresh.set("internal.loop_restart_count", self.restarts);
+        self.context = fresh;
+        self.recent.clear();
+    }
+}

@@ -1,0 +1,9 @@
+//! Ways to look at a run: folds over its log, as JSON or as lines of text.
+
+mod describe;
+mod summary;
+mod timeline;
+
+pub(crate) use describe::{describe, turn_json, usage_text};
+pub(crate) use summary::{Report, Summary};
+pub(crate) use timeline::{StepRecord, Timeline};
