@@ -5,3 +5,7 @@ mod lang;
 mod machine;
 
 mod view;
+
+mod config;
+
+mod store;

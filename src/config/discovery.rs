@@ -1,0 +1,108 @@
+//! Finds the files that a pipeline names, and remembers what they held.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use include_dir::{Dir, include_dir};
+
+use super::{BadInput, Config, Loaded, files};
+use crate::lang::{MAX_SOURCE_BYTES, Surroundings, Unreadable};
+use crate::model::SourceFile;
+
+static PIPELINES: Dir = include_dir!("$CARGO_MANIFEST_DIR/pipelines");
+static PROMPTS: Dir = include_dir!("$CARGO_MANIFEST_DIR/prompts");
+
+fn built_in_file(name: &str) -> Option<SourceFile> {
+    let within = |folder: &str| name.strip_prefix(folder).unwrap_or(name);
+    let file = PIPELINES
+        .get_file(within("pipelines/"))
+        .or_else(|| PROMPTS.get_file(within("prompts/")))?;
+    Some(SourceFile { name: format!("built-in {name}"), text: file.contents_utf8()?.to_owned() })
+}
+
+pub(crate) fn built_in_pipeline(name: &str) -> Option<SourceFile> {
+    built_in_pipelines()
+        .any(|known| known == name)
+        .then(|| built_in_file(&format!("{name}.dot")))?
+}
+
+pub(crate) fn built_in_pipelines<'a>() -> impl Iterator<Item = &'a str> {
+    PIPELINES.files().filter_map(|file| file.path().to_str()?.strip_suffix(".dot"))
+}
+
+/// What a run read, which is all that it sees when it is resumed.
+pub(crate) struct Recorded {
+    pub files: BTreeMap<String, String>,
+    providers: Vec<String>,
+}
+
+impl Recorded {
+    pub fn new(files: BTreeMap<String, String>, config: &Config) -> Self {
+        Self { files, providers: config.providers.named.keys().cloned().collect() }
+    }
+}
+
+impl Surroundings for Recorded {
+    fn read(&mut self, name: &str) -> Result<String, Unreadable> {
+        self.files.get(name).cloned().ok_or(Unreadable::Missing { sought: Vec::new() })
+    }
+
+    fn providers(&self) -> Vec<String> {
+        self.providers.clone()
+    }
+}
+
+pub(crate) struct Discovery {
+    folders: Vec<PathBuf>,
+    pub recorded: Recorded,
+}
+
+impl Discovery {
+    /// Beside the pipeline, beside `orchestra.yaml` and in its `paths`, then in the home.
+    pub fn new(beside: Option<&Path>, loaded: &Loaded, home: &Path) -> Self {
+        let mut folders: Vec<PathBuf> = Vec::new();
+        let paths = loaded.config.paths.iter().map(PathBuf::as_path);
+        let near = beside.into_iter().chain(loaded.folder.as_deref()).chain(paths);
+        for folder in near.chain([home, &home.join("prompts")]) {
+            if folders.iter().all(|known| known != folder) {
+                folders.push(folder.to_owned());
+            }
+        }
+        Self { folders, recorded: Recorded::new(BTreeMap::new(), &loaded.config) }
+    }
+
+    /// The built-in files come last.
+    pub fn find(&self, name: &str, limit: u64) -> Result<Option<SourceFile>, BadInput> {
+        match self.folders.iter().map(|folder| folder.join(name)).find(|path| path.is_file()) {
+            Some(path) => files::read(&path, limit).map(Some),
+            None => Ok(built_in_file(name)),
+        }
+    }
+}
+
+impl Surroundings for Discovery {
+    fn read(&mut self, name: &str) -> Result<String, Unreadable> {
+        if let Ok(text) = self.recorded.read(name) {
+            return Ok(text);
+        }
+        match self.find(name, MAX_SOURCE_BYTES) {
+            Ok(Some(SourceFile { text, .. })) => {
+                self.recorded.files.insert(name.to_owned(), text.clone());
+                Ok(text)
+            }
+            Ok(None) => {
+                let sought = self.folders.iter().map(|folder| folder.display().to_string());
+                Err(Unreadable::Missing { sought: sought.collect() })
+            }
+            Err(BadInput::Plain { message, .. }) => Err(Unreadable::Broken(message)),
+            Err(BadInput::Diagnostics(all)) => {
+                let each = all.iter().map(|it| format!("{}:{}: {}", it.file, it.line, it.message));
+                Err(Unreadable::Broken(each.collect()))
+            }
+        }
+    }
+
+    fn providers(&self) -> Vec<String> {
+        self.recorded.providers()
+    }
+}

@@ -1,0 +1,112 @@
+//! Provider keys: from the environment, else from a `.env`. They live only in memory.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use super::{BadInput, Config, files};
+use crate::lang::MAX_SOURCE_BYTES;
+use crate::model::Redactor;
+
+/// Withheld from children even when the configuration names other variables for these providers.
+const WELL_KNOWN: [&str; 6] = [
+    "ANTHROPIC_API_KEY",
+    "ANTHROPIC_AUTH_TOKEN",
+    "OPENAI_API_KEY",
+    "OPENROUTER_API_KEY",
+    "GEMINI_API_KEY",
+    "GOOGLE_API_KEY",
+];
+
+#[derive(Default)]
+pub(crate) struct Keys {
+    /// Every secret that is set, by its variable.
+    values: BTreeMap<String, String>,
+    passed: BTreeSet<String>,
+}
+
+impl Keys {
+    pub fn load(config: &Config, env_files: &[PathBuf]) -> Result<Self, BadInput> {
+        let providers = config.providers.named.values();
+        let of_providers =
+            providers.filter_map(|provider| provider.settings.api_key_env.as_deref());
+        let passed = config.pass_env.iter().map(String::as_str);
+        let names: BTreeSet<_> = of_providers.chain(passed).chain(WELL_KNOWN).collect();
+        let mut keys =
+            Self { values: BTreeMap::new(), passed: config.pass_env.iter().cloned().collect() };
+        for name in &names {
+            keys.offer(name, &std::env::var(name).unwrap_or_default());
+        }
+        for path in env_files.iter().filter(|path| path.is_file()) {
+            for (name, value) in read_env_file(path, &names)? {
+                keys.offer(&name, &value);
+            }
+        }
+        Ok(keys)
+    }
+
+    /// What can be known before any configuration has been read.
+    pub fn well_known() -> Self {
+        Self::load(&Config::default(), &[]).unwrap_or_default()
+    }
+
+    fn offer(&mut self, name: &str, value: &str) {
+        if !value.trim().is_empty() {
+            self.values.entry(name.to_owned()).or_insert_with(|| value.trim().to_owned());
+        }
+    }
+
+    pub fn get(&self, variable: &str) -> Option<&str> {
+        self.values.get(variable).map(String::as_str)
+    }
+
+    pub fn redactor(&self) -> Redactor {
+        Redactor::new(self.values.values().cloned())
+    }
+
+    /// This process's environment without the keys, under any name, but with those of `pass_env`.
+    pub fn child_environment(&self) -> BTreeMap<OsString, OsString> {
+        let withheld = self.values.iter().filter(|(name, _)| !self.passed.contains(*name));
+        let copies = Redactor::new(withheld.map(|(_, value)| value.clone()));
+        let mut environment: BTreeMap<_, _> = std::env::vars_os().collect();
+        environment.retain(|name, value| {
+            let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
+            !self.values.contains_key(&*name) && !copies.is_secret(value.trim())
+        });
+        let passed = self.values.iter().filter(|(name, _)| self.passed.contains(*name));
+        environment.extend(passed.map(|(name, value)| (name.into(), value.into())));
+        environment
+    }
+}
+
+/// Only the wanted lines are parsed: the rest belong to other programs, with other rules. No error
+/// quotes the file.
+fn read_env_file(
+    path: &Path,
+    wanted: &BTreeSet<&str>,
+) -> Result<BTreeMap<String, String>, BadInput> {
+    let unreadable = |place: String, why: &str| {
+        BadInput::new(
+            format!("{}{place}: {why}", path.display()),
+            "write it as NAME=value, in UTF-8",
+        )
+    };
+    let source = files::read(path, MAX_SOURCE_BYTES).map_err(|error| match error {
+        BadInput::Diagnostics(all) => all.first().map_or(BadInput::bare("unreadable .env"), |it| {
+            unreadable(format!(":{}", it.line), &it.message)
+        }),
+        plain => plain,
+    })?;
+    let mut values = BTreeMap::new();
+    for (at, line) in source.text.lines().map(str::trim).enumerate() {
+        let name = line.split_once('=').and_then(|(left, _)| left.split_whitespace().last());
+        if line.starts_with('#') || !name.is_some_and(|name| wanted.contains(name)) {
+            continue;
+        }
+        match dotenvy::from_read_iter(line.as_bytes()).next() {
+            Some(Ok((name, value))) => drop(values.insert(name, value)),
+            _ => return Err(unreadable(format!(":{}", at + 1), "this key cannot be read")),
+        }
+    }
+    Ok(values)
+}

@@ -1,0 +1,38 @@
+//! `orchestra.yaml`, the files around a pipeline, keys, and which model a node gets.
+
+mod discovery;
+pub(crate) mod files;
+mod keys;
+mod layers;
+mod resolve;
+mod schema;
+pub(crate) mod yaml;
+
+pub(crate) use discovery::{Discovery, Recorded, built_in_pipeline, built_in_pipelines};
+pub(crate) use keys::Keys;
+pub(crate) use layers::{Loaded, load};
+pub(crate) use resolve::{Endpoint, Resolver};
+pub(crate) use schema::{Api, Config, Price};
+
+use crate::model::Diagnostic;
+
+/// Something that the user must mend before anything runs.
+#[derive(Debug)]
+pub(crate) enum BadInput {
+    /// At known places in a file.
+    Diagnostics(Vec<Diagnostic>),
+    Plain {
+        message: String,
+        fix: Option<String>,
+    },
+}
+
+impl BadInput {
+    pub fn new(message: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self::Plain { message: message.into(), fix: Some(fix.into()) }
+    }
+
+    pub fn bare(message: impl Into<String>) -> Self {
+        Self::Plain { message: message.into(), fix: None }
+    }
+}

@@ -1,0 +1,209 @@
+//! From what the command line, a node and the configuration say, to the endpoints to call.
+
+use std::time::Duration;
+
+use super::schema::{Provider, Tiers};
+use super::{Api, BadInput, Config, Keys, Price};
+use crate::model::{ModelChoice, text};
+
+const DEFAULT_RETRIES: u32 = 4;
+/// Long, because a model may think in silence.
+const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(300);
+/// The order in which keys are sought, before any provider of the user's own.
+const HOSTED: [&str; 4] = ["anthropic", "openai", "openrouter", "gemini"];
+
+/// One model at one provider. Not `Debug`, because it holds a key.
+#[derive(Clone)]
+pub(crate) struct Endpoint {
+    pub provider: String,
+    pub api: Api,
+    pub api_base: String,
+    pub key: Option<String>,
+    pub key_variable: Option<String>,
+    pub model: String,
+    pub effort: Option<String>,
+    pub max_tokens: Option<u32>,
+    pub retries: u32,
+    pub idle_timeout: Duration,
+    pub cache: bool,
+    pub price: Option<Price>,
+}
+
+impl Endpoint {
+    pub fn is_at(&self, host: &str) -> bool {
+        reqwest::Url::parse(&self.api_base).is_ok_and(|url| url.host_str() == Some(host))
+    }
+
+    /// OpenRouter has a dialect of its own, and reports each call's cost.
+    pub fn is_openrouter(&self) -> bool {
+        self.provider == "openrouter" || self.is_at("openrouter.ai")
+    }
+}
+
+pub(crate) struct Resolver<'a> {
+    pub config: &'a Config,
+    pub keys: &'a Keys,
+}
+
+impl<'a> Resolver<'a> {
+    /// The first provider whose key is set.
+    pub fn keyed_provider(&self) -> Option<String> {
+        let names =
+            HOSTED.into_iter().chain(self.config.providers.named.keys().map(String::as_str));
+        let has_key = |name: &&str| self.provider(name).is_ok_and(|it| self.key_of(it).is_some());
+        names.into_iter().find(has_key).map(str::to_owned)
+    }
+
+    /// The endpoint to call, then its fallbacks in order. One that cannot be used is left out, and
+    /// told of in `warnings`.
+    pub fn endpoints(
+        &self,
+        choice: &ModelChoice,
+        keyed_provider: Option<&str>,
+        warnings: &mut Vec<String>,
+    ) -> Result<(Endpoint, Vec<Endpoint>), BadInput> {
+        let model = choice.model.as_deref().unwrap_or("worker");
+        let named = choice.provider.as_deref().or(self.config.providers.default.as_deref());
+        let name = named.or_else(|| self.implied_by(model)).or(keyed_provider);
+        let name =
+            name.ok_or_else(|| self.no_model("it needs a model, and no provider key is set"))?;
+        let mut provider = self.provider(name)?;
+        let (first, mut fallbacks) = (self.endpoint(name, model, choice)?, Vec::new());
+
+        let tier = tier_of(&provider.models, model);
+        let mut tried = vec![name];
+        while let Some(next) = provider.fallback.as_deref().filter(|next| !tried.contains(next)) {
+            tried.push(next);
+            provider = self.provider(next)?;
+            match self.endpoint(next, tier, choice) {
+                Ok(endpoint) => fallbacks.push(endpoint),
+                Err(BadInput::Plain { message, .. }) => {
+                    warnings.push(format!("`{name}` cannot fall back: {message}"));
+                }
+                Err(other) => return Err(other),
+            }
+        }
+        Ok((first, fallbacks))
+    }
+
+    fn provider(&self, name: &str) -> Result<&'a Provider, BadInput> {
+        let named = &self.config.providers.named;
+        named.get(name).ok_or_else(|| {
+            let fix = text::did_you_mean(name, named.keys().map(String::as_str)).unwrap_or_else(|| {
+                "describe it under `providers` in orchestra.yaml, or pass --provider and --model".to_owned()
+            });
+            BadInput::new(format!("the provider `{name}` is unknown"), fix)
+        })
+    }
+
+    fn key_of(&self, provider: &Provider) -> Option<&'a str> {
+        self.keys.get(provider.settings.api_key_env.as_deref()?)
+    }
+
+    fn implied_by(&self, model: &str) -> Option<&'a str> {
+        let mut providers = self.config.providers.named.iter();
+        let listing = providers.find(|(_, it)| tiers(&it.models).any(|(_, name)| name == model));
+        let is_o_series =
+            model.strip_prefix('o').is_some_and(|rest| rest.starts_with(char::is_numeric));
+        let by_family = match model.split('-').next() {
+            _ if model.contains('/') => Some("openrouter"),
+            _ if model.contains(':') => Some("ollama"),
+            Some("claude") => Some("anthropic"),
+            Some("gemini") => Some("gemini"),
+            Some("gpt" | "chatgpt" | "codex") => Some("openai"),
+            _ => is_o_series.then_some("openai"),
+        };
+        listing.map(|(name, _)| name.as_str()).or(by_family)
+    }
+
+    fn endpoint(
+        &self,
+        name: &str,
+        model: &str,
+        choice: &ModelChoice,
+    ) -> Result<Endpoint, BadInput> {
+        let provider = self.provider(name)?;
+        let (settings, models) = (&provider.settings, &provider.models);
+        let key = self.key_of(provider);
+        if let Some(variable) = &settings.api_key_env {
+            match key {
+                None => {
+                    return Err(
+                        self.no_model(&format!("`{name}` needs {variable}, which is not set"))
+                    );
+                }
+                Some(key) if !key.bytes().all(|byte| byte.is_ascii_graphic()) => {
+                    let message =
+                        format!("{variable} holds a space or a character that no key has");
+                    return Err(BadInput::new(message, "copy the key again"));
+                }
+                Some(_) => {}
+            }
+        }
+        // A provider with one model serves every tier, so that any pipeline can move to it.
+        let model = match model {
+            "smart" => models.smart.as_deref().or(models.worker.as_deref()),
+            "cheap" => models.cheap.as_deref().or(models.worker.as_deref()),
+            "worker" => models.worker.as_deref(),
+            exact => Some(exact),
+        };
+        let Some(model) = model else {
+            let fix =
+                format!("pass --model, or set `providers.{name}.models.worker` in orchestra.yaml");
+            return Err(BadInput::new(format!("`{name}` has no `worker` model"), fix));
+        };
+        let (Some(api), Some(api_base)) = (provider.api, settings.api_base.clone()) else {
+            return Err(BadInput::bare(format!("`{name}` needs `api` and `settings.api_base`")));
+        };
+        Ok(Endpoint {
+            provider: name.to_owned(),
+            api,
+            api_base,
+            key: key.map(str::to_owned),
+            key_variable: settings.api_key_env.clone(),
+            model: model.to_owned(),
+            effort: choice.effort.clone(),
+            max_tokens: choice.max_tokens.or(settings.max_tokens),
+            retries: settings.retries.unwrap_or(DEFAULT_RETRIES),
+            idle_timeout: settings.idle_timeout.map_or(DEFAULT_IDLE_TIMEOUT, Duration::from),
+            cache: settings.cache.unwrap_or(true),
+            price: self.price(model),
+        })
+    }
+
+    /// A dated snapshot, such as `claude-haiku-4-5-20251001`, costs what its model does.
+    fn price(&self, model: &str) -> Option<Price> {
+        let is_date =
+            |text: &str| text.len() == 8 && text.bytes().all(|byte| byte.is_ascii_digit());
+        let undated =
+            model.rsplit_once('-').filter(|(_, date)| is_date(date)).map(|(name, _)| name);
+        self.config.prices.get(model).or_else(|| self.config.prices.get(undated?)).copied()
+    }
+
+    fn no_model(&self, message: &str) -> BadInput {
+        let variables = HOSTED.iter().filter_map(|name| {
+            self.config.providers.named.get(*name)?.settings.api_key_env.as_deref()
+        });
+        let ways = [
+            "the ways to get a model:".to_owned(),
+            format!("set one of {}, in the environment or in .env", variables.collect::<Vec<_>>().join(", ")),
+            "--provider NAME --model NAME runs every step on a model that you have, such as ollama's".to_owned(),
+            "`providers` in orchestra.yaml describes any other endpoint".to_owned(),
+            "--script FILE gives scripted replies, and --simulate runs nothing at all".to_owned(),
+        ];
+        BadInput::new(message, ways.join("\n  - "))
+    }
+}
+
+fn tiers(models: &Tiers) -> impl Iterator<Item = (&'static str, &str)> {
+    let all = [("worker", &models.worker), ("smart", &models.smart), ("cheap", &models.cheap)];
+    all.into_iter().filter_map(|(tier, name)| Some((tier, name.as_deref()?)))
+}
+
+/// A model that is in no tier falls back as a worker.
+fn tier_of<'a>(models: &Tiers, model: &'a str) -> &'a str {
+    match model {
+        "smart" | "worker" | "cheap" => model,
+        _ => tiers(models).find(|(_, name)| *name == model).map_or("worker", |(tier, _)| tier),
+    }
+}

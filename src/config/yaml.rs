@@ -1,0 +1,63 @@
+//! YAML, with errors that point at their line.
+
+use serde::de::DeserializeOwned;
+use serde_saphyr::{Error, UserMessageFormatter};
+
+use super::BadInput;
+use crate::model::{Finding, SourceFile, text};
+
+/// An empty file, or one of comments alone, is the default value.
+pub(crate) fn parse<T: DeserializeOwned + Default>(
+    source: &SourceFile,
+    rule: &'static str,
+) -> Result<T, BadInput> {
+    let options = serde_saphyr::options! { with_snippet: false, strict_booleans: true };
+    match serde_saphyr::from_str_with_options::<Option<T>>(&source.text, options) {
+        Ok(value) => Ok(value.unwrap_or_default()),
+        Err(error) => Err(explain(source, rule, &error)),
+    }
+}
+
+fn explain(source: &SourceFile, rule: &'static str, error: &Error) -> BadInput {
+    let number = |number: u64| usize::try_from(number).unwrap_or(1);
+    let (line, column) =
+        error.location().map_or((1, 1), |at| (number(at.line()), number(at.column())));
+    let mut holds_a_secret = false;
+    let finding = match error.without_snippet() {
+        Error::SerdeUnknownField { field, expected, .. } => {
+            holds_a_secret = ["api_key", "key", "token"].contains(&field.as_str());
+            let fix = if holds_a_secret {
+                "keep the key in the environment or in .env, and name its variable with `api_key_env`".to_owned()
+            } else {
+                text::did_you_mean(field, expected.iter().copied())
+                    .unwrap_or_else(|| format!("the keys here are {}", expected.join(", ")))
+            };
+            let span = source.span_at(line, column, field.len());
+            Finding::error(rule, span, format!("unknown key `{field}`")).fix(fix)
+        }
+        other => {
+            let message = other.render_with_formatter(&UserMessageFormatter);
+            let message = message.rsplit_once(" at line ").map_or(&*message, |(what, _)| what);
+            Finding::error(rule, source.span_at(line, column, 1), text::one_line(message, 300))
+        }
+    };
+    let mut diagnostics = source.locate(vec![finding]);
+    for diagnostic in diagnostics.iter_mut().filter(|_| holds_a_secret) {
+        diagnostic.excerpt.truncate(diagnostic.marked.end);
+    }
+    BadInput::Diagnostics(diagnostics)
+}
+
+/// An error at the first place where `word` stands whole, for a fault found after parsing.
+pub(crate) fn blame(source: &SourceFile, word: &str, finding: Finding) -> Option<BadInput> {
+    let in_word = |c: char| c.is_alphanumeric() || "_-".contains(c);
+    let (start, _) = source.text.match_indices(word).find(|(at, _)| {
+        let (before, after) = (&source.text[..*at], &source.text[at + word.len()..]);
+        let line = before.rsplit('\n').next().unwrap_or_default();
+        !before.ends_with(in_word)
+            && !after.starts_with(in_word)
+            && !line.trim_start().starts_with('#')
+    })?;
+    let span = crate::model::Span { start, end: start + word.len() };
+    Some(BadInput::Diagnostics(source.locate(vec![Finding { span, ..finding }])))
+}

@@ -1,0 +1,78 @@
+//! The turn store: an append-only log in SQLite, and the files that stand beside it.
+//!
+//! A turn points at its parent and never changes. A run is a head that points at a turn.
+
+mod codec;
+mod folder;
+mod lock;
+mod runs;
+mod schema;
+#[cfg(test)]
+mod tests;
+mod turns;
+
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+pub(crate) use folder::{RunFolder, StageFolder};
+pub(crate) use lock::RunLock;
+pub(crate) use runs::{Letter, RunEntry};
+pub(crate) use turns::Head;
+
+use crate::model::RunId;
+
+const FILE_NAME: &str = "store.db";
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum StoreError {
+    #[error("the store failed: {0}")]
+    Database(#[from] rusqlite::Error),
+    #[error("cannot write {}: {source}", path.display())]
+    File { path: PathBuf, source: io::Error },
+    #[error("a turn cannot be recorded: {0}")]
+    Unwritable(#[from] serde_json::Error),
+    #[error("{0} was written by a newer release of Orchestra")]
+    Newer(String),
+    #[error("the run's record is damaged: {0}")]
+    Damaged(String),
+    #[error("another process wrote to this run")]
+    Overtaken,
+}
+
+impl StoreError {
+    fn at(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |source| Self::File { path: path.to_owned(), source }
+    }
+}
+
+pub(crate) struct Store {
+    connection: rusqlite::Connection,
+    blobs: codec::Blobs,
+    home: PathBuf,
+}
+
+impl Store {
+    pub fn open(home: &Path) -> Result<Self, StoreError> {
+        create_private(home)?;
+        let connection = schema::open(&home.join(FILE_NAME))?;
+        Ok(Self { connection, blobs: codec::Blobs::default(), home: home.to_owned() })
+    }
+
+    /// For commands that only read, and so should create nothing.
+    pub fn open_existing(home: &Path) -> Result<Option<Self>, StoreError> {
+        home.join(FILE_NAME).exists().then(|| Self::open(home)).transpose()
+    }
+
+    pub fn folder_of(&self, run: &RunId) -> PathBuf {
+        self.home.join("runs").join(&run.0)
+    }
+}
+
+fn create_private(folder: &Path) -> Result<(), StoreError> {
+    std::fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(folder)
+        .map_err(StoreError::at(folder))
+}
