@@ -9,3 +9,7 @@ mod view;
 mod config;
 
 mod store;
+
+mod process;
+
+mod llm;

@@ -1,0 +1,78 @@
+//! From a provider's counts to tokens and dollars.
+
+use serde_json::Value;
+
+use super::{Draft, Request};
+use crate::config::Price;
+use crate::model::Usage;
+use crate::model::text::BYTES_PER_TOKEN;
+
+/// Times the input price, where a price does not give its own.
+const CACHE_READ: f64 = 0.1;
+const CACHE_WRITE: f64 = 1.25;
+
+#[derive(Default)]
+pub(super) struct Counts {
+    /// Neither read from a cache nor written to one.
+    pub fresh_input: Option<u64>,
+    pub output: Option<u64>,
+    pub cache_read: u64,
+    pub cache_write: u64,
+    reported_cost: Option<f64>,
+}
+
+impl Counts {
+    /// OpenAI's two protocols differ only in names. Their input includes the cached tokens.
+    pub fn read_openai(&mut self, usage: &Value, input_name: &str, output_name: &str) {
+        let details = &usage[format!("{input_name}_details")];
+        self.cache_read = details["cached_tokens"].as_u64().unwrap_or(0);
+        self.cache_write = details["cache_write_tokens"].as_u64().unwrap_or(0);
+        let (input, cached) =
+            (usage[input_name].as_u64(), self.cache_read.saturating_add(self.cache_write));
+        self.fresh_input = input.map(|input| input.saturating_sub(cached));
+        // Some endpoints count thinking, which is charged as output, only in the total.
+        let by_total = usage["total_tokens"]
+            .as_u64()
+            .zip(input)
+            .map(|(total, input)| total.saturating_sub(input));
+        self.output = usage[output_name].as_u64().max(by_total);
+        self.reported_cost = usage["cost"].as_f64().filter(|cost| *cost >= 0.0);
+    }
+}
+
+/// What the provider did not count is estimated from the text, so that a budget still holds.
+pub(super) fn usage(request: &Request, draft: &Draft) -> Usage {
+    let counts = &draft.counts;
+    let estimate = |bytes: usize| bytes.div_ceil(BYTES_PER_TOKEN) as u64;
+    let sent = request.messages.iter().map(|message| message.content.len()).sum();
+    let fresh_input = counts.fresh_input.unwrap_or_else(|| estimate(sent));
+    let mut usage = Usage {
+        input_tokens: fresh_input
+            .saturating_add(counts.cache_read)
+            .saturating_add(counts.cache_write),
+        output_tokens: counts.output.unwrap_or_else(|| estimate(draft.text.len())),
+        cache_read_tokens: counts.cache_read,
+        cache_write_tokens: counts.cache_write,
+        cost_usd: counts.reported_cost,
+        estimated: counts.fresh_input.is_none() || counts.output.is_none(),
+    };
+    let by_price = request.endpoint.price.map(|price| dollars(&price, fresh_input, &usage));
+    usage.cost_usd = usage.cost_usd.or(by_price);
+    usage
+}
+
+fn dollars(price: &Price, fresh_input: u64, usage: &Usage) -> f64 {
+    let long = price.long.filter(|long| usage.input_tokens > long.above);
+    let (input, output) =
+        long.map_or((price.input.0, price.output.0), |it| (it.input.0, it.output.0));
+    let growth = if price.input.0 > 0.0 { input / price.input.0 } else { 1.0 };
+    let cache_read = price.cache_read.map_or(input * CACHE_READ, |own| own.0 * growth);
+    let cache_write = price.cache_write.map_or(input * CACHE_WRITE, |own| own.0 * growth);
+    let charges = [
+        (fresh_input, input),
+        (usage.cache_read_tokens, cache_read),
+        (usage.cache_write_tokens, cache_write),
+        (usage.output_tokens, output),
+    ];
+    charges.iter().map(|(tokens, rate)| *tokens as f64 * rate).sum::<f64>() / 1e6
+}

@@ -1,0 +1,91 @@
+//! Calls to models, over three wire protocols. One request, streamed; retries are the caller's.
+
+mod anthropic;
+mod chat;
+mod cost;
+mod error;
+mod responses;
+mod transport;
+
+use serde_json::Value;
+
+pub(crate) use error::{CallError, Remedy};
+pub(crate) use transport::Client;
+
+use crate::config::{Api, Endpoint};
+use crate::model::{Finish, Message, Native, Role, Usage};
+
+pub(crate) struct Request<'a> {
+    pub endpoint: &'a Endpoint,
+    pub messages: &'a [Message],
+    /// Steers requests that share a prefix to the same cache.
+    pub cache_key: &'a str,
+}
+
+pub(crate) struct Reply {
+    pub message: Message,
+    pub finish: Finish,
+    pub usage: Usage,
+}
+
+/// A wire protocol: how to ask, and how to read the events of the answer.
+trait Protocol: Sync {
+    /// What follows the endpoint's `api_base`.
+    fn path(&self, api_base: &str) -> &'static str;
+    fn headers(&self, key: Option<&str>) -> Vec<(&'static str, String)> {
+        key.map(|key| ("authorization", format!("Bearer {key}"))).into_iter().collect()
+    }
+    fn body(&self, request: &Request) -> Value;
+    /// Takes in one event. An error is the provider's own description of it.
+    fn absorb<'a>(&self, event: &'a Value, draft: &mut Draft) -> Result<(), &'a Value>;
+}
+
+fn protocol(api: Api) -> &'static dyn Protocol {
+    match api {
+        Api::Anthropic => &anthropic::Messages,
+        Api::OpenaiResponses => &responses::Responses,
+        Api::OpenaiChat => &chat::Chat,
+    }
+}
+
+/// A reply that is still arriving.
+#[derive(Default)]
+struct Draft {
+    text: String,
+    /// What must go back in a later request, in the protocol's own form.
+    items: Vec<Value>,
+    finish: Option<Finish>,
+    counts: cost::Counts,
+    /// Nothing that matters can follow.
+    is_whole: bool,
+}
+
+impl Request<'_> {
+    fn system(&self) -> Option<&str> {
+        self.messages
+            .iter()
+            .find(|message| message.role == Role::System)
+            .map(|it| it.content.as_str())
+    }
+
+    fn dialogue(&self) -> impl Iterator<Item = &Message> {
+        self.messages.iter().filter(|message| message.role != Role::System)
+    }
+
+    /// A message's own form, if this very model wrote it: a signature holds for no other.
+    fn native<'a>(&self, message: &'a Message) -> Option<&'a [Value]> {
+        let is_ours = |native: &&Native| {
+            native.provider == self.endpoint.provider && native.model == self.endpoint.model
+        };
+        message.native.as_ref().filter(is_ours).map(|native| native.items.as_slice())
+    }
+}
+
+/// Adds streamed text to a string field of an object.
+fn append(object: &mut Value, field: &str, more: &Value) {
+    let (Some(object), Some(more)) = (object.as_object_mut(), more.as_str()) else { return };
+    match object.get_mut(field) {
+        Some(Value::String(text)) => text.push_str(more),
+        _ => drop(object.insert(field.to_owned(), more.into())),
+    }
+}

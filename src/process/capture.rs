@@ -1,0 +1,107 @@
+//! Streams a command's output to a file, keeping only its head and tail in memory.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio_util::sync::CancellationToken;
+
+use crate::model::StreamRedactor;
+
+const HALF_KEPT: usize = 512 * 1024;
+/// For a `>(tee log)` that writes just after its shell has exited.
+const LINGER: Duration = Duration::from_millis(100);
+
+type Listener = Box<dyn Fn(&[u8]) + Send + Sync>;
+
+pub(crate) struct Capture {
+    file: File,
+    redactor: StreamRedactor,
+    listener: Listener,
+    head: Vec<u8>,
+    tail: VecDeque<u8>,
+    cut: u64,
+}
+
+impl Capture {
+    pub fn new(file: File, redactor: StreamRedactor, listener: Listener) -> Self {
+        Self { file, redactor, listener, head: Vec::new(), tail: VecDeque::new(), cut: 0 }
+    }
+
+    pub fn is_cut(&self) -> bool {
+        self.cut > 0
+    }
+
+    /// Trimmed, with bad UTF-8 replaced. `whole` says where a cut output can be read.
+    pub fn into_text(mut self, whole: &str) -> String {
+        let mut tail = &*self.tail.make_contiguous();
+        if self.cut > 0 {
+            // The cut must not leave half a character on either side.
+            let is_continuation = |byte: &&u8| **byte & 0xC0 == 0x80;
+            tail = &tail[tail.iter().take(3).take_while(is_continuation).count()..];
+            let broken = self.head.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
+            self.head.truncate(self.head.len() - broken);
+            self.head.extend(
+                format!("\n[... {} bytes cut; all of it is in {whole} ...]\n", self.cut).bytes(),
+            );
+        }
+        self.head.extend(tail);
+        String::from_utf8_lossy(&self.head).trim().to_owned()
+    }
+
+    /// Reads until the pipe ends, or until the shell has exited and what it wrote has been read.
+    pub(super) async fn drain(
+        &mut self,
+        pipe: Option<impl AsyncRead + AsFd + Unpin + Send + 'static>,
+        exited: &CancellationToken,
+    ) -> io::Result<()> {
+        let Some(mut pipe) = pipe else { return Ok(()) };
+        let mut buffer = Vec::with_capacity(64 * 1024);
+        let mut lingered = std::pin::pin!(async {
+            exited.cancelled().await;
+            tokio::time::sleep(LINGER).await;
+        });
+        let is_open = loop {
+            tokio::select! {
+                biased;
+                () = &mut lingered => break true,
+                read = pipe.read_buf(&mut buffer) => match read? {
+                    0 => break false,
+                    _ => self.accept(&mut buffer)?,
+                },
+            }
+        };
+        if is_open {
+            // On a busy machine, some of the shell's own output may still be in the pipe.
+            let waiting = rustix::io::ioctl_fionread(&pipe)?;
+            (&mut pipe).take(waiting).read_to_end(&mut buffer).await?;
+            self.accept(&mut buffer)?;
+            // A daemon would die of SIGPIPE if nobody read what it writes.
+            tokio::spawn(async move { tokio::io::copy(&mut pipe, &mut tokio::io::sink()).await });
+        }
+        let rest = self.redactor.finish();
+        self.keep(&rest)
+    }
+
+    fn accept(&mut self, buffer: &mut Vec<u8>) -> io::Result<()> {
+        let clean = self.redactor.push(buffer);
+        self.keep(&clean)?;
+        buffer.clear();
+        Ok(())
+    }
+
+    fn keep(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.file.write_all(bytes)?;
+        (self.listener)(bytes);
+        let (head, tail) = bytes.split_at(bytes.len().min(HALF_KEPT - self.head.len()));
+        self.head.extend(head);
+        self.tail.extend(tail);
+        let excess = self.tail.len().saturating_sub(HALF_KEPT);
+        self.tail.drain(..excess);
+        self.cut += excess as u64;
+        Ok(())
+    }
+}

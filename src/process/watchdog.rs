@@ -1,0 +1,58 @@
+//! Ends a run's commands when Orchestra dies without the chance to, as under `kill -9`.
+
+use std::io::{self, Write};
+use std::process::{Child, Command, Stdio};
+
+/// Waits for the end of a pipe that only Orchestra writes to. In `sh`, so that it needs no second
+/// program of ours and shares no name with the process that is being killed.
+const SCRIPT: &str = r#"
+groups=' '
+while read -r verb id; do
+  case $verb in
+    watch) groups="$groups$id " ;;
+    forget) groups="${groups%% $id *} ${groups#* $id }" ;;
+    release) exit ;;
+  esac
+done
+for id in $groups; do kill -s KILL -- "-$id"; done
+for round in 1 2 3; do
+  for file in $(grep -lsF "$1" /proc/[0-9]*/environ); do
+    id=${file#/proc/}
+    kill -s KILL "${id%/environ}"
+  done
+done
+"#;
+
+pub(super) struct Watchdog(Child);
+
+impl Watchdog {
+    pub fn start(marker: &str) -> io::Result<Self> {
+        let mut command = Command::new("/bin/sh");
+        command.args(["-c", SCRIPT, "watchdog", marker]).current_dir("/").env_clear();
+        command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        super::in_own_session(&mut command);
+        command.spawn().map(Self)
+    }
+
+    pub fn watch(&mut self, group: u32) {
+        self.tell(&format!("watch {group}\n"));
+    }
+
+    /// Once its leader is gone, a group's number may be given to a stranger.
+    pub fn forget(&mut self, group: u32) {
+        self.tell(&format!("forget {group}\n"));
+    }
+
+    pub fn release(mut self) {
+        self.tell("release\n");
+        let _ = self.0.wait();
+    }
+
+    /// If the watchdog itself was killed, `resume` still ends what a crash leaves.
+    fn tell(&mut self, line: &str) {
+        if let Some(pipe) = &mut self.0.stdin {
+            let _ = pipe.write_all(line.as_bytes());
+        }
+    }
+}
