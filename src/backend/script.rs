@@ -1,0 +1,154 @@
+//! A script file: what the models answer, and which commands are stubbed.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::Path;
+
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{self, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+
+use crate::config::{BadInput, Discovery, files, yaml};
+use crate::machine::PendingStep;
+use crate::model::{FaultKind, Finding, NodeKind, Pipeline, SourceFile, Span, text};
+
+const RULE: &str = "script";
+const MAX_BYTES: u64 = 64 * 1024 * 1024;
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Script {
+    #[serde(default)]
+    nodes: BTreeMap<String, Entries>,
+}
+
+pub(crate) enum Entry {
+    Reply(String),
+    Error(FaultKind),
+    OutOfCredit,
+    Command { exit: u8, output: String },
+}
+
+impl Script {
+    /// A path from the current folder, or else a name that is sought as an `@file` is.
+    pub fn find(name: &str, discovery: &Discovery) -> Result<SourceFile, BadInput> {
+        if Path::new(name).exists() {
+            return files::read(Path::new(name), MAX_BYTES);
+        }
+        let missing = || {
+            BadInput::new(
+                format!("there is no script `{name}`"),
+                "name a YAML file with a `nodes` key",
+            )
+        };
+        discovery.find(name, MAX_BYTES)?.ok_or_else(missing)
+    }
+
+    pub fn parse(source: &SourceFile, pipeline: &Pipeline) -> Result<Self, BadInput> {
+        let script: Self = yaml::parse(source, RULE)?;
+        for (id, Entries(entries)) in &script.nodes {
+            let commands =
+                entries.iter().filter(|entry| matches!(entry, Entry::Command { .. })).count();
+            let (message, fix) = match pipeline.node(id).map(|node| node.kind) {
+                Some(NodeKind::Codergen) if commands == 0 => continue,
+                Some(NodeKind::Tool) if commands == entries.len() => continue,
+                Some(NodeKind::Codergen) => {
+                    (format!("`{id}` is an LLM step"), Some("give it `reply` or `error`".into()))
+                }
+                Some(NodeKind::Tool) => {
+                    (format!("`{id}` is a command"), Some("give it `exit` and `output`".into()))
+                }
+                Some(_) => (
+                    format!("`{id}` is neither an LLM step nor a command"),
+                    Some("remove it".into()),
+                ),
+                None => (
+                    format!("the pipeline has no node `{id}`"),
+                    text::did_you_mean(id, pipeline.ids()),
+                ),
+            };
+            let finding =
+                Finding { fix: fix.clone(), ..Finding::error(RULE, Span::default(), &message) };
+            return Err(
+                yaml::blame(source, id, finding).unwrap_or(BadInput::Plain { message, fix })
+            );
+        }
+        Ok(script)
+    }
+
+    /// Each attempt takes the next entry, and the last repeats.
+    pub fn entry(&self, step: &PendingStep) -> Option<&Entry> {
+        let Entries(entries) = self.nodes.get(step.id.node.as_str())?;
+        entries.get(step.earlier_attempts).or(entries.last())
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WrittenEntry {
+    reply: Option<String>,
+    error: Option<String>,
+    exit: Option<u8>,
+    output: Option<String>,
+}
+
+impl TryFrom<WrittenEntry> for Entry {
+    type Error = String;
+
+    fn try_from(WrittenEntry { reply, error, exit, output }: WrittenEntry) -> Result<Self, String> {
+        match (reply, error, exit.is_some() || output.is_some()) {
+            (Some(reply), None, false) => Ok(Self::Reply(reply)),
+            (None, Some(kind), false) if kind == "out_of_credit" => Ok(Self::OutOfCredit),
+            (None, Some(kind), false) => serde_json::from_value(kind.as_str().into()).map(Self::Error).map_err(|_| {
+                format!("`{kind}` is not a kind of error; use one such as rate_limit, auth, network or out_of_credit")
+            }),
+            (None, None, true) => Ok(Self::Command { exit: exit.unwrap_or(0), output: output.unwrap_or_default() }),
+            _ => Err("an entry has `reply`, or `error`, or `exit` and `output`".to_owned()),
+        }
+    }
+}
+
+/// A reply, an entry, or a list of either. Written out because an untagged enum would hide which
+/// part is wrong, and where.
+struct Entries(Vec<Entry>);
+
+impl<'de> Deserialize<'de> for Entries {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(AnyForm)
+    }
+}
+
+struct AnyForm;
+
+impl<'de> Visitor<'de> for AnyForm {
+    type Value = Entries;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a reply (quote one that is not plain text), or a list of entries")
+    }
+
+    fn visit_str<E: de::Error>(self, reply: &str) -> Result<Entries, E> {
+        Ok(Entries(vec![Entry::Reply(reply.to_owned())]))
+    }
+
+    fn visit_u64<E: de::Error>(self, reply: u64) -> Result<Entries, E> {
+        self.visit_str(&reply.to_string())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Entries, A::Error> {
+        let written = WrittenEntry::deserialize(MapAccessDeserializer::new(map))?;
+        Ok(Entries(vec![written.try_into().map_err(de::Error::custom)?]))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Entries, A::Error> {
+        let mut entries = Vec::new();
+        while let Some(Entries(more)) = list.next_element()? {
+            entries.extend(more);
+        }
+        if entries.is_empty() {
+            Err(de::Error::custom("the list has no entries"))
+        } else {
+            Ok(Entries(entries))
+        }
+    }
+}

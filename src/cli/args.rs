@@ -1,0 +1,168 @@
+//! The command line's grammar.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::engine::Options;
+use crate::lang::{inputs, values};
+use crate::model::{BackendKind, Budget, ModelChoice};
+
+/// Runs AI workflows written as Graphviz DOT files.
+#[derive(Parser)]
+#[command(
+    name = "orchestra",
+    version,
+    after_help = "Try it with no key: orchestra run hello --script hello.script.yaml"
+)]
+pub(super) struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Print JSON on stdout
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Run a pipeline
+    Run {
+        /// A DOT file, or the name of a built-in pipeline
+        pipeline: PathBuf,
+        /// Walk the graph with no model and no command
+        #[arg(long, conflicts_with = "script")]
+        simulate: bool,
+        #[command(flatten)]
+        options: RunArgs,
+    },
+    /// Check pipelines without running them
+    #[command(visible_alias = "compile")]
+    Validate {
+        #[arg(required = true)]
+        files: Vec<PathBuf>,
+        /// Fail on warnings too
+        #[arg(long)]
+        strict: bool,
+        /// Use this file in place of the nearest orchestra.yaml
+        #[arg(long, value_name = "FILE")]
+        config: Option<PathBuf>,
+    },
+    /// List this project's runs, newest first
+    #[command(visible_alias = "runs")]
+    Status {
+        /// List every project's
+        #[arg(long)]
+        all: bool,
+    },
+    /// Show a run's path, time, tokens and cost, or one node's prompts and output
+    Show {
+        /// An id, a unique prefix of one, or `last`
+        run: String,
+        node: Option<String>,
+    },
+    /// Print a run's turns in order
+    Log {
+        /// An id, a unique prefix of one, or `last`
+        run: String,
+        /// Keep printing until the run stops
+        #[arg(long, short)]
+        follow: bool,
+    },
+    /// The same as `log --follow`
+    Attach {
+        /// An id, a unique prefix of one, or `last`
+        run: String,
+    },
+    /// Go on from a crash, a pause or the step that failed
+    Resume {
+        /// An id, a unique prefix of one, or `last`
+        run: String,
+        /// Go on from this node instead
+        #[arg(long, value_name = "NODE")]
+        from: Option<String>,
+        #[command(flatten)]
+        options: RunArgs,
+    },
+    /// Stop a run; it can be resumed
+    Cancel {
+        /// An id, a unique prefix of one, or `last`
+        run: String,
+    },
+}
+
+#[derive(Args)]
+pub(super) struct RunArgs {
+    /// The pipeline's inputs; `goal=` replaces its goal
+    #[arg(value_name = "KEY=VALUE", value_parser = input)]
+    inputs: Vec<(String, String)>,
+    /// Take model replies from this YAML file; commands really run
+    #[arg(long, value_name = "FILE")]
+    script: Option<String>,
+    /// Run every LLM step on this provider
+    #[arg(long, value_name = "NAME")]
+    provider: Option<String>,
+    /// Run every LLM step on this model: smart, worker, cheap or an id
+    #[arg(long, value_name = "NAME")]
+    model: Option<String>,
+    /// Run every LLM step on this backend: direct or simulation
+    #[arg(long, value_name = "NAME", value_parser = expecting(values::backend))]
+    backend: Option<BackendKind>,
+    /// Pause once the run has cost this much
+    #[arg(long, value_name = "USD", value_parser = expecting(dollars))]
+    max_cost: Option<f64>,
+    /// Pause once the run has used this many tokens
+    #[arg(long, value_name = "N")]
+    max_tokens: Option<u64>,
+    /// Pause once the run has taken this long
+    #[arg(long, value_name = "DURATION", value_parser = expecting(values::duration))]
+    max_time: Option<Duration>,
+    /// Let each node run at most this many times; 0 for no limit
+    #[arg(long, value_name = "N")]
+    max_visits: Option<u32>,
+    /// With `continue`, a failed step may take a plain edge
+    #[arg(long, value_name = "continue|stop", value_parser = expecting(values::on_failure))]
+    on_failure: Option<bool>,
+    /// Use this file in place of the nearest orchestra.yaml
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+impl From<RunArgs> for Options {
+    fn from(args: RunArgs) -> Self {
+        let provider = args.provider.as_deref().map(values::provider);
+        Self {
+            inputs: args.inputs.into_iter().collect(),
+            model: ModelChoice {
+                provider,
+                model: args.model,
+                backend: args.backend,
+                ..ModelChoice::default()
+            },
+            budget: Budget::new(args.max_cost, args.max_tokens, args.max_time),
+            max_visits: args.max_visits,
+            continue_on_failure: args.on_failure,
+            simulate: false,
+            script: args.script,
+            config: args.config,
+        }
+    }
+}
+
+fn expecting<T>(
+    parse: fn(&str) -> values::Parsed<T>,
+) -> impl Fn(&str) -> Result<T, String> + Clone {
+    move |text| parse(text).map_err(|expected| format!("expected {expected}"))
+}
+
+fn dollars(text: &str) -> values::Parsed<f64> {
+    values::number(text.trim_start_matches('$'))
+        .ok()
+        .filter(|amount| *amount >= 0.0)
+        .ok_or("dollars, such as 2.50")
+}
+
+fn input(argument: &str) -> Result<(String, String), &'static str> {
+    let pair = argument.split_once('=').filter(|(name, _)| inputs::is_name(name));
+    pair.map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("an input reads name=value")
+}

@@ -1,0 +1,87 @@
+//! Errors stay typed until here, where they get their words, a hint and an exit code.
+
+use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+use console::style;
+
+use super::Terminal;
+use crate::config::BadInput;
+use crate::engine::Error;
+use crate::model::{Diagnostic, Severity};
+use crate::store::StoreError;
+
+/// Nothing ran.
+pub(super) const BAD_INPUT: u8 = 2;
+
+pub(super) fn report(error: &Error, terminal: &Terminal) -> u8 {
+    let (message, hint) = match error {
+        Error::BadInput(bad) => {
+            report_bad_input(bad, terminal);
+            return BAD_INPUT;
+        }
+        Error::Held(run) => (
+            format!("another process holds run {run}"),
+            format!(
+                "watch it with `orchestra attach {run}`, or stop it with `orchestra cancel {run}`"
+            ),
+        ),
+        Error::Store(error) => {
+            let hint = match error {
+                StoreError::Newer(_) => {
+                    "upgrade Orchestra, or point ORCHESTRA_HOME at another folder"
+                }
+                StoreError::Damaged(_) => {
+                    "other runs are not affected, and this one's folder holds copies of its work"
+                }
+                _ => {
+                    "check that ORCHESTRA_HOME (by default ~/.orchestra) can be written and has room"
+                }
+            };
+            (error.to_string(), hint.to_owned())
+        }
+        Error::Unrecorded(run, error) => {
+            let hint = format!(
+                "no recorded step is lost; once the disk is mended, go on with: orchestra resume {run}"
+            );
+            say(terminal, &format!("the run stopped: {error}"), Some(&hint));
+            return 1;
+        }
+    };
+    say(terminal, &message, Some(&hint));
+    BAD_INPUT
+}
+
+pub(super) fn report_bad_input(bad: &BadInput, terminal: &Terminal) {
+    match bad {
+        BadInput::Plain { message, fix } => say(terminal, message, fix.as_deref()),
+        BadInput::Diagnostics(all) => all.iter().for_each(|it| terminal.say(&render(it, terminal))),
+    }
+}
+
+fn say(terminal: &Terminal, message: &str, hint: Option<&str>) {
+    terminal.say(&format!(
+        "{} {}",
+        style("error:").for_stderr().red().bold(),
+        terminal.safe(message)
+    ));
+    if let Some(hint) = hint {
+        terminal.say(&format!("{} {}", style("help:").for_stderr().bold(), terminal.safe(hint)));
+    }
+}
+
+/// With the source line, and the place marked in it.
+pub(super) fn render(diagnostic: &Diagnostic, terminal: &Terminal) -> String {
+    let Diagnostic { rule, severity, file, line, excerpt, marked, .. } = diagnostic;
+    let level = if *severity == Severity::Error { Level::ERROR } else { Level::WARNING };
+    let (message, fix) =
+        (terminal.safe(&diagnostic.message), diagnostic.fix.as_deref().map(|it| terminal.safe(it)));
+    let snippet = Snippet::source(excerpt).line_start(*line).path(file);
+    let group = level
+        .primary_title(&message)
+        .id(*rule)
+        .element(snippet.annotation(AnnotationKind::Primary.span(marked.clone())));
+    let group = group.elements(fix.as_deref().map(|fix| Level::HELP.message(fix)));
+    let renderer =
+        if console::colors_enabled_stderr() { Renderer::styled() } else { Renderer::plain() };
+    // Wide enough that the renderer cuts no line, which could leave half a key for the redactor.
+    terminal.redactor.text(&renderer.term_width(2000).render(&[group])).into_owned() + "\n"
+}

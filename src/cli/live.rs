@@ -1,0 +1,161 @@
+//! Progress on a terminal: a line for each finished step, and below them the step that is running,
+//! with its time, the run's tokens and cost, and the last of its output.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use console::{Style, Term, style, truncate_str};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use super::terminal::outcome_style;
+use super::{Terminal, progress};
+use crate::engine::Observer;
+use crate::machine::State;
+use crate::model::text::{self, BYTES_PER_TOKEN};
+use crate::model::{Event, NodeKind, RunId, Status, StepEnded, StepId, Turn, Usage};
+use crate::view::{describe, usage_text};
+
+const TAIL_LINES: usize = 4;
+const TAIL_BYTES: usize = 2048;
+
+pub(super) struct Live {
+    run: RunId,
+    terminal: Terminal,
+    bar: ProgressBar,
+    current: Mutex<Current>,
+}
+
+struct Current {
+    since: Instant,
+    usage: Usage,
+    tail: Vec<u8>,
+    /// Bytes of the reply that is arriving, which no count covers yet.
+    uncounted: usize,
+}
+
+impl Default for Current {
+    fn default() -> Self {
+        Self { since: Instant::now(), usage: Usage::default(), tail: Vec::new(), uncounted: 0 }
+    }
+}
+
+fn dim(text: &str) -> String {
+    Style::new().for_stderr().dim().apply_to(text).to_string()
+}
+
+impl Live {
+    /// `None` unless stderr is a terminal that can be redrawn.
+    pub fn new(run: &RunId, terminal: &Terminal) -> Option<Self> {
+        let look =
+            ProgressStyle::with_template("{spinner:.cyan} {msg}").ok()?.tick_chars("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏ ");
+        let bar = ProgressBar::new_spinner().with_style(look).with_finish(ProgressFinish::AndClear);
+        (!bar.is_hidden()).then(|| Self {
+            run: run.clone(),
+            terminal: terminal.clone(),
+            bar,
+            current: Mutex::default(),
+        })
+    }
+
+    fn current(&self) -> MutexGuard<'_, Current> {
+        self.current.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn ended(&self, turn: &Turn, ended: &StepEnded, current: &Current) -> String {
+        let outcome = &ended.outcome;
+        let (mark, colour) = outcome_style(&outcome.status);
+        let mut facts = Vec::new();
+        if ended.passed_from.is_none() {
+            facts.push(text::duration(current.since.elapsed()));
+            facts.extend((current.usage.tokens() > 0).then(|| usage_text(&current.usage)));
+            let other = (outcome.status != Status::Success).then(|| outcome.status.to_string());
+            facts.extend(outcome.fault.as_ref().map(ToString::to_string).or(other));
+        }
+        facts.extend(outcome.preferred_label.clone());
+        facts.extend(
+            ended.retry_at.map(|at| format!("retrying in {}", text::duration(at.since(turn.time)))),
+        );
+        let (name, facts) =
+            (self.terminal.safe(&ended.step.to_string()), self.terminal.safe(&facts.join(" · ")));
+        format!("{} {name}  {}", colour.for_stderr().apply_to(mark), dim(&facts))
+    }
+}
+
+impl Observer for Live {
+    fn recorded(&self, turns: &[Turn], state: &State) {
+        let (mut current, mut lines) = (self.current(), Vec::new());
+        for turn in turns {
+            lines.extend(
+                progress::opening(&self.run, turn, state).map(|it| self.terminal.safe(&it)),
+            );
+            if progress::is_surprising(&turn.event) {
+                let line = self.terminal.safe(&describe(turn));
+                lines.push(format!("{} {line}", style("↻").for_stderr().yellow()));
+            }
+            let spent = match &turn.event {
+                Event::AgentTurn(call) => call.token_usage,
+                Event::RequestFailed(request) => request.token_usage,
+                Event::StepEnded(ended) => {
+                    lines.push(self.ended(turn, ended, &std::mem::take(&mut *current)));
+                    continue;
+                }
+                _ => continue,
+            };
+            current.usage.add(&spent);
+            (current.tail, current.uncounted) = Default::default();
+        }
+        drop(current);
+        self.tick(state);
+        if !lines.is_empty() {
+            self.bar.println(lines.join("\n"));
+        }
+    }
+
+    fn streamed(&self, _: &StepId, bytes: &[u8]) {
+        let mut current = self.current();
+        current.uncounted += bytes.len();
+        current.tail.extend(&bytes[bytes.len().saturating_sub(TAIL_BYTES)..]);
+        let excess = current.tail.len().saturating_sub(TAIL_BYTES);
+        current.tail.drain(..excess);
+    }
+
+    fn tick(&self, state: &State) {
+        let Some(started) = state.running() else { return self.bar.set_message("") };
+        let (current, width) =
+            (self.current(), usize::from(Term::stderr().size().1).saturating_sub(5).max(10));
+        let mut facts = vec![text::duration(current.since.elapsed())];
+        if started.handler == NodeKind::Codergen && current.uncounted > 0 {
+            facts.push(format!("~{} tokens", current.uncounted.div_ceil(BYTES_PER_TOKEN)));
+        }
+        facts.extend(
+            (state.usage.tokens() > 0).then(|| format!("so far {}", usage_text(&state.usage))),
+        );
+        let name = style(self.terminal.safe(&started.step.to_string())).for_stderr().bold();
+        let mut message =
+            truncate_str(&format!("{name}  {}", dim(&facts.join(" · "))), width, "…").into_owned();
+        let tail = self.terminal.safe(&String::from_utf8_lossy(&current.tail).replace('\r', "\n"));
+        let rows: Vec<_> = tail
+            .lines()
+            .filter(|line| !line.trim().is_empty())
+            .flat_map(|line| wrap(line, width))
+            .collect();
+        for row in &rows[rows.len().saturating_sub(TAIL_LINES)..] {
+            message += &dim(&format!("\n  │ {row}"));
+        }
+        self.bar.set_message(message);
+        self.bar.tick();
+    }
+}
+
+/// A model writes a paragraph as one line, and the end of it is the part to watch.
+fn wrap(line: &str, width: usize) -> Vec<String> {
+    let (mut rows, mut row) = (Vec::new(), String::new());
+    for c in line.replace('\t', "    ").chars() {
+        if row.len() >= width && console::measure_text_width(&row) >= width {
+            rows.push(std::mem::take(&mut row));
+        }
+        row.push(c);
+    }
+    rows.push(row);
+    rows
+}

@@ -1,0 +1,65 @@
+//! The `orchestra` command.
+
+mod args;
+mod errors;
+mod inspect;
+mod live;
+mod progress;
+mod run;
+mod show;
+mod summary;
+mod terminal;
+mod validate;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use args::{Cli, Command};
+use terminal::Terminal;
+
+use crate::config::BadInput;
+use crate::engine::{Engine, Error};
+
+/// Runs the command line of this process, and returns its exit code.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    if let Ok(filter) = tracing_subscriber::EnvFilter::try_from_default_env() {
+        let _ = tracing_subscriber::fmt()
+            .with_env_filter(filter)
+            .with_writer(std::io::stderr)
+            .try_init();
+    }
+    let mut terminal = Terminal::new(cli.json);
+    let result = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+        Ok(runtime) => runtime.block_on(execute(cli.command, &mut terminal)),
+        Err(error) => Err(BadInput::bare(format!("cannot start: {error}")).into()),
+    };
+    ExitCode::from(result.unwrap_or_else(|error| errors::report(&error, &terminal)))
+}
+
+async fn execute(command: Command, terminal: &mut Terminal) -> Result<u8, Error> {
+    let engine = Engine::from_environment()?;
+    match command {
+        Command::Run { pipeline, simulate, options } => {
+            let options = crate::engine::Options { simulate, ..options.into() };
+            run::drive(engine.start(&pipeline, &options)?, terminal).await
+        }
+        Command::Resume { run, from, options } => {
+            match engine.resume(&run, from.as_deref(), &options.into()).await? {
+                Some(run) => run::drive(run, terminal).await,
+                None => run::already_done(&engine.history()?, &run, terminal),
+            }
+        }
+        Command::Validate { files, strict, config } => {
+            Ok(validate::validate(&engine, &files, config.as_deref(), strict, terminal))
+        }
+        Command::Status { all } => inspect::status(&engine, all, terminal),
+        Command::Show { run, node } => {
+            show::show(&engine.history()?, &run, node.as_deref(), terminal)
+        }
+        Command::Log { run, follow } => inspect::log(&engine.history()?, &run, follow, terminal),
+        Command::Attach { run } => inspect::log(&engine.history()?, &run, true, terminal),
+        Command::Cancel { run } => inspect::cancel(&engine, &run, terminal).await,
+    }
+}

@@ -1,0 +1,73 @@
+//! Progress for a file or a pipe: one plain line an event.
+
+use super::{Terminal, summary};
+use crate::engine::Observer;
+use crate::machine::State;
+use crate::model::{Event, RouteReason, RunId, StepId, Turn, text};
+use crate::view::describe;
+
+pub(super) struct Plain {
+    pub run: RunId,
+    pub terminal: Terminal,
+}
+
+/// The lines that open a run's progress, if this turn opens it.
+pub(super) fn opening(run: &RunId, turn: &Turn, state: &State) -> Option<String> {
+    let first = match &turn.event {
+        Event::RunStarted(setup) => format!("run {run}: {}", setup.pipeline),
+        Event::RunResumed { .. } => format!(
+            "run {run}: {}, {}",
+            state.setup.pipeline,
+            describe(turn).trim_start_matches("run ")
+        ),
+        _ => return None,
+    };
+    Some(
+        [first]
+            .into_iter()
+            .chain(summary::pretence(&state.settings))
+            .collect::<Vec<_>>()
+            .join("\n"),
+    )
+}
+
+/// A jump or a wait that the next step's line would not explain.
+pub(super) fn is_surprising(event: &Event) -> bool {
+    match event {
+        Event::RequestFailed(request) => {
+            request.retry_in_ms.is_some() || request.fallback.is_some()
+        }
+        Event::Routed { reason, restart_keeping, .. } => {
+            *reason == RouteReason::RetryTarget || restart_keeping.is_some()
+        }
+        other => matches!(other, Event::TurnedBack { .. }),
+    }
+}
+
+impl Observer for Plain {
+    fn recorded(&self, turns: &[Turn], state: &State) {
+        let lines = turns.iter().filter_map(|turn| {
+            let is_shown = match &turn.event {
+                Event::StepStarted(started) => started.handler.works(),
+                Event::AgentTurn(call) => call.token_usage.tokens() > 0,
+                other => matches!(other, Event::StepEnded(_)) || is_surprising(other),
+            };
+            let line = || {
+                format!(
+                    "[{:>6}] {}",
+                    text::duration(state.elapsed()),
+                    describe(turn).replace('\n', " ")
+                )
+            };
+            opening(&self.run, turn, state).or_else(|| is_shown.then(line))
+        });
+        let lines = lines.collect::<Vec<_>>().join("\n");
+        if !lines.is_empty() {
+            self.terminal.say(&self.terminal.safe(&lines));
+        }
+    }
+
+    fn streamed(&self, _: &StepId, _: &[u8]) {}
+
+    fn tick(&self, _: &State) {}
+}

@@ -1,0 +1,77 @@
+//! `orchestra run` and `orchestra resume`.
+
+use std::sync::Arc;
+
+use console::style;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::live::Live;
+use super::progress::Plain;
+use super::{Terminal, summary};
+use crate::config::BadInput;
+use crate::engine::{Error, Finished, History, Observer, Run};
+use crate::model::{RunStatus, value_text};
+use crate::view::{Report, Summary};
+
+pub(super) async fn drive(run: Run, terminal: &mut Terminal) -> Result<u8, Error> {
+    terminal.redactor = run.redactor().clone();
+    for notice in run.notices() {
+        terminal.say(&format!(
+            "{} {}",
+            style("warning:").for_stderr().yellow().bold(),
+            terminal.safe(notice)
+        ));
+    }
+    let observer: Arc<dyn Observer> = match Live::new(run.id(), terminal) {
+        Some(live) => Arc::new(live),
+        None => Arc::new(Plain { run: run.id().clone(), terminal: terminal.clone() }),
+    };
+    let finished = run.drive(observer, interruption()?).await?;
+    Ok(conclude(&finished, terminal))
+}
+
+/// Resuming a run that has succeeded gives its result again, so that a script may always resume.
+pub(super) fn already_done(
+    history: &History,
+    name: &str,
+    terminal: &Terminal,
+) -> Result<u8, Error> {
+    let run = history.find(name)?;
+    let (state, _) = history.fold(&run, |_| {})?;
+    terminal.say(&format!("run {run} has already succeeded, so nothing was run"));
+    Ok(conclude(&Finished { folder: history.store.folder_of(&run), run, state }, terminal))
+}
+
+/// SIGHUP is left alone, so that `nohup` works; if it kills us, that is a crash like any other.
+fn interruption() -> Result<impl Future<Output = RunStatus>, BadInput> {
+    let listen = |kind| {
+        signal(kind).map_err(|error| BadInput::bare(format!("cannot listen for signals: {error}")))
+    };
+    let (mut interrupt, mut terminate) =
+        (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => RunStatus::Cancelled,
+            _ = terminate.recv() => RunStatus::Interrupted,
+        }
+    })
+}
+
+fn conclude(Finished { run, state, folder }: &Finished, terminal: &Terminal) -> u8 {
+    let summary = Summary::of(state);
+    let headline = super::terminal::run_style(summary.status).for_stderr().bold();
+    let lines = [
+        headline.apply_to(terminal.safe(&summary::headline(&summary))).to_string(),
+        terminal.safe(&summary::details(run, &summary, state, folder)),
+    ];
+    terminal.say(&lines.join("\n"));
+    let has_ended = matches!(summary.status, RunStatus::Succeeded | RunStatus::Failed);
+    if terminal.json {
+        terminal.print_json(&Report::new(run, &summary, folder, Some(state)));
+    } else if let Some(result) =
+        state.position().result.as_deref().filter(|it| has_ended && *it != "")
+    {
+        terminal.print_result(&value_text(result));
+    }
+    summary.exit_code.unwrap_or(1)
+}

@@ -1,0 +1,124 @@
+//! `orchestra show`.
+
+use console::style;
+use serde_json::json;
+
+use super::inspect::usage_cells;
+use super::terminal::{outcome_style, run_style, table};
+use super::{Terminal, summary};
+use crate::config::BadInput;
+use crate::engine::{Error, History};
+use crate::model::{NodeId, Output, Role, RunStatus, text};
+use crate::view::{Report, StepRecord, Timeline, usage_text};
+
+pub(super) fn show(
+    history: &History,
+    name: &str,
+    node: Option<&str>,
+    terminal: &Terminal,
+) -> Result<u8, Error> {
+    let run = history.find(name)?;
+    let mut timeline = Timeline::focused_on(node.map(NodeId::from));
+    let (state, _) = history.fold(&run, |turn| timeline.add(turn))?;
+    let (summary, folder) = (history.summary(&run, &state), history.store.folder_of(&run));
+    let unfinished = if summary.status == RunStatus::Running { "running" } else { "unfinished" };
+    let Some(node) = node else {
+        if terminal.json {
+            terminal.print_json(&Report::new(&run, &summary, &folder, Some(&state)));
+            return Ok(0);
+        }
+        let headline =
+            run_style(summary.status).bold().apply_to(terminal.safe(&summary::headline(&summary)));
+        let details = terminal.safe(&summary::details(&run, &summary, &state, &folder));
+        let rows: Vec<_> =
+            timeline.steps.iter().map(|step| row(step, unfinished, terminal)).collect();
+        let steps = table(&["STEP", "OUTCOME", "TIME", "MODEL", "TOKENS", "COST", "REASON"], &rows);
+        terminal.print(&format!("{headline}\n{details}\n\n{steps}"));
+        return Ok(0);
+    };
+    let attempts: Vec<_> =
+        timeline.steps.iter().filter(|record| record.step.node.as_str() == node).collect();
+    if attempts.is_empty() {
+        let ran = timeline.steps.iter().map(|record| record.step.node.as_str());
+        let fix = text::did_you_mean(node, ran)
+            .unwrap_or_else(|| format!("`orchestra show {run}` lists those that did"));
+        return Err(BadInput::new(format!("no step `{node}` ran in run {run}"), fix).into());
+    }
+    if terminal.json {
+        terminal.print_json(&json!({"run": run, "node": node, "attempts": attempts}));
+    } else {
+        let stories: Vec<_> =
+            attempts.iter().map(|attempt| story(attempt, unfinished, terminal)).collect();
+        terminal.print(&stories.join("\n\n"));
+    }
+    Ok(0)
+}
+
+fn outcome_word(record: &StepRecord, unfinished: &str, terminal: &Terminal) -> String {
+    record.outcome.as_ref().map_or(unfinished.to_owned(), |outcome| {
+        outcome_style(&outcome.status)
+            .1
+            .apply_to(terminal.safe(outcome.status.as_str()))
+            .to_string()
+    })
+}
+
+fn row(record: &StepRecord, unfinished: &str, terminal: &Terminal) -> Vec<String> {
+    let fault = record.outcome.as_ref().and_then(|it| it.fault.as_ref());
+    let mut row = vec![
+        terminal.safe(&text::one_line(&record.step.to_string(), 60)),
+        outcome_word(record, unfinished, terminal),
+        record.elapsed().map(text::duration).unwrap_or_default(),
+        terminal.safe(record.model.as_deref().unwrap_or_default()),
+    ];
+    row.extend(usage_cells(&record.usage));
+    row.push(
+        fault
+            .map(|fault| terminal.safe(&text::one_line(&fault.to_string(), 70)))
+            .unwrap_or_default(),
+    );
+    row
+}
+
+/// One attempt, whole.
+fn story(record: &StepRecord, unfinished: &str, terminal: &Terminal) -> String {
+    let mut facts = vec![outcome_word(record, unfinished, terminal)];
+    facts.extend(record.elapsed().map(text::duration));
+    facts.extend((record.usage.tokens() > 0).then(|| usage_text(&record.usage)));
+    let mut story =
+        format!("{}: {}", style(terminal.safe(&record.step.to_string())).bold(), facts.join(", "));
+    let mut section = |title: &str, body: &str| {
+        if !body.trim().is_empty() {
+            let title = style(terminal.safe(&format!("── {title}"))).dim();
+            story += &format!("\n{title}\n{}", terminal.safe(body.trim_end()));
+        }
+    };
+    record.failed_requests.iter().for_each(|request| section("failed request", &request.reason));
+    for (turn, message) in
+        record.turns.iter().flat_map(|turn| turn.messages.iter().map(move |it| (turn, it)))
+    {
+        let title = match message.role {
+            Role::System => "system prompt".to_owned(),
+            Role::User => "prompt".to_owned(),
+            Role::Assistant => format!("reply from {}", turn.model),
+        };
+        section(&title, &message.content);
+    }
+    match &record.output {
+        Some(Output::Command(output)) => {
+            section(&format!("command, which exited with {}", output.exit_code), &output.command);
+            section("output", &output.stdout);
+            section("error output", &output.stderr);
+        }
+        Some(Output::Report(report)) => section("report", report),
+        Some(Output::Reply(_)) | None => {}
+    }
+    if let Some(outcome) = &record.outcome {
+        section("label", outcome.preferred_label.as_deref().unwrap_or_default());
+        let updates =
+            outcome.context_updates.iter().map(|(key, value)| format!("{key} = {value}\n"));
+        section("context", &updates.collect::<String>());
+        section("failure", &outcome.fault.as_ref().map(ToString::to_string).unwrap_or_default());
+    }
+    story
+}

@@ -1,0 +1,79 @@
+//! How a run stands, in words: what happened, why, and the command that goes on.
+
+use std::path::Path;
+
+use crate::lang::shell;
+use crate::machine::{Recovery, State, recovery};
+use crate::model::{FaultKind, PauseKind, RunId, RunStatus, Settings, text};
+use crate::view::{Summary, usage_text};
+
+/// Said at the start and at the end, so that nobody takes a rehearsal for real work.
+pub(super) fn pretence(settings: &Settings) -> Option<String> {
+    if settings.simulate {
+        return Some("simulated: no model is called, and no command runs".to_owned());
+    }
+    let script = &settings.script.as_ref()?.name;
+    Some(format!("scripted: replies come from {script}, not from a model; commands really run"))
+}
+
+pub(super) fn headline(summary: &Summary) -> String {
+    let (name, status) = (&summary.pipeline, summary.status);
+    match (&summary.failure, &summary.pause) {
+        (Some(failure), _) => format!("{name} failed at {}: {}", failure.node, failure.reason),
+        (_, Some(pause)) => format!("{name} paused: {}", pause.message),
+        _ if status == RunStatus::Succeeded => format!(
+            "{name} succeeded{}",
+            summary.mode().map(|it| format!(" ({it})")).unwrap_or_default()
+        ),
+        _ if status == RunStatus::Running => format!("{name} is running"),
+        _ => format!("{name} was {status}"),
+    }
+}
+
+pub(super) fn details(run: &RunId, summary: &Summary, state: &State, folder: &Path) -> String {
+    let mut used = vec![text::count(state.path().count(), "step"), text::duration(state.elapsed())];
+    used.extend((summary.usage.tokens() > 0).then(|| usage_text(&summary.usage)));
+    let mut rows = vec![
+        ("run", format!("{run}: {}", used.join(", "))),
+        ("files", folder.display().to_string()),
+    ];
+    if let Some(failure) = state.stop.as_ref().and_then(|stop| stop.failure.as_ref()) {
+        rows.extend(failure.advice.clone().map(|advice| ("help", advice)));
+        rows.push(("see", format!("orchestra show {run} {}", word(failure.node.as_str()))));
+    }
+    match summary.status {
+        RunStatus::Succeeded => {}
+        RunStatus::Running => rows.push(("watch", format!("orchestra attach {run}"))),
+        _ => rows.push(("go on", format!("orchestra resume {run}{}", resume_arguments(state)))),
+    }
+    rows.iter().map(|(name, value)| format!("  {name:<5}  {value}")).collect::<Vec<_>>().join("\n")
+}
+
+/// A limit that was reached is offered at twice what has been used.
+fn resume_arguments(state: &State) -> String {
+    let Some(stop) = &state.stop else { return String::new() };
+    let (usage, budget) = (state.usage, state.settings.budget);
+    match (stop.pause.as_ref().map(|pause| pause.kind), &stop.failure) {
+        (Some(PauseKind::Cost), _) => {
+            let spent = usage.cost_usd.or(budget.cost_usd).unwrap_or_default();
+            format!(" --max-cost {:.2}", (spent * 200.0).ceil().max(1.0) / 100.0)
+        }
+        (Some(PauseKind::Tokens), _) => {
+            format!(" --max-tokens {}", usage.tokens().max(1).saturating_mul(2))
+        }
+        (Some(PauseKind::Time), _) => {
+            format!(" --max-time {}s", (state.elapsed().as_secs() + 1) * 2)
+        }
+        (_, Some(failure)) if failure.fault.kind == FaultKind::LoopLimit => {
+            format!(" --max-visits {}", state.position().visits_to(&failure.node).saturating_mul(2))
+        }
+        _ if recovery(state, false) == Recovery::Nothing => " --from NODE".to_owned(),
+        _ => String::new(),
+    }
+}
+
+/// So that the command can be pasted into a shell, whatever the node's id.
+fn word(id: &str) -> String {
+    let is_plain = !id.is_empty() && id.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c));
+    if is_plain { id.to_owned() } else { shell::quote(id) }
+}

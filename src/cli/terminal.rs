@@ -1,0 +1,90 @@
+//! All that is printed goes through here, so that no secret and no model's escape code gets out.
+
+use std::borrow::Cow;
+use std::io::{self, BufWriter, IsTerminal, Write};
+
+use console::Style;
+use serde::Serialize;
+
+use crate::config::Keys;
+use crate::model::{Redactor, RunStatus, Status};
+
+#[derive(Clone)]
+pub(super) struct Terminal {
+    pub json: bool,
+    pub redactor: Redactor,
+}
+
+impl Terminal {
+    pub fn new(json: bool) -> Self {
+        Self { json, redactor: Keys::well_known().redactor() }
+    }
+
+    /// Text from a user, a model or a command, made safe to show.
+    pub fn safe(&self, text: &str) -> String {
+        let text = console::strip_ansi_codes(text);
+        self.redactor
+            .text(&text.replace(|c: char| c.is_control() && c != '\n' && c != '\t', ""))
+            .into_owned()
+    }
+
+    /// To stderr. Any text in it from elsewhere must have been made [`Self::safe`].
+    pub fn say(&self, lines: &str) {
+        let _ = io::stderr().write_all(format!("{lines}\n").as_bytes());
+    }
+
+    /// To stdout, likewise. False once nobody is reading, which is no reason to stop a run.
+    pub fn print(&self, lines: &str) -> bool {
+        io::stdout().write_all(format!("{lines}\n").as_bytes()).is_ok()
+    }
+
+    /// A pipe gets the result exactly.
+    pub fn print_result(&self, result: &str) {
+        let result: Cow<str> =
+            if io::stdout().is_terminal() { self.safe(result).into() } else { result.into() };
+        self.print(result.strip_suffix('\n').unwrap_or(&result));
+    }
+
+    /// One line. The value must come from the log, which holds no secret.
+    pub fn print_json(&self, value: &impl Serialize) -> bool {
+        let mut out = BufWriter::with_capacity(64 * 1024, io::stdout().lock());
+        serde_json::to_writer(&mut out, value).is_ok()
+            && out.write_all(b"\n").and_then(|()| out.flush()).is_ok()
+    }
+}
+
+/// The mark and colour of a step's outcome.
+pub(super) fn outcome_style(status: &Status) -> (&'static str, Style) {
+    match status {
+        Status::Success => ("✓", Style::new().green()),
+        Status::Fail => ("✗", Style::new().red()),
+        _ => ("•", Style::new().yellow()),
+    }
+}
+
+pub(super) fn run_style(status: RunStatus) -> Style {
+    match status {
+        RunStatus::Succeeded => Style::new().green(),
+        RunStatus::Failed => Style::new().red(),
+        RunStatus::Running => Style::new().cyan(),
+        _ => Style::new().yellow(),
+    }
+}
+
+/// Rows in aligned columns, under a dim heading. Columns that are empty throughout are left out.
+pub(super) fn table(heading: &[&str], rows: &[Vec<String>]) -> String {
+    let width = |column: usize| {
+        let widest =
+            rows.iter().map(|row| console::measure_text_width(&row[column])).max().unwrap_or(0);
+        if widest == 0 { 0 } else { widest.max(heading[column].len()) + 2 }
+    };
+    let widths: Vec<_> = (0..heading.len()).map(width).collect();
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().zip(&widths).filter(|(_, width)| **width > 0);
+        let cells = cells
+            .map(|(cell, width)| console::pad_str(cell, *width, console::Alignment::Left, None));
+        cells.collect::<String>().trim_end().to_owned()
+    };
+    let heading = heading.iter().map(|title| console::style(title).dim().to_string()).collect();
+    [&heading].into_iter().chain(rows).map(line).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,52 @@
+//! Runs one pending step in a task of its own.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+
+use super::now;
+use crate::backend::{Halt, Note, Trouble};
+use crate::handler::{Registry, Site, Step};
+use crate::machine::PendingStep;
+use crate::machine::limits::Work;
+use crate::model::{Fault, FaultKind, NodeKind, Outcome, StepResult};
+
+pub(super) struct Workers {
+    pub site: Site,
+    pub registry: Registry,
+}
+
+impl Workers {
+    /// The driver always hears back, even from a handler that panics.
+    pub fn dispatch(self: &Arc<Self>, pending: PendingStep) {
+        let workers = self.clone();
+        tokio::spawn(async move {
+            let result = AssertUnwindSafe(workers.run(&pending)).catch_unwind().await;
+            let panicked =
+                |_| Err(Fault::error(FaultKind::System, "the step's handler panicked").into());
+            let result = match result.unwrap_or_else(panicked) {
+                Ok(result) => Ok(result),
+                Err(Trouble::Fault(fault)) => Ok(Outcome::from(fault).into()),
+                Err(Trouble::Halt(halt)) => Err(halt),
+            };
+            let _ = workers.site.link.notes.send(Note::Done(pending.id, result.map(Box::new)));
+        });
+    }
+
+    async fn run(&self, pending: &PendingStep) -> Result<StepResult, Trouble> {
+        let site = &self.site;
+        let node = site.pipeline.node(pending.id.node.as_str());
+        let node =
+            node.ok_or_else(|| Fault::error(FaultKind::System, "the pipeline has no such node"))?;
+        if let Some(time) = pending.not_before {
+            let backoff = tokio::time::sleep(time.since(now()));
+            site.cancel.run_until_cancelled(backoff).await.ok_or(Halt::Cancelled)?;
+        }
+        // An exit is free, so a run whose work is done may finish; a loop of diamonds is not.
+        if node.kind != NodeKind::Exit {
+            site.link.permit(Work::Step).await?;
+        }
+        self.registry.run(&Step { site, node, pending, stage: site.folder.stage(&node.id) }).await
+    }
+}

@@ -1,0 +1,149 @@
+//! Past and present runs, from outside the process that drives them.
+
+use std::time::{Duration, Instant};
+
+use super::journal::Journal;
+use super::{Engine, Error, copies, now, open};
+use crate::config::BadInput;
+use crate::machine::State;
+use crate::model::{Event, Redactor, RunId, RunStatus, Stop, Turn};
+use crate::store::{Head, Letter, RunEntry, RunFolder, RunLock, Store, StoreError};
+use crate::view::Summary;
+
+/// How often another process's run is looked at.
+const POLL: Duration = Duration::from_millis(50);
+/// Longer than a command is given to end.
+const CANCEL_PATIENCE: Duration = Duration::from_secs(30);
+
+pub(crate) struct History {
+    pub store: Store,
+    project: String,
+}
+
+impl Engine {
+    pub fn history(&self) -> Result<History, Error> {
+        let none = || {
+            BadInput::new(
+                format!("there are no runs in {}", self.home.display()),
+                "`orchestra run` starts one",
+            )
+        };
+        Ok(self.history_if_any()?.ok_or_else(none)?)
+    }
+
+    pub fn history_if_any(&self) -> Result<Option<History>, StoreError> {
+        Ok(Store::open_existing(&self.home)?
+            .map(|store| History { store, project: self.project() }))
+    }
+}
+
+impl History {
+    pub fn runs(&self, of_every_project: bool) -> Result<Vec<RunEntry>, StoreError> {
+        self.store.runs((!of_every_project).then_some(&self.project), None)
+    }
+
+    /// An id, a unique prefix of one, or `last`.
+    pub fn find(&self, name: &str) -> Result<RunId, Error> {
+        let found = match name {
+            "last" => self.store.runs(Some(&self.project), Some(1))?,
+            "" => Vec::new(),
+            prefix => self.store.runs_starting_with(prefix)?,
+        };
+        let list = "`orchestra status --all` lists every project's runs";
+        let bad = match found.as_slice() {
+            [only] => return Ok(only.id.clone()),
+            [] if name == "last" => {
+                BadInput::new(format!("there are no runs of {}", self.project), list)
+            }
+            [] => BadInput::new(format!("there is no run `{name}`"), list),
+            several => {
+                let ids: Vec<_> = several.iter().map(|run| run.id.0.as_str()).collect();
+                BadInput::new(
+                    format!("`{name}` starts several runs' ids: {}", ids.join(", ")),
+                    "give more of the id",
+                )
+            }
+        };
+        Err(bad.into())
+    }
+
+    pub fn fold(
+        &self,
+        run: &RunId,
+        mut visit: impl FnMut(&Turn),
+    ) -> Result<(State, Head), StoreError> {
+        let mut state = None::<State>;
+        let head = self.store.read(run, Head::default(), |turn| {
+            match (&mut state, &turn.event) {
+                (Some(state), event) => state.apply(turn.time, event),
+                (None, Event::RunStarted(setup)) => {
+                    state = Some(State::new(turn.time, setup.clone()))
+                }
+                (None, _) => {}
+            }
+            visit(&turn);
+        })?;
+        Ok((state.ok_or_else(|| StoreError::Damaged("it has no first turn".to_owned()))?, head))
+    }
+
+    pub fn summary(&self, run: &RunId, state: &State) -> Summary {
+        self.store.verified(run, Summary::of(state))
+    }
+
+    /// Visits every turn; if `follows`, until no process holds the run or `visit` returns false.
+    pub fn log(
+        &self,
+        run: &RunId,
+        follows: bool,
+        mut visit: impl FnMut(&Turn) -> bool,
+    ) -> Result<(), StoreError> {
+        let (mut head, mut wanted) = (Head::default(), true);
+        loop {
+            // Asked before reading, so that the owner's last turns are not missed.
+            let is_live = follows && self.store.is_held(run);
+            head = self.store.read(run, head, |turn| wanted = wanted && visit(&turn))?;
+            if !(is_live && wanted) {
+                return Ok(());
+            }
+            std::thread::sleep(POLL);
+        }
+    }
+
+    /// Becomes the run's one writer.
+    pub(super) fn take(self, name: &str) -> Result<Journal, Error> {
+        let run = self.find(name)?;
+        let lock =
+            RunLock::take(&self.store.folder_of(&run))?.ok_or_else(|| Error::Held(run.clone()))?;
+        Ok(Journal::reopen(self, lock, run)?)
+    }
+
+    /// Stops a run, wherever it is, and waits until it has stopped.
+    pub async fn cancel(self, run: &RunId) -> Result<(), Error> {
+        if self.store.is_held(run) {
+            self.store.send(run, Letter::Cancel)?;
+            let deadline = Instant::now() + CANCEL_PATIENCE;
+            while self.store.is_held(run) && Instant::now() < deadline {
+                tokio::time::sleep(POLL).await;
+            }
+        }
+        let mut journal = self.take(&run.0).map_err(|error| match error {
+            Error::Held(run) => Error::from(BadInput::new(
+                format!("run {run} has been asked to stop, but its process has not answered"),
+                "if that process is suspended, continue it; killing it loses no finished step",
+            )),
+            other => other,
+        })?;
+        match journal.state.stop.as_ref().map(|stop| stop.status) {
+            Some(RunStatus::Cancelled) => return Ok(()),
+            Some(status @ (RunStatus::Succeeded | RunStatus::Failed)) => {
+                return Err(BadInput::bare(format!("run {run} has already {status}")).into());
+            }
+            Some(_) => {}
+            None => journal.add(now(), Event::RunStopped(Stop::new(RunStatus::Interrupted)))?,
+        }
+        open::end_leftovers(run).await?;
+        journal.add(now(), Event::RunStopped(Stop::new(RunStatus::Cancelled)))?;
+        let folder = RunFolder::new(journal.folder(), Redactor::default());
+        Ok(copies::write(&folder, run, &journal.commit()?, &journal.state)?)
+    }
+}

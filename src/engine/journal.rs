@@ -1,0 +1,100 @@
+//! The one writer of a run: its lock, its state, and the turns that are not yet durable.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::History;
+use crate::machine::State;
+use crate::model::{Event, Redactor, RunId, Setup, Timestamp, Turn};
+use crate::store::{Head, Letter, RunLock, Store, StoreError};
+use crate::view::Summary;
+
+pub(super) struct Journal {
+    pub run: RunId,
+    /// Ahead of the store by the turns that are waiting. Act on it only after [`Self::commit`].
+    pub state: State,
+    pub redactor: Redactor,
+    store: Store,
+    /// Recorded by the first append, which makes the run.
+    project: String,
+    head: Head,
+    waiting: Vec<Turn>,
+    _lock: RunLock,
+}
+
+impl Journal {
+    pub fn begin(
+        store: Store,
+        lock: RunLock,
+        run: RunId,
+        project: String,
+        redactor: Redactor,
+        (time, setup): (Timestamp, Setup),
+    ) -> Result<Self, StoreError> {
+        let setup = Arc::new(redacted(&redactor, setup)?);
+        let state = State::new(time, setup.clone());
+        let waiting = vec![Turn { number: 1, time, event: Event::RunStarted(setup) }];
+        Ok(Self {
+            run,
+            state,
+            redactor,
+            store,
+            project,
+            head: Head::default(),
+            waiting,
+            _lock: lock,
+        })
+    }
+
+    /// The lock comes first, so that nobody can add to what is read.
+    pub fn reopen(history: History, lock: RunLock, run: RunId) -> Result<Self, StoreError> {
+        let (state, head) = history.fold(&run, |_| {})?;
+        // They were meant for the last owner.
+        history.store.collect(&run)?;
+        let (redactor, project, waiting) = Default::default();
+        Ok(Self { run, state, redactor, store: history.store, project, head, waiting, _lock: lock })
+    }
+
+    /// Secrets go before the event is applied, so that the state is always the fold of the store.
+    pub fn add(&mut self, time: Timestamp, event: Event) -> Result<(), StoreError> {
+        let event = redacted(&self.redactor, event)?;
+        self.state.apply(time, &event);
+        let number = self.head.number + self.waiting.len() as u64 + 1;
+        self.waiting.push(Turn { number, time, event });
+        Ok(())
+    }
+
+    /// Makes the waiting turns durable, with one sync, and returns them.
+    pub fn commit(&mut self) -> Result<Vec<Turn>, StoreError> {
+        if !self.waiting.is_empty() {
+            let summary = Summary::of(&self.state);
+            self.head =
+                self.store.append(&self.run, &self.project, self.head, &self.waiting, &summary)?;
+            tracing::debug!(run = %self.run, turn = self.head.number, "committed");
+        }
+        Ok(std::mem::take(&mut self.waiting))
+    }
+
+    pub fn is_recorded(&self) -> bool {
+        self.head.number > 0
+    }
+
+    pub fn letters(&self) -> Result<Vec<Letter>, StoreError> {
+        self.store.collect(&self.run)
+    }
+
+    pub fn folder(&self) -> PathBuf {
+        self.store.folder_of(&self.run)
+    }
+}
+
+fn redacted<T: serde::Serialize + serde::de::DeserializeOwned>(
+    redactor: &Redactor,
+    value: T,
+) -> Result<T, StoreError> {
+    if redactor.is_empty() {
+        return Ok(value);
+    }
+    let mut json = serde_json::to_value(&value)?;
+    Ok(if redactor.json(&mut json) { serde_json::from_value(json)? } else { value })
+}

@@ -1,0 +1,67 @@
+//! Finds a pipeline and the configuration around it, and compiles it.
+
+use std::path::Path;
+
+use super::Engine;
+use crate::config::{self, BadInput, Discovery, Loaded, files};
+use crate::lang::{self, Compiled, MAX_SOURCE_BYTES, UNSUPPORTED};
+use crate::model::{Diagnostic, Pipeline, Severity, SourceFile, text};
+
+pub(crate) struct Found {
+    pub source: SourceFile,
+    pub compiled: Compiled,
+    pub(super) loaded: Loaded,
+    pub(super) discovery: Discovery,
+}
+
+impl Engine {
+    /// `target` is a file, or else the name of a built-in pipeline.
+    pub fn compile(&self, target: &Path, config_file: Option<&Path>) -> Result<Found, BadInput> {
+        let is_file = target.exists() && !target.is_dir();
+        let source =
+            if is_file { files::read(target, MAX_SOURCE_BYTES)? } else { built_in(target)? };
+        let real = target.canonicalize().ok().filter(|_| is_file);
+        let beside = real.as_deref().and_then(Path::parent);
+        let loaded = self.configure(config_file, beside)?;
+        let mut discovery = Discovery::new(beside, &loaded, &self.home);
+        Ok(Found { compiled: lang::compile(&source, &mut discovery), source, loaded, discovery })
+    }
+
+    pub(super) fn configure(
+        &self,
+        file: Option<&Path>,
+        beside: Option<&Path>,
+    ) -> Result<Loaded, BadInput> {
+        let starts: Vec<_> = beside.into_iter().chain([self.cwd.as_path()]).collect();
+        config::load(file, &starts, &self.home)
+    }
+}
+
+fn built_in(target: &Path) -> Result<SourceFile, BadInput> {
+    let name = target.to_string_lossy();
+    config::built_in_pipeline(&name).ok_or_else(|| {
+        let folder = target.parent().unwrap_or(Path::new(""));
+        let entries = Path::new(".").join(folder).read_dir().into_iter().flatten().flatten();
+        let siblings: Vec<_> =
+            entries.map(|entry| folder.join(entry.file_name()).display().to_string()).collect();
+        let siblings = siblings.iter().map(String::as_str).filter(|sibling| *sibling != name);
+        let fix = text::did_you_mean(&name, siblings.chain(config::built_in_pipelines()))
+            .unwrap_or_else(|| {
+                let built_in: Vec<_> = config::built_in_pipelines().collect();
+                format!("name a DOT file, or a built-in pipeline: {}", built_in.join(", "))
+            });
+        BadInput::new(format!("there is no pipeline file `{name}`"), fix)
+    })
+}
+
+/// The pipeline and its warnings, if this version can run it.
+pub(super) fn runnable(compiled: Compiled) -> Result<(Pipeline, Vec<Diagnostic>), BadInput> {
+    let Compiled { pipeline, mut diagnostics, .. } = compiled;
+    for diagnostic in diagnostics.iter_mut().filter(|it| it.rule == UNSUPPORTED) {
+        diagnostic.severity = Severity::Error;
+    }
+    match pipeline.filter(|_| diagnostics.iter().all(|it| it.severity != Severity::Error)) {
+        Some(pipeline) => Ok((pipeline, diagnostics)),
+        None => Err(BadInput::Diagnostics(diagnostics)),
+    }
+}

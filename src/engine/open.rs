@@ -1,0 +1,235 @@
+//! Starts or resumes a run. Everything that can be refused is, before anything is written.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::backends::Chooser;
+use super::journal::Journal;
+use super::load::{Found, runnable};
+use super::{Engine, Error, Options, Run, now};
+use crate::backend::Script;
+use crate::config::{BadInput, Config, Discovery, Keys, Loaded, Recorded, Resolver};
+use crate::handler::{Codergen, Registry, Tool};
+use crate::lang::{self, inputs};
+use crate::machine::{Input, Recovery, Resumption, State, recovery};
+use crate::model::{NodeId, Pipeline, Redactor, RunId, RunStatus, Settings, Setup, text};
+use crate::process::{self, Supervisor};
+use crate::store::{RunLock, Store};
+
+/// A pipeline, with all that its steps need.
+pub(super) struct Wiring {
+    pub pipeline: Arc<Pipeline>,
+    pub registry: Registry,
+    pub supervisor: Arc<Supervisor>,
+    pub redactor: Redactor,
+    /// For the user to read before the first step.
+    pub notices: Vec<String>,
+}
+
+impl Engine {
+    pub fn start(&self, target: &Path, options: &Options) -> Result<Run, Error> {
+        let Found { source, compiled, loaded, discovery } =
+            self.compile(target, options.config.as_deref())?;
+        let (pipeline, warnings) = runnable(compiled)?;
+        let given = checked_inputs(&pipeline, options)?;
+        let context =
+            inputs::initial_context(&pipeline, &given, options.simulate).map_err(|fault| {
+                BadInput::new(fault.within("the goal").message, "give it as NAME=VALUE")
+            })?;
+        let mut settings = Settings { simulate: options.simulate, ..Settings::default() };
+        adopt(&mut settings, &loaded)?;
+        amend(&mut settings, options, &discovery)?;
+
+        let id = RunId(std::iter::repeat_with(|| fastrand::digit(16)).take(12).collect());
+        let mut wiring = wire(&id, pipeline, &mut settings)?;
+        let warnings = warnings.iter().map(|it| format!("{}:{}: {}", it.file, it.line, it.message));
+        wiring.notices.splice(0..0, warnings.chain(unused_inputs(&wiring.pipeline, options)));
+        let stem = target.file_stem().unwrap_or_default().to_string_lossy();
+        let setup = Setup {
+            pipeline: if wiring.pipeline.name.is_empty() {
+                stem.into()
+            } else {
+                wiring.pipeline.name.clone()
+            },
+            source,
+            files: discovery.recorded.files,
+            workdir: self.cwd.clone(),
+            start: wiring.pipeline.start.clone(),
+            context,
+            settings: Arc::new(settings),
+        };
+        if self.cwd.to_str().is_none() {
+            return Err(BadInput::new("the current folder's name is not UTF-8", "rename it").into());
+        }
+        let store = Store::open(&self.home)?;
+        let lock = RunLock::take(&store.folder_of(&id))?.ok_or_else(|| Error::Held(id.clone()))?;
+        let journal = Journal::begin(
+            store,
+            lock,
+            id,
+            self.project(),
+            wiring.redactor.clone(),
+            (now(), setup),
+        )?;
+        Ok(Run::new(journal, wiring, Input::Begin))
+    }
+
+    /// `None` if the run has succeeded, and there is nothing to do.
+    pub async fn resume(
+        &self,
+        name: &str,
+        from: Option<&str>,
+        options: &Options,
+    ) -> Result<Option<Run>, Error> {
+        let mut journal = self.history()?.take(name)?;
+        let state = &journal.state;
+        if from.is_none() && recovery(state, !options.inputs.is_empty()) == Recovery::Nothing {
+            return match state.stop.as_ref().and_then(|stop| stop.failure.as_ref()) {
+                None => Ok(None),
+                Some(failure) => Err(Error::from(BadInput::new(
+                    format!(
+                        "run {} ended at `{}`, and would only end there again",
+                        journal.run, failure.node
+                    ),
+                    format!("choose where to go on: orchestra resume {} --from NODE", journal.run),
+                ))),
+            };
+        }
+        if !state.setup.workdir.is_dir() {
+            let message = format!("the run's folder {} is gone", state.setup.workdir.display());
+            return Err(BadInput::new(message, "put it back, or start a new run").into());
+        }
+        let pipeline = recompile(state)?;
+        let from = from.map(|node| node_of(&pipeline, node)).transpose()?;
+        let mut settings = Settings::clone(&state.settings);
+        if options.config.is_some() {
+            adopt(&mut settings, &self.configure(options.config.as_deref(), None)?)?;
+        }
+        let recorded =
+            Loaded { config: config_of(&settings)?, folder: None, env_files: Vec::new() };
+        amend(&mut settings, options, &Discovery::new(None, &recorded, &self.home))?;
+        let mut wiring = wire(&journal.run, pipeline, &mut settings)?;
+        wiring.notices.extend(unused_inputs(&wiring.pipeline, options));
+
+        if state.stop.as_ref().is_none_or(|stop| stop.status == RunStatus::Interrupted) {
+            end_leftovers(&journal.run).await?;
+        }
+        let settings = (settings != *state.settings).then_some(settings);
+        let resumption =
+            Resumption { settings, context: inputs::context_of(&options.inputs), from };
+        journal.redactor = wiring.redactor.clone();
+        Ok(Some(Run::new(journal, wiring, Input::Resume(Box::new(resumption)))))
+    }
+}
+
+pub(super) async fn end_leftovers(run: &RunId) -> Result<(), BadInput> {
+    process::end_leftovers(run).await.map_err(|error| {
+        BadInput::new(
+            format!("a command of run {run} is still working: {error}"),
+            "end it, then try again",
+        )
+    })
+}
+
+fn checked_inputs(pipeline: &Pipeline, options: &Options) -> Result<inputs::Inputs, BadInput> {
+    let (missing, mut given) = (inputs::missing(pipeline, &options.inputs), options.inputs.clone());
+    if !missing.is_empty() && !options.simulate {
+        let arguments: Vec<_> = missing.iter().map(|name| format!("{name}=VALUE")).collect();
+        let noun = if missing.len() == 1 { "input" } else { "inputs" };
+        let message = format!("the pipeline needs the {noun} `{}`", missing.join("`, `"));
+        return Err(BadInput::new(message, format!("add {} to the command", arguments.join(" "))));
+    }
+    given.extend(missing.into_iter().map(|name| (name.clone(), format!("<{name}>"))));
+    Ok(given)
+}
+
+/// A misspelt input would otherwise leave its default in force, unnoticed.
+fn unused_inputs(pipeline: &Pipeline, options: &Options) -> Vec<String> {
+    let uses = std::cell::LazyCell::new(|| inputs::uses(pipeline));
+    let declared = || pipeline.inputs.iter().map(|input| input.name.as_str());
+    let unused = options.inputs.keys().filter(|name| {
+        *name != "goal" && declared().all(|it| it != *name) && !uses.contains_key(*name)
+    });
+    let notices = unused.map(|name| {
+        let hint = text::did_you_mean(name, declared()).map(|hint| format!("; {hint}"));
+        format!("the pipeline does not use the input `{name}`{}", hint.unwrap_or_default())
+    });
+    notices.collect()
+}
+
+fn adopt(settings: &mut Settings, loaded: &Loaded) -> Result<(), BadInput> {
+    settings.config = serde_json::to_value(&loaded.config)
+        .map_err(|error| BadInput::bare(format!("cannot record the configuration: {error}")))?;
+    settings.env_files.clone_from(&loaded.env_files);
+    Ok(())
+}
+
+fn amend(
+    settings: &mut Settings,
+    options: &Options,
+    discovery: &Discovery,
+) -> Result<(), BadInput> {
+    settings.model = options.model.or(&settings.model);
+    settings.budget = options.budget.or(settings.budget);
+    settings.max_visits = options.max_visits.or(settings.max_visits);
+    settings.continue_on_failure =
+        options.continue_on_failure.unwrap_or(settings.continue_on_failure);
+    if let Some(name) = &options.script {
+        settings.script = Some(Script::find(name, discovery)?);
+    }
+    Ok(())
+}
+
+fn config_of(settings: &Settings) -> Result<Config, BadInput> {
+    serde::Deserialize::deserialize(&settings.config).map_err(|error| {
+        BadInput::bare(format!("the run's recorded configuration is unreadable: {error}"))
+    })
+}
+
+/// From the record alone, so that an edit since then changes nothing.
+fn recompile(state: &State) -> Result<Pipeline, BadInput> {
+    let mut recorded = Recorded::new(state.setup.files.clone(), &config_of(&state.settings)?);
+    runnable(lang::compile(&state.setup.source, &mut recorded)).map(|(pipeline, _)| pipeline)
+}
+
+fn node_of(pipeline: &Pipeline, id: &str) -> Result<NodeId, BadInput> {
+    pipeline.node(id).map(|node| node.id.clone()).ok_or_else(|| BadInput::Plain {
+        message: format!("the run's pipeline has no node `{id}`"),
+        fix: text::did_you_mean(id, pipeline.ids()),
+    })
+}
+
+fn wire(run: &RunId, pipeline: Pipeline, settings: &mut Settings) -> Result<Wiring, BadInput> {
+    let config = config_of(settings)?;
+    let keys = Keys::load(&config, &settings.env_files)?;
+    let resolver = Resolver { config: &config, keys: &keys };
+    settings.budget = settings.budget.or(config.budget.into());
+    settings.keyed_provider = settings.keyed_provider.take().or_else(|| resolver.keyed_provider());
+
+    let script = settings
+        .script
+        .as_ref()
+        .map(|source| Script::parse(source, &pipeline).map(Arc::new))
+        .transpose()?;
+    let mut notices = Vec::new();
+    let mut chooser = Chooser {
+        settings,
+        resolver,
+        script: script.clone(),
+        client: Arc::default(),
+        notices: &mut notices,
+    };
+    let backends = chooser.choose_all(&pipeline)?;
+    notices.sort();
+    notices.dedup();
+    let supervisor = Arc::new(Supervisor::new(run, keys.child_environment()));
+    let registry =
+        Registry::new(Tool { supervisor: supervisor.clone(), script }, Codergen { backends });
+    Ok(Wiring {
+        pipeline: Arc::new(pipeline),
+        registry,
+        supervisor,
+        redactor: keys.redactor(),
+        notices,
+    })
+}

@@ -1,0 +1,74 @@
+//! What a handler is given.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+
+use crate::backend::Link;
+use crate::config::files;
+use crate::lang::MAX_SOURCE_BYTES;
+use crate::lang::template::Templates;
+use crate::machine::PendingStep;
+use crate::model::{Fault, FaultKind, Node, Outcome, Pipeline};
+use crate::prompt::read_status_file;
+use crate::store::{RunFolder, StageFolder};
+
+/// What all the steps of a run share.
+pub(crate) struct Site {
+    pub pipeline: Arc<Pipeline>,
+    pub workdir: PathBuf,
+    pub folder: RunFolder,
+    pub simulate: bool,
+    pub link: Link,
+    pub cancel: CancellationToken,
+}
+
+pub(crate) struct Step<'a> {
+    pub site: &'a Site,
+    pub node: &'a Node,
+    pub pending: &'a PendingStep,
+    pub stage: StageFolder,
+}
+
+impl Step<'_> {
+    pub(super) fn templates(&self) -> Templates<'_> {
+        Templates::new(&self.pending.position.context, self.site.simulate)
+    }
+
+    pub(super) fn render(&self, attribute: &str, source: &str) -> Result<String, Fault> {
+        self.templates().text(source).map_err(|fault| fault.within(attribute))
+    }
+
+    /// The folder to run in, which no `..` or symbolic link can move out of the workspace.
+    pub(super) fn cwd(&self) -> Result<PathBuf, Fault> {
+        let relative = self.node.cwd.as_deref().map(|cwd| self.render("cwd", cwd)).transpose()?;
+        let wanted = self.site.workdir.join(relative.unwrap_or_default());
+        let unusable = |why: &dyn std::fmt::Display| {
+            Fault::error(FaultKind::System, format!("cannot run in {}: {why}", wanted.display()))
+        };
+        let real = wanted.canonicalize().map_err(|error| unusable(&error))?;
+        if real.starts_with(&self.site.workdir) {
+            Ok(real)
+        } else {
+            Err(unusable(&"it is outside the workspace"))
+        }
+    }
+
+    /// What this attempt wrote to its status file, if anything.
+    pub(super) fn reported(&self) -> Result<Option<Outcome>, Fault> {
+        let path = self.stage.path.join(StageFolder::STATUS);
+        if path.symlink_metadata().is_err() {
+            return Ok(None);
+        }
+        // Reading a pipe could wait for ever.
+        let source = path.is_file().then(|| files::read(&path, MAX_SOURCE_BYTES).ok()).flatten();
+        let text = source.ok_or_else(|| "it is not a text file of at most 16 MiB".to_owned());
+        let outcome = text.and_then(|source| {
+            read_status_file(&self.site.link.redactor.text(&source.text), &self.site.pipeline)
+        });
+        outcome.map(Some).map_err(|why| {
+            Fault::error(FaultKind::StatusFile, format!("cannot read the status file: {why}"))
+        })
+    }
+}

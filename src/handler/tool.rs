@@ -1,0 +1,167 @@
+//! A command step.
+
+use std::ffi::OsString;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::{Handler, Step};
+use crate::backend::{Entry, Halt, Script, Trouble};
+use crate::lang::template::RenderedCommand;
+use crate::lang::{aliases, shell};
+use crate::model::{CommandOutput, Fault, FaultKind, Outcome, Output, Status, StepResult, text};
+use crate::process::{Capture, Ending, Job, Supervisor};
+use crate::store::{StageFolder, StoreError};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
+/// What `timeout(1)` exits with.
+const TIMED_OUT: i32 = 124;
+const LONGEST_RECORDED_COMMAND: usize = 64 * 1024;
+
+const COMMAND: &str = "command.sh";
+const VALUES: &str = "values.sh";
+const STDOUT: &str = "stdout.log";
+const STDERR: &str = "stderr.log";
+
+pub(crate) struct Tool {
+    pub supervisor: Arc<Supervisor>,
+    pub script: Option<Arc<Script>>,
+}
+
+#[async_trait]
+impl Handler for Tool {
+    async fn run(&self, step: &Step<'_>) -> Result<StepResult, Trouble> {
+        step.stage.prepare(&[StageFolder::STATUS, COMMAND, VALUES, STDOUT, STDERR])?;
+        let rendered = step.templates().command(step.node.body.as_deref().unwrap_or_default());
+        let command = rendered
+            .as_ref()
+            .map(|it| text::head_and_tail(it.display.trim(), LONGEST_RECORDED_COMMAND));
+        let command = command.unwrap_or_default().into_owned();
+        let mut output =
+            CommandOutput { command, stdout: String::new(), stderr: String::new(), exit_code: 0 };
+        if step.site.simulate {
+            return Ok(StepResult {
+                outcome: Outcome::success(),
+                output: Some(Output::Command(output)),
+            });
+        }
+        let rendered = rendered.map_err(|fault| fault.within("tool_command"))?;
+        let timeout = step.node.timeout.unwrap_or(DEFAULT_TIMEOUT);
+        let ending = match self.script.as_ref().and_then(|script| script.entry(step.pending)) {
+            Some(Entry::Command { exit, output: stdout }) => {
+                stdout.trim().clone_into(&mut output.stdout);
+                Ending::Exited(i32::from(*exit))
+            }
+            _ => self.execute(step, &rendered, timeout, &mut output).await?,
+        };
+        let outcome = match ending {
+            Ending::Cancelled => return Err(Halt::Cancelled.into()),
+            Ending::TimedOut => {
+                output.exit_code = TIMED_OUT;
+                let message =
+                    format!("the command was still running after {}", text::duration(timeout));
+                Fault::failure(FaultKind::Timeout, message).into()
+            }
+            Ending::Exited(code) => {
+                output.exit_code = code;
+                judge(step, &output).unwrap_or_else(Outcome::from)
+            }
+        };
+        Ok(StepResult { outcome, output: Some(Output::Command(output)) })
+    }
+}
+
+impl Tool {
+    async fn execute(
+        &self,
+        step: &Step<'_>,
+        command: &RenderedCommand,
+        timeout: Duration,
+        output: &mut CommandOutput,
+    ) -> Result<Ending, Trouble> {
+        let (stage, cwd) = (&step.stage, step.cwd()?);
+        let shell::Script { definitions, body } = &command.script;
+        let prelude = match definitions.as_str() {
+            "" => String::new(),
+            // On the first line, so that the shell's line numbers are the author's.
+            _ => format!(
+                ". {} || exit; ",
+                shell::quote(&stage.write(VALUES, definitions)?.to_string_lossy())
+            ),
+        };
+        let script = stage.write(COMMAND, &format!("{prelude}{body}\n"))?;
+        let job = Job { script: &script, cwd: &cwd, variables: variables(step), timeout };
+        let (mut stdout, mut stderr) = (capture(step, STDOUT)?, capture(step, STDERR)?);
+        let ending = self.supervisor.run(job, [&mut stdout, &mut stderr], &step.site.cancel).await;
+        let ending = ending.map_err(|source| match source.kind() {
+            std::io::ErrorKind::StorageFull
+            | std::io::ErrorKind::QuotaExceeded
+            | std::io::ErrorKind::FileTooLarge => {
+                Trouble::from(StoreError::File { path: stage.path.clone(), source })
+            }
+            _ => {
+                Fault::error(FaultKind::System, format!("cannot run the command: {source}")).into()
+            }
+        })?;
+        (output.stdout, output.stderr) =
+            (kept_text(step, stdout, STDOUT), kept_text(step, stderr, STDERR));
+        Ok(ending)
+    }
+}
+
+fn capture(step: &Step, name: &str) -> Result<Capture, StoreError> {
+    let (link, id) = (&step.site.link, step.pending.id.clone());
+    let live = link.live.clone();
+    Ok(Capture::new(
+        step.stage.create(name)?,
+        link.redactor.stream(),
+        Box::new(move |bytes| live(&id, bytes)),
+    ))
+}
+
+/// The store holds only part of a long output, so its file gets a name that no later visit replaces.
+fn kept_text(step: &Step, capture: Capture, name: &str) -> String {
+    let (id, stage) = (&step.pending.id, &step.stage);
+    let lasting = format!("{}.{}.{name}", id.visit, id.attempt);
+    let is_linked = capture.is_cut() && {
+        let _ = std::fs::remove_file(stage.path.join(&lasting));
+        std::fs::hard_link(stage.path.join(name), stage.path.join(&lasting)).is_ok()
+    };
+    capture.into_text(&format!("{}/{}", stage.name, if is_linked { &lasting } else { name }))
+}
+
+fn variables(step: &Step) -> Vec<(&'static str, OsString)> {
+    let mut variables = vec![
+        ("ORCHESTRA_STATUS_FILE", step.stage.path.join(StageFolder::STATUS).into_os_string()),
+        ("ORCHESTRA_STAGE_DIR", step.stage.path.clone().into()),
+        ("ORCHESTRA_RUN_DIR", step.site.folder.path.clone().into()),
+        ("ORCHESTRA_RUN_ID", step.site.link.run.0.clone().into()),
+    ];
+    for (ours, theirs) in aliases::VARIABLES {
+        let value =
+            variables.iter().find(|(name, _)| *name == ours).map(|(_, value)| value.clone());
+        variables.extend(value.map(|value| (theirs, value)));
+    }
+    variables
+}
+
+/// The status file has the first word, but cannot make a success of a non-zero exit.
+fn judge(step: &Step, output: &CommandOutput) -> Result<Outcome, Fault> {
+    let reported = step.reported()?;
+    let is_excused = reported.is_none() && step.node.auto_status && !step.node.goal_gate;
+    let outcome = reported.unwrap_or_default();
+    if output.exit_code == 0 || is_excused || outcome.status == Status::Retry {
+        return Ok(outcome);
+    }
+    let said = [
+        outcome.notes.as_deref().unwrap_or_default(),
+        text::last_line(&output.stderr),
+        output.last_line(),
+    ];
+    let script = format!("{}: ", step.stage.path.join(COMMAND).display());
+    let said = said.iter().find(|line| !line.is_empty()).map(|line| line.replace(&script, ""));
+    let said = said.map(|line| format!(": {}", text::one_line(&line, 200))).unwrap_or_default();
+    let message = format!("the command exited with {}{said}", output.exit_code);
+    Ok(outcome.failing(Fault::failure(FaultKind::ExitCode, message)))
+}

@@ -1,0 +1,11 @@
+//! What a model is told beside its node's prompt, and how its verdict is read.
+
+mod contract;
+mod preamble;
+mod reported;
+mod verdict;
+
+pub(crate) use contract::Contract;
+pub(crate) use preamble::with_preamble;
+pub(crate) use reported::read_status_file;
+pub(crate) use verdict::{keys_in_lines, read_verdict};

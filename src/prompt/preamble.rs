@@ -1,0 +1,78 @@
+//! What precedes a prompt: as much of the run so far as the node's fidelity allows.
+
+use std::collections::BTreeSet;
+use std::fmt::Write;
+
+use crate::machine::{Position, RecentStep};
+use crate::model::text::{self, BYTES_PER_TOKEN};
+use crate::model::{Fidelity, value_text};
+
+/// An output is left out rather than cut to less than this.
+const SMALLEST_EXCERPT: usize = 200;
+
+pub(crate) fn with_preamble(position: &Position, fidelity: Fidelity, prompt: &str) -> String {
+    let tokens = match fidelity {
+        Fidelity::Full | Fidelity::Compact => 8000,
+        Fidelity::SummaryHigh => 3000,
+        Fidelity::SummaryMedium => 1500,
+        Fidelity::SummaryLow => 600,
+        Fidelity::Truncate => 0,
+    };
+    let (goal, mut preamble) = (position.context.text("goal"), String::new());
+    if !goal.trim().is_empty() {
+        let _ = write!(preamble, "## Goal\n\n{}\n\n", goal.trim());
+    }
+    preamble += &history(position, tokens * BYTES_PER_TOKEN);
+    if preamble.is_empty() {
+        prompt.to_owned()
+    } else {
+        format!("{preamble}## Your task\n\n{prompt}")
+    }
+}
+
+/// The newest steps have the first claim on the space, but are shown in the order that they ran.
+fn history(position: &Position, space: usize) -> String {
+    let mut left = space / 3;
+    let lines = position.recent.iter().rev().map(|step| line(step));
+    let mut lines: Vec<_> = lines.take_while(|line| spend(&mut left, line.len())).collect();
+    if lines.is_empty() {
+        return String::new();
+    }
+    lines.reverse();
+    let steps = format!("## Steps so far\n\n{}\n", lines.concat());
+
+    let mut seen = BTreeSet::new();
+    let latest_visits = position.recent.iter().rev().filter(|step| seen.insert(&step.node));
+    let outputs: Vec<_> = latest_visits.flat_map(|step| streams(step)).collect();
+    let (mut left, mut sections) = (space.saturating_sub(steps.len()), Vec::new());
+    for (at, (title, output)) in outputs.iter().enumerate() {
+        // One long output must not crowd out all the others.
+        let share = if at + 1 == outputs.len() { left } else { left / 3 * 2 };
+        if share < SMALLEST_EXCERPT.min(output.len()) {
+            break;
+        }
+        let section = format!("## {title}\n\n{}\n\n", text::head_and_tail(output.trim(), share));
+        left = left.saturating_sub(section.len());
+        sections.push(section);
+    }
+    sections.reverse();
+    steps + &sections.concat()
+}
+
+fn spend(left: &mut usize, amount: usize) -> bool {
+    left.checked_sub(amount).inspect(|rest| *left = *rest).is_some()
+}
+
+fn line(step: &RecentStep) -> String {
+    let remark = step.remark.as_deref().map(|remark| format!(" ({})", text::one_line(remark, 160)));
+    format!("- {}: {}{}\n", step.node, step.status, remark.unwrap_or_default())
+}
+
+fn streams(step: &RecentStep) -> impl Iterator<Item = (String, std::borrow::Cow<'_, str>)> {
+    [("Error output", &step.stderr), ("Output", &step.output)].into_iter().filter_map(
+        |(name, value)| {
+            let text = value_text(value.as_deref()?);
+            (!text.is_empty()).then(|| (format!("{name} of {}", step.node), text))
+        },
+    )
+}
