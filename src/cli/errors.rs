@@ -1,6 +1,6 @@
 //! Errors stay typed until here, where they get their words, a hint and an exit code.
 
-use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+use annotate_snippets::{AnnotationKind, Level, Origin, Renderer, Snippet};
 use console::style;
 
 use super::Terminal;
@@ -75,10 +75,12 @@ pub(super) fn render(diagnostic: &Diagnostic, terminal: &Terminal) -> String {
     let (message, fix) =
         (terminal.safe(&diagnostic.message), diagnostic.fix.as_deref().map(|it| terminal.safe(it)));
     let snippet = Snippet::source(excerpt).line_start(*line).path(file);
-    let group = level
-        .primary_title(&message)
-        .id(*rule)
-        .element(snippet.annotation(AnnotationKind::Primary.span(marked.clone())));
+    let snippet = snippet.annotation(AnnotationKind::Primary.span(marked.clone()));
+    let group = level.primary_title(&message).id(*rule);
+    let group = match excerpt.as_str() {
+        "" => group.element(Origin::path(file).line(*line).char_column(diagnostic.column)),
+        _ => group.element(snippet),
+    };
     let group = group.elements(fix.as_deref().map(|fix| Level::HELP.message(fix)));
     let renderer =
         if console::colors_enabled_stderr() { Renderer::styled() } else { Renderer::plain() };

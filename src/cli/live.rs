@@ -4,9 +4,9 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use console::{Style, Term, style, truncate_str};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use console::{Style, style, truncate_str};
 
+use super::screen::Screen;
 use super::terminal::outcome_style;
 use super::{Terminal, progress};
 use crate::engine::Observer;
@@ -15,13 +15,14 @@ use crate::model::text::{self, BYTES_PER_TOKEN};
 use crate::model::{Event, NodeKind, RunId, Status, StepEnded, StepId, Turn, Usage};
 use crate::view::{describe, usage_text};
 
+const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
 const TAIL_LINES: usize = 4;
 const TAIL_BYTES: usize = 2048;
 
 pub(super) struct Live {
     run: RunId,
     terminal: Terminal,
-    bar: ProgressBar,
+    screen: Screen,
     current: Mutex<Current>,
 }
 
@@ -46,19 +47,37 @@ fn dim(text: &str) -> String {
 impl Live {
     /// `None` unless stderr is a terminal that can be redrawn.
     pub fn new(run: &RunId, terminal: &Terminal) -> Option<Self> {
-        let look =
-            ProgressStyle::with_template("{spinner:.cyan} {msg}").ok()?.tick_chars("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏ ");
-        let bar = ProgressBar::new_spinner().with_style(look).with_finish(ProgressFinish::AndClear);
-        (!bar.is_hidden()).then(|| Self {
-            run: run.clone(),
-            terminal: terminal.clone(),
-            bar,
-            current: Mutex::default(),
-        })
+        let (run, terminal) = (run.clone(), terminal.clone());
+        Some(Self { run, terminal, screen: Screen::open()?, current: Mutex::default() })
     }
 
     fn current(&self) -> MutexGuard<'_, Current> {
         self.current.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn region(&self, state: &State, current: &Current) -> Vec<String> {
+        let Some(started) = state.running() else { return Vec::new() };
+        let (elapsed, width) =
+            (current.since.elapsed(), self.screen.width().saturating_sub(6).max(4));
+        let mut facts = vec![text::duration(elapsed)];
+        if started.handler == NodeKind::Codergen && current.uncounted > 0 {
+            facts.push(format!("~{} tokens", current.uncounted.div_ceil(BYTES_PER_TOKEN)));
+        }
+        facts.extend(
+            (state.usage.tokens() > 0).then(|| format!("so far {}", usage_text(&state.usage))),
+        );
+        let spinner = style(SPINNER[elapsed.subsec_millis() as usize / 100]).for_stderr().cyan();
+        let name = self.terminal.safe(&text::one_line(&started.step.to_string(), width));
+        let line =
+            format!("{spinner} {}  {}", style(name).for_stderr().bold(), dim(&facts.join(" · ")));
+
+        let tail = self.terminal.safe(&String::from_utf8_lossy(&current.tail).replace('\r', "\n"));
+        let lines = tail.lines().filter(|line| !line.trim().is_empty());
+        let rows: Vec<_> = lines.flat_map(|line| wrap(line, width)).collect();
+        let rows = rows[rows.len().saturating_sub(TAIL_LINES)..]
+            .iter()
+            .map(|row| dim(&format!("  │ {row}")));
+        [truncate_str(&line, width, "…").into_owned()].into_iter().chain(rows).collect()
     }
 
     fn ended(&self, turn: &Turn, ended: &StepEnded, current: &Current) -> String {
@@ -104,11 +123,7 @@ impl Observer for Live {
             current.usage.add(&spent);
             (current.tail, current.uncounted) = Default::default();
         }
-        drop(current);
-        self.tick(state);
-        if !lines.is_empty() {
-            self.bar.println(lines.join("\n"));
-        }
+        self.screen.draw(&lines, &self.region(state, &current));
     }
 
     fn streamed(&self, _: &StepId, bytes: &[u8]) {
@@ -120,30 +135,11 @@ impl Observer for Live {
     }
 
     fn tick(&self, state: &State) {
-        let Some(started) = state.running() else { return self.bar.set_message("") };
-        let (current, width) =
-            (self.current(), usize::from(Term::stderr().size().1).saturating_sub(5).max(10));
-        let mut facts = vec![text::duration(current.since.elapsed())];
-        if started.handler == NodeKind::Codergen && current.uncounted > 0 {
-            facts.push(format!("~{} tokens", current.uncounted.div_ceil(BYTES_PER_TOKEN)));
-        }
-        facts.extend(
-            (state.usage.tokens() > 0).then(|| format!("so far {}", usage_text(&state.usage))),
-        );
-        let name = style(self.terminal.safe(&started.step.to_string())).for_stderr().bold();
-        let mut message =
-            truncate_str(&format!("{name}  {}", dim(&facts.join(" · "))), width, "…").into_owned();
-        let tail = self.terminal.safe(&String::from_utf8_lossy(&current.tail).replace('\r', "\n"));
-        let rows: Vec<_> = tail
-            .lines()
-            .filter(|line| !line.trim().is_empty())
-            .flat_map(|line| wrap(line, width))
-            .collect();
-        for row in &rows[rows.len().saturating_sub(TAIL_LINES)..] {
-            message += &dim(&format!("\n  │ {row}"));
-        }
-        self.bar.set_message(message);
-        self.bar.tick();
+        self.screen.draw(&[], &self.region(state, &self.current()));
+    }
+
+    fn stopped(&self) {
+        self.screen.draw(&[], &[]);
     }
 }
 

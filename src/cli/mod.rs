@@ -6,6 +6,7 @@ mod inspect;
 mod live;
 mod progress;
 mod run;
+mod screen;
 mod show;
 mod summary;
 mod terminal;

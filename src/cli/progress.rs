@@ -3,7 +3,7 @@
 use super::{Terminal, summary};
 use crate::engine::Observer;
 use crate::machine::State;
-use crate::model::{Event, RouteReason, RunId, StepId, Turn, text};
+use crate::model::{Event, RouteReason, RunId, Turn, text};
 use crate::view::describe;
 
 pub(super) struct Plain {
@@ -66,8 +66,4 @@ impl Observer for Plain {
             self.terminal.say(&self.terminal.safe(&lines));
         }
     }
-
-    fn streamed(&self, _: &StepId, _: &[u8]) {}
-
-    fn tick(&self, _: &State) {}
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::de::{Error, IgnoredAny, MapAccess, Visitor};
+use serde::de::{Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::lang::values::{self, Parsed};
@@ -26,11 +26,6 @@ pub(crate) struct Config {
     pub pass_env: Vec<String>,
     #[serde(deserialize_with = "or_default")]
     pub paths: Vec<PathBuf>,
-    #[serde(skip_serializing, deserialize_with = "unsupported")]
-    #[serde(rename = "agents", alias = "tools", alias = "mcp", alias = "cli_agents")]
-    #[serde(alias = "workspace", alias = "forge", alias = "sandbox", alias = "cxdb")]
-    #[serde(alias = "store", alias = "temporal")]
-    _unsupported: (),
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -221,11 +216,6 @@ fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
     d: D,
 ) -> Result<T, D::Error> {
     Option::deserialize(d).map(Option::unwrap_or_default)
-}
-
-fn unsupported<'de, D: Deserializer<'de>>(deserializer: D) -> Result<(), D::Error> {
-    IgnoredAny::deserialize(deserializer)?;
-    Err(D::Error::custom("this version cannot use this section; remove it"))
 }
 
 /// Reads a scalar as the pipeline language would.

@@ -4,7 +4,12 @@ use serde::de::DeserializeOwned;
 use serde_saphyr::{Error, UserMessageFormatter};
 
 use super::BadInput;
+use crate::lang::UNSUPPORTED;
 use crate::model::{Finding, SourceFile, text};
+
+/// Keys of the configuration and of scripts that belong to features which this version lacks.
+const UNSUPPORTED_KEYS: &str =
+    "agents tools mcp cli_agents workspace forge sandbox cxdb store temporal calls answer";
 
 /// An empty file, or one of comments alone, is the default value.
 pub(crate) fn parse<T: DeserializeOwned + Default>(
@@ -22,11 +27,17 @@ fn explain(source: &SourceFile, rule: &'static str, error: &Error) -> BadInput {
     let number = |number: u64| usize::try_from(number).unwrap_or(1);
     let (line, column) =
         error.location().map_or((1, 1), |at| (number(at.line()), number(at.column())));
-    let mut holds_a_secret = false;
+
     let finding = match error.without_snippet() {
+        Error::SerdeUnknownField { field, .. }
+            if UNSUPPORTED_KEYS.split(' ').any(|key| key == field) =>
+        {
+            let span = source.span_at(line, column, field.len());
+            Finding::error(UNSUPPORTED, span, format!("this version cannot use `{field}`"))
+                .fix("remove it")
+        }
         Error::SerdeUnknownField { field, expected, .. } => {
-            holds_a_secret = ["api_key", "key", "token"].contains(&field.as_str());
-            let fix = if holds_a_secret {
+            let fix = if field == "api_key" {
                 "keep the key in the environment or in .env, and name its variable with `api_key_env`".to_owned()
             } else {
                 text::did_you_mean(field, expected.iter().copied())
@@ -42,7 +53,8 @@ fn explain(source: &SourceFile, rule: &'static str, error: &Error) -> BadInput {
         }
     };
     let mut diagnostics = source.locate(vec![finding]);
-    for diagnostic in diagnostics.iter_mut().filter(|_| holds_a_secret) {
+    // What follows on such a line may be a key, which no redactor knows of yet.
+    for diagnostic in diagnostics.iter_mut().filter(|it| it.excerpt.contains("api_key")) {
         diagnostic.excerpt.truncate(diagnostic.marked.end);
     }
     BadInput::Diagnostics(diagnostics)

@@ -27,8 +27,10 @@ pub(crate) trait Observer: Send + Sync {
     /// Turns that have just become durable, and the state after them.
     fn recorded(&self, turns: &[Turn], state: &State);
     /// A step's output, as it arrives.
-    fn streamed(&self, step: &StepId, bytes: &[u8]);
-    fn tick(&self, state: &State);
+    fn streamed(&self, _: &StepId, _: &[u8]) {}
+    fn tick(&self, _: &State) {}
+    /// The last call, however the run stopped.
+    fn stopped(&self) {}
 }
 
 /// A run that this process holds, ready to drive.
@@ -105,6 +107,7 @@ impl Run {
         let mut driver =
             Driver { journal, machine, workers, observer, notes, running, asking, stopping };
         let result = driver.run(first, interrupt).await;
+        driver.observer.stopped();
 
         let status =
             driver.journal.state.stop.as_ref().map(|stop| stop.status).filter(|_| result.is_ok());

@@ -99,7 +99,9 @@ impl CallError {
             _ => String::new(),
         };
         let mut error = Self::new(request, kind, &format!("{said}{label}{detail}{hint}"));
-        if says(&OUT_OF_MONEY) || (status == 402 && wait.is_none()) {
+        // A 402 that says when to come back is about requests in flight, whatever its words.
+        let is_empty = if status == 402 { wait.is_none() } else { says(&OUT_OF_MONEY) };
+        if is_empty {
             error.remedy = Remedy::AddCredit;
         } else if error.remedy != Remedy::None {
             error.remedy = Remedy::Retry(wait);

@@ -64,12 +64,8 @@ fn last_verdict_object(reply: &str) -> Option<(Fields, usize)> {
                 stream.byte_offset()
             }
             Some(Err(error)) => {
-                let lines = rest.split_inclusive('\n').take(error.line().saturating_sub(1));
-                let broke_at =
-                    lines.map(str::len).sum::<usize>() + error.column().saturating_sub(1);
-                let length = rest.floor_char_boundary(broke_at).max(1);
-                let nearby = &rest[..rest.floor_char_boundary(length + "'outcome".len())];
-                last = last.filter(|_| !nearby.contains("outcome"));
+                let length = broken_length(rest, &error);
+                last = last.filter(|_| !rest[..length].contains("outcome"));
                 length
             }
             None => break,
@@ -77,6 +73,24 @@ fn last_verdict_object(reply: &str) -> Option<(Fields, usize)> {
         at = start + length;
     }
     last
+}
+
+/// How much of `text` is an object that did not parse: up to its closing brace if it began like
+/// one, and at least up to the mistake.
+fn broken_length(text: &str, error: &serde_json::Error) -> usize {
+    /// Keeps the search linear in a reply that is full of unclosed braces.
+    const REACH: usize = 16 * 1024;
+    let lines = text.split_inclusive('\n').take(error.line().saturating_sub(1));
+    let mistake = lines.map(str::len).sum::<usize>() + error.column().saturating_sub(1);
+    let inside = text[1..].trim_start();
+    let mut depth = 0;
+    let closes = |byte| {
+        depth += i32::from(byte == b'{') - i32::from(byte == b'}');
+        depth == 0
+    };
+    let began_like_one = inside.starts_with(['"', '\'']) || inside.starts_with("outcome");
+    let closer = began_like_one.then(|| text.bytes().take(REACH).position(closes)).flatten();
+    text.floor_char_boundary(mistake).max(closer.unwrap_or(0) + 1)
 }
 
 /// Without Markdown's bullets, emphasis and quotes.
@@ -118,7 +132,8 @@ fn from_lines(reply: &str, contract: &Contract, pipeline: &Pipeline) -> Option<O
             let (word, why) = said.split_at(cut.unwrap_or(said.len()));
             let why = Some(why.trim_start_matches(|c: char| !c.is_alphanumeric()))
                 .filter(|why| !why.is_empty());
-            reported::with_status(reported::status(bare(word), pipeline)?, why)
+            let is_sure = !why.is_some_and(|why| why.starts_with("or "));
+            reported::with_status(reported::status(bare(word), pipeline).filter(|_| is_sure)?, why)
         }
         None => reported::with_status(preferred_label.as_ref().map(|_| Status::Success)?, None),
     };

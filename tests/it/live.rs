@@ -1,0 +1,117 @@
+//! Against a real model. `tests/live/run model` starts it, and runs these.
+
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+
+use serde_json::{Value, json};
+
+use crate::support::provider::{APIS, Answer, Api, Provider};
+use crate::support::{Project, repository};
+
+/// Passes traffic through to the model, and keeps what it sends back.
+struct Wiretap {
+    address: String,
+    heard: Arc<Mutex<Vec<u8>>>,
+}
+
+impl Wiretap {
+    fn new() -> Self {
+        let model = std::env::var("ORCHESTRA_LIVE_MODEL").expect("run this with tests/live/run");
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let tap =
+            Self { address: listener.local_addr().unwrap().to_string(), heard: Arc::default() };
+        let heard = tap.heard.clone();
+        std::thread::spawn(move || {
+            for mut client in listener.incoming().flatten() {
+                let (mut server, heard) = (TcpStream::connect(&model).unwrap(), heard.clone());
+                let (mut from, mut to) = (client.try_clone().unwrap(), server.try_clone().unwrap());
+                std::thread::spawn(move || {
+                    io::copy(&mut from, &mut to).and(to.shutdown(Shutdown::Both))
+                });
+                std::thread::spawn(move || {
+                    let mut buffer = [0; 4096];
+                    while let Ok(length @ 1..) = server.read(&mut buffer) {
+                        heard.lock().unwrap().extend(&buffer[..length]);
+                        let _ = client.write_all(&buffer[..length]);
+                    }
+                    client.shutdown(Shutdown::Both)
+                });
+            }
+        });
+        tap
+    }
+
+    /// The text of the latest reply, read from the wire with none of Orchestra's code.
+    fn latest_reply(&self, api: Api) -> String {
+        let heard = String::from_utf8_lossy(&self.heard.lock().unwrap()).into_owned();
+        let pointer = match api {
+            Api::Anthropic => "/delta/text",
+            Api::Responses => "/delta",
+            Api::Chat => "/choices/0/delta/content",
+        };
+        let lines = heard.rsplit("HTTP/1.1 200").next().unwrap().lines();
+        let events = lines
+            .filter_map(|line| serde_json::from_str::<Value>(line.strip_prefix("data: ")?).ok());
+        events.filter_map(|event| Some(event.pointer(pointer)?.as_str()?.to_owned())).collect()
+    }
+
+    fn config(&self, api: Api, max_tokens: u32) -> Value {
+        let settings =
+            json!({"api_base": format!("http://{}/v1", self.address), "max_tokens": max_tokens});
+        let local = json!({"api": api.name(), "settings": settings, "models": {"worker": "smol"}});
+        json!({"providers": {"default": "local", "local": local}, "prices": {"smol": {"input": 1, "output": 1}}})
+    }
+
+    fn project(&self, api: Api, max_tokens: u32) -> Project {
+        let config = self.config(api, max_tokens);
+        let hello = std::fs::read(repository().join("pipelines/hello.dot")).unwrap();
+        Project::empty().file("orchestra.yaml", config.to_string()).file("p.dot", hello)
+    }
+}
+
+#[test]
+#[ignore = "needs the real model"]
+fn model_greets_over_each_protocol() {
+    for api in APIS {
+        let tap = Wiretap::new();
+        let ran = tap.project(api, 200).run();
+        let reply = ran.succeeds().file("write/response.md");
+        println!("{}: {reply}", api.name());
+        assert_eq!(reply, tap.latest_reply(api));
+        assert!(reply.to_lowercase().contains("ada"));
+        let usage = &ran.json["usage"];
+        assert!(
+            ["input_tokens", "output_tokens", "cost_usd"]
+                .iter()
+                .all(|it| usage[it].as_f64().unwrap() > 0.0)
+        );
+        assert_eq!(usage.get("estimated"), None);
+    }
+}
+
+#[test]
+#[ignore = "needs the real model"]
+fn model_cut_at_its_token_limit_is_an_error_over_each_protocol() {
+    for api in APIS {
+        Wiretap::new().project(api, 2).run().fails_at("write", "token_limit");
+    }
+}
+
+#[test]
+#[ignore = "needs the real model"]
+fn model_takes_over_a_conversation_as_a_fallback_over_each_protocol() {
+    for api in APIS {
+        let (tap, down) = (Wiretap::new(), Answer::error(402, "billing_error", "empty"));
+        let first = Provider::answering([Api::Chat.says("It looks fine."), down]);
+        let mut config = tap.config(api, 200);
+        config["providers"]["first"] = first.section(Api::Chat);
+        config["providers"]["first"]["fallback"] = "local".into();
+        let dot = "a [prompt=Review, provider=first, goal_gate=true]; start -> a -> exit";
+        let project = Project::with(dot).configured(config);
+        let ran = project.run();
+        let turns = project.turns("agent_turn");
+        assert_eq!(turns.len(), 2, "{}", ran.stderr);
+        assert_eq!(turns[1]["messages"][1]["content"], tap.latest_reply(api));
+    }
+}
