@@ -7,7 +7,7 @@ use async_trait::async_trait;
 
 use super::{Answer, CodergenBackend, Conversation, Halt, Trouble};
 use crate::config::Endpoint;
-use crate::llm::{CallError, Client, Remedy, Reply, Request};
+use crate::llm::{CallError, Client, Draft, Remedy, Reply, Request};
 use crate::machine::Input;
 use crate::machine::limits::Work;
 use crate::model::{Backoff, Context, FailedRequest, Message, Node, Pause, PauseKind, text};
@@ -73,7 +73,8 @@ impl Direct {
             link.permit(Work::ModelCall).await?;
             let mut stream = link.redactor.stream();
             let mut show = |text: &str| (link.live)(step, &stream.push(text.as_bytes()));
-            let mut error = match self.client.call(request, &mut show).await {
+            let mut flight = Flight { request, conversation, draft: Draft::default() };
+            let mut error = match self.client.call(request, &mut flight.draft, &mut show).await {
                 Ok(reply) => return Ok(Ok(reply)),
                 Err(error) => error,
             };
@@ -89,23 +90,46 @@ impl Direct {
                 _ => None,
             };
             let moves_on = wait.is_none() && error.remedy != Remedy::None;
-            link.record(Input::RequestFailed(FailedRequest {
-                step: step.clone(),
-                model: endpoint.model.clone(),
-                provider: endpoint.provider.clone(),
-                reason: match error.remedy {
-                    Remedy::AddCredit => format!("out_of_credit: {}", error.fault.message),
-                    _ => error.fault.to_string(),
-                },
-                token_usage: error.usage,
-                retry_in_ms: wait.and_then(|wait| u64::try_from(wait.as_millis()).ok()),
-                fallback: fallback.filter(|_| moves_on).map(|next| next.provider.clone()),
-            }));
+            let reason = match error.remedy {
+                Remedy::AddCredit => format!("out_of_credit: {}", error.fault.message),
+                _ => error.fault.to_string(),
+            };
+            flight.fail(reason, wait, fallback.filter(|_| moves_on));
             match wait {
                 Some(wait) => tokio::time::sleep(wait).await,
                 None => return Ok(Err(error)),
             }
             retries += 1;
+        }
+    }
+}
+
+/// One request. If a timeout or a cancellation drops it, what it has cost is still recorded.
+struct Flight<'a> {
+    request: &'a Request<'a>,
+    conversation: &'a Conversation<'a>,
+    draft: Draft,
+}
+
+impl Flight<'_> {
+    fn fail(&mut self, reason: String, wait: Option<Duration>, fallback: Option<&Endpoint>) {
+        let endpoint = self.request.endpoint;
+        self.conversation.link.record(Input::RequestFailed(FailedRequest {
+            step: self.conversation.step.id.clone(),
+            model: endpoint.model.clone(),
+            provider: endpoint.provider.clone(),
+            reason,
+            token_usage: std::mem::take(&mut self.draft).spent(self.request).unwrap_or_default(),
+            retry_in_ms: wait.and_then(|wait| u64::try_from(wait.as_millis()).ok()),
+            fallback: fallback.map(|next| next.provider.clone()),
+        }));
+    }
+}
+
+impl Drop for Flight<'_> {
+    fn drop(&mut self) {
+        if self.draft.spent(self.request).is_some() {
+            self.fail("abandoned: the step ended before its reply did".to_owned(), None, None);
         }
     }
 }

@@ -109,7 +109,7 @@ pub(super) struct RunArgs {
     #[arg(long, value_name = "NAME", value_parser = expecting(values::backend))]
     backend: Option<BackendKind>,
     /// Pause once the run has cost this much
-    #[arg(long, value_name = "USD", value_parser = expecting(dollars))]
+    #[arg(long, value_name = "USD", value_parser = expecting(values::dollars))]
     max_cost: Option<f64>,
     /// Pause once the run has used this many tokens
     #[arg(long, value_name = "N")]
@@ -153,13 +153,6 @@ fn expecting<T>(
     parse: fn(&str) -> values::Parsed<T>,
 ) -> impl Fn(&str) -> Result<T, String> + Clone {
     move |text| parse(text).map_err(|expected| format!("expected {expected}"))
-}
-
-fn dollars(text: &str) -> values::Parsed<f64> {
-    values::number(text.trim_start_matches('$'))
-        .ok()
-        .filter(|amount| *amount >= 0.0)
-        .ok_or("dollars, such as 2.50")
 }
 
 fn input(argument: &str) -> Result<(String, String), &'static str> {

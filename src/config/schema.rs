@@ -106,17 +106,13 @@ pub(crate) struct BudgetSection {
     time: Option<Seconds>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-#[serde(try_from = "f64")]
+#[derive(Clone, Copy, Debug, Serialize)]
 pub(crate) struct Dollars(pub f64);
 
-impl TryFrom<f64> for Dollars {
-    type Error = &'static str;
-
-    fn try_from(amount: f64) -> Result<Self, Self::Error> {
-        (amount.is_finite() && amount >= 0.0)
-            .then_some(Self(amount))
-            .ok_or("expected dollars, 0 or more")
+impl<'de> Deserialize<'de> for Dollars {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let amount = checked(deserializer, values::dollars)?;
+        amount.map(Self).ok_or_else(|| D::Error::custom("expected an amount"))
     }
 }
 

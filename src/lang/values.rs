@@ -42,6 +42,11 @@ pub(crate) fn number(text: &str) -> Parsed<f64> {
     text.trim().parse().ok().filter(|number: &f64| number.is_finite()).ok_or("a number")
 }
 
+pub(crate) fn dollars(text: &str) -> Parsed<f64> {
+    let amount = number(text.trim().trim_start_matches('$')).ok();
+    amount.filter(|amount| *amount >= 0.0).ok_or("dollars, 0 or more, such as 2.50")
+}
+
 pub(crate) fn exit_code(text: &str) -> Parsed<u8> {
     text.trim().parse().ok().filter(|&code| code <= 125).ok_or("a number from 0 to 125")
 }

@@ -6,7 +6,7 @@ use reqwest::header::HeaderMap;
 use serde_json::Value;
 
 use super::Request;
-use crate::model::{Fault, FaultKind, Redactor, Usage, text, value_text};
+use crate::model::{Fault, FaultKind, Redactor, text, value_text};
 
 const LONGEST_MESSAGE: usize = 400;
 
@@ -44,15 +44,13 @@ pub(crate) enum Remedy {
 pub(crate) struct CallError {
     pub fault: Fault,
     pub remedy: Remedy,
-    /// What a reply that broke off has cost.
-    pub usage: Usage,
 }
 
 impl CallError {
     pub(super) fn new(request: &Request, kind: FaultKind, what: &str) -> Self {
         let fault = Fault::error(kind, format!("{} {what}", request.endpoint.provider));
         let remedy = if fault.is_transient() { Remedy::Retry(None) } else { Remedy::None };
-        Self { fault, remedy, usage: Usage::default() }
+        Self { fault, remedy }
     }
 
     /// `status` is `None` for an error that came under a 200.

@@ -50,7 +50,7 @@ fn protocol(api: Api) -> &'static dyn Protocol {
 
 /// A reply that is still arriving.
 #[derive(Default)]
-struct Draft {
+pub(crate) struct Draft {
     text: String,
     /// What must go back in a later request, in the protocol's own form.
     items: Vec<Value>,
@@ -58,6 +58,14 @@ struct Draft {
     counts: cost::Counts,
     /// Nothing that matters can follow.
     is_whole: bool,
+}
+
+impl Draft {
+    /// What the request has cost so far, if its reply has begun.
+    pub fn spent(&self, request: &Request) -> Option<Usage> {
+        let has_begun = self.counts.fresh_input.is_some() || !self.text.is_empty();
+        has_begun.then(|| cost::usage(request, self))
+    }
 }
 
 impl Request<'_> {

@@ -35,19 +35,17 @@ enum Break {
 }
 
 impl Client {
+    /// The caller holds `draft`, so that it can count a reply that breaks off or is abandoned.
     pub async fn call(
         &self,
         request: &Request<'_>,
+        draft: &mut Draft,
         on_text: &mut (dyn FnMut(&str) + Send),
     ) -> Result<Reply, CallError> {
         let response = self.send(request).await?;
-        let mut draft = Draft::default();
-        let read = read(request, response, &mut draft, on_text).await;
+        let finish = read(request, response, draft, on_text).await?;
+        let draft = std::mem::take(draft);
         let (endpoint, usage) = (request.endpoint, cost::usage(request, &draft));
-        let finish = read.map_err(|error| {
-            let has_begun = draft.counts.fresh_input.is_some() || !draft.text.is_empty();
-            CallError { usage: if has_begun { usage } else { error.usage }, ..error }
-        })?;
         // llama.cpp's Responses endpoint calls a reply complete even when its limit cut it off.
         let used_every_token = endpoint.api == Api::OpenaiResponses
             && endpoint

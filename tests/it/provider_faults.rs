@@ -231,11 +231,14 @@ fn a_long_stream_that_keeps_alive_does_not() {
 }
 
 #[test]
-fn a_nodes_timeout_ends_its_request() {
-    let provider = Provider::answering([Answer::nothing().then_silence()]);
-    let project = Project::with("ask [prompt=Go, timeout=200ms]; start -> ask -> exit")
-        .configured(provider.config(Api::Chat));
-    project.run().fails_at("ask", "timeout");
+fn a_nodes_timeout_ends_its_request_which_still_counts_against_the_budget() {
+    let api = Api::Anthropic;
+    let provider = Provider::answering([Answer::stream(api.beginning()).then_silence()]);
+    let project = Project::with("ask [prompt=Go, timeout=1s, max_retries=1]; start -> ask -> exit")
+        .configured(provider.config(api));
+    let paused = project.orchestra("run p.dot --json --max-tokens 1000");
+    assert_eq!(paused.exits(3).json["usage"]["input_tokens"], 1000);
+    project.orchestra("resume last --json --max-tokens 5000").fails_at("ask", "timeout");
 }
 
 #[test]
