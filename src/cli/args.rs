@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Parser, Subcommand};
 
 use crate::engine::Options;
@@ -100,10 +101,10 @@ pub(super) struct RunArgs {
     #[arg(long, value_name = "FILE")]
     script: Option<String>,
     /// Run every LLM step on this provider
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     provider: Option<String>,
     /// Run every LLM step on this model: smart, worker, cheap or an id
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     model: Option<String>,
     /// Run every LLM step on this backend: direct or simulation
     #[arg(long, value_name = "NAME", value_parser = expecting(values::backend))]

@@ -7,12 +7,17 @@ use super::BadInput;
 use crate::lang;
 use crate::model::{Finding, SourceFile, Span};
 
-pub(crate) fn read(path: &Path, limit: u64) -> Result<SourceFile, BadInput> {
-    let name = path.display().to_string();
+/// One byte past `limit` at most, so that a file that is too large shows as such.
+pub(super) fn read_bytes(path: &Path, limit: u64) -> Result<Vec<u8>, BadInput> {
     let mut bytes = Vec::new();
     std::fs::File::open(path)
         .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
-        .map_err(|error| BadInput::bare(format!("cannot read {name}: {error}")))?;
+        .map_err(|error| BadInput::bare(format!("cannot read {}: {error}", path.display())))?;
+    Ok(bytes)
+}
+
+pub(crate) fn read(path: &Path, limit: u64) -> Result<SourceFile, BadInput> {
+    let (name, bytes) = (path.display().to_string(), read_bytes(path, limit)?);
     let (text, finding) = if bytes.len() as u64 > limit {
         let message = format!("the file is larger than {} MiB", limit >> 20);
         (String::new(), Finding::error("limit", Span::default(), message))

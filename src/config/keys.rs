@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::{BadInput, Config, files};
-use crate::lang::MAX_SOURCE_BYTES;
+use crate::lang::{self, MAX_SOURCE_BYTES};
 use crate::model::Redactor;
 
 /// Withheld from children even when the configuration names other variables for these providers.
@@ -79,34 +79,33 @@ impl Keys {
     }
 }
 
-/// Only the wanted lines are parsed: the rest belong to other programs, with other rules. No error
-/// quotes the file.
+/// Only the wanted entries must be readable: the rest belong to other programs, with other rules.
+/// No error quotes the file.
 fn read_env_file(
     path: &Path,
     wanted: &BTreeSet<&str>,
 ) -> Result<BTreeMap<String, String>, BadInput> {
-    let unreadable = |place: String, why: &str| {
-        BadInput::new(
-            format!("{}{place}: {why}", path.display()),
-            "write it as NAME=value, in UTF-8",
-        )
-    };
-    let source = files::read(path, MAX_SOURCE_BYTES).map_err(|error| match error {
-        BadInput::Diagnostics(all) => all.first().map_or(BadInput::bare("unreadable .env"), |it| {
-            unreadable(format!(":{}", it.line), &it.message)
-        }),
-        plain => plain,
-    })?;
-    let mut values = BTreeMap::new();
-    for (at, line) in source.text.lines().map(str::trim).enumerate() {
+    let bytes = files::read_bytes(path, MAX_SOURCE_BYTES)?;
+    let text = lang::decode(bytes.clone())
+        .unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into_owned());
+    let entries =
+        |text: &str| dotenvy::from_read_iter(text.as_bytes()).flatten().collect::<BTreeMap<_, _>>();
+    let mut values = entries(&text);
+    // A stray quote on another program's line swallows those after it, so look at each one alone.
+    for (at, line) in
+        text.lines().map(str::trim).enumerate().filter(|(_, line)| !line.starts_with('#'))
+    {
         let name = line.split_once('=').and_then(|(left, _)| left.split_whitespace().last());
-        if line.starts_with('#') || !name.is_some_and(|name| wanted.contains(name)) {
+        let Some(name) = name.filter(|name| wanted.contains(name) && !values.contains_key(*name))
+        else {
             continue;
-        }
-        match dotenvy::from_read_iter(line.as_bytes()).next() {
-            Some(Ok((name, value))) => drop(values.insert(name, value)),
-            _ => return Err(unreadable(format!(":{}", at + 1), "this key cannot be read")),
-        }
+        };
+        let unreadable = || {
+            let message = format!("{}:{}: {name} cannot be read", path.display(), at + 1);
+            BadInput::new(message, "write it as NAME=value, in quotes if it has spaces")
+        };
+        values.insert(name.to_owned(), entries(line).remove(name).ok_or_else(unreadable)?);
     }
+    values.retain(|name, _| wanted.contains(name.as_str()));
     Ok(values)
 }

@@ -106,6 +106,7 @@ impl<'a> Resolver<'a> {
         let is_o_series =
             model.strip_prefix('o').is_some_and(|rest| rest.starts_with(char::is_numeric));
         let by_family = match model.split('-').next() {
+            _ if model.starts_with("ft:") => Some("openai"),
             _ if model.contains('/') => Some("openrouter"),
             _ if model.contains(':') => Some("ollama"),
             Some("claude") => Some("anthropic"),

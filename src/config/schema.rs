@@ -193,6 +193,10 @@ impl<'de> Deserialize<'de> for Providers {
                     if name == "default" {
                         let default = map.next_value::<Option<String>>()?;
                         providers.default = default.as_deref().map(values::provider);
+                    } else if strsim::osa_distance(&name, "default") == 1 {
+                        return Err(A::Error::custom(format!(
+                            "unknown key `{name}`; did you mean `default`?"
+                        )));
                     } else {
                         let mut provider =
                             map.next_value::<Option<Provider>>()?.unwrap_or_default();

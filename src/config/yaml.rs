@@ -39,6 +39,10 @@ fn explain(source: &SourceFile, rule: &'static str, error: &Error) -> BadInput {
         Error::SerdeUnknownField { field, expected, .. } => {
             let fix = if field == "api_key" {
                 "keep the key in the environment or in .env, and name its variable with `api_key_env`".to_owned()
+            } else if expected.contains(&"settings")
+                && ["api_base", "api_key_env", "max_tokens", "retries"].contains(&field.as_str())
+            {
+                "put it under `settings`".to_owned()
             } else {
                 text::did_you_mean(field, expected.iter().copied())
                     .unwrap_or_else(|| format!("the keys here are {}", expected.join(", ")))
@@ -49,7 +53,11 @@ fn explain(source: &SourceFile, rule: &'static str, error: &Error) -> BadInput {
         other => {
             let message = other.render_with_formatter(&UserMessageFormatter);
             let message = message.rsplit_once(" at line ").map_or(&*message, |(what, _)| what);
-            Finding::error(rule, source.span_at(line, column, 1), text::one_line(message, 300))
+            Finding::error(
+                rule,
+                source.span_at(line, column, 1),
+                text::one_line(in_plain_words(message), 300),
+            )
         }
     };
     let mut diagnostics = source.locate(vec![finding]);
@@ -58,6 +66,16 @@ fn explain(source: &SourceFile, rule: &'static str, error: &Error) -> BadInput {
         diagnostic.excerpt.truncate(diagnostic.marked.end);
     }
     BadInput::Diagnostics(diagnostics)
+}
+
+fn in_plain_words(message: &str) -> &str {
+    match message {
+        "expected mapping start" => "expected `key: value` entries here",
+        "expected sequence start" => "expected a list here, such as [a, b]",
+        "invalid u8" => "expected a whole number from 0 to 255",
+        "invalid u32" | "invalid u64" => "expected a whole number, 0 or more",
+        other => other,
+    }
 }
 
 /// An error at the first place where `word` stands whole, for a fault found after parsing.

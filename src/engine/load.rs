@@ -45,7 +45,8 @@ fn built_in(target: &Path) -> Result<SourceFile, BadInput> {
         let siblings: Vec<_> =
             entries.map(|entry| folder.join(entry.file_name()).display().to_string()).collect();
         let siblings = siblings.iter().map(String::as_str).filter(|sibling| *sibling != name);
-        let fix = text::did_you_mean(&name, siblings.chain(config::built_in_pipelines()))
+        let fix = text::did_you_mean(&format!("{name}.dot"), siblings.clone())
+            .or_else(|| text::did_you_mean(&name, siblings.chain(config::built_in_pipelines())))
             .unwrap_or_else(|| {
                 let built_in: Vec<_> = config::built_in_pipelines().collect();
                 format!("name a DOT file, or a built-in pipeline: {}", built_in.join(", "))

@@ -6,10 +6,10 @@ use std::collections::{BTreeSet, HashMap};
 use super::aliases::{self, Family};
 use super::graph::{Attributes, Graph, GraphEdge, GraphNode};
 use super::values::{self, Parsed};
-use super::{attributes, condition, inputs, node_type};
+use super::{attributes, condition, inputs, node_type, template};
 use crate::model::{
     Backoff, Edge, Fidelity, Finding, ModelChoice, Node, NodeId, NodeKind, Pipeline, RetryRules,
-    Status, text,
+    Span, Status, text,
 };
 
 const DEFAULT_MAX_VISITS: u32 = 25;
@@ -27,11 +27,12 @@ struct Builder<'a> {
     graph: &'a Graph,
     index: HashMap<NodeId, usize>,
     found: &'a mut Vec<Finding>,
+    reported: BTreeSet<Span>,
 }
 
 pub(super) fn pipeline(graph: &Graph, found: &mut Vec<Finding>) -> Pipeline {
     let index = graph.nodes.iter().enumerate().map(|(at, node)| (node.id.clone(), at)).collect();
-    let mut builder = Builder { graph, index, found };
+    let mut builder = Builder { graph, index, found, reported: BTreeSet::new() };
     let own = &graph.attributes;
     let inherited = builder.inherited();
     let kinds = node_type::kinds(graph);
@@ -45,7 +46,16 @@ pub(super) fn pipeline(graph: &Graph, found: &mut Vec<Finding>) -> Pipeline {
     let conditions =
         || nodes.iter().flat_map(|node| &node.edges).filter_map(|e| e.condition.as_ref());
     let outcomes = conditions().flat_map(|condition| condition.literals("outcome"));
+    let ours: BTreeSet<_> = attributes::ours(Family::GraphAttribute).collect();
     let known: BTreeSet<_> = attributes::known(Family::GraphAttribute).collect();
+    // `size` or `target` is Graphviz's, unless a template shows that it is the author's.
+    let templates =
+        nodes.iter().flat_map(Node::templates).map(|(source, _)| source).chain(own.text("goal"));
+    let in_templates: BTreeSet<_> = templates
+        .flat_map(template::names_in_tags)
+        .filter(|(_, is_needed)| *is_needed)
+        .map(|(name, _)| name)
+        .collect();
     let start = nodes.iter().find(|node| node.kind == NodeKind::Start);
     let restart_keeps = values::list(own.text("loop_restart_persist_keys").unwrap_or_default());
     Pipeline {
@@ -56,7 +66,9 @@ pub(super) fn pipeline(graph: &Graph, found: &mut Vec<Finding>) -> Pipeline {
             .map(|(_, attribute)| (attribute.written_name.to_string(), attribute.value.to_string()))
             .collect(),
         variables: (own.iter().map(|(name, _)| name))
-            .filter(|name| !known.contains(name))
+            .filter(|name| {
+                !known.contains(name) || (!ours.contains(name) && in_templates.contains(*name))
+            })
             .map(str::to_owned)
             .collect(),
         inputs: inputs::declared(own.text("inputs").unwrap_or_default()),
@@ -77,6 +89,7 @@ impl Builder<'_> {
         let own = &self.graph.attributes;
         let policy = self.read(own, "retry_policy", values::retry_policy);
         let (retries, backoff) = policy.unwrap_or((0, values::STANDARD_BACKOFF));
+        self.read(own, "workspace", values::workspace);
         Inherited {
             model: self.model(own),
             fidelity: self.fidelity(own, "default_fidelity").unwrap_or_default(),
@@ -100,6 +113,7 @@ impl Builder<'_> {
             }
             _ => None,
         };
+        self.check_unused(own);
         let assignments = own.iter().filter_map(|(name, attribute)| {
             let key = name.strip_prefix("set.").filter(|key| !key.is_empty())?;
             Some((aliases::context_key(key), attribute.value.to_string()))
@@ -149,6 +163,19 @@ impl Builder<'_> {
         }
     }
 
+    /// Attributes that no handler reads in this version, and that can still be malformed.
+    fn check_unused(&mut self, own: &Attributes) {
+        for name in ["halt", "isolate", "draft", "stack.child_autostart"] {
+            self.flag(own, name);
+        }
+        for name in ["max_parallel", "max_items", "k", "manager.max_cycles"] {
+            self.read(own, name, values::count);
+        }
+        for name in ["duration", "manager.poll_interval"] {
+            self.read(own, name, values::duration);
+        }
+    }
+
     fn model(&mut self, own: &Attributes) -> ModelChoice {
         self.read(own, "max_turns", values::positive);
         ModelChoice {
@@ -179,6 +206,10 @@ impl Builder<'_> {
             let target = attribute.value.trim();
             if self.index.contains_key(target) {
                 targets.push(target.into());
+                continue;
+            }
+            // A default stands on every node, and is reported once.
+            if !self.reported.insert(attribute.value_span) {
                 continue;
             }
             let message =

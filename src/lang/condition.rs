@@ -113,7 +113,7 @@ impl Condition {
     }
 
     /// Each comparison or bare key, and whether an odd number of `!` stands over it.
-    fn clauses(&self) -> Vec<(&Self, bool)> {
+    pub(super) fn clauses(&self) -> Vec<(&Self, bool)> {
         match self {
             Self::Any(parts) | Self::All(parts) => parts.iter().flat_map(Self::clauses).collect(),
             Self::Not(inner) => inner.clauses().into_iter().map(|(c, not)| (c, !not)).collect(),

@@ -83,8 +83,8 @@ impl GraphNode {
         self.attributes.text("shape").map_or("box", str::trim)
     }
 
-    pub fn has_class(&self, class: &str) -> bool {
+    pub fn classes(&self) -> impl Iterator<Item = &str> {
         let own = self.attributes.text("class").unwrap_or_default().split([',', ' ']);
-        own.chain(self.subgraph_classes.iter().map(String::as_str)).any(|name| name == class)
+        own.chain(self.subgraph_classes.iter().map(String::as_str))
     }
 }

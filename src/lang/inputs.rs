@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use super::aliases;
 use super::template::{self, Dialect, Templates};
-use super::{aliases, values};
 use crate::model::{Context, DeclaredInput, Fault, Node, NodeKind, Pipeline, Values};
 
 pub(crate) type Inputs = BTreeMap<String, String>;
@@ -13,14 +13,41 @@ pub(crate) fn is_name(name: &str) -> bool {
         && name.chars().all(|c| c.is_alphanumeric() || "_.-".contains(c))
 }
 
-/// Reads `pr, base=main`. An entry that is not a name is prose, and is ignored.
-pub(super) fn declared(list: &str) -> Vec<DeclaredInput> {
-    let entries = values::list(list).map(|entry| match entry.split_once('=') {
-        Some((name, default)) => (name.trim(), Some(default.trim().to_owned())),
-        None => (entry, None),
-    });
-    let named = entries.filter(|(name, _)| is_name(name));
-    named.map(|(name, default)| DeclaredInput { name: name.to_owned(), default }).collect()
+/// Reads `pr, base=main, note='a, b'`. An entry that is not a name is prose, and is ignored.
+pub(super) fn declared(mut list: &str) -> Vec<DeclaredInput> {
+    let mut inputs = Vec::new();
+    while !list.is_empty() {
+        let (name, rest) = list.split_at(list.find(['=', ',', '\n']).unwrap_or(list.len()));
+        let (default, rest) = match rest.strip_prefix('=').map(default_and_rest) {
+            Some((default, rest)) => (Some(default.to_owned()), rest),
+            None => (None, rest),
+        };
+        if is_name(name.trim()) {
+            inputs.push(DeclaredInput { name: name.trim().to_owned(), default });
+        }
+        list = rest.trim_start_matches([',', '\n']);
+    }
+    inputs
+}
+
+fn default_and_rest(text: &str) -> (&str, &str) {
+    let text = text.trim_start_matches(' ');
+    let quoted =
+        ['\'', '"'].into_iter().find_map(|quote| text.strip_prefix(quote)?.split_once(quote));
+    let ends_entry = |(_, rest): &(&str, &str)| {
+        rest.trim_start_matches(' ').chars().next().is_none_or(|c| ",\n".contains(c))
+    };
+    quoted.filter(ends_entry).unwrap_or_else(|| {
+        let (default, rest) = text.split_at(text.find([',', '\n']).unwrap_or(text.len()));
+        (default.trim(), rest)
+    })
+}
+
+impl Pipeline {
+    /// Whether some node has a `set.KEY` for it.
+    pub fn assigns(&self, key: &str) -> bool {
+        self.nodes.iter().flat_map(|node| &node.assignments).any(|(assigned, _)| assigned == key)
+    }
 }
 
 impl Node {
@@ -40,7 +67,10 @@ pub(crate) fn uses(pipeline: &Pipeline) -> BTreeMap<String, bool> {
     let in_templates = of_nodes
         .chain([(pipeline.goal.as_str(), Dialect::Text)])
         .flat_map(|(source, dialect)| template::names_used(source, dialect));
-    let in_conditions = pipeline.condition_keys.iter().map(|key| (key.clone(), true));
+    let in_conditions = pipeline.condition_keys.iter().map(|key| {
+        let is_input = pipeline.inputs.iter().any(|input| input.name == *key);
+        (key.clone(), !(is_input && pipeline.assigns(key)))
+    });
     let mut uses = BTreeMap::new();
     for (name, needed) in in_templates.chain(in_conditions) {
         let key = aliases::context_key(&name);

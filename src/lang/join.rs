@@ -19,7 +19,9 @@ pub(super) fn is_undecided(edges: &[&Edge]) -> bool {
 /// Whether an ordinary node starts branches: its edges are undecided, and their join is neither an
 /// exit nor one of their targets.
 pub(super) fn fans_out(pipeline: &Pipeline, node: &Node) -> bool {
+    let leads_on = |edge| pipeline.target(edge).is_some_and(|next| next.kind != NodeKind::Exit);
     is_undecided(&node.edges.iter().collect::<Vec<_>>())
+        && node.edges.iter().all(leads_on)
         && find(pipeline, node).is_some_and(|join| {
             join.kind != NodeKind::Exit && node.edges.iter().all(|edge| edge.to != join.id)
         })

@@ -42,7 +42,7 @@ impl Selector {
         match self {
             Self::Everything => true,
             Self::Shape(shape) => node.shape().eq_ignore_ascii_case(shape),
-            Self::Class(class) => node.has_class(class),
+            Self::Class(class) => node.classes().any(|name| name == class),
             Self::Id(id) => node.id.as_str() == id,
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::graph::{Attribute, Attributes, Graph};
+use super::graph::{Attribute, Attributes, Graph, GraphNode};
 use super::stylesheet::{self, Selector};
 use super::{Surroundings, Unreadable, aliases, label, node_type};
 use crate::model::{Finding, Status, text};
@@ -26,6 +26,11 @@ fn include_files(
 ) {
     for name in names {
         let Some(attribute) = attributes.get(name) else { continue };
+        if attribute.value.starts_with("@@") {
+            let value = attribute.value[1..].into();
+            attributes.insert(name, Attribute { value, ..attribute.clone() });
+            continue;
+        }
         let Some(path) = file_name(&attribute.value) else { continue };
         let span = attribute.value_span;
         match outside.read(path) {
@@ -37,8 +42,10 @@ fn include_files(
             }
             Err(Unreadable::Broken(why)) => found.push(Finding::error("missing_file", span, why)),
             Err(Unreadable::Missing { sought }) => found.push(
-                Finding::error("missing_file", span, format!("cannot find `{path}`"))
-                    .fix(format!("put it in one of: {}", sought.join(", "))),
+                Finding::error("missing_file", span, format!("cannot find `{path}`")).fix(format!(
+                    "put it in one of: {}; for text that starts with `@`, write `@@`",
+                    sought.join(", ")
+                )),
             ),
         }
     }
@@ -89,6 +96,15 @@ fn apply_stylesheet(graph: &mut Graph, found: &mut Vec<Finding>) {
             let message = format!("the stylesheet's `#{id}` names no node");
             let fix = text::did_you_mean(id, graph.nodes.iter().map(|node| node.id.as_str()));
             found.push(Finding { fix, ..Finding::warning("stylesheet_selector", span, message) });
+        }
+        // A shared stylesheet has classes to spare, so only a near miss is reported.
+        if let Selector::Class(class) = &selector
+            && !graph.nodes.iter().any(|node| selector.matches(node))
+            && let Some(fix) =
+                text::did_you_mean(class, graph.nodes.iter().flat_map(GraphNode::classes))
+        {
+            let message = format!("the stylesheet's `.{class}` matches no node");
+            found.push(Finding::warning("stylesheet_selector", span, message).fix(fix));
         }
         let written_name = property.as_str().into();
         let attribute = Attribute { written_name, value: value.into(), ..sheet.clone() };

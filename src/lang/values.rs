@@ -60,6 +60,15 @@ pub(crate) fn on_failure(text: &str) -> Parsed<bool> {
     }
 }
 
+/// Whether `workspace` asks for a worktree.
+pub(crate) fn workspace(text: &str) -> Parsed<bool> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "worktree" => Ok(true),
+        "here" => Ok(false),
+        _ => Err("worktree or here"),
+    }
+}
+
 pub(crate) fn backend(text: &str) -> Parsed<BackendKind> {
     match aliases::resolve(Family::Backend, &text.trim().to_ascii_lowercase()) {
         "direct" => Ok(BackendKind::Direct),

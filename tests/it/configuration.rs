@@ -48,6 +48,9 @@ fn a_mistake_in_the_configuration_is_shown_at_its_line() {
         ("providers:\n  default: antropic", "orchestra.yaml:2:12", "did you mean `anthropic`?"),
         ("providers:\n  local:\n    models: {worker: m}", "orchestra.yaml:2:3", "needs `api`"),
         ("providers:\n  openai: {fallback: nobody}", "orchestra.yaml:2:22", "is unknown"),
+        ("providers:\n  defualt: openai", "orchestra.yaml:2:", "did you mean `default`?"),
+        ("providers:\n  openai: {api_base: x}", "orchestra.yaml:2:12", "under `settings`"),
+        ("paths: prompts", "orchestra.yaml:1:8", "expected a list"),
         ("budget:\n  time: soon", "orchestra.yaml:2:9", "a duration"),
         ("budget:\n  cost: -1", "orchestra.yaml:2:9", "0 or more"),
         ("providers:\n\tdefault: x", "orchestra.yaml:2:", "tabs"),
@@ -88,13 +91,15 @@ fn a_dot_env_supplies_the_keys_that_the_environment_lacks() {
         .file("orchestra.yaml", provider.config(Api::Chat).to_string())
         .file(".env", "\u{FEFF}GREETING=it's another program's\r\n# TEST_KEY=old\r\nexport TEST_KEY = \"from-file\" # mine");
     project.run().succeeds();
+    project.write(".env", b"CAFE=caf\xe9\nMINE=from-another\nTEST_KEY=${MINE}\n");
+    project.run().succeeds();
     project.env("TEST_KEY", "from-shell").run().succeeds();
     let keys: Vec<_> = provider
         .requests()
         .iter()
         .map(|request| request.headers["authorization"].clone())
         .collect();
-    assert_eq!(keys, ["Bearer from-file", "Bearer from-shell"]);
+    assert_eq!(keys, ["Bearer from-file", "Bearer from-another", "Bearer from-shell"]);
 }
 
 #[test]

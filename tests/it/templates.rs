@@ -23,11 +23,20 @@ fn inputs_and_graph_attributes_reach_templates_and_the_goal() {
 }
 
 #[test]
+fn a_default_may_be_quoted_and_an_attribute_may_share_a_name_with_graphvizs() {
+    let project = Project::with(
+        r#"inputs="a='x, y' , b=it's\nc="; target=prod; exit [report="{{ [a, b, c, target] }}"]; start -> exit"#,
+    );
+    assert_eq!(project.orchestra("run p.dot").stdout.trim(), r#"["x, y","it's","","prod"]"#);
+}
+
+#[test]
 fn a_missing_input_stops_the_run_only_if_nothing_stands_in_for_it() {
     let with = |statements: &str| {
         Project::of_commands(&format!("inputs=ticket; a; start -> a -> exit; {statements}"))
     };
     let needs = [
+        r#"a [script="echo {{ inputs['ticket'] }}"]"#,
         r#"a [script="echo $ticket"]"#,
         r#"a [set.x="{{ input.ticket }}"]"#,
         r#"a -> exit [condition="ticket > 1"]"#,
@@ -42,6 +51,8 @@ fn a_missing_input_stops_the_run_only_if_nothing_stands_in_for_it() {
         "echo {{ ticket | default(1) }}",
         "echo {% if ticket %}{{ ticket }}{% endif %}",
         "ticket=1; echo $ticket",
+        "echo {{ ticket or 1 }}",
+        "{% for ticket in [1] %}echo {{ ticket }}{% endfor %}",
     ];
     for script in spares {
         with(&format!(r#"a [script="true; {script}"]"#)).run().succeeds();

@@ -30,7 +30,7 @@ fn each_rule_fires_alone() {
         (r#"model_stylesheet="* { max_tokens: many }""#, "error attribute_value"),
         ("a [goal_gate=maybe]", "error attribute_value"),
         ("exit [exit_code=200]", "error attribute_value"),
-        ("a [handler=exec]", "error tool_command"),
+        (r#"a [handler=exec, prompt=""]"#, "error tool_command"),
         (r#"a [prompt="@gone.md"]"#, "error missing_file"),
         (r#"a [prompt="@sam, have a look."]"#, ""),
         ("a [shape=star]", "warning type_known"),
@@ -39,7 +39,7 @@ fn each_rule_fires_alone() {
         ("retry_target=nowhere", "warning retry_target_exists"),
         ("a [goal_gate=TRUE]", "warning goal_gate_has_retry"),
         (r#"a [prompt=""]"#, "warning prompt_on_llm_nodes"),
-        (r#"a [prompt="", label=Test, tool_command=make]"#, "warning tool_command"),
+        (r#"a [prompt="", label=Test, tool_command=make]"#, "warning ignored_attribute"),
         ("a -> b [label=x]; b -> exit", "warning implicit_node"),
         ("b [prompt=x]; a -> b [label=x]", "warning dead_end"),
         ("b [prompt=x]; a -> b -> exit", "warning ambiguous_edges"),
@@ -48,9 +48,34 @@ fn each_rule_fires_alone() {
         ("owner=me", "warning unknown_attribute"),
         (r#"owner=me; rankdir=LR; a [prompt="Ask $owner", color=red]"#, ""),
         ("a [provider=acme]", "warning unknown_provider"),
-        (r#"a -> exit [condition="outcome=sucess"]"#, "warning custom_outcome"),
+        (r#"a -> exit [condition="outcome=sucess"]"#, "warning doubtful_condition"),
+        (r#"a -> exit [condition="n < $max"]"#, "warning doubtful_condition"),
+        (r#"a -> exit [condition="outcome=success|retry"]"#, "warning doubtful_condition"),
+        (r#"a -> exit [condition="Outcome=success"]"#, "warning doubtful_condition"),
+        (r#"a [prompt="{{ goal | nofilter }}"]"#, "warning template_name"),
+        (r#"a [prompt="{{ nodes.nope.response }}"]"#, "warning template_name"),
+        (r#"inputs=product; a [prompt="{{ prodcut }}"]"#, "warning template_name"),
+        (r#"a [prompt="", label="{{ open"]"#, "warning template_syntax"),
+        (
+            r#"inputs=x; a [type=tool, prompt="", script="rm out/${x%.txt}"]"#,
+            "warning undefined_variable",
+        ),
+        (
+            r#"inputs=x; a [type=tool, prompt="", script="x=$x; rm out/$x"]"#,
+            "warning undefined_variable",
+        ),
+        (r#"inputs=x; a [type=tool, prompt="", script="x={{ x }}; rm out/${x%.txt}"]"#, ""),
+        (r#"a [prompt="@@bob, see main.rs"]"#, ""),
+        (
+            r#"a [class=review]; model_stylesheet=".reveiw, .spare { model: x }""#,
+            "warning stylesheet_selector",
+        ),
+        ("a [set.outcome=success]", "error attribute_value"),
+        ("a [halt=maybe]", "error attribute_value"),
+        ("workspace=worktre", "error attribute_value"),
+        ("a [exit_code=3]", "warning ignored_attribute"),
         (r#"a [prompt="{{ open"]"#, "warning template_syntax"),
-        (r#"a [type=tool, script="node -e 'f({{ x }})'"]"#, "warning value_in_code"),
+        (r#"a [type=tool, prompt="", script="node -e 'f({{ x }})'"]"#, "warning value_in_code"),
         (
             r#"model_stylesheet="* { modle: x } #b { model: y }""#,
             "warning stylesheet_property, warning stylesheet_selector",
@@ -70,6 +95,10 @@ fn names_stand_in_for_shapes_that_are_missing() {
     let found_in = |dot: &str| found(&Project::empty().file("p.dot", dot));
     assert_eq!(found_in("digraph { START -> End }"), "");
     assert_eq!(found_in("digraph { done [shape=doublecircle]; start -> done }"), "");
+    assert_eq!(
+        found_in("digraph { end [shape=parallelogram, script=false]; start -> end }"),
+        "error ignored_attribute"
+    );
     assert_eq!(found_in("digraph { }"), "error start_node, error terminal_node");
 }
 
@@ -135,7 +164,8 @@ fn what_this_version_cannot_run_is_refused_rather_than_ignored() {
         "a [type=commit]",
         r#"a [creates="x"]"#,
         "a [agent.role=x]",
-        "workspace=worktree",
+        "workspace=Worktree",
+        r#"a [pipeline="c.dot"]"#,
         "b; c; d; a [script=true]; first -> b; {a b} -> c -> d -> exit; a -> c",
     ];
     for statements in cases {

@@ -29,6 +29,9 @@ pub(super) struct Builder {
 #[derive(Default)]
 struct Scope {
     opened_at: Span,
+    name: Option<String>,
+    /// The settings of its named subgraphs, which may be opened again.
+    closed: HashMap<String, Scope>,
     attributes: Attributes,
     node_defaults: Attributes,
     edge_defaults: Attributes,
@@ -95,9 +98,9 @@ impl Builder {
                 let nodes = nodes.collect::<Result<_, _>>()?;
                 self.scope.operands.push(Operand { nodes, subgraph: None });
             }
-            Piece::Open => {
+            Piece::Open(name) => {
                 self.begin_operand()?;
-                self.open_scope(span)?;
+                self.open_scope(name, span)?;
             }
             Piece::Close => {
                 self.end_statement(&[])?;
@@ -151,16 +154,17 @@ impl Builder {
         Ok((position, span))
     }
 
-    fn open_scope(&mut self, span: Span) -> Result<(), Finding> {
+    fn open_scope(&mut self, name: Option<String>, span: Span) -> Result<(), Finding> {
         if self.outer.len() == MAX_NESTING {
             return Err(too_many(span, "100 levels of nesting"));
         }
-        let inner = Scope {
-            opened_at: span,
+        let earlier = name.as_ref().and_then(|name| self.scope.closed.remove(name));
+        let settings = earlier.unwrap_or_else(|| Scope {
             node_defaults: self.scope.node_defaults.clone(),
             edge_defaults: self.scope.edge_defaults.clone(),
             ..Scope::default()
-        };
+        });
+        let inner = Scope { opened_at: span, name, ..settings };
         self.outer.push(std::mem::replace(&mut self.scope, inner));
         Ok(())
     }
@@ -170,11 +174,12 @@ impl Builder {
             self.open = false;
             return;
         };
-        let Scope { mut members, attributes, created, .. } =
-            std::mem::replace(&mut self.scope, outer);
+        let mut inner = std::mem::replace(&mut self.scope, outer);
+        let (mut members, created) =
+            (std::mem::take(&mut inner.members), std::mem::take(&mut inner.created));
         let mut seen = std::collections::HashSet::new();
         members.retain(|(node, _)| seen.insert(*node));
-        if let Some(class) = attributes.text("label").map(class_of) {
+        if let Some(class) = inner.attributes.text("label").map(class_of) {
             for (node, _) in &members {
                 self.graph.nodes[*node].subgraph_classes.push(class.clone());
             }
@@ -184,6 +189,9 @@ impl Builder {
             self.scope.created.extend(&created);
         }
         self.scope.operands.push(Operand { nodes: members, subgraph: Some(created) });
+        if let Some(name) = inner.name.take() {
+            self.scope.closed.insert(name, inner);
+        }
     }
 
     fn end_statement(&mut self, attributes: &[Attribute]) -> Result<(), Finding> {

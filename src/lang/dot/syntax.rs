@@ -23,7 +23,8 @@ pub(super) struct Header {
 pub(super) enum Piece {
     End,
     Separator,
-    Open,
+    /// With the subgraph's name, if it has one.
+    Open(Option<String>),
     Close,
     Arrow,
     UndirectedLine,
@@ -71,7 +72,12 @@ impl<'a> Reader<'a> {
         let (span, end) = (self.span(&pair), self.at + pair.as_span().end());
         let piece = match pair.as_rule() {
             Rule::separator => Piece::Separator,
-            Rule::subgraph => Piece::Open,
+            Rule::subgraph => {
+                let mut names = pair
+                    .into_inner()
+                    .filter(|it| ![Rule::subgraph_keyword, Rule::open].contains(&it.as_rule()));
+                Piece::Open(names.next().map(text_of))
+            }
             Rule::close => Piece::Close,
             Rule::arrow => Piece::Arrow,
             Rule::line => Piece::UndirectedLine,
@@ -139,6 +145,8 @@ impl<'a> Reader<'a> {
             ("this comment is never closed", "end it with `*/`")
         } else if rest.starts_with('\'') {
             ("DOT has no single-quoted strings", quote)
+        } else if rest.starts_with("=#") {
+            ("`#` starts a comment", quote)
         } else if expects(Rule::bare) {
             ("expected a value after `=`", quote)
         } else if expects(Rule::equals) {

@@ -61,6 +61,12 @@ fn defaults_apply_where_a_node_is_first_stated() {
 }
 
 #[test]
+fn a_subgraph_that_is_opened_again_keeps_its_defaults() {
+    let graph = body("subgraph s { node [x=1] } subgraph s { a } subgraph t { b }");
+    assert_eq!((attribute(&graph, "a", "x"), attribute(&graph, "b", "x")), (Some("1"), None));
+}
+
+#[test]
 fn a_subgraphs_label_is_a_class_of_all_its_nodes() {
     let graph = body(r#"subgraph x { a; subgraph { b; label="In!" } label="Loop A" } c"#);
     let classes: Vec<_> = graph.nodes.iter().map(|node| node.subgraph_classes.join(" ")).collect();
@@ -79,6 +85,7 @@ fn a_mistake_is_named_at_its_place() {
         ("digraph { a [x='y'] }", "'y", "single-quoted"),
         ("digraph { a [x=two words] }", "]", "expected `=`"),
         ("digraph { a /* b }", "/*", "comment"),
+        ("digraph { a [color=#f00]\nb }", "=#", "starts a comment"),
         ("digraph { a", "digraph", "never closed"),
         ("", "", "expected `digraph"),
     ];

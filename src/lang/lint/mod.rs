@@ -1,6 +1,8 @@
 //! Checks on a whole pipeline. Each finding has a place and, where there is one, a fix.
 
+mod conditions;
 mod names;
+mod placement;
 mod structure;
 mod templates;
 mod unsupported;
@@ -26,7 +28,7 @@ impl<'a> Subject<'a> {
 
 type Lint = fn(&Subject, &mut Vec<Finding>);
 
-const LINTS: [Lint; 12] = [
+const LINTS: [Lint; 14] = [
     structure::one_start_and_an_exit,
     structure::edges_respect_start_and_exits,
     structure::every_node_is_reached,
@@ -35,7 +37,9 @@ const LINTS: [Lint; 12] = [
     names::types_are_known,
     names::attributes_are_known,
     names::providers_are_known,
-    names::outcomes_are_not_misspelt,
+    conditions::can_hold,
+    placement::attributes_apply,
+    placement::assignments_are_allowed,
     templates::are_sound,
     unsupported::steps,
     unsupported::attributes,

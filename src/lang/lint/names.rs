@@ -80,22 +80,3 @@ pub(super) fn providers_are_known(subject: &Subject, found: &mut Vec<Finding>) {
         }
     }
 }
-
-/// Any word is a valid custom outcome, so `outcome=sucess` would silently never hold.
-pub(super) fn outcomes_are_not_misspelt(subject: &Subject, found: &mut Vec<Finding>) {
-    for word in &subject.pipeline.custom_outcomes {
-        let near = text::nearest(word, ["success", "partial_success", "fail", "retry", "skipped"]);
-        let Some(near) = near.or((word == "failure").then_some("fail")) else { continue };
-        let mut conditions =
-            subject.graph.edges.iter().filter_map(|e| e.attributes.get("condition"));
-        let mentions = |condition: &str| {
-            let mut words = condition.split(|c: char| !c.is_alphanumeric() && c != '_');
-            words.any(|written| written.eq_ignore_ascii_case(word))
-        };
-        if let Some(condition) = conditions.find(|condition| mentions(&condition.value)) {
-            let message = format!("`{word}` is taken for an outcome of your own");
-            let finding = Finding::warning("custom_outcome", condition.value_span, message);
-            found.push(finding.fix(format!("did you mean `{near}`?")));
-        }
-    }
-}

@@ -117,10 +117,6 @@ pub(super) fn steps_are_complete(subject: &Subject, found: &mut Vec<Finding>) {
             let finding =
                 Finding::error("tool_command", span, format!("the tool `{id}` has no command"));
             found.push(finding.fix("add `tool_command=\"...\"`"));
-        } else if is_llm && own.has("tool_command") && !own.has("prompt") {
-            let message = format!("`{id}` has a command, but is an LLM step and will not run it");
-            let finding = Finding::warning("tool_command", span, message);
-            found.push(finding.fix("add `shape=parallelogram`"));
         } else if is_llm && written.has_statement && !own.has("prompt") && !own.has("label") {
             let message = format!("the LLM step `{id}` has no prompt, so its id is the prompt");
             let finding = Finding::warning("prompt_on_llm_nodes", span, message);

@@ -2,7 +2,7 @@
 //! never was, so `run` refuses them.
 
 use super::{Subject, UNSUPPORTED};
-use crate::lang::{join, node_type};
+use crate::lang::{join, node_type, values};
 use crate::model::{Finding, NodeKind, Span};
 
 fn refuse(span: Span, what: &str) -> Finding {
@@ -22,14 +22,15 @@ pub(super) fn steps(subject: &Subject, found: &mut Vec<Finding>) {
 }
 
 pub(super) fn attributes(subject: &Subject, found: &mut Vec<Finding>) {
-    const NAMES: [&str; 5] = ["output_schema", "creates", "must_write", "for_each", "agent"];
+    const NAMES: [&str; 6] =
+        ["pipeline", "output_schema", "creates", "must_write", "for_each", "agent"];
     const FAMILIES: [&str; 3] = ["agent.", "tool_hooks.", "workspace."];
     let of_nodes = subject.graph.nodes.iter().map(|node| &node.attributes);
     for own in of_nodes.chain([&subject.graph.attributes]) {
         for (name, attribute) in own.iter().filter(|(name, _)| own.has(name)) {
             if NAMES.contains(&name)
                 || FAMILIES.iter().any(|family| name.starts_with(family))
-                || (name == "workspace" && attribute.value.trim() == "worktree")
+                || (name == "workspace" && values::workspace(&attribute.value) == Ok(true))
             {
                 let what = format!("a pipeline that sets `{}`", attribute.written_name);
                 found.push(refuse(attribute.name_span, &what));

@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use super::SLOT;
 use super::scan::{Quoting, Scan};
 
-const SEPARATORS: [char; 7] = ['\n', ';', '&', '|', '(', ')', '`'];
+pub(super) const SEPARATORS: [char; 7] = ['\n', ';', '&', '|', '(', ')', '`'];
 
 /// The script with everything quoted blanked out, so that it splits into commands and words.
-fn skeleton(code: &str, scan: &Scan) -> String {
+pub(super) fn skeleton(code: &str, scan: &Scan) -> String {
     let blanked = code.bytes().zip(&scan.quoting).map(|(byte, quoting)| match quoting {
         Quoting::Comment | Quoting::Heredoc | Quoting::QuotedHeredoc => ' ',
         _ if byte == 0 => SLOT,
@@ -57,14 +57,22 @@ pub(crate) fn interpreter_of_a_slot(code: &str) -> Option<String> {
     let in_argument = skeleton.split(SEPARATORS).map(words).find_map(|words| {
         (0..words.len()).find_map(|at| {
             let program = program(words[at]);
-            takes_slot_as_code(program, &words[at + 1..]).then(|| program.to_owned())
+            let is_code = match program {
+                "eval" | "trap" => at == 0 && words.iter().any(|word| word.contains(SLOT)),
+                _ => script_argument(program, &words[at + 1..])
+                    .is_some_and(|word| word.contains(SLOT)),
+            };
+            is_code.then(|| program.to_owned())
         })
     });
     in_argument.or_else(|| {
         let mut fed = scan.heredocs.iter().filter(|doc| code[doc.body.clone()].contains(SLOT));
         fed.find_map(|heredoc| {
             let words = words(skeleton[..heredoc.opener.start].rsplit(SEPARATORS).next()?);
-            let (first, arguments) = words.split_first()?;
+            let launchers = words.iter().take_while(|word| {
+                ["env", "sudo", "exec"].contains(word) || assignment(word).is_some()
+            });
+            let (first, arguments) = words[launchers.count()..].split_first()?;
             let reads_stdin = arguments.iter().all(|word| word.starts_with(['-', '<']));
             let program = program(first);
             (reads_stdin && code_flags(program).is_some()).then(|| program.to_owned())
@@ -89,21 +97,21 @@ fn code_flags(program: &str) -> Option<&'static str> {
     }
 }
 
-fn takes_slot_as_code(program: &str, arguments: &[&str]) -> bool {
-    let has_slot = |word: &&str| word.contains(SLOT);
-    match (program, code_flags(program)) {
-        ("eval", _) => arguments.iter().any(has_slot),
-        ("awk" | "sed" | "jq", _) => {
-            // Past an option that takes arguments, the script cannot be told from them.
-            let takes_more = |word: &&&str| word.starts_with("--") || ["-v", "-f"].contains(*word);
-            let mut before = arguments.iter().take_while(|word| !takes_more(word));
-            before.find(|word| !word.starts_with('-')).is_some_and(has_slot)
+/// The argument that is the program's own script. Options end at the first operand.
+fn script_argument<'a>(program: &str, arguments: &[&'a str]) -> Option<&'a str> {
+    let takes_script_first = ["awk", "sed", "jq"].contains(&program);
+    let letters = code_flags(program).or(takes_script_first.then_some(""))?;
+    let (mut words, mut is_announced) = (arguments.iter().copied(), takes_script_first);
+    while let Some(word) = words.next() {
+        match word {
+            "-f" if takes_script_first => return None,
+            "-v" | "-F" if takes_script_first => _ = words.next(),
+            "--arg" | "--argjson" | "--rawfile" | "--slurpfile" => _ = words.nth(1),
+            "--eval" | "<<<" => is_announced = true,
+            _ if word.starts_with("--") => {}
+            _ if word.starts_with('-') => is_announced |= word.ends_with(|c| letters.contains(c)),
+            operand => return is_announced.then_some(operand),
         }
-        (_, Some(letters)) => arguments.windows(2).any(|pair| {
-            let is_flag = pair[0] == "--eval"
-                || (pair[0].starts_with('-') && pair[0].ends_with(|c| letters.contains(c)));
-            is_flag && has_slot(&pair[1])
-        }),
-        _ => false,
     }
+    None
 }

@@ -4,6 +4,7 @@
 //! variable in whatever way the quoting around it needs. So a misjudged quote can garble a value,
 //! but cannot run it.
 
+mod arithmetic;
 mod commands;
 mod scan;
 
@@ -33,6 +34,7 @@ pub(super) fn script(code: &str, values: &[&str]) -> Result<Script, String> {
         .filter(|heredoc| heredoc.quoted && code[heredoc.body.clone()].contains(SLOT))
         .collect();
     let mut script = Script { definitions: String::new(), body: String::new() };
+    let exposures = arithmetic::exposures(code, &scan);
     let mut values = values.iter().enumerate();
     for (at, c) in code.char_indices() {
         if let Some(heredoc) = rewritten.iter().find(|heredoc| heredoc.holds(at))
@@ -46,7 +48,10 @@ pub(super) fn script(code: &str, values: &[&str]) -> Result<Script, String> {
         }
         let Some((number, value)) = values.next() else { continue };
         let quoting = scan.quoting[at];
-        check(value, quoting, code, at)?;
+        if quoting == Quoting::Delimiter {
+            return Err("a value cannot be the delimiter of a here-document".to_owned());
+        }
+        exposures.get(&at).map_or(Ok(()), |exposure| exposure.check(value))?;
         let name = format!("__orchestra_{number}");
         define(&name, value, &mut script.definitions);
         refer(&name, quoting, &mut script.body);
@@ -67,34 +72,6 @@ fn unquote_heredoc(heredoc: &Heredoc, at: usize, c: char, body: &mut String) -> 
         body.push_str("__ORCHESTRA_END__");
     }
     c != SLOT
-}
-
-fn check(value: &str, quoting: Quoting, code: &str, at: usize) -> Result<(), String> {
-    if value.contains('\0') {
-        return Err("a value holds a NUL byte, which a shell cannot hold".to_owned());
-    }
-    if quoting == Quoting::Delimiter {
-        return Err("a value cannot be the delimiter of a here-document".to_owned());
-    }
-    // Bash evaluates the text of an arithmetic operand, commands and all.
-    let is_operand = quoting == Quoting::Arithmetic || is_compared_as_number(code, at);
-    let digits = value.trim().trim_start_matches(['-', '+']);
-    if is_operand && (digits.is_empty() || !digits.bytes().all(|byte| byte.is_ascii_digit())) {
-        let value = crate::model::text::one_line(value, 40);
-        return Err(format!("`{value}` stands in shell arithmetic, and is not a whole number"));
-    }
-    Ok(())
-}
-
-/// In `[[ a -eq b ]]`, unlike `[ a -eq b ]`, both sides are arithmetic.
-fn is_compared_as_number(code: &str, at: usize) -> bool {
-    let (before, after) = code.split_at(at);
-    let is_operator = |word: &str| ["-eq", "-ne", "-lt", "-le", "-gt", "-ge"].contains(&word);
-    let word_before =
-        before.trim_end_matches(|c: char| !c.is_whitespace()).split_whitespace().next_back();
-    (word_before.is_some_and(is_operator)
-        || after.split_whitespace().nth(1).is_some_and(is_operator))
-        && before.rfind("[[") > before.rfind("]]")
 }
 
 /// In double quotes, because bash takes quadratic time over the many parts of a single-quoted value.

@@ -12,6 +12,7 @@ pub(super) enum Quoting {
     /// Inside `${...}`
     Parameter,
     Arithmetic,
+    /// Or a line continuation: no part of any word.
     Comment,
     Heredoc,
     QuotedHeredoc,
@@ -46,6 +47,8 @@ pub(super) struct Scan<'a> {
     /// One for each byte read so far.
     pub quoting: Vec<Quoting>,
     pub heredocs: Vec<Heredoc>,
+    /// Arithmetic expressions, whole, with all that is nested in them.
+    pub arithmetic: Vec<Range<usize>>,
     text: &'a [u8],
     opened: Vec<Opened>,
     depth: usize,
@@ -54,7 +57,14 @@ pub(super) struct Scan<'a> {
 impl<'a> Scan<'a> {
     pub fn of(command: &'a str) -> Self {
         let (text, quoting) = (command.as_bytes(), Vec::with_capacity(command.len()));
-        let mut scan = Self { quoting, heredocs: Vec::new(), text, opened: Vec::new(), depth: 0 };
+        let mut scan = Self {
+            quoting,
+            heredocs: Vec::new(),
+            arithmetic: Vec::new(),
+            text,
+            opened: Vec::new(),
+            depth: 0,
+        };
         scan.code(None);
         scan
     }
@@ -99,9 +109,10 @@ impl<'a> Scan<'a> {
                 return self.take(1, Quoting::Double);
             }
             match rest {
+                [b'\\', b'\n', ..] => self.take(2, Quoting::Comment),
                 [b'\\', ..] => self.escape(Quoting::Double),
                 [b'#', ..] if self.is_word_start() => self.take_until(b'\n', Quoting::Comment),
-                [b'(', b'(', ..] if self.is_word_start() => self.arithmetic(),
+                [b'(', b'(', ..] => self.arithmetic(*b"()"),
                 [b'<', b'<', b'<', ..] => self.take(3, Quoting::Bare),
                 [b'<', b'<', ..] => self.open_heredoc(),
                 [b'\n', ..] => self.end_line(),
@@ -164,9 +175,9 @@ impl<'a> Scan<'a> {
         let start = self.at();
         self.depth += 1;
         match self.rest() {
-            [b'$', b'(', b'(', ..] => {
+            [b'$', b'(', b'(', ..] | [b'$', b'[', ..] => {
                 self.take(1, Quoting::Arithmetic);
-                self.arithmetic();
+                self.arithmetic(if self.rest().starts_with(b"[") { *b"[]" } else { *b"()" });
             }
             [b'$', b'(', ..] => {
                 self.take(2, Quoting::Bare);
@@ -183,35 +194,39 @@ impl<'a> Scan<'a> {
         self.at() > start
     }
 
-    fn arithmetic(&mut self) {
-        let mut open = 0_usize;
+    fn arithmetic(&mut self, [opener, closer]: [u8; 2]) {
+        let (start, mut open) = (self.at(), 0_usize);
         while let [byte, ..] = self.rest() {
             if self.expansion(true) {
                 continue;
             }
-            open += usize::from(*byte == b'(');
-            open = open.saturating_sub(usize::from(*byte == b')'));
+            open += usize::from(*byte == opener);
+            open = open.saturating_sub(usize::from(*byte == closer));
             self.take(1, Quoting::Arithmetic);
             if open == 0 {
-                return;
+                break;
             }
         }
+        self.arithmetic.push(start..self.at());
     }
 
     fn parameter(&mut self, in_string: bool) {
         self.take(2, Quoting::Parameter);
         let name =
-            self.rest().iter().take_while(|b| b.is_ascii_alphanumeric() || b"_@*".contains(b));
+            self.rest().iter().take_while(|b| b.is_ascii_alphanumeric() || b"_@*#!".contains(b));
         self.take(name.count(), Quoting::Parameter);
         if self.rest().starts_with(b"[") {
-            self.take_until(b']', Quoting::Arithmetic);
-            self.take(1, Quoting::Parameter);
+            self.arithmetic(*b"[]");
         }
         let is_slice = matches!(self.rest(), [b':', next, ..] if !b"-=?+".contains(next));
         let quoting = if is_slice { Quoting::Arithmetic } else { Quoting::Parameter };
+        let start = self.at();
         while let [byte, ..] = self.rest() {
             match byte {
-                b'}' => return self.take(1, Quoting::Parameter),
+                b'}' => {
+                    self.arithmetic.extend(is_slice.then_some(start..self.at()));
+                    return self.take(1, Quoting::Parameter);
+                }
                 b'\\' => self.escape(quoting),
                 b'\'' if in_string => self.take(1, quoting),
                 _ if self.quotes() || self.expansion(in_string) => {}

@@ -105,8 +105,9 @@ pub(super) fn lookup(context: &Context, dotted: &str, placeholders: bool) -> Fou
         let declared = families.find_map(|family| context.get(&format!("{family}.{name}")))?;
         context.get(name).or(Some(declared))
     };
-    let ends = std::iter::once(dotted.len()).chain(dotted.rmatch_indices('.').map(|(at, _)| at));
-    for end in ends {
+    const MOST_PARTS: usize = 32;
+    let ends = dotted.match_indices('.').map(|(at, _)| at).chain([dotted.len()]);
+    for end in ends.take(MOST_PARTS).collect::<Vec<_>>().into_iter().rev() {
         if let Some(value) = value_of(&dotted[..end]) {
             return Ok(Some((end, value_text(value).into_owned())));
         }

@@ -9,7 +9,7 @@ use minijinja::{
 };
 
 use super::scope::{self, Scope};
-use super::{Dialect, Piece};
+use super::{Dialect, Piece, mentions, numbers};
 use crate::model::{Context, value_text};
 
 /// Bounds a template's time, and its memory to a few hundred megabytes.
@@ -48,6 +48,11 @@ fn environment(dialect: Dialect) -> Environment<'static> {
     // Debug mode looks names up again to describe an error, which would confuse the blame.
     environment.set_debug(false);
     environment.set_fuel(Some(FUEL));
+    environment.remove_global("debug");
+    minijinja_contrib::add_to_environment(&mut environment);
+    environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    environment.add_filter(numbers::ORDERED, numbers::ordered);
+    environment.add_filter(numbers::EQUATED, numbers::equated);
     environment.set_formatter(move |out: &mut Output, _: &mut State, value: &Value| {
         let is_code = value.downcast_object_ref::<Raw>().is_some();
         if dialect == Dialect::Command {
@@ -89,7 +94,23 @@ pub(super) fn has_tags(source: &str) -> bool {
     source.contains("{{") || source.contains("{%")
 }
 
+/// Jinja's parser recurses once for each term of a sum and each `elif`, with no limit of its own.
+fn is_too_deep(source: &str) -> bool {
+    const MOST: usize = 1000;
+    source.len() > MOST && mentions::longest_chain(source) > MOST
+}
+
+pub(super) fn is_filter(name: &str) -> bool {
+    let answer = TEXT
+        .compile_expression("name is filter")
+        .and_then(|test| test.eval(minijinja::context! { name }));
+    answer.is_ok_and(|answer| answer.is_true())
+}
+
 pub(crate) fn syntax_error(source: &str) -> Option<String> {
+    if is_too_deep(source) {
+        return Some("a tag, or a chain of `elif`, is too long".to_owned());
+    }
     let error = has_tags(source).then(|| TEXT.template_from_str(source).err())??;
     Some(error.detail().unwrap_or("syntax error").to_owned())
 }
@@ -102,9 +123,11 @@ pub(super) fn render(
     placeholders: bool,
 ) -> Result<Vec<Piece>, String> {
     let environment = if dialect == Dialect::Command { &COMMAND } else { &TEXT };
-    let Some(Ok(template)) = has_tags(source).then(|| environment.template_from_str(source)) else {
+    if !has_tags(source) || syntax_error(source).is_some() {
         return Ok(vec![Piece::Written(source.to_owned())]);
-    };
+    }
+    let rewritten = numbers::with_numeric_comparisons(source);
+    let template = environment.template_from_str(&rewritten).map_err(|error| error.to_string())?;
     let scope = Scope::new(source, context, placeholders);
     let (output, spans) = scope.conclude(template.render_with_spans(scope.root()))?;
     // Output that a block captures and writes later carries the tags of the values inside it.
@@ -135,7 +158,8 @@ pub(super) fn evaluate(
     context: &Context,
     placeholders: bool,
 ) -> Option<Result<serde_json::Value, String>> {
-    let inner = source.trim().strip_prefix("{{")?.strip_suffix("}}")?.trim_matches(['-', '+']);
+    let rewritten = (!is_too_deep(source)).then(|| numbers::with_numeric_comparisons(source))?;
+    let inner = rewritten.trim().strip_prefix("{{")?.strip_suffix("}}")?.trim_matches(['-', '+']);
     let expression = TEXT.compile_expression(inner).ok()?;
     let scope = Scope::new(source, context, placeholders);
     let value = expression.eval(scope.root());

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use super::{Piece, jinja};
 
-enum Part<'a> {
+pub(super) enum Part<'a> {
     Text(&'a str),
     Expression(&'a str),
     Statement(&'a str),
 }
 
-fn parts(source: &str) -> Vec<Part<'_>> {
+pub(super) fn parts(source: &str) -> Vec<Part<'_>> {
     let (mut parts, mut rest, mut raw) = (Vec::new(), source, false);
     let opener = |text: &str, raw: bool| {
         let mut braces = text.match_indices('{').map(|(at, _)| at);
@@ -21,9 +21,13 @@ fn parts(source: &str) -> Vec<Part<'_>> {
         let closer = if is_statement { "%}" } else { "}}" };
         let Some((tag, after)) = rest[open + 2..].split_once(closer) else { break };
         let tag = tag.trim_matches(['-', '+']).trim();
-        parts.push(Part::Text(&rest[..open]));
-        parts.push(if is_statement { Part::Statement(tag) } else { Part::Expression(tag) });
-        raw = tag == "raw" || (raw && tag != "endraw");
+        if raw && tag != "endraw" {
+            parts.push(Part::Text(&rest[..rest.len() - after.len()]));
+        } else {
+            parts.push(Part::Text(&rest[..open]));
+            parts.push(if is_statement { Part::Statement(tag) } else { Part::Expression(tag) });
+            raw = tag == "raw";
+        }
         rest = after;
     }
     parts.push(Part::Text(rest));
@@ -47,12 +51,17 @@ pub(super) fn outline(source: &str) -> Vec<Piece> {
 }
 
 /// Dotted names, quoted strings, comparison operators and single symbols.
-fn tokens(mut tag: &str) -> Vec<&str> {
+pub(super) fn tokens(mut tag: &str) -> Vec<&str> {
     let in_name = |c: char| c.is_alphanumeric() || c == '_' || c == '.';
     let mut tokens = Vec::new();
     while let Some(first) = tag.chars().next() {
         let length = match first {
-            '"' | '\'' => tag[1..].find(first).map(|at| at + 2),
+            '"' | '\'' => {
+                let mut quotes = tag.match_indices(first).skip(1).map(|(at, _)| at);
+                quotes
+                    .find(|&at| !crate::lang::shell::ends_oddly(&tag[..at], '\\'))
+                    .map(|at| at + 1)
+            }
             '=' | '!' | '<' | '>' if tag[1..].starts_with('=') => Some(2),
             _ if in_name(first) => tag.find(|c| !in_name(c)),
             _ => Some(first.len_utf8()),
@@ -64,15 +73,34 @@ fn tokens(mut tag: &str) -> Vec<&str> {
     tokens
 }
 
+/// The most tokens in one tag, or the number of `elif`s if that is more.
+pub(super) fn longest_chain(source: &str) -> usize {
+    let tags = parts(source).into_iter().filter_map(|part| match part {
+        Part::Expression(tag) | Part::Statement(tag) => Some(tag),
+        Part::Text(_) => None,
+    });
+    let (elifs, longest) = tags.fold((0, 0), |(elifs, longest), tag| {
+        (
+            elifs + usize::from(tag.starts_with("elif")),
+            longest.max(tokens(tag).len() + tag.matches('.').count()),
+        )
+    });
+    elifs.max(longest)
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Mentions {
+    pub filters: BTreeSet<String>,
+    /// Set by the template itself.
+    locals: BTreeSet<String>,
+    called: BTreeSet<String>,
     /// Read with no default at hand.
     plain: BTreeSet<String>,
     /// Read with `default`.
     defaulted: BTreeSet<String>,
     /// Read under `if` or `is defined`, which is taken to guard its other uses.
     tested: BTreeSet<String>,
-    /// Last parts of names that are compared where a missing value has no answer.
+    /// Last parts of names that are tested for equality outside an `if`.
     compared: BTreeSet<String>,
     followed: BTreeSet<String>,
     subscripts: BTreeSet<String>,
@@ -98,9 +126,19 @@ impl Mentions {
             if before == "[" && token.starts_with(['"', '\'']) {
                 self.subscripts.insert(token.trim_matches(['"', '\'']).to_owned());
             }
-            if !token.starts_with(|c: char| c.is_alphabetic() || c == '_') || before == "|" {
+            if !token.starts_with(|c: char| c.is_alphabetic() || c == '_') {
                 continue;
             }
+            if before == "|" {
+                self.filters.insert(token.to_owned());
+                continue;
+            }
+            let is_binding = matches!(tokens[0], "for" | "set")
+                && !tokens[..at].iter().any(|it| ["in", "="].contains(it));
+            if is_binding {
+                self.locals.insert(token.to_owned());
+            }
+            let (token, after) = self.whole_name(token, after);
             let mut segments: Vec<_> = token.split('.').map(str::to_owned).collect();
             let last = segments.pop().unwrap_or_default();
             self.followed.extend(segments);
@@ -108,26 +146,47 @@ impl Mentions {
                 operators.contains(&before)
                     || after.first().is_some_and(|next| operators.contains(next))
             };
-            if beside(&["<", "<=", ">", ">="]) || (!under_if && beside(&["==", "!="])) {
+            if !under_if && beside(&["==", "!="]) {
                 self.compared.insert(last);
             }
             let set = match after {
-                ["|", "default" | "d", ..] => &mut self.defaulted,
+                ["|", "default" | "d", ..] | ["or", ..] => &mut self.defaulted,
                 ["is", "defined" | "undefined", ..] | ["is", "not", "defined", ..] => {
                     &mut self.tested
                 }
                 _ if under_if => &mut self.tested,
                 _ => &mut self.plain,
             };
-            set.insert(token.to_owned());
+            set.insert(token);
         }
+    }
+
+    /// `x.strip()` reads `x`, and `inputs["x"]` reads `inputs.x`. Returns the name and what follows it.
+    fn whole_name<'a>(&mut self, token: &str, after: &'a [&'a str]) -> (String, &'a [&'a str]) {
+        match (after, token.rsplit_once('.')) {
+            (["(", ..], Some((name, _))) => (name.to_owned(), after),
+            (["(", ..], None) => {
+                self.called.insert(token.to_owned());
+                (token.to_owned(), after)
+            }
+            (["[", key, "]", rest @ ..], _) if key.starts_with(['"', '\'']) => {
+                (format!("{token}.{}", key.trim_matches(['"', '\''])), rest)
+            }
+            _ => (token.to_owned(), after),
+        }
+    }
+
+    pub fn is_called(&self, name: &str) -> bool {
+        self.called.contains(name)
     }
 
     /// Each name, and whether the template fails without it.
     pub fn names(&self) -> Vec<(String, bool)> {
         let needed = |name: &String| self.plain.contains(name) && !self.tested.contains(name);
         let all = self.plain.iter().chain(&self.defaulted).chain(&self.tested);
-        all.map(|name| (name.clone(), needed(name))).collect()
+        all.filter(|name| !self.locals.contains(*name))
+            .map(|name| (name.clone(), needed(name)))
+            .collect()
     }
 
     pub fn needs_a_value(&self, segment: &str) -> bool {

@@ -3,6 +3,7 @@
 mod dollars;
 mod jinja;
 mod mentions;
+mod numbers;
 mod scope;
 #[cfg(test)]
 mod tests;
@@ -74,7 +75,10 @@ impl<'a> Templates<'a> {
             Piece::Written(text) => !text.trim().is_empty(),
             _ => true,
         });
-        if let (Some(whole @ Piece::Value(_)), None) = (substance.next(), substance.next()) {
+        // What a block leaves alone, or gathers into one value, was not written as the whole command.
+        if let (Some(whole @ Piece::Value(_)), None) = (substance.next(), substance.next())
+            && !source.contains("{%")
+        {
             *whole = Piece::Code(whole.as_str().to_owned());
         }
         let display: String = pieces.iter().map(Piece::as_str).collect();
@@ -119,9 +123,42 @@ fn with_slots(pieces: &[Piece]) -> String {
 
 /// Each name that a template reads, and whether it has no default to fall back on.
 pub(super) fn names_used(source: &str, dialect: Dialect) -> Vec<(String, bool)> {
-    let mut names = mentions::Mentions::of(source).names();
+    let mut names = names_in_tags(source);
     names.extend(dollar_names(source, dialect).into_iter().map(|name| (name, true)));
     names
+}
+
+/// The same, of its Jinja tags alone.
+pub(super) fn names_in_tags(source: &str) -> Vec<(String, bool)> {
+    mentions::Mentions::of(source).names()
+}
+
+pub(super) fn unknown_filters(source: &str) -> Vec<String> {
+    mentions::Mentions::of(source)
+        .filters
+        .into_iter()
+        .filter(|name| !jinja::is_filter(name))
+        .collect()
+}
+
+/// Whether a command reads `name` in a way that does not expand: `${name:-x}`, or `name="$name"`.
+pub(super) fn is_left_to_the_shell(source: &str, name: &str) -> bool {
+    let goes_on = |rest: &str| rest.starts_with(|c: char| c.is_alphanumeric() || c == '_');
+    let found = |start: &str, fits: &dyn Fn(&str) -> bool| {
+        source.match_indices(start).any(|(at, _)| fits(&source[at + start.len()..]))
+    };
+    let first_value = source.split_once(&format!("{name}=")).map_or("", |(_, rest)| rest);
+    let itself = first_value
+        .trim_start_matches('"')
+        .strip_prefix('$')
+        .and_then(|rest| rest.trim_start_matches('{').strip_prefix(name));
+    let with_operator =
+        found(&format!("${{{name}"), &|rest| !goes_on(rest) && !rest.starts_with('}'));
+    if shell::assigned_names(&with_slots(&mentions::outline(source))).contains(name) {
+        itself.is_some_and(|rest| !goes_on(rest))
+    } else {
+        with_operator
+    }
 }
 
 /// The names after each `$` that could expand.

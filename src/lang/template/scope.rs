@@ -14,8 +14,6 @@ use super::mentions::Mentions;
 use crate::lang::aliases;
 use crate::model::{Context, text};
 
-const JINJA_GLOBALS: [&str; 4] = ["range", "dict", "debug", "namespace"];
-
 #[derive(Debug)]
 pub(super) struct Scope {
     context: Context,
@@ -71,9 +69,13 @@ impl Scope {
         let path = joined(parent, name);
         let own = self.context.get(&aliases::context_key(&path));
         let is_family = || {
-            path == "context"
-                || self.context.under(&aliases::context_key(&format!("{path}."))).next().is_some()
-                || (path == "command" && self.context.get("tool.output").is_some())
+            let has_keys =
+                || self.context.under(&aliases::context_key(&format!("{path}."))).next().is_some();
+            match path.as_str() {
+                // By themselves these are likely names for inputs.
+                "context" | "input" | "command" => self.mentions.is_followed(name),
+                _ => has_keys(),
+            }
         };
         match own {
             // `pr` may be an input while `pr.url` is a key too.
@@ -101,7 +103,8 @@ impl Scope {
 
     /// What `parent.name` gives when it does not exist.
     fn miss(self: &Arc<Self>, parent: &str, name: &str) -> Option<Value> {
-        if parent.is_empty() && JINJA_GLOBALS.contains(&name) {
+        // Left to Jinja, whose functions have names that inputs may have too, such as `namespace`.
+        if self.mentions.is_called(name) {
             return None;
         }
         let path = joined(parent, name);

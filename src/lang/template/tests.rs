@@ -26,6 +26,8 @@ fn text_renders() {
         ),
         ("{{ pr }} {{ pr.url }} {{ context.n }} {{ input.id }}", "12 u 2 7"),
         ("{{ tool_stdout }} {{ command.output }}", "out out"),
+        ("{{ debug | d(1) }}{{ namespace | d(2) }}{{ context | d(3) }}{{ input | d(4) }}", "1234"),
+        ("{{ goal.upper().split('I')[0] }} {{ goal | wordcount }}", "SH 1"),
         ("{{ nodes.b.response | default('none') }} {{ nodes['b-c'].x | d(1) }}", "none 1"),
         ("{% if nodes.b.response %}a{% elif x == 'y' %}b{% else %}c{% endif %}", "c"),
         ("{{ nodes.b is defined }} {{ 'b' in nodes }} {{ 'name' in user }}", "false false true"),
@@ -140,12 +142,65 @@ fn arithmetic_takes_only_numbers() {
         "[[ \"{{ v }}\" -eq 2 ]] && echo 2",
         "a=012; echo ${a:{{ v }}}",
         "a=(0 1 2); echo ${a[{{ v }}]}",
+        "score={{ v }}; [[ $score -ge 2 ]] && echo 2",
+        "f() { local n=\"{{ v }}\"; echo $((n)); }; f",
+        "for((i=2;i<={{ v }};i++)); do echo $i; done",
+        "a[{{ v }}]=1; echo ${!a[@]}",
+        "a=([{{ v }}]=1); echo ${!a[@]}",
+        "a=(0 1 ab); echo ${#a[{{ v }}]}",
+        "a=012; echo ${a:\"{{ v }}\"}",
+        "echo $[ {{ v }} ]",
+        "echo $(( ${unset:-{{ v }}} ))",
+        "echo $(( $(echo {{ v }}) ))",
+        "[[ -v {{ v }} ]] || echo 2",
+        "[[ {{ v }} \\\n-eq 2 ]] && echo 2",
+        "let n={{ v }}; echo $n",
+        "declare -i n; n={{ v }}; echo $n",
     ];
     for source in sources {
         assert_eq!(run_in("bash", source, "2").unwrap(), "2\n");
         let fault = run_in("bash", source, "a[$(touch ran)]").unwrap_err();
         assert!(fault.message.contains("not a whole number"), "{source}");
     }
+}
+
+#[test]
+fn a_value_that_arithmetic_never_reads_may_hold_anything() {
+    let source = "n=$(echo {{ v }} | wc -w); text={{ v }}; [[ $n -gt $((1)) ]] && echo \"$text\"";
+    assert_eq!(run_in("bash", source, "a[$(touch ran)]").unwrap(), "a[$(touch ran)]\n");
+}
+
+#[test]
+fn what_a_block_leaves_or_gathers_is_not_a_whole_command() {
+    let sources = [
+        "{% filter trim %}echo {{ v }}{% endfilter %}",
+        "{% set c %}echo {{ v }}{% endset %}{{ c }}",
+        "{% if empty %}echo {% endif %}{{ v }}",
+    ];
+    for source in sources {
+        assert_eq!(run_in("bash", source, "true; touch ran").unwrap(), "");
+    }
+}
+
+#[test]
+fn text_that_is_a_number_compares_as_one() {
+    let context = context();
+    let templates = Templates::new(&context, false);
+    let source = "{{ id > 80 }} {{ n + 9 >= pr | trim }} {{ -1 < (id) and id == 7 }} {{ goal < 't' }} {{ '>' }} {% raw %}{% a > b %}{% endraw %}";
+    assert_eq!(templates.text(source).unwrap(), "false false true true > {% a > b %}");
+    assert_eq!(templates.value("{{ id < pr }}").unwrap(), json!(true));
+    assert!(
+        templates
+            .text("{{ tool.output > 80 }}")
+            .unwrap_err()
+            .message
+            .contains("`out` is compared as a number")
+    );
+}
+
+#[test]
+fn a_tag_too_long_to_parse_is_not_jinja() {
+    assert!(syntax_error(&format!("{{{{ {}1 }}}}", "1+".repeat(50_000))).is_some());
 }
 
 #[test]
@@ -175,7 +230,19 @@ fn a_value_in_another_programs_script_is_noticed() {
     assert_eq!(program("cd x && bash -lc \"echo {{ v }}\"").as_deref(), Some("bash"));
     assert_eq!(program("node -e 'f($goal)'").as_deref(), Some("node"));
     assert_eq!(program("python3 - <<'E'\nprint('{{ v }}')\nE").as_deref(), Some("python"));
-    for fine in ["sh -c 'echo $1' sh {{ v }}", "sh -c \"{{ v | raw }}\"", "jq --arg a {{ v }} ."] {
+    for source in
+        ["bash -c -- {{ v }}", "awk -v a=1 \"{{ v }}\"", "sh <<< {{ v }}", "trap {{ v }} EXIT"]
+    {
+        assert!(program(source).is_some(), "{source}");
+    }
+    for fine in [
+        "node x.js --file {{ v }}",
+        "python3 -m pytest -c {{ v }}",
+        "echo eval {{ v }}",
+        "sh -c 'echo $1' sh {{ v }}",
+        "sh -c \"{{ v | raw }}\"",
+        "jq --arg a {{ v }} .",
+    ] {
         assert_eq!(program(fine), None, "{fine}");
     }
 }

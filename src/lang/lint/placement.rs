@@ -1,0 +1,56 @@
+//! Attributes on a type of node that does not use them.
+
+use super::Subject;
+use crate::lang::graph::{Attribute, GraphNode};
+use crate::lang::node_type;
+use crate::model::{Finding, NodeKind, is_engine_key};
+
+/// Defaults come before a node's first statement, and are meant for whichever nodes use them.
+fn own<'a>(node: &'a GraphNode, name: &str) -> Option<&'a Attribute> {
+    node.attributes.get(name).filter(|attribute| attribute.name_span > node.span)
+}
+
+pub(super) fn attributes_apply(subject: &Subject, found: &mut Vec<Finding>) {
+    const HOMES: [(&str, NodeKind, &str); 5] = [
+        ("prompt", NodeKind::Codergen, "an LLM step (`shape=box`)"),
+        ("tool_command", NodeKind::Tool, "a tool (`shape=parallelogram`)"),
+        ("cwd", NodeKind::Tool, "a tool (`shape=parallelogram`)"),
+        ("exit_code", NodeKind::Exit, "an exit (`shape=Msquare`)"),
+        ("report", NodeKind::Exit, "an exit (`shape=Msquare`)"),
+    ];
+    for (written, node) in subject.nodes().filter(|(_, node)| node.kind != NodeKind::Unsupported) {
+        let role = match node.kind {
+            NodeKind::Start => Some("start"),
+            NodeKind::Exit => Some("exit"),
+            _ => None,
+        };
+        let role_by_name = role.filter(|role| node_type::stated(written) != *role);
+        for (name, kind, home) in HOMES.into_iter().filter(|(_, kind, _)| *kind != node.kind) {
+            let Some(attribute) = own(written, name) else { continue };
+            let (id, span, name) = (&node.id, attribute.name_span, &attribute.written_name);
+            found.push(match role_by_name.filter(|_| kind.works()) {
+                // The author meant it as a step, and the run would succeed without it.
+                Some(role) => {
+                    let message = format!("`{id}` is taken for the {role}, so its `{name}` would never run");
+                    let fix = "add a node with `shape=Mdiamond` to start at, and one with `shape=Msquare` to end at";
+                    Finding::error("ignored_attribute", span, message).fix(fix)
+                }
+                None => Finding::warning("ignored_attribute", span, format!("`{name}` has no effect on `{id}`"))
+                    .fix(format!("it belongs on {home}")),
+            });
+        }
+    }
+}
+
+pub(super) fn assignments_are_allowed(subject: &Subject, found: &mut Vec<Finding>) {
+    for (name, attribute) in subject.graph.nodes.iter().flat_map(|node| node.attributes.iter()) {
+        let key = name.strip_prefix("set.").map(crate::lang::aliases::context_key);
+        if let Some(key) = key.filter(|key| is_engine_key(key)) {
+            let message = format!("`{key}` reports what really happened, and cannot be set");
+            found.push(
+                Finding::error("attribute_value", attribute.name_span, message)
+                    .fix("use a key of your own"),
+            );
+        }
+    }
+}
