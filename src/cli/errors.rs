@@ -71,6 +71,7 @@ fn say(terminal: &Terminal, message: &str, hint: Option<&str>) {
 /// With the source line, and the place marked in it.
 pub(super) fn render(diagnostic: &Diagnostic, terminal: &Terminal) -> String {
     let Diagnostic { rule, severity, file, line, excerpt, marked, .. } = diagnostic;
+    let excerpt = &terminal.redactor.masked(excerpt);
     let level = if *severity == Severity::Error { Level::ERROR } else { Level::WARNING };
     let (message, fix) =
         (terminal.safe(&diagnostic.message), diagnostic.fix.as_deref().map(|it| terminal.safe(it)));
@@ -84,6 +85,5 @@ pub(super) fn render(diagnostic: &Diagnostic, terminal: &Terminal) -> String {
     let group = group.elements(fix.as_deref().map(|fix| Level::HELP.message(fix)));
     let renderer =
         if console::colors_enabled_stderr() { Renderer::styled() } else { Renderer::plain() };
-    // Wide enough that the renderer cuts no line, which could leave half a key for the redactor.
-    terminal.redactor.text(&renderer.term_width(2000).render(&[group])).into_owned() + "\n"
+    renderer.render(&[group]) + "\n"
 }

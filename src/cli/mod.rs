@@ -36,7 +36,10 @@ pub fn main() -> ExitCode {
         Ok(runtime) => runtime.block_on(execute(cli.command, &mut terminal)),
         Err(error) => Err(BadInput::bare(format!("cannot start: {error}")).into()),
     };
-    ExitCode::from(result.unwrap_or_else(|error| errors::report(&error, &terminal)))
+    let code = result.unwrap_or_else(|error| errors::report(&error, &terminal));
+    let Some(error) = terminal.lost_output() else { return code.into() };
+    terminal.say(&format!("error: cannot write to stdout: {error}"));
+    code.max(1).into()
 }
 
 async fn execute(command: Command, terminal: &mut Terminal) -> Result<u8, Error> {

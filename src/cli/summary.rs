@@ -41,6 +41,7 @@ pub(super) fn details(run: &RunId, summary: &Summary, state: &State, folder: &Pa
         rows.extend(failure.advice.clone().map(|advice| ("help", advice)));
         rows.push(("see", format!("orchestra show {run} {}", word(failure.node.as_str()))));
     }
+    rows.extend(note(state).map(|note| ("note", note)));
     match summary.status {
         RunStatus::Succeeded => {}
         RunStatus::Running => rows.push(("watch", format!("orchestra attach {run}"))),
@@ -49,14 +50,27 @@ pub(super) fn details(run: &RunId, summary: &Summary, state: &State, folder: &Pa
     rows.iter().map(|(name, value)| format!("  {name:<5}  {value}")).collect::<Vec<_>>().join("\n")
 }
 
+/// What a user would not expect of `resume`, here.
+fn note(state: &State) -> Option<String> {
+    use FaultKind::{BadRequest, ContextLimit, ModelError, Network, TokenLimit};
+    if let Recovery::Revisit(node) = recovery(state, false) {
+        return Some(format!("resuming visits `{node}` again, and so the steps after it too"));
+    }
+    let kind = state.stop.as_ref()?.failure.as_ref()?.fault.kind;
+    [BadRequest, ContextLimit, ModelError, Network, TokenLimit].contains(&kind).then(|| {
+"a run keeps its configuration; resume with --config FILE, --provider or --model to change it".to_owned()
+})
+}
+
 /// A limit that was reached is offered at twice what has been used.
 fn resume_arguments(state: &State) -> String {
     let Some(stop) = &state.stop else { return String::new() };
     let (usage, budget) = (state.usage, state.settings.budget);
     match (stop.pause.as_ref().map(|pause| pause.kind), &stop.failure) {
-        (Some(PauseKind::Cost), _) => {
-            let spent = usage.cost_usd.or(budget.cost_usd).unwrap_or_default();
-            format!(" --max-cost {:.2}", (spent * 200.0).ceil().max(1.0) / 100.0)
+        (Some(PauseKind::Cost), _)
+            if budget.cost_usd.is_some_and(|limit| state.known_cost >= limit) =>
+        {
+            format!(" --max-cost {:.2}", (state.known_cost * 200.0).ceil().max(1.0) / 100.0)
         }
         (Some(PauseKind::Tokens), _) => {
             format!(" --max-tokens {}", usage.tokens().max(1).saturating_mul(2))

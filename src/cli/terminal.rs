@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::io::{self, BufWriter, IsTerminal, Write};
+use std::sync::{Arc, OnceLock};
 
 use console::Style;
 use serde::Serialize;
@@ -13,11 +14,25 @@ use crate::model::{Redactor, RunStatus, Status};
 pub(super) struct Terminal {
     pub json: bool,
     pub redactor: Redactor,
+    /// Why stdout could not be written, unless its reader merely left.
+    lost: Arc<OnceLock<io::Error>>,
 }
 
 impl Terminal {
     pub fn new(json: bool) -> Self {
-        Self { json, redactor: Keys::well_known().redactor() }
+        Self { json, redactor: Keys::well_known().redactor(), lost: Arc::default() }
+    }
+
+    pub fn lost_output(&self) -> Option<&io::Error> {
+        self.lost.get()
+    }
+
+    fn check(&self, written: io::Result<()>) -> bool {
+        let Err(error) = written else { return true };
+        if error.kind() != io::ErrorKind::BrokenPipe {
+            let _ = self.lost.set(error);
+        }
+        false
     }
 
     /// Text from a user, a model or a command, made safe to show.
@@ -35,7 +50,7 @@ impl Terminal {
 
     /// To stdout, likewise. False once nobody is reading, which is no reason to stop a run.
     pub fn print(&self, lines: &str) -> bool {
-        io::stdout().write_all(format!("{lines}\n").as_bytes()).is_ok()
+        self.check(io::stdout().write_all(format!("{lines}\n").as_bytes()))
     }
 
     /// A pipe gets the result exactly.
@@ -48,8 +63,8 @@ impl Terminal {
     /// One line. The value must come from the log, which holds no secret.
     pub fn print_json(&self, value: &impl Serialize) -> bool {
         let mut out = BufWriter::with_capacity(64 * 1024, io::stdout().lock());
-        serde_json::to_writer(&mut out, value).is_ok()
-            && out.write_all(b"\n").and_then(|()| out.flush()).is_ok()
+        let written = serde_json::to_writer(&mut out, value).map_err(io::Error::from);
+        self.check(written.and_then(|()| out.write_all(b"\n")).and_then(|()| out.flush()))
     }
 }
 

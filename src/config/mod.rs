@@ -14,7 +14,7 @@ pub(crate) use layers::{Loaded, load};
 pub(crate) use resolve::{Endpoint, Resolver};
 pub(crate) use schema::{Api, Config, Price};
 
-use crate::model::Diagnostic;
+use crate::model::{Diagnostic, Redactor};
 
 /// Something that the user must mend before anything runs.
 #[derive(Debug)]
@@ -28,6 +28,13 @@ pub(crate) enum BadInput {
 }
 
 impl BadInput {
+    pub fn masked(mut self, redactor: &Redactor) -> Self {
+        if let Self::Diagnostics(all) = &mut self {
+            all.iter_mut().for_each(|diagnostic| diagnostic.mask(redactor));
+        }
+        self
+    }
+
     pub fn new(message: impl Into<String>, fix: impl Into<String>) -> Self {
         Self::Plain { message: message.into(), fix: Some(fix.into()) }
     }

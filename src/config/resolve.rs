@@ -172,13 +172,18 @@ impl<'a> Resolver<'a> {
         })
     }
 
-    /// A dated snapshot, such as `claude-haiku-4-5-20251001`, costs what its model does.
+    /// A dated snapshot (`claude-haiku-4-5-20251001`) or a reseller's name (`openai/gpt-5.5`) costs
+    /// what its model does.
     fn price(&self, model: &str) -> Option<Price> {
         let is_date =
             |text: &str| text.len() == 8 && text.bytes().all(|byte| byte.is_ascii_digit());
         let undated =
             model.rsplit_once('-').filter(|(_, date)| is_date(date)).map(|(name, _)| name);
-        self.config.prices.get(model).or_else(|| self.config.prices.get(undated?)).copied()
+        let resold = model
+            .split_once('/')
+            .filter(|(maker, _)| ["openai", "anthropic", "google"].contains(maker));
+        let names = [Some(model), undated, resold.map(|(_, name)| name)];
+        names.into_iter().find_map(|name| self.config.prices.get(name?)).copied()
     }
 
     fn no_model(&self, message: &str) -> BadInput {

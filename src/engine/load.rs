@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::Engine;
-use crate::config::{self, BadInput, Discovery, Loaded, files};
+use crate::config::{self, BadInput, Discovery, Keys, Loaded, files};
 use crate::lang::{self, Compiled, MAX_SOURCE_BYTES, UNSUPPORTED};
 use crate::model::{Diagnostic, Pipeline, Severity, SourceFile, text};
 
@@ -24,7 +24,10 @@ impl Engine {
         let beside = real.as_deref().and_then(Path::parent);
         let loaded = self.configure(config_file, beside)?;
         let mut discovery = Discovery::new(beside, &loaded, &self.home);
-        Ok(Found { compiled: lang::compile(&source, &mut discovery), source, loaded, discovery })
+        let mut compiled = lang::compile(&source, &mut discovery);
+        let redactor = Keys::load(&loaded.config, &loaded.env_files).unwrap_or_default().redactor();
+        compiled.diagnostics.iter_mut().for_each(|diagnostic| diagnostic.mask(&redactor));
+        Ok(Found { compiled, source, loaded, discovery })
     }
 
     pub(super) fn configure(

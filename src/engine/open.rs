@@ -12,7 +12,9 @@ use crate::config::{BadInput, Config, Discovery, Keys, Loaded, Recorded, Resolve
 use crate::handler::{Codergen, Registry, Tool};
 use crate::lang::{self, inputs};
 use crate::machine::{Input, Recovery, Resumption, State, recovery};
-use crate::model::{NodeId, Pipeline, Redactor, RunId, RunStatus, Settings, Setup, text};
+use crate::model::{
+    FaultKind, NodeId, NodeKind, Pipeline, Redactor, RunId, RunStatus, Settings, Setup, text,
+};
 use crate::process::{self, Supervisor};
 use crate::store::{RunLock, Store};
 
@@ -44,6 +46,9 @@ impl Engine {
         let mut wiring = wire(&id, pipeline, &mut settings)?;
         let warnings = warnings.iter().map(|it| format!("{}:{}: {}", it.file, it.line, it.message));
         wiring.notices.splice(0..0, warnings.chain(unused_inputs(&wiring.pipeline, options)));
+        let texts =
+            options.inputs.values().chain(discovery.recorded.files.values()).chain([&source.text]);
+        wiring.notices.extend(secrets_in(&wiring.redactor, texts));
         let stem = target.file_stem().unwrap_or_default().to_string_lossy();
         let setup = Setup {
             pipeline: if wiring.pipeline.name.is_empty() {
@@ -108,7 +113,11 @@ impl Engine {
         let recorded =
             Loaded { config: config_of(&settings)?, folder: None, env_files: Vec::new() };
         amend(&mut settings, options, &Discovery::new(None, &recorded, &self.home))?;
+        if let Some(limit) = options.max_visits {
+            raise_visits(&mut settings, state, &pipeline, limit);
+        }
         let mut wiring = wire(&journal.run, pipeline, &mut settings)?;
+        wiring.notices.extend(secrets_in(&wiring.redactor, options.inputs.values()));
         wiring.notices.extend(unused_inputs(&wiring.pipeline, options));
 
         if state.stop.as_ref().is_none_or(|stop| stop.status == RunStatus::Interrupted) {
@@ -180,6 +189,43 @@ fn amend(
     Ok(())
 }
 
+/// After a `loop_limit`, `--max-visits` is there to let the run go on: it lifts even that node's own
+/// limit, and lowers no other's.
+fn raise_visits(settings: &mut Settings, state: &State, pipeline: &Pipeline, limit: u32) {
+    let failure = state.stop.as_ref().and_then(|stop| stop.failure.as_ref());
+    let Some(failure) = failure.filter(|failure| failure.fault.kind == FaultKind::LoopLimit) else {
+        return;
+    };
+    settings.raised_visits.insert(failure.node.clone(), limit);
+    let before = state.settings.max_visits.unwrap_or(pipeline.max_visits);
+    if before == 0 || (1..=before).contains(&limit) {
+        settings.max_visits = state.settings.max_visits;
+    }
+}
+
+fn secrets_in<'a>(
+    redactor: &Redactor,
+    texts: impl IntoIterator<Item = &'a String>,
+) -> Option<String> {
+    let is_altered = texts.into_iter().any(|text| redactor.text(text) != *text);
+    is_altered.then(|| {
+        "the pipeline or an input holds the value of a key, which steps will see as [redacted]"
+            .to_owned()
+    })
+}
+
+/// Run with its key redacted, a command would do something that its author never wrote.
+fn refuse_secret_commands(pipeline: &Pipeline, redactor: &Redactor) -> Result<(), BadInput> {
+    let mut tools = pipeline.nodes.iter().filter(|node| node.kind == NodeKind::Tool);
+    match tools.find(|node| secrets_in(redactor, &node.body).is_some()) {
+        None => Ok(()),
+        Some(node) => Err(BadInput::new(
+            format!("the command of `{}` holds the value of a key, which is never stored", node.id),
+            "name its variable in `pass_env` and write $NAME; if the key is a placeholder, pick another word",
+        )),
+    }
+}
+
 fn config_of(settings: &Settings) -> Result<Config, BadInput> {
     serde::Deserialize::deserialize(&settings.config).map_err(|error| {
         BadInput::bare(format!("the run's recorded configuration is unreadable: {error}"))
@@ -202,6 +248,8 @@ fn node_of(pipeline: &Pipeline, id: &str) -> Result<NodeId, BadInput> {
 fn wire(run: &RunId, pipeline: Pipeline, settings: &mut Settings) -> Result<Wiring, BadInput> {
     let config = config_of(settings)?;
     let keys = Keys::load(&config, &settings.env_files)?;
+    let redactor = keys.redactor();
+    refuse_secret_commands(&pipeline, &redactor)?;
     let resolver = Resolver { config: &config, keys: &keys };
     settings.budget = settings.budget.or(config.budget.into());
     settings.keyed_provider = settings.keyed_provider.take().or_else(|| resolver.keyed_provider());
@@ -210,7 +258,8 @@ fn wire(run: &RunId, pipeline: Pipeline, settings: &mut Settings) -> Result<Wiri
         .script
         .as_ref()
         .map(|source| Script::parse(source, &pipeline).map(Arc::new))
-        .transpose()?;
+        .transpose()
+        .map_err(|bad| bad.masked(&redactor))?;
     let mut notices = Vec::new();
     let mut chooser = Chooser {
         settings,
@@ -225,11 +274,5 @@ fn wire(run: &RunId, pipeline: Pipeline, settings: &mut Settings) -> Result<Wiri
     let supervisor = Arc::new(Supervisor::new(run, keys.child_environment()));
     let registry =
         Registry::new(Tool { supervisor: supervisor.clone(), script }, Codergen { backends });
-    Ok(Wiring {
-        pipeline: Arc::new(pipeline),
-        registry,
-        supervisor,
-        redactor: keys.redactor(),
-        notices,
-    })
+    Ok(Wiring { pipeline: Arc::new(pipeline), registry, supervisor, redactor, notices })
 }

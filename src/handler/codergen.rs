@@ -10,7 +10,7 @@ use crate::backend::{Answer, CodergenBackend, Conversation, Halt, Trouble};
 use crate::model::{
     Fault, FaultKind, Message, NodeId, Outcome, Output, Role, StepResult, Values, text,
 };
-use crate::prompt::{Contract, keys_in_lines, read_verdict, with_preamble};
+use crate::prompt::{Contract, Reading, keys_in_lines, read_verdict, with_preamble};
 use crate::store::StageFolder;
 
 const PROMPT: &str = "prompt.md";
@@ -71,7 +71,7 @@ impl Codergen {
         let no_backend = || Fault::error(FaultKind::System, "the step has no backend");
         let backend = self.backends.get(&node.id).ok_or_else(no_backend)?;
         let (mut prompt, mut keys) = (prompt, Values::new());
-        for _ in 0..2 {
+        for is_last_try in [false, true] {
             let answer = match conversation.recall() {
                 Some(paid_for) => paid_for?,
                 None => {
@@ -82,12 +82,16 @@ impl Codergen {
                 (Some(outcome), _) | (None, Answer::Outcome(outcome)) => return Ok(outcome),
                 (None, Answer::Text(reply)) => reply,
             };
-            let verdict = read_verdict(&reply, contract, pipeline);
-            let is_given = verdict.is_some() || (node.auto_status && !node.goal_gate);
-            let mut outcome = verdict.unwrap_or_default();
             // A key that the first reply set still counts with the second's verdict.
             keys.extend(keys_in_lines(&reply, pipeline));
-            if is_given {
+            let is_excused = node.auto_status && !node.goal_gate && !is_last_try;
+            let verdict = match read_verdict(&reply, contract, pipeline) {
+                Reading::Given(outcome) => Some(outcome),
+                Reading::Undecided(outcome) => is_last_try.then_some(outcome),
+                Reading::Absent => is_excused.then(Outcome::success),
+                Reading::Unclear => None,
+            };
+            if let Some(mut outcome) = verdict {
                 keys.append(&mut outcome.context_updates);
                 return Ok(Outcome { context_updates: keys, ..outcome });
             }

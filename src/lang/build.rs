@@ -18,7 +18,6 @@ const DEFAULT_MAX_VISITS: u32 = 25;
 struct Inherited {
     model: ModelChoice,
     fidelity: Fidelity,
-    max_visits: u32,
     retries: u32,
     backoff: Backoff,
 }
@@ -73,6 +72,9 @@ pub(super) fn pipeline(graph: &Graph, found: &mut Vec<Finding>) -> Pipeline {
             .collect(),
         inputs: inputs::declared(own.text("inputs").unwrap_or_default()),
         retry_targets: builder.retry_targets(own),
+        max_visits: builder
+            .read(own, "max_node_visits", values::count)
+            .unwrap_or(DEFAULT_MAX_VISITS),
         restart_keeps: restart_keeps.map(aliases::context_key).collect(),
         continue_on_failure: builder.read(own, "on_failure", values::on_failure).unwrap_or(false),
         custom_outcomes: (outcomes.map(|(word, _)| word.to_owned()))
@@ -93,9 +95,7 @@ impl Builder<'_> {
         Inherited {
             model: self.model(own),
             fidelity: self.fidelity(own, "default_fidelity").unwrap_or_default(),
-            max_visits: self
-                .read(own, "max_node_visits", values::count)
-                .unwrap_or(DEFAULT_MAX_VISITS),
+
             retries: self.read(own, "default_max_retries", values::count).unwrap_or(retries),
             backoff,
         }
@@ -133,7 +133,7 @@ impl Builder<'_> {
             continue_on_failure: self.read(own, "on_failure", values::on_failure),
             retry: self.retry(own, inherited),
             retry_targets: self.retry_targets(own),
-            max_visits: self.read(own, "max_visits", values::count).unwrap_or(inherited.max_visits),
+            max_visits: self.read(own, "max_visits", values::count),
             exit_code: self.read(own, "exit_code", values::exit_code),
             edges: Vec::new(),
         }
@@ -229,6 +229,10 @@ impl Builder<'_> {
             let finding = Finding::warning("fidelity_valid", attribute.value_span, message);
             self.found.push(finding.fix(format!("use {expected}")));
         });
+        if parsed == Ok(Fidelity::Full) {
+            let message = "this version has no threads, so `full` acts as `compact`";
+            self.found.push(Finding::warning("fidelity_valid", attribute.value_span, message));
+        }
         parsed.ok()
     }
 

@@ -77,6 +77,7 @@ impl Protocol for Messages {
             }
             "content_block_delta" => {
                 draft.text.push_str(delta["text"].as_str().unwrap_or_default());
+                draft.think(&delta["thinking"]);
                 let at = event["index"].as_u64().and_then(|at| usize::try_from(at).ok());
                 if let Some(block) = at.and_then(|at| draft.items.get_mut(at)) {
                     for field in ["text", "thinking", "signature"] {

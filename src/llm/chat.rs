@@ -60,6 +60,16 @@ impl Protocol for Chat {
             return Err(choice);
         }
         draft.text.push_str(delta["content"].as_str().unwrap_or_default());
+        let thinking = [
+            &delta["reasoning"],
+            &delta["reasoning_content"],
+            &delta["reasoning_details"][0]["text"],
+        ];
+        thinking
+            .into_iter()
+            .find(|text| text.is_string())
+            .into_iter()
+            .for_each(|text| draft.think(text));
         for detail in delta["reasoning_details"].as_array().into_iter().flatten() {
             add_reasoning(detail, &mut draft.items);
         }

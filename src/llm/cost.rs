@@ -50,7 +50,9 @@ pub(super) fn usage(request: &Request, draft: &Draft) -> Usage {
         input_tokens: fresh_input
             .saturating_add(counts.cache_read)
             .saturating_add(counts.cache_write),
-        output_tokens: counts.output.unwrap_or_else(|| estimate(draft.text.len())),
+        output_tokens: counts
+            .output
+            .unwrap_or_else(|| estimate(draft.text.len() + draft.thought.unwrap_or(0))),
         cache_read_tokens: counts.cache_read,
         cache_write_tokens: counts.cache_write,
         cost_usd: counts.reported_cost,

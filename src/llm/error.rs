@@ -71,8 +71,8 @@ impl CallError {
         let said = if status.is_some() { "answered" } else { "reported an error" };
         let label = status.map(|status| format!(" {status}")).unwrap_or_default();
 
-        let message = cleaned(message, request);
         let words = format!("{codes} {message}").to_lowercase();
+        let message = cleaned(message, request);
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
         let code = error["code"].as_u64().and_then(|code| u16::try_from(code).ok());
         let status = status

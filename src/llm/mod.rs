@@ -54,6 +54,8 @@ pub(crate) struct Draft {
     text: String,
     /// What must go back in a later request, in the protocol's own form.
     items: Vec<Value>,
+    /// Bytes of thinking, once any has begun.
+    thought: Option<usize>,
     finish: Option<Finish>,
     counts: cost::Counts,
     /// Nothing that matters can follow.
@@ -61,9 +63,16 @@ pub(crate) struct Draft {
 }
 
 impl Draft {
+    fn think(&mut self, text: &Value) {
+        if let Some(text) = text.as_str() {
+            *self.thought.get_or_insert(0) += text.len();
+        }
+    }
+
     /// What the request has cost so far, if its reply has begun.
     pub fn spent(&self, request: &Request) -> Option<Usage> {
-        let has_begun = self.counts.fresh_input.is_some() || !self.text.is_empty();
+        let has_begun =
+            self.counts.fresh_input.is_some() || self.thought.is_some() || !self.text.is_empty();
         has_begun.then(|| cost::usage(request, self))
     }
 }

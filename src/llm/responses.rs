@@ -51,6 +51,8 @@ impl Protocol for Responses {
             "response.output_text.delta" => {
                 draft.text.push_str(event["delta"].as_str().unwrap_or_default())
             }
+            "response.output_item.added" => draft.think(&"".into()),
+            kind if kind.starts_with("response.reasoning") => draft.think(&event["delta"]),
             "response.output_item.done" => draft.items.push(event["item"].clone()),
             "response.completed" => end(response, Finish::Complete, draft),
             "response.incomplete" => {

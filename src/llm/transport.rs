@@ -46,17 +46,6 @@ impl Client {
         let finish = read(request, response, draft, on_text).await?;
         let draft = std::mem::take(draft);
         let (endpoint, usage) = (request.endpoint, cost::usage(request, &draft));
-        // llama.cpp's Responses endpoint calls a reply complete even when its limit cut it off.
-        let used_every_token = endpoint.api == Api::OpenaiResponses
-            && endpoint
-                .max_tokens
-                .zip(draft.counts.output)
-                .is_some_and(|(limit, used)| used == u64::from(limit));
-        let finish = if used_every_token && finish == Finish::Complete {
-            Finish::TokenLimit
-        } else {
-            finish
-        };
         let native = (!draft.items.is_empty()).then(|| Native {
             provider: endpoint.provider.clone(),
             model: endpoint.model.clone(),
@@ -201,13 +190,23 @@ async fn read(
             }
         }
     }
-    // A chat stream that has given its reason and its usage lacks only `[DONE]`, which not every
-    // server sends. Asking again would pay twice for a whole reply.
-    let lacks_nothing = request.endpoint.api == Api::OpenaiChat && draft.counts.output.is_some();
-    draft
-        .finish
-        .filter(|_| draft.is_whole || lacks_nothing)
-        .ok_or_else(|| broken(request, &trouble))
+    // Not every chat server sends all of a reason, the usage and `[DONE]`. Any two show that the
+    // reply is whole, and asking again would pay for it twice.
+    let has_usage = request.endpoint.api == Api::OpenaiChat && draft.counts.output.is_some();
+    let finish = match draft.finish {
+        Some(finish) if draft.is_whole || has_usage => finish,
+        None if draft.is_whole && has_usage => Finish::Complete,
+        _ => return Err(broken(request, &trouble)),
+    };
+    // llama.cpp's Responses endpoint calls a reply complete even when its limit cut it off.
+    let is_doubtful = request.endpoint.api == Api::OpenaiResponses || draft.finish.is_none();
+    let used_every_token =
+        request.endpoint.max_tokens.is_some_and(|limit| draft.counts.output == Some(limit.into()));
+    Ok(if finish == Finish::Complete && is_doubtful && used_every_token {
+        Finish::TokenLimit
+    } else {
+        finish
+    })
 }
 
 fn broken(request: &Request, trouble: &Break) -> CallError {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::recovery::Recovery;
 use super::route::{Route, Router};
 use super::state::{Attempt, Phase, Walk};
-use super::{Machine, Position, State, exit, recovery, retry, simulate};
+use super::{Machine, Position, State, exit, limits, recovery, retry, simulate};
 use crate::lang::template::Templates;
 use crate::model::{
     AgentTurn, Event, FailedRequest, Fault, FaultKind, Node, NodeId, NodeKind, RunStatus, ScopeId,
@@ -131,7 +131,7 @@ impl Draft<'_> {
 
     fn arrive(&self, scope: ScopeId, walk: &Walk, node: &Node) -> Event {
         let (settings, visits) = (&self.state.settings, walk.position.visits_to(&node.id));
-        let limit = settings.max_visits.unwrap_or(node.max_visits);
+        let limit = limits::visits(&self.machine.pipeline, node, settings);
         // A simulation ends by another rule: it never chooses an edge twice.
         if limit != 0 && visits >= limit && !settings.simulate {
             let message = format!("it has run {visits} times, which is its limit");

@@ -1,9 +1,9 @@
-//! Budgets. Reaching one pauses the run; nothing that is under way is cut short.
+//! Limits on visits, and budgets.
 
 use std::time::Duration;
 
 use super::State;
-use crate::model::{Pause, PauseKind, Timestamp, text};
+use crate::model::{Node, Pause, PauseKind, Pipeline, Settings, Timestamp, text};
 
 /// What a step is about to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,6 +13,18 @@ pub(crate) enum Work {
     Step,
 }
 
+/// How often the node may run; zero for no limit.
+pub(super) fn visits(pipeline: &Pipeline, node: &Node, settings: &Settings) -> u32 {
+    let usual = match (node.max_visits, settings.max_visits) {
+        (Some(own), Some(cap)) => {
+            [own, cap].into_iter().filter(|&limit| limit != 0).min().unwrap_or(0)
+        }
+        (own, cap) => own.or(cap).unwrap_or(pipeline.max_visits),
+    };
+    settings.raised_visits.get(&node.id).copied().unwrap_or(usual)
+}
+
+/// Reaching a budget pauses the run. Nothing that is under way is cut short.
 pub(crate) fn check(state: &State, work: Work, now: Timestamp) -> Result<(), Pause> {
     let (budget, usage) = (state.settings.budget, state.usage);
     let reached = |kind, spent: String, limit: String| {
@@ -29,13 +41,16 @@ pub(crate) fn check(state: &State, work: Work, now: Timestamp) -> Result<(), Pau
     if let Some(limit) = budget.tokens.filter(|&limit| usage.tokens() >= limit) {
         return reached(PauseKind::Tokens, format!("{} tokens", usage.tokens()), limit.to_string());
     }
-    match (budget.cost_usd, usage.cost_usd) {
-        (Some(limit), Some(spent)) if spent >= limit => {
-            reached(PauseKind::Cost, text::dollars(spent), text::dollars(limit))
+    let spent = text::dollars(state.known_cost);
+    match budget.cost_usd {
+        Some(limit) if state.known_cost >= limit => {
+            reached(PauseKind::Cost, spent, text::dollars(limit))
         }
-        (Some(limit), None) => {
-            reached(PauseKind::Cost, "an unknown amount".to_owned(), text::dollars(limit))
-        }
+        Some(limit) if state.has_unpriced_reply => reached(
+            PauseKind::Cost,
+            format!("{spent} and a reply of unknown cost"),
+            text::dollars(limit),
+        ),
         _ => Ok(()),
     }
 }

@@ -7,7 +7,8 @@ use super::decide::{Moment, assignments};
 use super::route::Router;
 use super::state::{Attempt, Walk};
 use crate::model::{
-    Fault, FaultKind, Node, NodeKind, RouteReason, Status, StepEnded, StepId, StepStarted, text,
+    Fault, FaultKind, Node, NodeKind, Output, RouteReason, Status, StepEnded, StepId, StepStarted,
+    text,
 };
 
 /// Schedules another attempt, or settles what a `retry` with none left becomes.
@@ -26,13 +27,15 @@ pub(super) fn judge(
     if !(asks || is_transient || (is_failure && rules.covers_failures)) {
         return;
     }
+    // A status file cannot turn a non-zero exit into any kind of success.
+    let exited_well = !matches!(&ended.output, Some(Output::Command(it)) if it.exit_code != 0);
     let may_be_routed = asks || (is_failure && node.kind == NodeKind::Codergen);
     if may_be_routed && is_provided_for(router, node, walk.position.clone(), attempt, ended) {
         return;
     }
     if attempt.retries < rules.retries {
         ended.retry_at = Some(moment.now.plus(rules.backoff.delay(attempt.retries, moment.draw)));
-    } else if asks && rules.allow_partial {
+    } else if asks && rules.allow_partial && exited_well {
         ended.outcome.status = Status::PartialSuccess;
     } else if asks {
         let attempts = text::count(attempt.retries as usize + 1, "attempt");

@@ -20,6 +20,10 @@ pub(crate) struct State {
     pub usage: Usage,
     /// `None` while the run is going, and after its process has died.
     pub stop: Option<Stop>,
+    /// The cost of the calls that have one, which is what a budget can be held to.
+    pub known_cost: f64,
+    /// Since the run was last started or resumed, a reply has come with no cost.
+    pub(super) has_unpriced_reply: bool,
     pub(super) walks: BTreeMap<ScopeId, Walk>,
     /// What a `loop_restart` goes back to.
     base: Context,
@@ -94,6 +98,8 @@ impl State {
             started: time,
             usage: Usage::default(),
             stop: None,
+            known_cost: 0.0,
+            has_unpriced_reply: false,
             walks: BTreeMap::from([(ScopeId::ROOT, root)]),
             base,
             elapsed: Duration::ZERO,
@@ -138,6 +144,7 @@ impl State {
             }
             Event::RunResumed { settings, context, repeat, from } => {
                 self.stop = None;
+                self.has_unpriced_reply = false;
                 self.settings = settings.clone().unwrap_or_else(|| self.settings.clone());
                 self.base.extend(context);
                 self.in_scope(ScopeId::ROOT, |w| w.resume(context, repeat.as_ref(), from.as_ref()));
@@ -153,6 +160,8 @@ impl State {
 
     fn spend(&mut self, step: &StepId, usage: &Usage, turn: Option<&Arc<AgentTurn>>) {
         self.usage.add(usage);
+        self.known_cost += usage.cost_usd.unwrap_or(0.0);
+        self.has_unpriced_reply |= turn.is_some() && usage.cost_usd.is_none();
         self.in_scope(step.scope, |walk| {
             if let Phase::Running(attempt) = &mut walk.phase {
                 attempt.usage.add(usage);

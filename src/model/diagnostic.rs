@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::Redactor;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct SourceFile {
     pub name: String,
@@ -63,6 +65,14 @@ pub(crate) struct Diagnostic {
     /// The bytes of the excerpt to point at.
     #[serde(skip)]
     pub marked: Range<usize>,
+}
+
+impl Diagnostic {
+    /// The excerpt keeps its length, so that the mark stays in place.
+    pub fn mask(&mut self, redactor: &Redactor) {
+        self.message = redactor.text(&self.message).into_owned();
+        self.excerpt = redactor.masked(&self.excerpt);
+    }
 }
 
 impl SourceFile {

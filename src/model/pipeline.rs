@@ -23,6 +23,8 @@ pub(crate) struct Pipeline {
     /// The graph's `retry_target`, then its `fallback_retry_target`.
     pub retry_targets: Vec<NodeId>,
     pub restart_keeps: Vec<String>,
+    /// For nodes with no limit of their own; zero for none.
+    pub max_visits: u32,
     pub continue_on_failure: bool,
     /// The words, beyond the standard ones, that conditions compare `outcome` with.
     pub custom_outcomes: BTreeSet<String>,
@@ -89,8 +91,8 @@ pub(crate) struct Node {
     pub continue_on_failure: Option<bool>,
     pub retry: RetryRules,
     pub retry_targets: Vec<NodeId>,
-    /// Zero for no limit.
-    pub max_visits: u32,
+    /// The node's own limit; zero for none.
+    pub max_visits: Option<u32>,
     pub exit_code: Option<u8>,
     /// In file order.
     pub edges: Vec<Edge>,

@@ -39,6 +39,13 @@ impl Redactor {
         })
     }
 
+    /// With a star for each byte of a secret.
+    pub fn masked(&self, text: &str) -> String {
+        self.secrets
+            .iter()
+            .fold(text.to_owned(), |text, secret| text.replace(secret, &"*".repeat(secret.len())))
+    }
+
     /// Returns whether anything changed.
     pub fn json(&self, value: &mut Value) -> bool {
         match value {

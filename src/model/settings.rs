@@ -1,20 +1,23 @@
 //! What a run was told beside its pipeline. Recorded, so that a resumed run keeps it.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::SourceFile;
+use super::{NodeId, SourceFile};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Settings {
     pub simulate: bool,
     pub continue_on_failure: bool,
-    /// Replaces every node's limit.
+    /// Replaces the graph's limit, and lowers a node's own.
     pub max_visits: Option<u32>,
+    /// What `resume` has granted to nodes that reached their limits.
+    pub raised_visits: BTreeMap<NodeId, u32>,
     pub budget: Budget,
     /// The command line's choice, which outranks every node's.
     pub model: ModelChoice,

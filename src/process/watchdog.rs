@@ -3,7 +3,8 @@
 use std::io::{self, Write};
 use std::process::{Child, Command, Stdio};
 
-/// Waits for the end of a pipe that only Orchestra writes to. In `sh`, so that it needs no second
+/// Waits for the end of a pipe that only Orchestra writes to, then kills each command's group, the
+/// rest of its session, and whatever carries the marker. In `sh`, so that it needs no second
 /// program of ours and shares no name with the process that is being killed.
 const SCRIPT: &str = r#"
 groups=' '
@@ -14,9 +15,17 @@ while read -r verb id; do
     release) exit ;;
   esac
 done
-for id in $groups; do kill -s KILL -- "-$id"; done
+marker=$1
+victims=
+for id in $groups; do victims="$victims -$id"; done
+for file in /proc/[0-9]*/stat; do
+  read -r stat < "$file" || continue
+  set -- ${stat##*) }
+  case $groups in *" $4 "*) victims="$victims ${stat%% *}" ;; esac
+done
+kill -s KILL -- $victims
 for round in 1 2 3; do
-  for file in $(grep -lsF "$1" /proc/[0-9]*/environ); do
+  for file in $(grep -lsF "$marker" /proc/[0-9]*/environ); do
     id=${file#/proc/}
     kill -s KILL "${id%/environ}"
   done

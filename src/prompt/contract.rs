@@ -16,6 +16,8 @@ pub(crate) struct Contract {
     pub(super) labels: Vec<String>,
     /// A condition reads the label in some way other than equality.
     pub(super) takes_any_label: bool,
+    /// Nothing but a label can choose between the edges that a success may take.
+    pub(super) must_choose: bool,
     /// The keys to set, and the values that they are compared with.
     keys: BTreeMap<String, Vec<String>>,
 }
@@ -44,6 +46,8 @@ impl Contract {
             let labels: Vec<_> = plain.filter_map(|edge| edge.label.as_deref()).collect();
             if labels.len() > 1 {
                 contract.needs_verdict = true;
+                let mut open = node.edges.iter().filter(|edge| !edge.is_for_failure());
+                contract.must_choose |= open.all(|edge| edge.is_plain() && edge.label.is_some());
                 labels
                     .iter()
                     .for_each(|it| add(&mut contract.labels, label::without_accelerator(it)));

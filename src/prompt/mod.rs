@@ -1,6 +1,7 @@
 //! What a model is told beside its node's prompt, and how its verdict is read.
 
 mod contract;
+mod objects;
 mod preamble;
 mod reported;
 mod verdict;
@@ -8,4 +9,4 @@ mod verdict;
 pub(crate) use contract::Contract;
 pub(crate) use preamble::with_preamble;
 pub(crate) use reported::read_status_file;
-pub(crate) use verdict::{keys_in_lines, read_verdict};
+pub(crate) use verdict::{Reading, keys_in_lines, read_verdict};

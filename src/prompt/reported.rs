@@ -26,7 +26,11 @@ pub(super) fn status(word: &str, pipeline: &Pipeline) -> Option<Status> {
 /// The value of the field with this name or an alias of it, unless it is null or empty.
 pub(super) fn field<'a>(fields: &'a Fields, name: &str) -> Option<&'a Value> {
     let mut named = fields.iter().filter(|(key, _)| aliases::context_key(key) == name);
-    named.find(|(_, value)| !value.is_null() && *value != "").map(|(_, value)| value)
+    named
+        .find(|(_, value)| {
+            !value.is_null() && *value != "" && !value.as_array().is_some_and(Vec::is_empty)
+        })
+        .map(|(_, value)| value)
 }
 
 pub(super) fn with_status(status: Status, why: Option<&str>) -> Outcome {

@@ -1,96 +1,91 @@
 //! Finds the verdict in a model's reply. Where the reply is unclear there is none, never a success.
 
 use super::Contract;
+use super::objects::{self, Object};
 use super::reported::{self, Fields, field};
 use crate::lang::{aliases, label};
 use crate::model::{Outcome, Pipeline, Status, Values, is_engine_key, text};
 
-/// `None` if the step needs a verdict and the reply holds none.
-pub(crate) fn read_verdict(
-    reply: &str,
-    contract: &Contract,
-    pipeline: &Pipeline,
-) -> Option<Outcome> {
-    let object = last_verdict_object(reply);
-    let from_json = |fields: &Fields| {
-        let mut outcome = reported::outcome(fields, field(fields, "outcome"), pipeline).ok()?;
-        let loose = fields.iter().map(|(key, value)| (aliases::context_key(key), value));
-        for (key, value) in loose.filter(|(key, _)| is_settable(key, pipeline)) {
-            outcome.context_updates.entry(key).or_insert_with(|| value.clone());
-        }
-        Some(outcome)
-    };
-    Some(match (contract.needs_verdict, object) {
-        (true, Some((fields, _))) => from_json(&fields).filter(|outcome| {
-            field(&fields, "outcome").is_some()
-                || is_offered(outcome.preferred_label.as_deref(), contract)
-        })?,
-        (true, None) => from_lines(reply, contract, pipeline)?,
-        (false, Some((fields, end)))
-            if reply[end..].chars().all(|c| c.is_whitespace() || "`~*.".contains(c)) =>
-        {
-            // A `fail` counts even if the fields beside it are malformed.
-            let word = field(&fields, "outcome")
-                .and_then(|word| reported::status(word.as_str()?, pipeline));
-            from_json(&fields)
-                .unwrap_or_else(|| reported::with_status(word.unwrap_or_default(), None))
-        }
-        (false, _) => Outcome::success(),
-    })
+pub(crate) enum Reading {
+    Given(Outcome),
+    /// A success that leaves the choice between labelled edges to the alphabet.
+    Undecided(Outcome),
+    /// The model said something, and it cannot be read. Nothing excuses this.
+    Unclear,
+    Absent,
 }
 
-fn is_offered(label: Option<&str>, contract: &Contract) -> bool {
-    label.is_some_and(|label| {
-        contract.takes_any_label || contract.labels.iter().any(|it| label::same(it, label))
-    })
+pub(crate) fn read_verdict(reply: &str, contract: &Contract, pipeline: &Pipeline) -> Reading {
+    let object = objects::last_with_a_verdict(reply);
+    if !contract.needs_verdict {
+        let ends_reply =
+            |it: &Object| it.after.chars().all(|c| c.is_whitespace() || "`~*.".contains(c));
+        let outcome = object.filter(ends_reply).and_then(|object| match &object.fields {
+            Some(fields) => from_object(fields, pipeline),
+            None => says_fail(object.text, pipeline),
+        });
+        return Reading::Given(outcome.unwrap_or_default());
+    }
+    let (outcome, names_outcome) = match object {
+        Some(Object { fields: Some(fields), after, .. }) => {
+            let Some(mut outcome) = from_object(&fields, pipeline) else { return Reading::Unclear };
+            outcome.preferred_label =
+                outcome.preferred_label.or_else(|| label_in_lines(after, contract));
+            (outcome, field(&fields, "outcome").is_some())
+        }
+        // What stands before a broken verdict may be only an example, or a quotation.
+        Some(Object { after, .. }) => match from_lines(after, contract, pipeline) {
+            Ok(found) => found,
+            Err(_) => return Reading::Unclear,
+        },
+        None => match from_lines(reply, contract, pipeline) {
+            Ok(found) => found,
+            Err(reading) => return *reading,
+        },
+    };
+    let is_offered = |label: &String| contract.takes_any_label || contract.offered(label).is_some();
+    let is_open = contract.must_choose
+        && outcome.status == Status::Success
+        && outcome.suggested_next_ids.is_empty();
+    match &outcome.preferred_label {
+        Some(label) if !is_offered(label) && (is_open || !names_outcome) => Reading::Unclear,
+        None if is_open => Reading::Undecided(outcome),
+        label => {
+            let spelt =
+                label.as_deref().map(|said| contract.offered(said).unwrap_or(said).to_owned());
+            Reading::Given(Outcome { preferred_label: spelt, ..outcome })
+        }
+    }
+}
+
+fn from_object(fields: &Fields, pipeline: &Pipeline) -> Option<Outcome> {
+    let word = field(fields, "outcome");
+    let Ok(mut outcome) = reported::outcome(fields, word, pipeline) else {
+        // A `fail` counts even if the fields beside it are malformed.
+        return failing(word?.as_str()?, pipeline);
+    };
+    let loose = fields.iter().map(|(key, value)| (aliases::context_key(key), value));
+    for (key, value) in loose.filter(|(key, _)| is_settable(key, pipeline)) {
+        outcome.context_updates.entry(key).or_insert_with(|| value.clone());
+    }
+    Some(outcome)
+}
+
+fn failing(word: &str, pipeline: &Pipeline) -> Option<Outcome> {
+    (reported::status(word, pipeline)? == Status::Fail)
+        .then(|| reported::with_status(Status::Fail, None))
+}
+
+/// Of an object that does not parse.
+fn says_fail(text: &str, pipeline: &Pipeline) -> Option<Outcome> {
+    let mut words =
+        text.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty());
+    words.find(|word| *word == "outcome")?;
+    failing(words.next()?, pipeline)
 }
 
 fn is_settable(key: &str, pipeline: &Pipeline) -> bool {
     pipeline.condition_keys.contains(key) && !is_engine_key(key)
-}
-
-/// The last object that has an outcome or a label, and where it ends. Objects inside another do not
-/// count. A later one that is broken hides those before it, which may be only examples.
-fn last_verdict_object(reply: &str) -> Option<(Fields, usize)> {
-    let (mut at, mut last) = (0, None);
-    while let Some(start) = reply[at..].find('{').map(|offset| at + offset) {
-        let rest = &reply[start..];
-        let mut stream = serde_json::Deserializer::from_str(rest).into_iter::<Fields>();
-        let length = match stream.next() {
-            Some(Ok(fields)) => {
-                if field(&fields, "outcome").or(field(&fields, "preferred_label")).is_some() {
-                    last = Some((fields, start + stream.byte_offset()));
-                }
-                stream.byte_offset()
-            }
-            Some(Err(error)) => {
-                let length = broken_length(rest, &error);
-                last = last.filter(|_| !rest[..length].contains("outcome"));
-                length
-            }
-            None => break,
-        };
-        at = start + length;
-    }
-    last
-}
-
-/// How much of `text` is an object that did not parse: up to its closing brace if it began like
-/// one, and at least up to the mistake.
-fn broken_length(text: &str, error: &serde_json::Error) -> usize {
-    /// Keeps the search linear in a reply that is full of unclosed braces.
-    const REACH: usize = 16 * 1024;
-    let lines = text.split_inclusive('\n').take(error.line().saturating_sub(1));
-    let mistake = lines.map(str::len).sum::<usize>() + error.column().saturating_sub(1);
-    let inside = text[1..].trim_start();
-    let mut depth = 0;
-    let closes = |byte| {
-        depth += i32::from(byte == b'{') - i32::from(byte == b'}');
-        depth == 0
-    };
-    let began_like_one = inside.starts_with(['"', '\'']) || inside.starts_with("outcome");
-    let closer = began_like_one.then(|| text.bytes().take(REACH).position(closes)).flatten();
-    text.floor_char_boundary(mistake).max(closer.unwrap_or(0) + 1)
 }
 
 /// Without Markdown's bullets, emphasis and quotes.
@@ -113,31 +108,56 @@ fn pairs(reply: &str) -> impl DoubleEndedIterator<Item = (String, &str)> {
     })
 }
 
-fn from_lines(reply: &str, contract: &Contract, pipeline: &Pipeline) -> Option<Outcome> {
-    let last = |name: &str| {
-        pairs(reply).rfind(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+fn last_value<'a>(reply: &'a str, name: &str) -> Option<&'a str> {
+    pairs(reply).rfind(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+}
+
+/// A word, and any reason that follows it.
+fn word_and_reason(said: &str) -> (&str, Option<&str>) {
+    let breaks = [" - ", " — ", " – ", " (", ", ", ". ", "; ", ": "];
+    let (word, why) =
+        said.split_at(breaks.iter().filter_map(|it| said.find(it)).min().unwrap_or(said.len()));
+    match why.trim_start_matches(|c: char| !c.is_alphanumeric()) {
+        "" => (bare(word), None),
+        // `success, or fail` is a doubt, not a reason.
+        why if why.starts_with("or ") => (said, None),
+        why => (bare(word), Some(why)),
+    }
+}
+
+/// What a `preferred_label` line says, else a last line that is exactly a label.
+fn label_in_lines(reply: &str, contract: &Contract) -> Option<String> {
+    let label = match last_value(reply, "preferred_label").filter(|said| !said.is_empty()) {
+        Some(said) => contract
+            .offered(said)
+            .or_else(|| contract.offered(word_and_reason(said).0))
+            .or(Some(said)),
+        None => contract.offered(bare(text::last_line(reply))),
     };
-    let labels =
-        [last("preferred_label"), Some(bare(text::last_line(reply)))].into_iter().flatten();
-    let mut labels =
-        labels.filter_map(|said| contract.labels.iter().find(|it| label::same(bare(it), said)));
-    let preferred_label = labels.next().cloned();
-    let outcome = match last("outcome") {
-        Some(said) => {
-            // A reason may follow the word, but not a doubt: `success or fail` is no verdict.
-            let cut = [" - ", " — ", " – ", " (", ", ", ". ", "; ", ": "]
-                .iter()
-                .filter_map(|it| said.find(it))
-                .min();
-            let (word, why) = said.split_at(cut.unwrap_or(said.len()));
-            let why = Some(why.trim_start_matches(|c: char| !c.is_alphanumeric()))
-                .filter(|why| !why.is_empty());
-            let is_sure = !why.is_some_and(|why| why.starts_with("or "));
-            reported::with_status(reported::status(bare(word), pipeline).filter(|_| is_sure)?, why)
+    label.map(str::to_owned)
+}
+
+/// The outcome, and whether a line named it.
+fn from_lines(
+    reply: &str,
+    contract: &Contract,
+    pipeline: &Pipeline,
+) -> Result<(Outcome, bool), Box<Reading>> {
+    let (said, preferred_label) = (last_value(reply, "outcome"), label_in_lines(reply, contract));
+    let outcome = match said.map(word_and_reason) {
+        Some((word, why)) => {
+            reported::with_status(reported::status(word, pipeline).ok_or(Reading::Unclear)?, why)
         }
-        None => reported::with_status(preferred_label.as_ref().map(|_| Status::Success)?, None),
+        None => preferred_label.as_ref().map(|_| Outcome::success()).ok_or(Reading::Absent)?,
     };
-    Some(Outcome { preferred_label, ..outcome })
+    Ok((Outcome { preferred_label, ..outcome }, said.is_some()))
+}
+
+impl Contract {
+    /// The label, as the pipeline spells it.
+    fn offered(&self, said: &str) -> Option<&str> {
+        self.labels.iter().map(String::as_str).find(|label| label::same(bare(label), bare(said)))
+    }
 }
 
 /// A `key: value` line sets a key that a condition of the pipeline reads.

@@ -186,6 +186,18 @@ fn a_reader_that_goes_away_does_not_stop_the_run() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn a_result_that_cannot_be_written_is_not_a_success() {
+    let project = Project::of_commands(r#"a [script="echo result"]; start -> a -> exit"#);
+    for json in ["", "--json"] {
+        project
+            .bash(&format!("orchestra run p.dot {json} > /dev/full"))
+            .exits(1)
+            .says("cannot write to stdout");
+    }
+}
+
+#[test]
 fn a_models_escape_codes_do_not_reach_the_terminal() {
     let project = Project::with("a [prompt=Go]; start -> a -> exit");
     let reply = format!(

@@ -85,6 +85,18 @@ fn a_key_written_in_the_wrong_place_is_not_repeated() {
 }
 
 #[test]
+fn a_key_in_a_command_is_refused_and_a_diagnostic_does_not_show_it() {
+    let project = Project::of_commands(&format!(
+        r#"a [script="echo {KEY} > out", typo=1]; start -> a -> exit"#
+    ))
+    .file("orchestra.yaml", "pass_env: [MINE]")
+    .file(".env", format!("MINE={KEY}"));
+    assert!(!project.orchestra("validate p.dot").says("echo ***").stderr.contains(KEY));
+    project.run().exits(2).says("holds the value of a key");
+    assert!(!project.path("out").exists());
+}
+
+#[test]
 fn a_dot_env_supplies_the_keys_that_the_environment_lacks() {
     let provider = Provider::answering([Api::Chat.says("Fine.")]);
     let project = Project::with("a [prompt=Go]; start -> a -> exit")

@@ -189,7 +189,7 @@ fn a_built_in_provider_needs_only_its_key() {
     let cases = [
         ("ANTHROPIC_API_KEY", Api::Anthropic, "claude-sonnet-5-6", json!(0.00178)),
         ("OPENAI_API_KEY", Api::Responses, "gpt-6.2-sol", json!(0.00174)),
-        ("OPENROUTER_API_KEY", Api::Chat, "openai/gpt-6.2-sol", Value::Null),
+        ("OPENROUTER_API_KEY", Api::Chat, "openai/gpt-6.2-sol", json!(0.00174)),
         ("GEMINI_API_KEY", Api::Chat, "gemini-3.8-flash", json!(0.0006675)),
     ];
     for (variable, api, model, cost) in cases {
@@ -232,6 +232,26 @@ fn openrouter_has_its_own_dialect_and_reports_its_own_cost() {
     assert_eq!(ran.succeeds().json["usage"]["cost_usd"], 0.25);
     assert_eq!(sent(&provider, "reasoning"), [json!({"effort": "low"})]);
     assert_eq!(sent(&provider, "cache_control"), [json!({"type": "ephemeral"})]);
+}
+
+#[test]
+fn a_cost_limit_outlasts_a_call_whose_cost_is_unknown() {
+    let mut priced = Api::Chat.events("Fine.", false);
+    priced[4]["usage"]["cost"] = 0.25.into();
+    let answers = [
+        Answer::stream(Api::Chat.beginning()),
+        Answer::stream(priced),
+        Api::Chat.says("No cost given."),
+    ];
+    let provider = Provider::answering(answers);
+    let project = built_in_at(&provider, "node [prompt=Go]; a; b; c; start -> a -> b -> c -> exit")
+        .env("OPENROUTER_API_KEY", KEY);
+    project
+        .orchestra("run p.dot --json --model v/x --max-cost 5")
+        .exits(3)
+        .walks("start a b")
+        .says("unknown cost");
+    project.resume().succeeds();
 }
 
 #[test]

@@ -11,7 +11,7 @@ sleep 300 & echo $! > child
 (trap '' TERM; sleep 300 & echo $! > deaf; wait) &
 env -i sleep 300 & echo $! > unmarked
 if [ -d /proc/self ]; then
-  (set -m; sleep 300 & echo $! > own_group)
+  (set -m; env -i sleep 300 & echo $! > own_group)
   (setsid sh -c 'echo $$ > daemon; exec sleep 300' &)
 fi
 echo $$ > shell

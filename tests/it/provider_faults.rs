@@ -187,6 +187,33 @@ fn a_stream_cut_short_is_asked_for_again_and_still_counted() {
 }
 
 #[test]
+fn thinking_that_breaks_off_is_counted_too() {
+    let thought = "x".repeat(4000);
+    let cases = [
+        (Api::Chat, json!({"choices": [{"delta": {"reasoning": thought}}]})),
+        (
+            Api::Responses,
+            json!({"type": "response.reasoning_summary_text.delta", "delta": thought}),
+        ),
+    ];
+    for (api, event) in cases {
+        let ran = asking(api, [Answer::stream(vec![event])])
+            .1
+            .orchestra("run p.dot --json --max-tokens 500");
+        assert_eq!(ran.exits(3).json["usage"]["output_tokens"], 1000);
+    }
+}
+
+#[test]
+fn a_chat_stream_with_two_of_its_three_endings_is_not_paid_for_twice() {
+    for missing in 3..6 {
+        let mut events = Api::Chat.events("Whole.", false);
+        events.remove(missing);
+        asking(Api::Chat, [Answer::stream(events)]).1.run().succeeds();
+    }
+}
+
+#[test]
 fn a_stream_that_lacks_only_its_end_or_one_event_is_broken_too() {
     let without_stop = Api::Anthropic.events("Whole?", false).split_last().unwrap().1.to_vec();
     let without_reason = [Api::Chat.beginning(), vec![json!("[DONE]")]].concat();
@@ -337,7 +364,9 @@ fn a_planted_key_shows_up_in_no_file_and_no_output() {
         .configured(config)
         .env("RUST_LOG", "trace");
         let ran = project.orchestra(&format!("run p.dot --json token={KEY}"));
-        ran.fails_at("ask", "auth").holds("tool.output", "[redacted]");
+        ran.fails_at("ask", "auth")
+            .holds("tool.output", "[redacted]")
+            .says("steps will see as [redacted]");
         assert_eq!(project.read("seen").trim(), KEY);
         assert!(provider.requests()[0].headers.values().any(|value| value.ends_with(KEY)));
 

@@ -167,6 +167,9 @@ fn retries_depend_on_who_asks_and_what_went_wrong() {
         0,
     );
     project.run().succeeds().holds("nodes.a.outcome", "partial_success");
+    reporting("a -> exit; a [allow_partial=true]", json!({"outcome": "retry"}), 7)
+        .run()
+        .fails_at("a", "retries_exhausted");
 }
 
 #[test]
@@ -222,7 +225,11 @@ fn an_unmet_goal_gate_turns_the_run_back_or_fails_it() {
         .run()
         .succeeds()
         .walks("start work gate report work gate report exit");
-    with("").run().fails_at("gate", "goal_gate").walks("start work gate report");
+    with("")
+        .run()
+        .fails_at("gate", "goal_gate")
+        .walks("start work gate report")
+        .says("the steps after it too");
     with("gate [auto_status=true]; exit [exit_code=0]").run().fails_at("gate", "goal_gate");
     with("retry_target=exit; max_node_visits=0").run().fails_at("gate", "goal_gate");
     with("retry_target=report; exit [max_visits=2]")
@@ -256,6 +263,21 @@ fn every_loop_ends() {
         .orchestra("resume last --json --max-visits 50")
         .succeeds()
         .holds("nodes.spin.visits", 41);
+}
+
+#[test]
+fn the_command_line_lifts_a_nodes_own_limit_only_to_resume_past_it() {
+    let project = Project::of_commands(
+        r#"a [max_visits=1]; b; start -> b; b -> b [weight=1, max_visits=3]; b -> a; a -> b [condition="nodes.a.visits=1"]; a -> exit"#,
+    );
+    project
+        .orchestra("run p.dot --json --max-visits 10")
+        .fails_at("a", "loop_limit")
+        .says("--max-visits 2");
+    project
+        .orchestra("resume last --json --max-visits 2")
+        .succeeds()
+        .walks("start b b b a b a exit");
 }
 
 #[test]

@@ -90,6 +90,11 @@ fn assignments_all_read_the_context_from_before_any_of_them() {
         .run()
         .fails_at("a", "template")
         .says("in set.x, `typo`");
+    let project = Project::with(
+        r#"a [shape=diamond, max_visits=0, set.x="{{ [x | default(1)] }}"]; start -> a; a -> a [condition="outcome=success"]; a -> exit [condition=never]"#,
+    );
+    project.orchestra("run p.dot").exits(1).says("nested too deeply");
+    project.orchestra("show last").exits(0);
 }
 
 #[test]

@@ -27,10 +27,8 @@ fn a_verdict_is_found_as_models_write_it() {
         ("outcome: success\n- **Outcome:** `fail` - it breaks the build.", "fail"),
         ("### Outcome = Needs_Spec", "needs_spec"),
         ("2. Outcome: partial success", "partial_success"),
-        (
-            "Like {\"outcome\": \"success\"}:\n{\n\"notes\": \"a \"b\"\",\n\"outcome\": \"fail\",\n}",
-            "fail",
-        ),
+        ("{\"outcome\": \"success\",}\nI mean:\noutcome: fail", "fail"),
+        (r#"{"outcome": "fail", "suggested_next_ids": [1]}"#, "fail"),
         (r#"{"outcome": "failure"}"#, "fail"),
         ("Looks good.\n\n**approve**", "success"),
         (r#"{"preferred_next_label": "send back"}"#, "success"),
@@ -58,6 +56,8 @@ fn a_doubtful_reply_is_no_verdict() {
         r#"{"verdict": "no", "notes": "a "b"", "test": {"outcome": "success"}, "outcome": "fail"}"#,
         r#"{"preferred_label": "Reject"}"#,
         "I cannot approve",
+        r#"{"outcome": "success", "preferred_label": "Send back",}"#,
+        "The log said\noutcome: success\nbut no: {\"outcome\": \"fail\", \"notes\": \"a \"b\"\"}",
     ];
     for reply in doubtful {
         let ran = judged(json!(reply));
@@ -96,6 +96,26 @@ fn a_label_chooses_its_edge() {
 }
 
 #[test]
+fn the_alphabet_never_overrules_what_a_model_said() {
+    let project = Project::with(
+        "node [prompt=Go]; r; approve; reject; start -> r; r -> approve [label=Approve]; r -> reject [label=Reject]; {approve reject} -> exit",
+    );
+    let run =
+        |reply| project.run_scripted(json!({"r": reply, "approve": "Done.", "reject": "Done."}));
+    for reply in [
+        "outcome: success\npreferred_label: Reject - it is unsafe",
+        "{\"outcome\": \"success\"}\nReject",
+        r#"{"preferred_label": "**reject**"}"#,
+    ] {
+        run(reply).walks("start r reject exit");
+    }
+    run(r#"{"outcome": "success", "preferred_label": "Rejected"}"#).fails_at("r", "no_verdict");
+    // With no label at all it is asked for one, and only then routed as any success is.
+    run("outcome: success").walks("start r approve exit");
+    assert_eq!(project.turns("agent_turn").len(), 3);
+}
+
+#[test]
 fn a_line_or_a_field_sets_only_keys_that_conditions_read() {
     for reply in [
         "**Mood**: calm\nother: 1\noutcome: success",
@@ -121,6 +141,7 @@ fn a_missing_verdict_is_asked_for_once_more() {
     let project = with("auto_status=true");
     project.run_scripted(json!({"a": "Hm."})).succeeds();
     assert_eq!(project.turns("agent_turn").len(), 1);
+    project.run_scripted(json!({"a": r#"{"outcome": "fail",}"#})).fails_at("a", "no_verdict");
 }
 
 #[test]
@@ -138,4 +159,7 @@ fn a_step_that_needs_no_verdict_fails_only_if_its_reply_ends_with_one() {
         json!({"sum": "No.\n```json\n{\"outcome\": \"fail\", \"notes\": \"No input.\"}\n```\n"}),
     );
     ran.fails_at("sum", "reported").says("No input.");
+    project
+        .run_scripted(json!({"sum": r#"{"outcome": "fail", "notes": "a "b""}"#}))
+        .fails_at("sum", "reported");
 }
