@@ -4,15 +4,27 @@
 providers:
   anthropic:
     api: anthropic
-    settings: {api_base: "https://api.anthropic.com", api_key_env: ANTHROPIC_API_KEY, max_tokens: 32000}
+    settings:
+      api_base: "https://api.anthropic.com"
+      api_key_env: ANTHROPIC_API_KEY
+      max_tokens: 32000
+      context_window: 200000
     models: {smart: claude-opus-5-6, worker: claude-sonnet-5-6, cheap: claude-haiku-5-5}
   openai:
     api: openai-responses
-    settings: {api_base: "https://api.openai.com/v1", api_key_env: OPENAI_API_KEY, max_tokens: 32000}
+    settings:
+      api_base: "https://api.openai.com/v1"
+      api_key_env: OPENAI_API_KEY
+      max_tokens: 32000
+      context_window: 272000
     models: {smart: gpt-6.2-astra, worker: gpt-6.2-sol, cheap: gpt-6-luna}
   openrouter:
     api: openai-chat
-    settings: {api_base: "https://openrouter.ai/api/v1", api_key_env: OPENROUTER_API_KEY, max_tokens: 32000}
+    settings:
+      api_base: "https://openrouter.ai/api/v1"
+      api_key_env: OPENROUTER_API_KEY
+      max_tokens: 32000
+      context_window: 200000
     models: {smart: openai/gpt-6.2-astra, worker: openai/gpt-6.2-sol, cheap: openai/gpt-6-luna}
   gemini:
     api: openai-chat
@@ -20,11 +32,30 @@ providers:
       api_base: "https://generativelanguage.googleapis.com/v1beta/openai"
       api_key_env: GEMINI_API_KEY
       max_tokens: 32000
+      context_window: 200000
     models: {smart: gemini-4-carbon, worker: gemini-3.8-flash, cheap: gemini-3.5-flash-lite}
   ollama:
     api: openai-chat
-    settings: {api_base: "http://127.0.0.1:11434/v1"}
+    settings: {api_base: "http://127.0.0.1:11434/v1", context_window: 32000}
     models: {worker: "gpt-oss:20b"}
+
+# None names a task or a model, so that each fits any step.
+agents:
+  planner: {role: planner, personality: concise, tools: [read-file, search-code, list-files]}
+  researcher: {role: researcher, tools: [read-file, search-code, list-files]}
+  coder: {role: coder, persona: maintainer, personality: concise}
+  debugger: {role: debugger, personality: concise}
+  tester: {role: tester, personality: thorough}
+  reviewer:
+    role: reviewer
+    persona: maintainer
+    personality: sceptical
+    tools: [read-file, search-code, list-files, git-diff]
+
+cli_agents:
+  claude: {command: claude, adapter: claude, pass_env: [CLAUDE_CODE_OAUTH_TOKEN]}
+  codex: {command: codex, adapter: codex}
+  gemini: {command: gemini, adapter: gemini}
 
 # USD per million tokens, as of December 2026. `long` is the price of a request whose input is over
 # `above` tokens.

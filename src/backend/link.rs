@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use tokio::sync::{mpsc, oneshot};
+use imbl::Vector;
+use tokio::sync::{mpsc, oneshot, watch};
 
-use crate::machine::Input;
 use crate::machine::limits::Work;
-use crate::model::{Fault, Pause, Redactor, RunId, StepId, StepResult};
+use crate::model::{Budget, Event, Fault, Pause, Redactor, RunId, Steering, StepId, StepResult};
 use crate::store::StoreError;
 
 /// Why a step stops without an outcome. It stays pending, and `resume` takes it up.
@@ -43,9 +43,9 @@ impl From<StoreError> for Trouble {
 }
 
 pub(crate) enum Note {
-    Record(Box<Input>),
+    Record(Box<Event>),
     /// Answered once all that was recorded before it is durable.
-    Ask(Work, oneshot::Sender<Result<(), Pause>>),
+    Ask(Work, oneshot::Sender<Result<Budget, Pause>>),
     Done(StepId, Result<Box<StepResult>, Halt>),
 }
 
@@ -57,18 +57,20 @@ pub(crate) struct Link {
     pub run: RunId,
     pub redactor: Redactor,
     pub live: LiveText,
+    /// The messages from `steer` that the log shows as not yet delivered.
+    pub steering: watch::Receiver<Vector<Steering>>,
     pub notes: mpsc::UnboundedSender<Note>,
 }
 
 impl Link {
     /// Does not wait, so that a step's last turn and its end share one sync.
-    pub fn record(&self, input: Input) {
+    pub fn record(&self, event: Event) {
         // If the driver is gone, the next `permit` says so.
-        let _ = self.notes.send(Note::Record(Box::new(input)));
+        let _ = self.notes.send(Note::Record(Box::new(event)));
     }
 
-    /// Call before acting. Waits until the record is durable, and checks the budget against it.
-    pub async fn permit(&self, work: Work) -> Result<(), Halt> {
+    /// Call before acting. Waits until the record is durable, and returns what is left of the budget.
+    pub async fn permit(&self, work: Work) -> Result<Budget, Halt> {
         let (answer, answered) = oneshot::channel();
         let _ = self.notes.send(Note::Ask(work, answer));
         answered.await.map_err(|_| Halt::Cancelled)?.map_err(Halt::Paused)

@@ -1,7 +1,9 @@
 //! What answers an LLM step.
 
+mod agent;
+mod cli;
 mod conversation;
-mod direct;
+mod hosted;
 mod link;
 mod script;
 mod scripted;
@@ -9,13 +11,16 @@ mod simulation;
 
 use async_trait::async_trait;
 
+pub(crate) use agent::Agent;
+pub(crate) use cli::{Cli, caveats};
 pub(crate) use conversation::Conversation;
-pub(crate) use direct::Direct;
+pub(crate) use hosted::Hosted;
 pub(crate) use link::{Halt, Link, Note, Trouble};
 pub(crate) use script::{Entry, Script};
 pub(crate) use scripted::Scripted;
 pub(crate) use simulation::Simulation;
 
+use crate::llm::{Question, Reply};
 use crate::model::{Context, Message, Node, Outcome};
 
 pub(crate) enum Answer {
@@ -26,8 +31,9 @@ pub(crate) enum Answer {
 
 #[async_trait]
 pub(crate) trait CodergenBackend: Send + Sync {
-    /// Answers `prompt`, the messages that are new in this conversation. Every model call goes to
-    /// `on_turn`.
+    /// Answers `prompt`, the messages that are new in this conversation. Every turn goes to
+    /// `on_turn`, which also holds those that were recorded before a crash or a pause. Returns soon
+    /// after the workbench is cancelled.
     async fn run(
         &self,
         node: &Node,
@@ -35,4 +41,18 @@ pub(crate) trait CodergenBackend: Send + Sync {
         context: &Context,
         on_turn: &mut Conversation<'_>,
     ) -> Result<Answer, Trouble>;
+}
+
+/// What the `agent` and `direct` backends ask: a provider's model, or a script.
+#[async_trait]
+pub(crate) trait Model: Send + Sync {
+    async fn ask(&self, question: Question<'_>, talk: &Conversation<'_>) -> Result<Said, Trouble>;
+    /// How many tokens a request may hold, if there is a limit.
+    fn room(&self) -> Option<usize>;
+}
+
+pub(crate) struct Said {
+    provider: String,
+    model: String,
+    reply: Reply,
 }

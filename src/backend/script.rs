@@ -7,6 +7,7 @@ use std::path::Path;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
+use serde_json::{Map, Value};
 
 use crate::config::{BadInput, Discovery, files, yaml};
 use crate::machine::PendingStep;
@@ -23,10 +24,28 @@ pub(crate) struct Script {
 }
 
 pub(crate) enum Entry {
-    Reply(String),
+    /// What the model says at each turn. The last makes no calls, and repeats.
+    Turns(Vec<Turn>),
     Error(FaultKind),
     OutOfCredit,
-    Command { exit: u8, output: String },
+    Command {
+        exit: u8,
+        output: String,
+    },
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Turn {
+    pub reply: String,
+    pub calls: Vec<Call>,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Call {
+    pub tool: String,
+    #[serde(flatten)]
+    pub arguments: Map<String, Value>,
 }
 
 impl Script {
@@ -76,6 +95,13 @@ impl Script {
         Ok(script)
     }
 
+    pub fn has_calls_for(&self, node: &str) -> bool {
+        let mut entries = self.nodes.get(node).into_iter().flat_map(|Entries(entries)| entries);
+        entries.any(
+            |it| matches!(it, Entry::Turns(turns) if turns.iter().any(|it| !it.calls.is_empty())),
+        )
+    }
+
     /// Each attempt takes the next entry, and the last repeats.
     pub fn entry(&self, step: &PendingStep) -> Option<&Entry> {
         let Entries(entries) = self.nodes.get(step.id.node.as_str())?;
@@ -86,6 +112,8 @@ impl Script {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct WrittenEntry {
+    turns: Option<Vec<Turn>>,
+    calls: Option<Vec<Call>>,
     reply: Option<String>,
     error: Option<String>,
     exit: Option<u8>,
@@ -95,15 +123,23 @@ struct WrittenEntry {
 impl TryFrom<WrittenEntry> for Entry {
     type Error = String;
 
-    fn try_from(WrittenEntry { reply, error, exit, output }: WrittenEntry) -> Result<Self, String> {
-        match (reply, error, exit.is_some() || output.is_some()) {
-            (Some(reply), None, false) => Ok(Self::Reply(reply)),
+    fn try_from(written: WrittenEntry) -> Result<Self, String> {
+        let WrittenEntry { turns, calls, reply, error, exit, output } = written;
+        let mut turns = turns.unwrap_or_default();
+        turns.extend(
+            calls.filter(|it| !it.is_empty()).map(|calls| Turn { calls, ..Turn::default() }),
+        );
+        let needs_an_end = turns.last().is_some_and(|turn| !turn.calls.is_empty());
+        let reply = reply.or(needs_an_end.then(|| "[The script gives no reply.]".to_owned()));
+        turns.extend(reply.map(|reply| Turn { reply, ..Turn::default() }));
+        match (Some(turns).filter(|turns| !turns.is_empty()), error, exit.is_some() || output.is_some()) {
+            (Some(turns), None, false) => Ok(Self::Turns(turns)),
             (None, Some(kind), false) if kind == "out_of_credit" => Ok(Self::OutOfCredit),
             (None, Some(kind), false) => serde_json::from_value(kind.as_str().into()).map(Self::Error).map_err(|_| {
                 format!("`{kind}` is not a kind of error; use one such as rate_limit, auth, network or out_of_credit")
             }),
             (None, None, true) => Ok(Self::Command { exit: exit.unwrap_or(0), output: output.unwrap_or_default() }),
-            _ => Err("an entry has `reply`, or `error`, or `exit` and `output`".to_owned()),
+            _ => Err("an entry has `reply` (with any `calls` or `turns`), or `error`, or `exit` and `output`".to_owned()),
         }
     }
 }
@@ -128,7 +164,7 @@ impl<'de> Visitor<'de> for AnyForm {
     }
 
     fn visit_str<E: de::Error>(self, reply: &str) -> Result<Entries, E> {
-        Ok(Entries(vec![Entry::Reply(reply.to_owned())]))
+        Ok(Entries(vec![Entry::Turns(vec![Turn { reply: reply.to_owned(), ..Turn::default() }])]))
     }
 
     fn visit_u64<E: de::Error>(self, reply: u64) -> Result<Entries, E> {

@@ -1,35 +1,48 @@
-//! Answers from a script.
+//! A model that answers from a script.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{Answer, CodergenBackend, Conversation, Entry, Halt, Script, Trouble};
-use crate::model::{Context, Fault, FaultKind, Message, Node, Pause, PauseKind};
+use super::{Conversation, Entry, Halt, Model, Said, Script, Trouble};
+use crate::llm::{Question, Reply};
+use crate::model::{Fault, FaultKind, Finish, Message, Pause, PauseKind, Role, ToolCall, Usage};
+
+const NAME: &str = "script";
 
 pub(crate) struct Scripted(pub Arc<Script>);
 
 #[async_trait]
-impl CodergenBackend for Scripted {
-    async fn run(
-        &self,
-        node: &Node,
-        prompt: Vec<Message>,
-        _: &Context,
-        on_turn: &mut Conversation<'_>,
-    ) -> Result<Answer, Trouble> {
-        match self.0.entry(on_turn.step) {
-            Some(Entry::Reply(reply)) => on_turn.record_stand_in("script", prompt, reply),
-            Some(Entry::Error(kind)) => Err(Fault::error(*kind, "the script says so").into()),
+impl Model for Scripted {
+    async fn ask(&self, _: Question<'_>, talk: &Conversation<'_>) -> Result<Said, Trouble> {
+        let turn = match self.0.entry(talk.step) {
+            Some(Entry::Turns(turns)) => turns.get(talk.own_turns().count()).or(turns.last()),
+            Some(Entry::Error(kind)) => {
+                return Err(Fault::error(*kind, "the script says so").into());
+            }
             Some(Entry::OutOfCredit) => {
                 let message = "the script says that the account is out of credit".to_owned();
-                Err(Halt::Paused(Pause { kind: PauseKind::Account, message }).into())
+                return Err(Halt::Paused(Pause { kind: PauseKind::Account, message }).into());
             }
-            Some(Entry::Command { .. }) | None => {
-                let message =
-                    format!("the script has no reply for `{}`; add one under `nodes`", node.id);
-                Err(Fault::error(FaultKind::Script, message).into())
-            }
-        }
+            Some(Entry::Command { .. }) | None => None,
+        };
+        let Some(turn) = turn else {
+            let node = &talk.step.id.node;
+            let message = format!("the script has no reply for `{node}`; add one under `nodes`");
+            return Err(Fault::error(FaultKind::Script, message).into());
+        };
+        let calls = turn.calls.iter().enumerate().map(|(at, call)| ToolCall {
+            id: format!("script_{}_{at}", talk.thread.turns.len() + 1),
+            name: call.tool.clone(),
+            arguments: call.arguments.clone().into(),
+        });
+        let message =
+            Message { tool_calls: calls.collect(), ..Message::new(Role::Assistant, &turn.reply) };
+        let reply = Reply { message, finish: Finish::Complete, usage: Usage::default() };
+        Ok(Said { provider: NAME.to_owned(), model: NAME.to_owned(), reply })
+    }
+
+    fn room(&self) -> Option<usize> {
+        None
     }
 }

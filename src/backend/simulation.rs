@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 
 use super::{Answer, CodergenBackend, Conversation, Trouble};
-use crate::model::{Context, Message, Node, Outcome};
+use crate::model::{Context, Message, Node, Outcome, Role};
 
 pub(crate) struct Simulation;
 
@@ -16,8 +16,13 @@ impl CodergenBackend for Simulation {
         _: &Context,
         on_turn: &mut Conversation<'_>,
     ) -> Result<Answer, Trouble> {
-        let reply = format!("[Simulated] Response for stage: {}", node.id);
-        on_turn.record_stand_in("simulation", prompt, &reply)?;
+        on_turn.close();
+        if on_turn.answer().is_none() {
+            let mut turn = on_turn.draft("simulation", "simulation", &prompt.into());
+            let reply = format!("[Simulated] Response for stage: {}", node.id);
+            turn.messages.push(Message::new(Role::Assistant, reply));
+            on_turn.end(turn);
+        }
         Ok(Answer::Outcome(Outcome::success()))
     }
 }

@@ -56,11 +56,14 @@ pub(super) enum Command {
         #[arg(long)]
         all: bool,
     },
-    /// Show a run's path, time, tokens and cost, or one node's prompts and output
+    /// Show a run's path, time, tokens and cost, or one node's prompts, turns and output
     Show {
         /// An id, a unique prefix of one, or `last`
         run: String,
         node: Option<String>,
+        /// Show a node's system prompts, arguments and tool results whole
+        #[arg(long, requires = "node")]
+        full: bool,
     },
     /// Print a run's turns in order
     Log {
@@ -85,6 +88,13 @@ pub(super) enum Command {
         #[command(flatten)]
         options: RunArgs,
     },
+    /// Send a message to a run's agent, which reads it before its next turn
+    Steer {
+        /// An id, a unique prefix of one, or `last`
+        run: String,
+        #[arg(value_parser = message)]
+        text: String,
+    },
     /// Stop a run; it can be resumed
     Cancel {
         /// An id, a unique prefix of one, or `last`
@@ -106,7 +116,7 @@ pub(super) struct RunArgs {
     /// Run every LLM step on this model: smart, worker, cheap or an id
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     model: Option<String>,
-    /// Run every LLM step on this backend: direct or simulation
+    /// Run every LLM step on this backend: agent, direct, cli or simulation
     #[arg(long, value_name = "NAME", value_parser = expecting(values::backend))]
     backend: Option<BackendKind>,
     /// Pause once the run has cost this much
@@ -154,6 +164,10 @@ fn expecting<T>(
     parse: fn(&str) -> values::Parsed<T>,
 ) -> impl Fn(&str) -> Result<T, String> + Clone {
     move |text| parse(text).map_err(|expected| format!("expected {expected}"))
+}
+
+fn message(text: &str) -> Result<String, &'static str> {
+    if text.trim().is_empty() { Err("the message is empty") } else { Ok(text.to_owned()) }
 }
 
 fn input(argument: &str) -> Result<(String, String), &'static str> {

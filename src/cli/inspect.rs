@@ -1,4 +1,4 @@
-//! `orchestra status`, `log` and `cancel`.
+//! `orchestra status`, `log`, `steer` and `cancel`.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use serde_json::json;
 use super::Terminal;
 use super::terminal::{run_style, table};
 use crate::engine::{Engine, Error, History};
-use crate::model::{Usage, text};
+use crate::model::{RunStatus, Usage, text};
 use crate::store::RunEntry;
 use crate::view::{Report, describe, turn_json};
 
@@ -91,6 +91,26 @@ pub(super) fn log(
             terminal.safe(&line)
         ))
     })?;
+    Ok(0)
+}
+
+pub(super) async fn steer(
+    engine: &Engine,
+    name: &str,
+    text: &str,
+    terminal: &Terminal,
+) -> Result<u8, Error> {
+    let history = engine.history()?;
+    let run = history.find(name)?;
+    match history.steer(&run, text).await? {
+        status if terminal.json => terminal.print_json(&json!({"run": run, "status": status})),
+        RunStatus::Running => {
+            terminal.print(&format!("run {run} has the message, for its agent's next turn"))
+        }
+        _ => terminal.print(&format!(
+            "run {run} has stopped, and keeps the message until: orchestra resume {run}"
+        )),
+    };
     Ok(0)
 }
 

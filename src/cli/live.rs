@@ -1,6 +1,7 @@
 //! Progress on a terminal: a line for each finished step, and below them the step that is running,
 //! with its time, the run's tokens and cost, and the last of its output.
 
+use std::collections::BTreeSet;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
@@ -13,7 +14,7 @@ use crate::engine::Observer;
 use crate::machine::State;
 use crate::model::text::{self, BYTES_PER_TOKEN};
 use crate::model::{Event, NodeKind, RunId, Status, StepEnded, StepId, Turn, Usage};
-use crate::view::{describe, usage_text};
+use crate::view::{call_text, describe, usage_text};
 
 const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
 const TAIL_LINES: usize = 4;
@@ -32,11 +33,23 @@ struct Current {
     tail: Vec<u8>,
     /// Bytes of the reply that is arriving, which no count covers yet.
     uncounted: usize,
+    is_in_tools: bool,
+    turns: usize,
+    files: BTreeSet<String>,
+}
+
+impl Current {
+    fn show(&mut self, bytes: &[u8]) {
+        self.tail.extend(&bytes[bytes.len().saturating_sub(TAIL_BYTES)..]);
+        let excess = self.tail.len().saturating_sub(TAIL_BYTES);
+        self.tail.drain(..excess);
+    }
 }
 
 impl Default for Current {
     fn default() -> Self {
-        Self { since: Instant::now(), usage: Usage::default(), tail: Vec::new(), uncounted: 0 }
+        let (usage, tail, uncounted, is_in_tools, turns, files) = Default::default();
+        Self { since: Instant::now(), usage, tail, uncounted, is_in_tools, turns, files }
     }
 }
 
@@ -60,7 +73,9 @@ impl Live {
         let (elapsed, width) =
             (current.since.elapsed(), self.screen.width().saturating_sub(6).max(4));
         let mut facts = vec![text::duration(elapsed)];
-        if started.handler == NodeKind::Codergen && current.uncounted > 0 {
+        facts.extend((current.turns > 0).then(|| format!("turn {}", current.turns + 1)));
+        // What streams in an open turn is a tool's output.
+        if started.handler == NodeKind::Codergen && current.uncounted > 0 && !current.is_in_tools {
             facts.push(format!("~{} tokens", current.uncounted.div_ceil(BYTES_PER_TOKEN)));
         }
         facts.extend(
@@ -86,6 +101,11 @@ impl Live {
         let mut facts = Vec::new();
         if ended.passed_from.is_none() {
             facts.push(text::duration(current.since.elapsed()));
+            facts.extend((current.turns > 1).then(|| text::count(current.turns, "turn")));
+            facts.extend(
+                (!current.files.is_empty())
+                    .then(|| format!("wrote {}", text::count(current.files.len(), "file"))),
+            );
             facts.extend((current.usage.tokens() > 0).then(|| usage_text(&current.usage)));
             let other = (outcome.status != Status::Success).then(|| outcome.status.to_string());
             facts.extend(outcome.fault.as_ref().map(ToString::to_string).or(other));
@@ -111,17 +131,27 @@ impl Observer for Live {
                 let line = self.terminal.safe(&describe(turn));
                 lines.push(format!("{} {line}", style("↻").for_stderr().yellow()));
             }
-            let spent = match &turn.event {
-                Event::AgentTurn(call) => call.token_usage,
-                Event::RequestFailed(request) => request.token_usage,
+            current.usage.add(&turn.event.spent());
+            match &turn.event {
                 Event::StepEnded(ended) => {
-                    lines.push(self.ended(turn, ended, &std::mem::take(&mut *current)));
-                    continue;
+                    lines.push(self.ended(turn, ended, &std::mem::take(&mut *current)))
                 }
-                _ => continue,
-            };
-            current.usage.add(&spent);
-            (current.tail, current.uncounted) = Default::default();
+                Event::TurnBegun { so_far, .. } => {
+                    let calls = so_far.requested_calls().iter();
+                    calls.for_each(|call| {
+                        current.show(format!("\n→ {}\n", call_text(call)).as_bytes())
+                    });
+                    current.is_in_tools = true;
+                }
+                Event::AgentTurn(turn) => {
+                    current.turns += 1;
+                    current.files.extend(turn.files_written.iter().cloned());
+                    (current.uncounted, current.is_in_tools) = (0, false);
+                    current.show(b"\n");
+                }
+                Event::RequestFailed(_) => (current.tail, current.uncounted) = Default::default(),
+                _ => {}
+            }
         }
         self.screen.draw(&lines, &self.region(state, &current));
     }
@@ -129,9 +159,7 @@ impl Observer for Live {
     fn streamed(&self, _: &StepId, bytes: &[u8]) {
         let mut current = self.current();
         current.uncounted += bytes.len();
-        current.tail.extend(&bytes[bytes.len().saturating_sub(TAIL_BYTES)..]);
-        let excess = current.tail.len().saturating_sub(TAIL_BYTES);
-        current.tail.drain(..excess);
+        current.show(bytes);
     }
 
     fn tick(&self, state: &State) {

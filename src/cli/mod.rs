@@ -8,11 +8,13 @@ mod progress;
 mod run;
 mod screen;
 mod show;
+mod story;
 mod summary;
 mod terminal;
 mod validate;
 
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use clap::Parser;
 
@@ -21,9 +23,10 @@ use terminal::Terminal;
 
 use crate::config::BadInput;
 use crate::engine::{Engine, Error};
+use crate::tools::Tool;
 
 /// Runs the command line of this process, and returns its exit code.
-pub fn main() -> ExitCode {
+pub(crate) fn main(tools: &[Arc<dyn Tool>]) -> ExitCode {
     let cli = Cli::parse();
     if let Ok(filter) = tracing_subscriber::EnvFilter::try_from_default_env() {
         let _ = tracing_subscriber::fmt()
@@ -33,7 +36,7 @@ pub fn main() -> ExitCode {
     }
     let mut terminal = Terminal::new(cli.json);
     let result = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
-        Ok(runtime) => runtime.block_on(execute(cli.command, &mut terminal)),
+        Ok(runtime) => runtime.block_on(execute(cli.command, tools, &mut terminal)),
         Err(error) => Err(BadInput::bare(format!("cannot start: {error}")).into()),
     };
     let code = result.unwrap_or_else(|error| errors::report(&error, &terminal));
@@ -42,12 +45,16 @@ pub fn main() -> ExitCode {
     code.max(1).into()
 }
 
-async fn execute(command: Command, terminal: &mut Terminal) -> Result<u8, Error> {
-    let engine = Engine::from_environment()?;
+async fn execute(
+    command: Command,
+    tools: &[Arc<dyn Tool>],
+    terminal: &mut Terminal,
+) -> Result<u8, Error> {
+    let engine = Engine::from_environment(tools)?;
     match command {
         Command::Run { pipeline, simulate, options } => {
             let options = crate::engine::Options { simulate, ..options.into() };
-            run::drive(engine.start(&pipeline, &options)?, terminal).await
+            run::drive(engine.start(&pipeline, &options).await?, terminal).await
         }
         Command::Resume { run, from, options } => {
             match engine.resume(&run, from.as_deref(), &options.into()).await? {
@@ -59,11 +66,12 @@ async fn execute(command: Command, terminal: &mut Terminal) -> Result<u8, Error>
             Ok(validate::validate(&engine, &files, config.as_deref(), strict, terminal))
         }
         Command::Status { all } => inspect::status(&engine, all, terminal),
-        Command::Show { run, node } => {
-            show::show(&engine.history()?, &run, node.as_deref(), terminal)
+        Command::Show { run, node, full } => {
+            show::show(&engine.history()?, &run, node.as_deref(), full, terminal)
         }
         Command::Log { run, follow } => inspect::log(&engine.history()?, &run, follow, terminal),
         Command::Attach { run } => inspect::log(&engine.history()?, &run, true, terminal),
+        Command::Steer { run, text } => inspect::steer(&engine, &run, &text, terminal).await,
         Command::Cancel { run } => inspect::cancel(&engine, &run, terminal).await,
     }
 }

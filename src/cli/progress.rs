@@ -31,7 +31,7 @@ pub(super) fn opening(run: &RunId, turn: &Turn, state: &State) -> Option<String>
     )
 }
 
-/// A jump or a wait that the next step's line would not explain.
+/// A jump, a wait or a warning that the next step's line would not explain.
 pub(super) fn is_surprising(event: &Event) -> bool {
     match event {
         Event::RequestFailed(request) => {
@@ -40,7 +40,10 @@ pub(super) fn is_surprising(event: &Event) -> bool {
         Event::Routed { reason, restart_keeping, .. } => {
             *reason == RouteReason::RetryTarget || restart_keeping.is_some()
         }
-        other => matches!(other, Event::TurnedBack { .. }),
+        Event::AgentTurn(turn) => turn.agent_state.compacted,
+        other => {
+            matches!(other, Event::TurnedBack { .. } | Event::Warned { .. } | Event::Steered(_))
+        }
     }
 }
 
@@ -49,7 +52,13 @@ impl Observer for Plain {
         let lines = turns.iter().filter_map(|turn| {
             let is_shown = match &turn.event {
                 Event::StepStarted(started) => started.handler.works(),
-                Event::AgentTurn(call) => call.token_usage.tokens() > 0,
+                Event::TurnBegun { .. } => true,
+                Event::ToolEnded(ended) => {
+                    ended.result.is_error || !ended.result.files_written.is_empty()
+                }
+                Event::AgentTurn(turn) if !turn.agent_state.compacted => {
+                    turn.requested_calls().is_empty() && turn.token_usage.tokens() > 0
+                }
                 other => matches!(other, Event::StepEnded(_)) || is_surprising(other),
             };
             let line = || {

@@ -1,20 +1,21 @@
 //! `orchestra show`.
 
-use console::style;
 use serde_json::json;
 
 use super::inspect::usage_cells;
+use super::story::story;
 use super::terminal::{outcome_style, run_style, table};
 use super::{Terminal, summary};
 use crate::config::BadInput;
 use crate::engine::{Error, History};
-use crate::model::{NodeId, Output, Role, RunStatus, text};
-use crate::view::{Report, StepRecord, Timeline, usage_text};
+use crate::model::{NodeId, RunStatus, text};
+use crate::view::{Report, StepRecord, Timeline};
 
 pub(super) fn show(
     history: &History,
     name: &str,
     node: Option<&str>,
+    full: bool,
     terminal: &Terminal,
 ) -> Result<u8, Error> {
     let run = history.find(name)?;
@@ -32,7 +33,10 @@ pub(super) fn show(
         let details = terminal.safe(&summary::details(&run, &summary, &state, &folder));
         let rows: Vec<_> =
             timeline.steps.iter().map(|step| row(step, unfinished, terminal)).collect();
-        let steps = table(&["STEP", "OUTCOME", "TIME", "MODEL", "TOKENS", "COST", "REASON"], &rows);
+        let steps = table(
+            &["STEP", "OUTCOME", "TIME", "MODEL", "TURNS", "TOKENS", "COST", "REASON"],
+            &rows,
+        );
         terminal.print(&format!("{headline}\n{details}\n\n{steps}"));
         return Ok(0);
     };
@@ -47,8 +51,12 @@ pub(super) fn show(
     if terminal.json {
         terminal.print_json(&json!({"run": run, "node": node, "attempts": attempts}));
     } else {
-        let stories: Vec<_> =
-            attempts.iter().map(|attempt| story(attempt, unfinished, terminal)).collect();
+        let stories: Vec<_> = attempts
+            .iter()
+            .map(|attempt| {
+                story(attempt, outcome_word(attempt, unfinished, terminal), full, terminal)
+            })
+            .collect();
         terminal.print(&stories.join("\n\n"));
     }
     Ok(0)
@@ -70,6 +78,7 @@ fn row(record: &StepRecord, unfinished: &str, terminal: &Terminal) -> Vec<String
         outcome_word(record, unfinished, terminal),
         record.elapsed().map(text::duration).unwrap_or_default(),
         terminal.safe(record.model.as_deref().unwrap_or_default()),
+        if record.turn_count > 1 { record.turn_count.to_string() } else { String::new() },
     ];
     row.extend(usage_cells(&record.usage));
     row.push(
@@ -78,47 +87,4 @@ fn row(record: &StepRecord, unfinished: &str, terminal: &Terminal) -> Vec<String
             .unwrap_or_default(),
     );
     row
-}
-
-/// One attempt, whole.
-fn story(record: &StepRecord, unfinished: &str, terminal: &Terminal) -> String {
-    let mut facts = vec![outcome_word(record, unfinished, terminal)];
-    facts.extend(record.elapsed().map(text::duration));
-    facts.extend((record.usage.tokens() > 0).then(|| usage_text(&record.usage)));
-    let mut story =
-        format!("{}: {}", style(terminal.safe(&record.step.to_string())).bold(), facts.join(", "));
-    let mut section = |title: &str, body: &str| {
-        if !body.trim().is_empty() {
-            let title = style(terminal.safe(&format!("── {title}"))).dim();
-            story += &format!("\n{title}\n{}", terminal.safe(body.trim_end()));
-        }
-    };
-    record.failed_requests.iter().for_each(|request| section("failed request", &request.reason));
-    for (turn, message) in
-        record.turns.iter().flat_map(|turn| turn.messages.iter().map(move |it| (turn, it)))
-    {
-        let title = match message.role {
-            Role::System => "system prompt".to_owned(),
-            Role::User => "prompt".to_owned(),
-            Role::Assistant => format!("reply from {}", turn.model),
-        };
-        section(&title, &message.content);
-    }
-    match &record.output {
-        Some(Output::Command(output)) => {
-            section(&format!("command, which exited with {}", output.exit_code), &output.command);
-            section("output", &output.stdout);
-            section("error output", &output.stderr);
-        }
-        Some(Output::Report(report)) => section("report", report),
-        Some(Output::Reply(_)) | None => {}
-    }
-    if let Some(outcome) = &record.outcome {
-        section("label", outcome.preferred_label.as_deref().unwrap_or_default());
-        let updates =
-            outcome.context_updates.iter().map(|(key, value)| format!("{key} = {value}\n"));
-        section("context", &updates.collect::<String>());
-        section("failure", &outcome.fault.as_ref().map(ToString::to_string).unwrap_or_default());
-    }
-    story
 }

@@ -41,6 +41,15 @@ pub(super) fn details(run: &RunId, summary: &Summary, state: &State, folder: &Pa
         rows.extend(failure.advice.clone().map(|advice| ("help", advice)));
         rows.push(("see", format!("orchestra show {run} {}", word(failure.node.as_str()))));
     }
+    if !state.steering.is_empty() {
+        rows.push((
+            "note",
+            format!(
+                "no agent has read {} from `steer`",
+                text::count(state.steering.len(), "message")
+            ),
+        ));
+    }
     rows.extend(note(state).map(|note| ("note", note)));
     match summary.status {
         RunStatus::Succeeded => {}
@@ -55,6 +64,11 @@ fn note(state: &State) -> Option<String> {
     use FaultKind::{BadRequest, ContextLimit, ModelError, Network, TokenLimit};
     if let Recovery::Revisit(node) = recovery(state, false) {
         return Some(format!("resuming visits `{node}` again, and so the steps after it too"));
+    }
+    if state.carries_a_conversation() {
+        return Some(
+            "resuming goes on with the agent's conversation, from its last turn".to_owned(),
+        );
     }
     let kind = state.stop.as_ref()?.failure.as_ref()?.fault.kind;
     [BadRequest, ContextLimit, ModelError, Network, TokenLimit].contains(&kind).then(|| {

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use include_dir::{Dir, include_dir};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 
-use super::{BadInput, Config, Loaded, files};
-use crate::lang::{MAX_SOURCE_BYTES, Surroundings, Unreadable};
+use super::{BadInput, Loaded, files, yaml};
+use crate::lang::{Catalog, MAX_SOURCE_BYTES, Surroundings, Unreadable};
 use crate::model::SourceFile;
 
 static PIPELINES: Dir = include_dir!("$CARGO_MANIFEST_DIR/pipelines");
@@ -33,13 +35,7 @@ pub(crate) fn built_in_pipelines<'a>() -> impl Iterator<Item = &'a str> {
 /// What a run read, which is all that it sees when it is resumed.
 pub(crate) struct Recorded {
     pub files: BTreeMap<String, String>,
-    providers: Vec<String>,
-}
-
-impl Recorded {
-    pub fn new(files: BTreeMap<String, String>, config: &Config) -> Self {
-        Self { files, providers: config.providers.named.keys().cloned().collect() }
-    }
+    pub catalog: Catalog,
 }
 
 impl Surroundings for Recorded {
@@ -47,8 +43,40 @@ impl Surroundings for Recorded {
         self.files.get(name).cloned().ok_or(Unreadable::Missing { sought: Vec::new() })
     }
 
-    fn providers(&self) -> Vec<String> {
-        self.providers.clone()
+    fn layer(&mut self, name: &str) -> Result<String, Unreadable> {
+        #[derive(Default, Deserialize)]
+        #[serde(default, deny_unknown_fields)]
+        struct Layer {
+            content: Option<String>,
+            #[serde(rename = "description")]
+            _description: IgnoredAny,
+            #[serde(rename = "version")]
+            _version: IgnoredAny,
+            #[serde(rename = "name")]
+            _name: IgnoredAny,
+        }
+        let source = SourceFile { name: name.to_owned(), text: self.read(name)? };
+        let content = yaml::parse::<Layer>(&source, "layer")?.content;
+        let missing = || Unreadable::Broken(format!("the prompt layer {name} has no `content`"));
+        content.filter(|content| !content.trim().is_empty()).ok_or_else(missing)
+    }
+
+    fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+}
+
+impl From<BadInput> for Unreadable {
+    fn from(bad: BadInput) -> Self {
+        Self::Broken(match bad {
+            BadInput::Plain { message, .. } => message,
+            BadInput::Diagnostics(all) => (all.iter())
+                .map(|it| {
+                    let fix = it.fix.as_ref().map(|fix| format!("; {fix}")).unwrap_or_default();
+                    format!("{}:{}: {}{fix}", it.file, it.line, it.message)
+                })
+                .collect(),
+        })
     }
 }
 
@@ -59,7 +87,7 @@ pub(crate) struct Discovery {
 
 impl Discovery {
     /// Beside the pipeline, beside `orchestra.yaml` and in its `paths`, then in the home.
-    pub fn new(beside: Option<&Path>, loaded: &Loaded, home: &Path) -> Self {
+    pub fn new(beside: Option<&Path>, loaded: &Loaded, home: &Path, catalog: Catalog) -> Self {
         let mut folders: Vec<PathBuf> = Vec::new();
         let paths = loaded.config.paths.iter().map(PathBuf::as_path);
         let near = beside.into_iter().chain(loaded.folder.as_deref()).chain(paths);
@@ -68,7 +96,7 @@ impl Discovery {
                 folders.push(folder.to_owned());
             }
         }
-        Self { folders, recorded: Recorded::new(BTreeMap::new(), &loaded.config) }
+        Self { folders, recorded: Recorded { files: BTreeMap::new(), catalog } }
     }
 
     /// The built-in files come last.
@@ -85,24 +113,20 @@ impl Surroundings for Discovery {
         if let Ok(text) = self.recorded.read(name) {
             return Ok(text);
         }
-        match self.find(name, MAX_SOURCE_BYTES) {
-            Ok(Some(SourceFile { text, .. })) => {
-                self.recorded.files.insert(name.to_owned(), text.clone());
-                Ok(text)
-            }
-            Ok(None) => {
-                let sought = self.folders.iter().map(|folder| folder.display().to_string());
-                Err(Unreadable::Missing { sought: sought.collect() })
-            }
-            Err(BadInput::Plain { message, .. }) => Err(Unreadable::Broken(message)),
-            Err(BadInput::Diagnostics(all)) => {
-                let each = all.iter().map(|it| format!("{}:{}: {}", it.file, it.line, it.message));
-                Err(Unreadable::Broken(each.collect()))
-            }
-        }
+        let Some(SourceFile { text, .. }) = self.find(name, MAX_SOURCE_BYTES)? else {
+            let sought = self.folders.iter().map(|folder| folder.display().to_string());
+            return Err(Unreadable::Missing { sought: sought.collect() });
+        };
+        self.recorded.files.insert(name.to_owned(), text.clone());
+        Ok(text)
     }
 
-    fn providers(&self) -> Vec<String> {
-        self.recorded.providers()
+    fn layer(&mut self, name: &str) -> Result<String, Unreadable> {
+        self.read(name)?;
+        self.recorded.layer(name)
+    }
+
+    fn catalog(&self) -> &Catalog {
+        &self.recorded.catalog
     }
 }

@@ -18,6 +18,13 @@ const WELL_KNOWN: [&str; 6] = [
     "GOOGLE_API_KEY",
 ];
 
+pub(crate) type Environment = BTreeMap<OsString, OsString>;
+
+pub(super) fn looks_secret(variable: &str) -> bool {
+    let variable = format!("_{}", variable.to_ascii_uppercase());
+    ["_API_KEY", "_TOKEN", "_SECRET", "_PASSWORD"].iter().any(|ending| variable.ends_with(ending))
+}
+
 #[derive(Default)]
 pub(crate) struct Keys {
     /// Every secret that is set, by its variable.
@@ -30,7 +37,9 @@ impl Keys {
         let providers = config.providers.named.values();
         let of_providers =
             providers.filter_map(|provider| provider.settings.api_key_env.as_deref());
-        let passed = config.pass_env.iter().map(String::as_str);
+        let of_servers = config.mcp.values().flat_map(|it| it.pass_env.iter().chain(&it.token_env));
+        let of_agents = config.cli_agents.values().flat_map(|agent| &agent.pass_env);
+        let passed = config.pass_env.iter().chain(of_servers).chain(of_agents).map(String::as_str);
         let names: BTreeSet<_> = of_providers.chain(passed).chain(WELL_KNOWN).collect();
         let mut keys =
             Self { values: BTreeMap::new(), passed: config.pass_env.iter().cloned().collect() };
@@ -65,7 +74,7 @@ impl Keys {
     }
 
     /// This process's environment without the keys, under any name, but with those of `pass_env`.
-    pub fn child_environment(&self) -> BTreeMap<OsString, OsString> {
+    pub fn child_environment(&self) -> Environment {
         let withheld = self.values.iter().filter(|(name, _)| !self.passed.contains(*name));
         let copies = Redactor::new(withheld.map(|(_, value)| value.clone()));
         let mut environment: BTreeMap<_, _> = std::env::vars_os().collect();
@@ -75,6 +84,23 @@ impl Keys {
         });
         let passed = self.values.iter().filter(|(name, _)| self.passed.contains(*name));
         environment.extend(passed.map(|(name, value)| (name.into(), value.into())));
+        environment
+    }
+
+    /// For what a model directs: the same, without anything named like a secret, and with the
+    /// secrets and plain variables that one program is `granted`.
+    pub fn guarded_environment(
+        &self,
+        granted: &[String],
+        plain: &BTreeMap<String, String>,
+    ) -> Environment {
+        let mut environment = self.child_environment();
+        environment.retain(|name, _| {
+            let name = name.to_string_lossy();
+            !looks_secret(&name) || self.passed.contains(&*name)
+        });
+        let granted = granted.iter().filter_map(|name| Some((name, self.values.get(name)?)));
+        environment.extend(granted.chain(plain).map(|(name, value)| (name.into(), value.into())));
         environment
     }
 }

@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{BadInput, Config, files, yaml};
+use super::{BadInput, Config, PromptRoute, files, yaml};
 use crate::lang::MAX_SOURCE_BYTES;
-use crate::model::{Finding, SourceFile, Span, text};
+use crate::model::{Finding, SourceFile, Span, ToolSpec, text};
 
 pub(super) const FILE_NAME: &str = "orchestra.yaml";
 const BUILT_IN: &str = include_str!("../../orchestra.yaml");
@@ -44,9 +44,15 @@ pub(crate) fn load(
         let mut layer: Config = yaml::parse(source, RULE)?;
         let base = folder_of(path).unwrap_or_default();
         layer.paths = layer.paths.iter().map(|path| base.join(expand_tilde(path))).collect();
+        let commands = layer.mcp.values_mut().map(|server| &mut server.command);
+        let commands = commands.chain(layer.cli_agents.values_mut().map(|it| &mut it.command));
+        // A program's path is from this file's folder, whichever folder a step runs in.
+        for command in commands.flatten().filter(|command| command.contains('/')) {
+            *command = base.join(expand_tilde(Path::new(command))).display().to_string();
+        }
         config = layer.laid_over(config);
     }
-    if let Err((word, finding)) = check(&config) {
+    if let Err((word, finding)) = check_providers(&config).and_then(|()| check_programs(&config)) {
         let placed =
             layers.iter().find_map(|(_, source)| yaml::blame(source, word, *finding.clone()));
         return Err(
@@ -82,10 +88,50 @@ fn expand_tilde(path: &Path) -> PathBuf {
 }
 
 /// What only the merged layers can show. An error comes with the word to point at.
-fn check(config: &Config) -> Result<(), (&str, Box<Finding>)> {
+type Checked<'a> = Result<(), (&'a str, Box<Finding>)>;
+
+fn error(message: String, fix: impl Into<String>) -> Box<Finding> {
+    Box::new(Finding::error(RULE, Span::default(), message).fix(fix))
+}
+
+fn check_programs(config: &Config) -> Checked<'_> {
+    for (name, server) in &config.mcp {
+        if !ToolSpec::is_name(name) {
+            let message = format!("`{name}` cannot be the start of a tool's name");
+            return Err((name, error(message, "use only letters, digits, `_` and `-`")));
+        }
+        if server.command.is_some() == server.url.is_some() {
+            let message = format!("the MCP server `{name}` needs either `command` or `url`");
+            return Err((name, error(message, "give it exactly one of them")));
+        }
+    }
+    for (name, agent) in &config.cli_agents {
+        if agent.command.is_none() {
+            let message = format!("the CLI agent `{name}` has no `command`");
+            return Err((
+                name,
+                error(message, "name its program, and put the arguments in `args`"),
+            ));
+        }
+        if agent.adapter.is_some() && agent.prompt.is_some_and(|it| it != PromptRoute::Stdin) {
+            let message = format!("the CLI agent `{name}` takes its prompt on stdin");
+            return Err((
+                name,
+                error(message, "remove `prompt`, or give your program another name"),
+            ));
+        }
+    }
+    let mut names = config.tools.iter().map(|tool| tool.name.as_str());
+    let mut seen = std::collections::HashSet::new();
+    match names.find(|name| !seen.insert(*name)) {
+        Some(name) => Err((name, error(format!("two tools are named `{name}`"), "rename one"))),
+        None => Ok(()),
+    }
+}
+
+fn check_providers(config: &Config) -> Checked<'_> {
     let named = &config.providers.named;
     let names = || named.keys().map(String::as_str);
-    let error = |message, fix| Box::new(Finding::error(RULE, Span::default(), message).fix(fix));
     for (name, provider) in named {
         if provider.api.is_none() || provider.settings.api_base.is_none() {
             let others = named.iter().filter(|(other, it)| *other != name && it.api.is_some());

@@ -1,15 +1,18 @@
 //! `orchestra.yaml`, the files around a pipeline, keys, and which model a node gets.
 
+mod agents;
 mod discovery;
 pub(crate) mod files;
 mod keys;
 mod layers;
 mod resolve;
+mod scalars;
 mod schema;
 pub(crate) mod yaml;
 
+pub(crate) use agents::{Adapter, CliAgent, CommandTool, McpServer, PromptRoute};
 pub(crate) use discovery::{Discovery, Recorded, built_in_pipeline, built_in_pipelines};
-pub(crate) use keys::Keys;
+pub(crate) use keys::{Environment, Keys};
 pub(crate) use layers::{Loaded, load};
 pub(crate) use resolve::{Endpoint, Resolver};
 pub(crate) use schema::{Api, Config, Price};
@@ -29,8 +32,11 @@ pub(crate) enum BadInput {
 
 impl BadInput {
     pub fn masked(mut self, redactor: &Redactor) -> Self {
-        if let Self::Diagnostics(all) = &mut self {
-            all.iter_mut().for_each(|diagnostic| diagnostic.mask(redactor));
+        match &mut self {
+            Self::Diagnostics(all) => {
+                all.iter_mut().for_each(|diagnostic| diagnostic.mask(redactor))
+            }
+            Self::Plain { message, .. } => *message = redactor.text(message).into_owned(),
         }
         self
     }

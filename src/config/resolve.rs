@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use super::schema::{Provider, Tiers};
-use super::{Api, BadInput, Config, Keys, Price};
+use super::{Adapter, Api, BadInput, CliAgent, Config, Keys, Price};
 use crate::model::{ModelChoice, text};
 
 const DEFAULT_RETRIES: u32 = 4;
 /// Long, because a model may think in silence.
 const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(300);
+const DEFAULT_CONTEXT_WINDOW: u32 = 128_000;
 /// The order in which keys are sought, before any provider of the user's own.
 const HOSTED: [&str; 4] = ["anthropic", "openai", "openrouter", "gemini"];
 
@@ -23,6 +24,8 @@ pub(crate) struct Endpoint {
     pub model: String,
     pub effort: Option<String>,
     pub max_tokens: Option<u32>,
+    /// In tokens.
+    pub context_window: u32,
     pub retries: u32,
     pub idle_timeout: Duration,
     pub cache: bool,
@@ -86,6 +89,42 @@ impl<'a> Resolver<'a> {
         Ok((first, fallbacks))
     }
 
+    /// The CLI agent that is named, else that of the model's maker, else Claude Code.
+    pub fn cli_agent(&self, choice: &ModelChoice) -> Result<(&'a str, &'a CliAgent), BadInput> {
+        let implied = || self.implied_by(choice.model.as_deref()?);
+        let name = match (&choice.cli_agent, choice.provider.as_deref().or_else(implied)) {
+            (Some(name), _) => name,
+            (None, Some("openai")) => "codex",
+            (None, Some("gemini")) => "gemini",
+            (None, _) => "claude",
+        };
+        let found = self.config.cli_agents.get_key_value(name);
+        let found = found.map(|(name, agent)| (name.as_str(), agent));
+        found.ok_or_else(|| BadInput::bare(format!("there is no CLI agent `{name}`")))
+    }
+
+    /// The model to name to a CLI agent, if it takes one. It has its own account, so needs no key.
+    pub fn cli_model(
+        &self,
+        agent: &CliAgent,
+        choice: &ModelChoice,
+    ) -> Result<Option<String>, BadInput> {
+        if !agent.takes_model() {
+            return Ok(None);
+        }
+        let named = choice.provider.as_deref().or(self.config.providers.default.as_deref());
+        let provider = agent.adapter.map(Adapter::provider).or(named);
+        let models = provider.and_then(|name| Some(&self.provider(name).ok()?.models));
+        let model = choice.model.as_deref().unwrap_or("worker");
+        match exact_name(models.unwrap_or(&Tiers::default()), model) {
+            Some(name) => Ok(Some(name.to_owned())),
+            None => Err(BadInput::new(
+                format!("nothing says which model `{model}` is, for this CLI agent"),
+                "give `llm_model` a model's own name, or name a provider",
+            )),
+        }
+    }
+
     fn provider(&self, name: &str) -> Result<&'a Provider, BadInput> {
         let named = &self.config.providers.named;
         named.get(name).ok_or_else(|| {
@@ -141,14 +180,7 @@ impl<'a> Resolver<'a> {
                 Some(_) => {}
             }
         }
-        // A provider with one model serves every tier, so that any pipeline can move to it.
-        let model = match model {
-            "smart" => models.smart.as_deref().or(models.worker.as_deref()),
-            "cheap" => models.cheap.as_deref().or(models.worker.as_deref()),
-            "worker" => models.worker.as_deref(),
-            exact => Some(exact),
-        };
-        let Some(model) = model else {
+        let Some(model) = exact_name(models, model) else {
             let fix =
                 format!("pass --model, or set `providers.{name}.models.worker` in orchestra.yaml");
             return Err(BadInput::new(format!("`{name}` has no `worker` model"), fix));
@@ -165,6 +197,7 @@ impl<'a> Resolver<'a> {
             model: model.to_owned(),
             effort: choice.effort.clone(),
             max_tokens: choice.max_tokens.or(settings.max_tokens),
+            context_window: settings.context_window.unwrap_or(DEFAULT_CONTEXT_WINDOW),
             retries: settings.retries.unwrap_or(DEFAULT_RETRIES),
             idle_timeout: settings.idle_timeout.map_or(DEFAULT_IDLE_TIMEOUT, Duration::from),
             cache: settings.cache.unwrap_or(true),
@@ -174,7 +207,7 @@ impl<'a> Resolver<'a> {
 
     /// A dated snapshot (`claude-haiku-4-5-20251001`) or a reseller's name (`openai/gpt-5.5`) costs
     /// what its model does.
-    fn price(&self, model: &str) -> Option<Price> {
+    pub fn price(&self, model: &str) -> Option<Price> {
         let is_date =
             |text: &str| text.len() == 8 && text.bytes().all(|byte| byte.is_ascii_digit());
         let undated =
@@ -198,6 +231,16 @@ impl<'a> Resolver<'a> {
             "--script FILE gives scripted replies, and --simulate runs nothing at all".to_owned(),
         ];
         BadInput::new(message, ways.join("\n  - "))
+    }
+}
+
+/// A provider with one model serves every tier, so that any pipeline can move to it.
+fn exact_name<'a>(models: &'a Tiers, model: &'a str) -> Option<&'a str> {
+    match model {
+        "smart" => models.smart.as_deref().or(models.worker.as_deref()),
+        "cheap" => models.cheap.as_deref().or(models.worker.as_deref()),
+        "worker" => models.worker.as_deref(),
+        exact => Some(exact),
     }
 }
 

@@ -8,8 +8,12 @@ use std::time::Duration;
 use serde::de::{Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::lang::values::{self, Parsed};
-use crate::model::{BackendKind, Budget, value_text};
+use super::agents::{Agent, CliAgent, CommandTool, McpServer};
+use super::scalars::{
+    Dollars, Seconds, address, backend, duration, or_default, positive, variable,
+};
+use crate::lang::{Catalog, values};
+use crate::model::{BackendKind, Budget};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -22,6 +26,14 @@ pub(crate) struct Config {
     pub prices: BTreeMap<String, Price>,
     #[serde(deserialize_with = "or_default")]
     pub budget: BudgetSection,
+    #[serde(deserialize_with = "or_default")]
+    pub agents: BTreeMap<String, Agent>,
+    #[serde(deserialize_with = "or_default")]
+    pub tools: Vec<CommandTool>,
+    #[serde(deserialize_with = "or_default")]
+    pub mcp: BTreeMap<String, McpServer>,
+    #[serde(deserialize_with = "or_default")]
+    pub cli_agents: BTreeMap<String, CliAgent>,
     #[serde(deserialize_with = "or_default")]
     pub pass_env: Vec<String>,
     #[serde(deserialize_with = "or_default")]
@@ -63,6 +75,8 @@ pub(crate) struct ProviderSettings {
     pub api_key_env: Option<String>,
     #[serde(deserialize_with = "positive")]
     pub max_tokens: Option<u32>,
+    #[serde(deserialize_with = "positive")]
+    pub context_window: Option<u32>,
     pub retries: Option<u32>,
     #[serde(deserialize_with = "duration")]
     pub idle_timeout: Option<Seconds>,
@@ -106,25 +120,6 @@ pub(crate) struct BudgetSection {
     time: Option<Seconds>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
-pub(crate) struct Dollars(pub f64);
-
-impl<'de> Deserialize<'de> for Dollars {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let amount = checked(deserializer, values::dollars)?;
-        amount.map(Self).ok_or_else(|| D::Error::custom("expected an amount"))
-    }
-}
-
-#[derive(Clone, Copy, Debug, Serialize)]
-pub(crate) struct Seconds(f64);
-
-impl From<Seconds> for Duration {
-    fn from(seconds: Seconds) -> Self {
-        Self::try_from_secs_f64(seconds.0).unwrap_or_default()
-    }
-}
-
 impl From<BudgetSection> for Budget {
     fn from(section: BudgetSection) -> Self {
         Self::new(section.cost.map(|cost| cost.0), section.tokens, section.time.map(Duration::from))
@@ -132,14 +127,29 @@ impl From<BudgetSection> for Budget {
 }
 
 impl Config {
-    pub fn laid_over(mut self, under: Self) -> Self {
-        for (name, provider) in under.providers.named {
-            let over = self.providers.named.remove(&name).unwrap_or_default();
-            self.providers.named.insert(name, over.laid_over(provider));
+    /// `tools` are those that the program itself has.
+    pub fn catalog(&self, tools: impl IntoIterator<Item = String>) -> Catalog {
+        Catalog {
+            providers: self.providers.named.keys().cloned().collect(),
+            agents: self.agents.iter().map(|(name, it)| (name.clone(), it.attributes())).collect(),
+            tools: tools.into_iter().chain(self.tools.iter().map(|it| it.name.clone())).collect(),
+            mcp_servers: self.mcp.keys().cloned().collect(),
+            cli_agents: self.cli_agents.keys().cloned().collect(),
         }
-        self.providers.default = self.providers.default.or(under.providers.default);
+    }
+
+    pub fn laid_over(self, mut under: Self) -> Self {
+        under.tools.retain(|tool| self.tools.iter().all(|it| it.name != tool.name));
         Self {
             backend: self.backend.or(under.backend),
+            providers: Providers {
+                default: self.providers.default.or(under.providers.default),
+                named: merged(self.providers.named, under.providers.named, Provider::laid_over),
+            },
+            agents: merged(self.agents, under.agents, Agent::laid_over),
+            tools: [under.tools, self.tools].concat(),
+            mcp: under.mcp.into_iter().chain(self.mcp).collect(),
+            cli_agents: merged(self.cli_agents, under.cli_agents, CliAgent::laid_over),
             prices: under.prices.into_iter().chain(self.prices).collect(),
             budget: BudgetSection {
                 cost: self.budget.cost.or(under.budget.cost),
@@ -148,9 +158,20 @@ impl Config {
             },
             pass_env: [self.pass_env, under.pass_env].concat(),
             paths: [self.paths, under.paths].concat(),
-            ..self
         }
     }
+}
+
+fn merged<T: Default>(
+    mut over: BTreeMap<String, T>,
+    under: BTreeMap<String, T>,
+    lay: fn(T, T) -> T,
+) -> BTreeMap<String, T> {
+    for (name, below) in under {
+        let above = over.remove(&name).unwrap_or_default();
+        over.insert(name, lay(above, below));
+    }
+    over
 }
 
 impl Provider {
@@ -163,6 +184,7 @@ impl Provider {
                 api_base: over.api_base.or(below.api_base),
                 api_key_env: over.api_key_env.or(below.api_key_env),
                 max_tokens: over.max_tokens.or(below.max_tokens),
+                context_window: over.context_window.or(below.context_window),
                 retries: over.retries.or(below.retries),
                 idle_timeout: over.idle_timeout.or(below.idle_timeout),
                 cache: over.cache.or(below.cache),
@@ -209,53 +231,4 @@ impl<'de> Deserialize<'de> for Providers {
         }
         deserializer.deserialize_map(Entries)
     }
-}
-
-/// A key with nothing after it, as when its entries are commented out.
-fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
-    d: D,
-) -> Result<T, D::Error> {
-    Option::deserialize(d).map(Option::unwrap_or_default)
-}
-
-/// Reads a scalar as the pipeline language would.
-fn checked<'de, D: Deserializer<'de>, T>(
-    d: D,
-    parse: fn(&str) -> Parsed<T>,
-) -> Result<Option<T>, D::Error> {
-    let value = Option::<serde_json::Value>::deserialize(d)?;
-    let parsed = value.map(|value| parse(&value_text(&value))).transpose();
-    parsed.map_err(|expected| D::Error::custom(format!("expected {expected}")))
-}
-
-fn backend<'de, D: Deserializer<'de>>(d: D) -> Result<Option<BackendKind>, D::Error> {
-    checked(d, values::backend)
-}
-
-fn positive<'de, D: Deserializer<'de>>(d: D) -> Result<Option<u32>, D::Error> {
-    checked(d, values::positive)
-}
-
-fn duration<'de, D: Deserializer<'de>>(d: D) -> Result<Option<Seconds>, D::Error> {
-    checked(d, |text| values::duration(text).map(|duration| Seconds(duration.as_secs_f64())))
-}
-
-fn address<'de, D: Deserializer<'de>>(d: D) -> Result<Option<String>, D::Error> {
-    checked(d, |text| match reqwest::Url::parse(text) {
-        Ok(url) if url.password().is_some() => {
-            Err("an address with no password in it; use `api_key_env`")
-        }
-        Ok(url) if ["http", "https"].contains(&url.scheme()) => Ok(text.trim().to_owned()),
-        _ => Err("an address that starts with http:// or https://"),
-    })
-}
-
-fn variable<'de, D: Deserializer<'de>>(d: D) -> Result<Option<String>, D::Error> {
-    checked(d, |text| {
-        let is_name =
-            !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        is_name
-            .then(|| text.to_owned())
-            .ok_or("the name of an environment variable, not the key itself")
-    })
 }

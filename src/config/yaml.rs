@@ -8,8 +8,7 @@ use crate::lang::UNSUPPORTED;
 use crate::model::{Finding, SourceFile, text};
 
 /// Keys of the configuration and of scripts that belong to features which this version lacks.
-const UNSUPPORTED_KEYS: &str =
-    "agents tools mcp cli_agents workspace forge sandbox cxdb store temporal calls answer";
+const UNSUPPORTED_KEYS: &str = "workspace forge sandbox cxdb store temporal answer";
 
 /// An empty file, or one of comments alone, is the default value.
 pub(crate) fn parse<T: DeserializeOwned + Default>(
@@ -40,7 +39,8 @@ fn explain(source: &SourceFile, rule: &'static str, error: &Error) -> BadInput {
             let fix = if field == "api_key" {
                 "keep the key in the environment or in .env, and name its variable with `api_key_env`".to_owned()
             } else if expected.contains(&"settings")
-                && ["api_base", "api_key_env", "max_tokens", "retries"].contains(&field.as_str())
+                && ["api_base", "api_key_env", "max_tokens", "context_window", "retries"]
+                    .contains(&field.as_str())
             {
                 "put it under `settings`".to_owned()
             } else {
@@ -62,8 +62,10 @@ fn explain(source: &SourceFile, rule: &'static str, error: &Error) -> BadInput {
     };
     let mut diagnostics = source.locate(vec![finding]);
     // What follows on such a line may be a key, which no redactor knows of yet.
-    for diagnostic in diagnostics.iter_mut().filter(|it| it.excerpt.contains("api_key")) {
-        diagnostic.excerpt.truncate(diagnostic.marked.end);
+    for diagnostic in &mut diagnostics {
+        if diagnostic.excerpt.contains("api_key") || diagnostic.message.contains("`pass_env`") {
+            diagnostic.excerpt.truncate(diagnostic.marked.end);
+        }
     }
     BadInput::Diagnostics(diagnostics)
 }

@@ -3,10 +3,16 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::backend::{CodergenBackend, Direct, Script, Scripted, Simulation};
-use crate::config::{BadInput, Resolver};
+use crate::backend::{
+    Agent, Cli, CodergenBackend, Hosted, Model, Script, Scripted, Simulation, caveats,
+};
+use crate::config::{Adapter, BadInput, Config, Resolver};
 use crate::llm::Client;
-use crate::model::{BackendKind, ModelChoice, NodeId, NodeKind, Pipeline, Settings};
+use crate::model::{BackendKind, ModelChoice, Node, NodeId, NodeKind, Pipeline, Settings};
+use crate::process::find_program;
+use crate::tools::Registry;
+
+const DEFAULT_MAX_TURNS: u32 = 100;
 
 type Backend = Arc<dyn CodergenBackend>;
 
@@ -14,8 +20,21 @@ pub(super) struct Chooser<'a> {
     pub settings: &'a Settings,
     pub resolver: Resolver<'a>,
     pub script: Option<Arc<Script>>,
+    pub tools: &'a Registry,
     pub client: Arc<Client>,
     pub notices: &'a mut Vec<String>,
+}
+
+/// A script stands for the model of every step, and has Orchestra's loop do a CLI agent's calls.
+pub(super) fn kind_of(node: &Node, settings: &Settings, config: &Config) -> BackendKind {
+    let named = settings.model.backend.or(node.model.backend).or(config.backend);
+    match named.unwrap_or(BackendKind::Agent) {
+        _ if settings.simulate => BackendKind::Simulation,
+        BackendKind::Cli | BackendKind::Simulation if settings.script.is_some() => {
+            BackendKind::Agent
+        }
+        kind => kind,
+    }
 }
 
 impl Chooser<'_> {
@@ -23,58 +42,98 @@ impl Chooser<'_> {
         &mut self,
         pipeline: &Pipeline,
     ) -> Result<HashMap<NodeId, Backend>, BadInput> {
-        let (mut by_node, mut by_choice) = (HashMap::new(), HashMap::<ModelChoice, Backend>::new());
+        let (mut by_node, mut shared) = (HashMap::new(), HashMap::<_, Backend>::new());
         for node in pipeline.nodes.iter().filter(|node| node.kind == NodeKind::Codergen) {
-            let choice = self.settings.model.or(&node.model);
-            let backend = match by_choice.get(&choice) {
-                Some(backend) => backend.clone(),
-                None => self.choose(&choice).map_err(|bad| for_step(bad, &node.id))?,
+            let kind = kind_of(node, self.settings, self.resolver.config);
+            let key = (self.settings.model.or(&node.model), &node.agent.tools, &node.agent.hooks);
+            let scripts_calls =
+                self.script.as_ref().is_some_and(|it| it.has_calls_for(node.id.as_str()));
+            let backend = match shared.get(&key) {
+                _ if kind == BackendKind::Direct && scripts_calls => Err(BadInput::new(
+                    "the script gives it calls, and the `direct` backend has no tools",
+                    "remove the calls, or set `backend=agent`",
+                )),
+                Some(backend) => Ok(backend.clone()),
+                None => self.choose(kind, &key.0, node),
             };
-            by_choice.insert(choice, backend.clone());
+            let backend = backend.map_err(|bad| for_step(bad, &node.id))?;
+            shared.insert(key, backend.clone());
             by_node.insert(node.id.clone(), backend);
         }
         Ok(by_node)
     }
 
-    fn choose(&mut self, choice: &ModelChoice) -> Result<Backend, BadInput> {
-        if self.settings.simulate {
-            return Ok(Arc::new(Simulation));
-        }
+    fn choose(
+        &mut self,
+        kind: BackendKind,
+        choice: &ModelChoice,
+        node: &Node,
+    ) -> Result<Backend, BadInput> {
+        let max_turns = choice.max_turns.unwrap_or(DEFAULT_MAX_TURNS);
+        let toolbox = match kind {
+            BackendKind::Agent => Some(self.tools.toolbox(&node.agent)?),
+            BackendKind::Direct => None,
+            BackendKind::Cli => return Ok(Arc::new(self.cli(choice, node, max_turns)?)),
+            BackendKind::Simulation => {
+                let notice = "steps on the simulation backend call no model, and succeed";
+                self.notices.extend((!self.settings.simulate).then(|| notice.to_owned()));
+                return Ok(Arc::new(Simulation));
+            }
+        };
+        Ok(Arc::new(Agent { model: self.model(choice)?, toolbox, max_turns }))
+    }
+
+    fn model(&mut self, choice: &ModelChoice) -> Result<Arc<dyn Model>, BadInput> {
         if let Some(script) = &self.script {
             return Ok(Arc::new(Scripted(script.clone())));
         }
-        match choice.backend.or(self.resolver.config.backend).unwrap_or(BackendKind::Direct) {
-            BackendKind::Direct => self.direct(choice),
-            BackendKind::Simulation => {
-                self.notices
-                    .push("steps on the simulation backend call no model, and succeed".to_owned());
-                Ok(Arc::new(Simulation))
-            }
-            other @ (BackendKind::Agent | BackendKind::Cli) => Err(BadInput::new(
-                format!("this version has no `{other}` backend"),
-                "--backend direct makes it one model call, which cannot use tools or edit files",
-            )),
-        }
+        let keyed = self.settings.keyed_provider.as_deref();
+        let (first, fallbacks) = self.resolver.endpoints(choice, keyed, self.notices)?;
+        let endpoints: Vec<_> = [first].into_iter().chain(fallbacks).collect();
+        let unpriced = endpoints.iter().find(|it| it.price.is_none() && !it.is_openrouter());
+        self.refuse_unpriced(unpriced.map(|it| it.model.as_str()))?;
+        Ok(Arc::new(Hosted { client: self.client.clone(), endpoints }))
     }
 
-    fn direct(&mut self, choice: &ModelChoice) -> Result<Backend, BadInput> {
-        let keyed = self.settings.keyed_provider.as_deref();
-        let (endpoint, fallbacks) = self.resolver.endpoints(choice, keyed, self.notices)?;
-        let unpriced = [&endpoint]
-            .into_iter()
-            .chain(&fallbacks)
-            .find(|it| it.price.is_none() && !it.is_openrouter());
-        if let Some(model) =
-            unpriced.filter(|_| self.settings.budget.cost_usd.is_some()).map(|it| &it.model)
-        {
-            return Err(BadInput::new(
+    fn cli(&mut self, choice: &ModelChoice, node: &Node, max_turns: u32) -> Result<Cli, BadInput> {
+        let (name, agent) = self.resolver.cli_agent(choice)?;
+        let model = self.resolver.cli_model(agent, choice)?;
+        let charged_as = model.as_deref().unwrap_or(name);
+        let price = self.resolver.price(charged_as);
+        // Claude Code reports its own cost.
+        let is_unpriced = price.is_none() && agent.adapter != Some(Adapter::Claude);
+        self.refuse_unpriced(is_unpriced.then_some(charged_as))?;
+
+        let mut caveats = caveats(agent, choice, &node.agent);
+        let (budget, command) =
+            (self.settings.budget, agent.command.as_deref().unwrap_or_default());
+        if agent.adapter.is_none() && (budget.cost_usd.is_some() || budget.tokens.is_some()) {
+            caveats.push(
+                "reports no usage, so the budget counts only its prompt and its reply".into(),
+            );
+        }
+        if find_program(command).is_none() && !agent.env.contains_key("PATH") {
+            caveats.push(format!("is not installed as `{command}`, so its steps will fail"));
+        }
+        self.notices
+            .extend(caveats.iter().map(|caveat| format!("the CLI agent `{name}` {caveat}")));
+        let mut environment = self.resolver.keys.guarded_environment(&agent.pass_env, &agent.env);
+        // With it, Claude Code takes itself to be inside another session of its own.
+        environment.remove(std::ffi::OsStr::new("CLAUDECODE"));
+        let (name, agent, effort) = (name.to_owned(), agent.clone(), choice.effort.clone());
+        Ok(Cli { name, agent, environment, model, effort, price, max_turns })
+    }
+
+    fn refuse_unpriced(&self, model: Option<&str>) -> Result<(), BadInput> {
+        match model.filter(|_| self.settings.budget.cost_usd.is_some()) {
+            None => Ok(()),
+            Some(model) => Err(BadInput::new(
                 format!("a cost limit cannot hold, because `{model}` has no price"),
                 format!(
                     "add `prices: {{\"{model}\": {{input: USD, output: USD}}}}` to orchestra.yaml"
                 ),
-            ));
+            )),
         }
-        Ok(Arc::new(Direct { client: self.client.clone(), endpoint, fallbacks }))
     }
 }
 

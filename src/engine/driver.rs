@@ -5,19 +5,22 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{mpsc, oneshot};
+use imbl::Vector;
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 
 use super::dispatch::Workers;
 use super::journal::Journal;
-use super::open::Wiring;
+use super::wiring::Wiring;
 use super::{Error, copies, now};
 use crate::backend::{Halt, Link, Note};
 use crate::handler::Site;
 use crate::machine::limits::{self, Work};
 use crate::machine::{Input, Machine, Moment, State};
-use crate::model::{Pause, Redactor, RunId, RunStatus, StepId, StepResult, Stop, Turn};
+use crate::model::{
+    Budget, Event, Pause, Redactor, RunId, RunStatus, Steering, StepId, StepResult, Stop, Turn,
+};
 use crate::store::{Letter, RunFolder, StoreError};
 
 /// How often letters are collected, and the observer may redraw.
@@ -54,7 +57,8 @@ struct Driver {
     notes: mpsc::UnboundedReceiver<Note>,
     running: HashSet<StepId>,
     /// Steps that wait for the next commit before they act.
-    asking: Vec<(Work, oneshot::Sender<Result<(), Pause>>)>,
+    asking: Vec<(Work, oneshot::Sender<Result<Budget, Pause>>)>,
+    steering: watch::Sender<Vector<Steering>>,
     /// How the run will stop, once no step is running.
     stopping: Option<Stop>,
 }
@@ -84,30 +88,44 @@ impl Run {
     ) -> Result<Finished, Error> {
         let Self {
             journal,
-            wiring: Wiring { pipeline, registry, supervisor, redactor, .. },
+            wiring: Wiring { pipeline, registry, launcher, servers, redactor, home, .. },
             first,
         } = self;
         let (sender, notes) = mpsc::unbounded_channel();
-        let listener = observer.clone();
+        let (steering, steered) = watch::channel(Vector::new());
+        let (listener, supervisor) = (observer.clone(), launcher.supervisor.clone());
         let site = Site {
             pipeline: pipeline.clone(),
             workdir: journal.state.setup.workdir.clone(),
+            home: home.canonicalize().unwrap_or(home),
+            launcher,
             folder: RunFolder::new(journal.folder(), redactor.clone()),
             simulate: journal.state.settings.simulate,
             link: Link {
                 run: journal.run.clone(),
                 redactor,
                 live: Arc::new(move |step, bytes| listener.streamed(step, bytes)),
+                steering: steered,
                 notes: sender,
             },
             cancel: CancellationToken::new(),
         };
         let (machine, workers) = (Machine::new(pipeline), Arc::new(Workers { site, registry }));
         let (running, asking, stopping) = Default::default();
-        let mut driver =
-            Driver { journal, machine, workers, observer, notes, running, asking, stopping };
+        let mut driver = Driver {
+            journal,
+            machine,
+            workers,
+            observer,
+            notes,
+            running,
+            asking,
+            steering,
+            stopping,
+        };
         let result = driver.run(first, interrupt).await;
         driver.observer.stopped();
+        servers.close().await;
 
         let status =
             driver.journal.state.stop.as_ref().map(|stop| stop.status).filter(|_| result.is_ok());
@@ -175,6 +193,7 @@ impl Driver {
     }
 
     fn act(&mut self) {
+        self.steering.send_replace(self.journal.state.steering.clone());
         // Dropping a question tells its step that the run is stopping.
         for (work, answer) in self.asking.drain(..).filter(|_| self.stopping.is_none()) {
             let _ = answer.send(limits::check(&self.journal.state, work, now()));
@@ -193,7 +212,7 @@ impl Driver {
         let mut next = Some(note);
         while let Some(note) = next {
             match note {
-                Note::Record(input) => self.decide(*input)?,
+                Note::Record(event) => self.decide(Input::Fact(event))?,
                 Note::Ask(work, answer) => self.asking.push((work, answer)),
                 Note::Done(step, result) => self.end(step, result)?,
             }
@@ -225,8 +244,13 @@ impl Driver {
 
     fn tick(&mut self) -> Result<(), StoreError> {
         self.observer.tick(&self.journal.state);
-        for Letter::Cancel in self.journal.letters()? {
-            self.interrupt(RunStatus::Cancelled);
+        for letter in self.journal.letters()? {
+            match letter {
+                Letter::Cancel => self.interrupt(RunStatus::Cancelled),
+                Letter::Steer(steering) => {
+                    self.decide(Input::Fact(Box::new(Event::Steered(steering))))?
+                }
+            }
         }
         Ok(())
     }

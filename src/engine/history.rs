@@ -3,17 +3,17 @@
 use std::time::{Duration, Instant};
 
 use super::journal::Journal;
-use super::{Engine, Error, copies, now, open};
-use crate::config::BadInput;
+use super::{Engine, Error, copies, now, open, wiring};
+use crate::config::{BadInput, Keys};
 use crate::machine::State;
-use crate::model::{Event, Redactor, RunId, RunStatus, Stop, Turn};
+use crate::model::{Event, Redactor, RunId, RunStatus, Steering, Stop, Turn};
 use crate::store::{Head, Letter, RunEntry, RunFolder, RunLock, Store, StoreError};
 use crate::view::Summary;
 
 /// How often another process's run is looked at.
 const POLL: Duration = Duration::from_millis(50);
 /// Longer than a command is given to end.
-const CANCEL_PATIENCE: Duration = Duration::from_secs(30);
+const PATIENCE: Duration = Duration::from_secs(30);
 
 pub(crate) struct History {
     pub store: Store,
@@ -117,22 +117,60 @@ impl History {
         Ok(Journal::reopen(self, lock, run)?)
     }
 
+    /// Puts a message in the run's log, for its agent's next turn, and returns the run's status.
+    pub async fn steer(self, run: &RunId, text: &str) -> Result<RunStatus, Error> {
+        let (state, mut head) = self.fold(run, |_| {})?;
+        let keys = Keys::load(&wiring::config_of(&state.settings)?, &state.settings.env_files)?;
+        let steering =
+            Steering { id: fastrand::u32(..), text: keys.redactor().text(text).into_owned() };
+        let (mut is_held, deadline) = (self.store.is_held(run), Instant::now() + PATIENCE);
+        if is_held {
+            self.store.send(run, Letter::Steer(steering.clone()))?;
+        }
+        while is_held && Instant::now() < deadline {
+            tokio::time::sleep(POLL).await;
+            // Asked before reading, so that the owner's last turns are not missed.
+            is_held = self.store.is_held(run);
+            let mut has_arrived = false;
+            head = self.store.read(run, head, |turn| {
+                has_arrived |= matches!(turn.event, Event::Steered(it) if it.id == steering.id);
+            })?;
+            if has_arrived {
+                return Ok(RunStatus::Running);
+            }
+        }
+        let mut journal = self.take_after_asking(run, "has been sent the message")?;
+        let status = journal.state.stop.as_ref().map_or(RunStatus::Interrupted, |stop| stop.status);
+        if status == RunStatus::Succeeded {
+            return Err(BadInput::bare(format!("run {run} has already succeeded")).into());
+        } else if journal.state.stop.is_none() {
+            journal.add(now(), Event::RunStopped(Stop::new(status)))?;
+        }
+        journal.add(now(), Event::Steered(steering))?;
+        journal.commit()?;
+        Ok(status)
+    }
+
+    fn take_after_asking(self, run: &RunId, asked: &str) -> Result<Journal, Error> {
+        self.take(&run.0).map_err(|error| match error {
+            Error::Held(run) => Error::from(BadInput::new(
+                format!("run {run} {asked}, but its process has not answered"),
+                "if that process is suspended, continue it; killing it loses no finished step",
+            )),
+            other => other,
+        })
+    }
+
     /// Stops a run, wherever it is, and waits until it has stopped.
     pub async fn cancel(self, run: &RunId) -> Result<(), Error> {
         if self.store.is_held(run) {
             self.store.send(run, Letter::Cancel)?;
-            let deadline = Instant::now() + CANCEL_PATIENCE;
+            let deadline = Instant::now() + PATIENCE;
             while self.store.is_held(run) && Instant::now() < deadline {
                 tokio::time::sleep(POLL).await;
             }
         }
-        let mut journal = self.take(&run.0).map_err(|error| match error {
-            Error::Held(run) => Error::from(BadInput::new(
-                format!("run {run} has been asked to stop, but its process has not answered"),
-                "if that process is suspended, continue it; killing it loses no finished step",
-            )),
-            other => other,
-        })?;
+        let mut journal = self.take_after_asking(run, "has been asked to stop")?;
         match journal.state.stop.as_ref().map(|stop| stop.status) {
             Some(RunStatus::Cancelled) => return Ok(()),
             Some(status @ (RunStatus::Succeeded | RunStatus::Failed)) => {

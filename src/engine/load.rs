@@ -23,7 +23,8 @@ impl Engine {
         let real = target.canonicalize().ok().filter(|_| is_file);
         let beside = real.as_deref().and_then(Path::parent);
         let loaded = self.configure(config_file, beside)?;
-        let mut discovery = Discovery::new(beside, &loaded, &self.home);
+        let mut discovery =
+            Discovery::new(beside, &loaded, &self.home, self.catalog(&loaded.config));
         let mut compiled = lang::compile(&source, &mut discovery);
         let redactor = Keys::load(&loaded.config, &loaded.env_files).unwrap_or_default().redactor();
         compiled.diagnostics.iter_mut().for_each(|diagnostic| diagnostic.mask(&redactor));

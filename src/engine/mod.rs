@@ -10,21 +10,27 @@ mod load;
 mod open;
 #[cfg(test)]
 mod tests;
+mod wiring;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 pub(crate) use driver::{Finished, Observer, Run};
 pub(crate) use history::History;
 
-use crate::config::{BadInput, files};
+use crate::config::{BadInput, Config, files};
+use crate::lang::Catalog;
 use crate::lang::inputs::Inputs;
 use crate::model::{Budget, ModelChoice, RunId, Timestamp};
 use crate::store::StoreError;
+use crate::tools::{Registry, Tool};
 
 pub(crate) struct Engine {
     home: PathBuf,
     cwd: PathBuf,
+    /// The built-in tools, and those that the program has added.
+    tools: Registry,
 }
 
 /// What `run` and `resume` may be told. A resumed run keeps whatever is left unset.
@@ -63,11 +69,15 @@ impl From<StoreError> for Error {
 }
 
 impl Engine {
-    pub fn from_environment() -> Result<Self, BadInput> {
+    pub fn from_environment(tools: &[Arc<dyn Tool>]) -> Result<Self, BadInput> {
         let cwd = std::env::current_dir().and_then(|cwd| cwd.canonicalize());
         let cwd =
             cwd.map_err(|error| BadInput::bare(format!("cannot use the current folder: {error}")))?;
-        Ok(Self { home: files::home(&cwd)?, cwd })
+        Ok(Self { home: files::home(&cwd)?, cwd, tools: Registry::new(tools)? })
+    }
+
+    fn catalog(&self, config: &Config) -> Catalog {
+        config.catalog(self.tools.names().map(str::to_owned))
     }
 
     fn project(&self) -> String {

@@ -3,33 +3,20 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::backends::Chooser;
 use super::journal::Journal;
 use super::load::{Found, runnable};
+use super::wiring::{config_of, secrets_in};
 use super::{Engine, Error, Options, Run, now};
 use crate::backend::Script;
-use crate::config::{BadInput, Config, Discovery, Keys, Loaded, Recorded, Resolver};
-use crate::handler::{Codergen, Registry, Tool};
-use crate::lang::{self, inputs};
+use crate::config::{BadInput, Discovery, Loaded, Recorded};
+use crate::lang::{self, Catalog, inputs};
 use crate::machine::{Input, Recovery, Resumption, State, recovery};
-use crate::model::{
-    FaultKind, NodeId, NodeKind, Pipeline, Redactor, RunId, RunStatus, Settings, Setup, text,
-};
-use crate::process::{self, Supervisor};
+use crate::model::{FaultKind, NodeId, Pipeline, RunId, RunStatus, Settings, Setup, text};
+use crate::process;
 use crate::store::{RunLock, Store};
 
-/// A pipeline, with all that its steps need.
-pub(super) struct Wiring {
-    pub pipeline: Arc<Pipeline>,
-    pub registry: Registry,
-    pub supervisor: Arc<Supervisor>,
-    pub redactor: Redactor,
-    /// For the user to read before the first step.
-    pub notices: Vec<String>,
-}
-
 impl Engine {
-    pub fn start(&self, target: &Path, options: &Options) -> Result<Run, Error> {
+    pub async fn start(&self, target: &Path, options: &Options) -> Result<Run, Error> {
         let Found { source, compiled, loaded, discovery } =
             self.compile(target, options.config.as_deref())?;
         let (pipeline, warnings) = runnable(compiled)?;
@@ -43,7 +30,7 @@ impl Engine {
         amend(&mut settings, options, &discovery)?;
 
         let id = RunId(std::iter::repeat_with(|| fastrand::digit(16)).take(12).collect());
-        let mut wiring = wire(&id, pipeline, &mut settings)?;
+        let mut wiring = self.wire(&id, pipeline, &mut settings, &self.cwd).await?;
         let warnings = warnings.iter().map(|it| format!("{}:{}: {}", it.file, it.line, it.message));
         wiring.notices.splice(0..0, warnings.chain(unused_inputs(&wiring.pipeline, options)));
         let texts =
@@ -104,7 +91,7 @@ impl Engine {
             let message = format!("the run's folder {} is gone", state.setup.workdir.display());
             return Err(BadInput::new(message, "put it back, or start a new run").into());
         }
-        let pipeline = recompile(state)?;
+        let pipeline = recompile(state, self.catalog(&config_of(&state.setup.settings)?))?;
         let from = from.map(|node| node_of(&pipeline, node)).transpose()?;
         let mut settings = Settings::clone(&state.settings);
         if options.config.is_some() {
@@ -112,17 +99,23 @@ impl Engine {
         }
         let recorded =
             Loaded { config: config_of(&settings)?, folder: None, env_files: Vec::new() };
-        amend(&mut settings, options, &Discovery::new(None, &recorded, &self.home))?;
+        amend(
+            &mut settings,
+            options,
+            &Discovery::new(None, &recorded, &self.home, Catalog::default()),
+        )?;
         if let Some(limit) = options.max_visits {
             raise_visits(&mut settings, state, &pipeline, limit);
         }
-        let mut wiring = wire(&journal.run, pipeline, &mut settings)?;
-        wiring.notices.extend(secrets_in(&wiring.redactor, options.inputs.values()));
-        wiring.notices.extend(unused_inputs(&wiring.pipeline, options));
-
+        // First, because it would end the MCP servers that are about to start.
         if state.stop.as_ref().is_none_or(|stop| stop.status == RunStatus::Interrupted) {
             end_leftovers(&journal.run).await?;
         }
+        let mut wiring =
+            self.wire(&journal.run, pipeline, &mut settings, &state.setup.workdir).await?;
+        wiring.notices.extend(secrets_in(&wiring.redactor, options.inputs.values()));
+        wiring.notices.extend(unused_inputs(&wiring.pipeline, options));
+
         let settings = (settings != *state.settings).then_some(settings);
         let resumption =
             Resumption { settings, context: inputs::context_of(&options.inputs), from };
@@ -203,38 +196,9 @@ fn raise_visits(settings: &mut Settings, state: &State, pipeline: &Pipeline, lim
     }
 }
 
-fn secrets_in<'a>(
-    redactor: &Redactor,
-    texts: impl IntoIterator<Item = &'a String>,
-) -> Option<String> {
-    let is_altered = texts.into_iter().any(|text| redactor.text(text) != *text);
-    is_altered.then(|| {
-        "the pipeline or an input holds the value of a key, which steps will see as [redacted]"
-            .to_owned()
-    })
-}
-
-/// Run with its key redacted, a command would do something that its author never wrote.
-fn refuse_secret_commands(pipeline: &Pipeline, redactor: &Redactor) -> Result<(), BadInput> {
-    let mut tools = pipeline.nodes.iter().filter(|node| node.kind == NodeKind::Tool);
-    match tools.find(|node| secrets_in(redactor, &node.body).is_some()) {
-        None => Ok(()),
-        Some(node) => Err(BadInput::new(
-            format!("the command of `{}` holds the value of a key, which is never stored", node.id),
-            "name its variable in `pass_env` and write $NAME; if the key is a placeholder, pick another word",
-        )),
-    }
-}
-
-fn config_of(settings: &Settings) -> Result<Config, BadInput> {
-    serde::Deserialize::deserialize(&settings.config).map_err(|error| {
-        BadInput::bare(format!("the run's recorded configuration is unreadable: {error}"))
-    })
-}
-
 /// From the record alone, so that an edit since then changes nothing.
-fn recompile(state: &State) -> Result<Pipeline, BadInput> {
-    let mut recorded = Recorded::new(state.setup.files.clone(), &config_of(&state.settings)?);
+fn recompile(state: &State, catalog: Catalog) -> Result<Pipeline, BadInput> {
+    let mut recorded = Recorded { files: state.setup.files.clone(), catalog };
     runnable(lang::compile(&state.setup.source, &mut recorded)).map(|(pipeline, _)| pipeline)
 }
 
@@ -243,36 +207,4 @@ fn node_of(pipeline: &Pipeline, id: &str) -> Result<NodeId, BadInput> {
         message: format!("the run's pipeline has no node `{id}`"),
         fix: text::did_you_mean(id, pipeline.ids()),
     })
-}
-
-fn wire(run: &RunId, pipeline: Pipeline, settings: &mut Settings) -> Result<Wiring, BadInput> {
-    let config = config_of(settings)?;
-    let keys = Keys::load(&config, &settings.env_files)?;
-    let redactor = keys.redactor();
-    refuse_secret_commands(&pipeline, &redactor)?;
-    let resolver = Resolver { config: &config, keys: &keys };
-    settings.budget = settings.budget.or(config.budget.into());
-    settings.keyed_provider = settings.keyed_provider.take().or_else(|| resolver.keyed_provider());
-
-    let script = settings
-        .script
-        .as_ref()
-        .map(|source| Script::parse(source, &pipeline).map(Arc::new))
-        .transpose()
-        .map_err(|bad| bad.masked(&redactor))?;
-    let mut notices = Vec::new();
-    let mut chooser = Chooser {
-        settings,
-        resolver,
-        script: script.clone(),
-        client: Arc::default(),
-        notices: &mut notices,
-    };
-    let backends = chooser.choose_all(&pipeline)?;
-    notices.sort();
-    notices.dedup();
-    let supervisor = Arc::new(Supervisor::new(run, keys.child_environment()));
-    let registry =
-        Registry::new(Tool { supervisor: supervisor.clone(), script }, Codergen { backends });
-    Ok(Wiring { pipeline: Arc::new(pipeline), registry, supervisor, redactor, notices })
 }

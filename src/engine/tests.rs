@@ -17,7 +17,7 @@ const CASES: u32 = 64;
 const SEED: [u8; 32] = *b"cut, resume, and expect the same";
 
 /// `NEXT`, here and below, stands for a node that the generator picks.
-const NODE_ATTRIBUTES: [&str; 11] = [
+const NODE_ATTRIBUTES: [&str; 14] = [
     "",
     "",
     "max_retries=2",
@@ -27,6 +27,9 @@ const NODE_ATTRIBUTES: [&str; 11] = [
     "on_failure=continue",
     "retry_target=NEXT",
     "auto_status=true",
+    "fidelity=full",
+    "fidelity=full, thread_id=t, max_retries=1",
+    "max_turns=2, on_failure=continue",
     r#"set.n="{{ n | default(0) + 1 }}""#,
     r#"set.seen="{{ last_response | default('') }}/{{ tool.output | default('') }}""#,
 ];
@@ -54,7 +57,17 @@ fn replies() -> Vec<Value> {
         r#"{"preferred_label": "Again", "context_updates": {"list": [1, 2]}}"#,
     ];
     let errors = ["rate_limit", "auth"].map(|kind| json!({"error": kind}));
-    texts.into_iter().map(Value::from).chain(errors).collect()
+    // They give the same results whatever the folder holds, since all the cuts share one.
+    let calls = json!([
+        {"tool": "write-file", "path": "f", "content": "x"},
+        {"tool": "read-file", "path": "f"},
+        {"tool": "no-such-tool"},
+    ]);
+    let agents = [
+        json!({"calls": calls, "reply": "outcome: success"}),
+        json!({"turns": [{"calls": calls}, {"reply": "Hm."}, {"calls": calls}], "reply": "outcome: fail"}),
+    ];
+    texts.into_iter().map(Value::from).chain(errors).chain(agents).collect()
 }
 
 #[derive(Debug)]
@@ -122,14 +135,18 @@ fn result(state: &State) -> Value {
     json!({"path": path, "context": state.position().context, "status": summary.status, "failure": summary.failure})
 }
 
-/// Every model call with its prompt, and every step that ended.
+/// Every model call with its prompt, every tool call, and every step that ended.
 fn work<'a>(turns: impl IntoIterator<Item = &'a Turn>) -> Vec<Value> {
     let done = turns.into_iter().filter_map(|turn| match &turn.event {
         Event::AgentTurn(call) => Some(json!(call)),
+        Event::ToolEnded(ended) => Some(json!([ended.step, ended.call])),
         Event::StepEnded(ended) => Some(json!([ended.step, ended.outcome])),
         _ => None,
     });
-    done.collect()
+    // Calls that only read may end in either order.
+    let (mut results, others): (Vec<_>, Vec<_>) = done.partition(|it| it[1].is_u64());
+    results.sort_by_key(Value::to_string);
+    [others, results].concat()
 }
 
 /// Cuts after every turn, which takes in every commit. Returns the turns of the whole run.
@@ -137,9 +154,13 @@ async fn check(case: &Case, folder: &Path) -> Vec<Turn> {
     let (pipeline, script) = (folder.join("p.dot"), folder.join("script.yaml"));
     std::fs::write(&pipeline, &case.dot).unwrap();
     std::fs::write(&script, &case.script).unwrap();
-    let engine = Engine { home: folder.join("home"), cwd: folder.to_owned() };
+    let engine = Engine {
+        home: folder.join("home"),
+        cwd: folder.to_owned(),
+        tools: crate::tools::Registry::new(&[]).unwrap(),
+    };
     let options = Options { script: Some(script.display().to_string()), ..Options::default() };
-    let (whole, turns) = drive(engine.start(&pipeline, &options).unwrap()).await;
+    let (whole, turns) = drive(engine.start(&pipeline, &options).await.unwrap()).await;
 
     let history = engine.history().unwrap();
     for cut in 1..turns.len() {
@@ -190,5 +211,9 @@ fn a_run_cut_anywhere_resumes_to_the_same_end_and_repeats_no_work() {
     assert!(reaches(|it| matches!(it, Event::StepEnded(ended) if ended.retry_at.is_some())));
     assert!(reaches(|it| matches!(it, Event::AgentTurn(call) if call.turn_number == 2)));
     assert!(reaches(|it| matches!(it, Event::Routed { restart_keeping: Some(_), .. })));
+    assert!(reaches(|it| matches!(it, Event::ToolEnded(_))));
+    assert!(reaches(
+        |it| matches!(it, Event::StepStarted(it) if it.thread.is_some() && it.step.visit > 1)
+    ));
     assert!(reaches(|it| matches!(it, Event::TurnedBack { .. })));
 }

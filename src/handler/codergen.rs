@@ -4,18 +4,24 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use serde_json::Value;
 
 use super::{Handler, Step};
 use crate::backend::{Answer, CodergenBackend, Conversation, Halt, Trouble};
+use crate::lang::Schema;
 use crate::model::{
     Fault, FaultKind, Message, NodeId, Outcome, Output, Role, StepResult, Values, text,
 };
-use crate::prompt::{Contract, Reading, keys_in_lines, read_verdict, with_preamble};
+use crate::prompt::{
+    Contract, Reading, Structured, keys_in_lines, read_structured, read_verdict, with_preamble,
+};
 use crate::store::StageFolder;
 
 const PROMPT: &str = "prompt.md";
 const SYSTEM: &str = "system.md";
 const RESPONSE: &str = "response.md";
+/// How often a model is shown its mistake.
+const SCHEMA_CORRECTIONS: u32 = 2;
 
 pub(crate) struct Codergen {
     pub backends: HashMap<NodeId, Arc<dyn CodergenBackend>>,
@@ -24,68 +30,104 @@ pub(crate) struct Codergen {
 #[async_trait]
 impl Handler for Codergen {
     async fn run(&self, step: &Step<'_>) -> Result<StepResult, Trouble> {
-        step.stage.prepare(&[StageFolder::STATUS, PROMPT, SYSTEM, RESPONSE])?;
+        // A status file that was written before a crash or a pause is this attempt's own.
+        let pending = step.pending;
+        let has_begun = pending.open_turn.is_some()
+            || pending.turns.last().is_some_and(|it| it.step == pending.id);
+        step.stage.prepare(if has_begun {
+            &[]
+        } else {
+            &[StageFolder::STATUS, PROMPT, SYSTEM, RESPONSE]
+        })?;
+        let no_backend = || Fault::error(FaultKind::System, "the step has no backend");
+        let backend = &**self.backends.get(&step.node.id).ok_or_else(no_backend)?;
         let contract = Contract::of(&step.site.pipeline, step.node);
         let prompt = compose(step, &contract)?;
-        let mut conversation = Conversation::new(step.pending, &step.site.link);
+        let bench = step.workbench()?;
+        let talk = Conversation::new(pending, &step.site.link, &bench);
+        let mut exchange = Exchange { step, backend, contract, talk };
+
+        // The backend is asked to stop, not dropped, so that it ends its processes and counts its cost.
         let deadline = async {
             match step.node.timeout {
                 Some(timeout) => tokio::time::sleep(timeout).await,
                 None => std::future::pending().await,
             }
+            bench.folder.cancel.cancel();
+            std::future::pending().await
         };
-        let verdict = tokio::select! {
+        let answered = tokio::select! {
             biased;
-            verdict = self.ask(step, &contract, prompt, &mut conversation) => verdict,
-            () = step.site.cancel.cancelled() => Err(Halt::Cancelled.into()),
-            () = deadline => {
-                let limit = text::duration(step.node.timeout.unwrap_or_default());
-                Err(Fault::error(FaultKind::Timeout, format!("the model had not answered after {limit}")).into())
-            }
+            answered = exchange.hold(prompt) => answered,
+            never = deadline => never,
         };
-        let outcome = match verdict {
-            Ok(outcome) => outcome,
-            Err(Trouble::Fault(fault)) => fault.into(),
+        let has_timed_out = bench.folder.cancel.is_cancelled() && !step.site.cancel.is_cancelled();
+        let (outcome, data) = match answered {
+            Ok(answered) => answered,
+            Err(Trouble::Fault(fault)) => (fault.into(), None),
+            Err(Trouble::Halt(Halt::Cancelled)) if has_timed_out => {
+                let limit = text::duration(step.node.timeout.unwrap_or_default());
+                let message = format!("the model had not answered after {limit}");
+                (Fault::error(FaultKind::Timeout, message).into(), None)
+            }
             Err(halt) => return Err(halt),
         };
-        if let Some(reply) = conversation.first_reply() {
-            step.stage.write(RESPONSE, reply)?;
+        let mut talk = exchange.talk;
+        talk.close();
+        // A later reply only supplies a verdict, unless it is the JSON that was asked for.
+        let reply = talk.reply_in(if data.is_some() { talk.round } else { 0 });
+        if let Some(reply) = reply {
+            step.stage.replace(RESPONSE, reply)?;
         }
-        Ok(StepResult {
-            outcome,
-            output: conversation.first_reply().map(|reply| Output::Reply(reply.to_owned())),
-        })
+        let carries_over = outcome.fault.as_ref().is_some_and(leaves_the_work_sound)
+            && talk.has_used_tools()
+            && matches!(step.reported(), Ok(None));
+        let output = reply.map(|reply| Output::Reply(reply.to_owned()));
+        Ok(StepResult { outcome, output, data, carries_over })
     }
 }
 
-impl Codergen {
+/// Whether the fault stopped an agent from outside, so that going on is better than starting again.
+fn leaves_the_work_sound(fault: &Fault) -> bool {
+    use FaultKind::{Auth, TokenLimit, TurnLimit};
+    fault.is_transient() || (fault.is_error && matches!(fault.kind, Auth | TokenLimit | TurnLimit))
+}
+
+struct Exchange<'a> {
+    step: &'a Step<'a>,
+    backend: &'a dyn CodergenBackend,
+    contract: Contract,
+    talk: Conversation<'a>,
+}
+
+impl Exchange<'_> {
+    /// The outcome, and the JSON of an `output_schema`.
+    async fn hold(&mut self, prompt: Vec<Message>) -> Result<(Outcome, Option<Value>), Trouble> {
+        match self.step.schema()? {
+            Some(schema) => self.get_json(prompt, &schema).await,
+            None => Ok((self.get_verdict(prompt).await?, None)),
+        }
+    }
+
+    async fn ask(&mut self, round: u32, prompt: Vec<Message>) -> Result<Answer, Trouble> {
+        self.talk.round = round;
+        let context = &self.step.pending.position.context;
+        self.backend.run(self.step.node, prompt, context, &mut self.talk).await
+    }
+
     /// Asks once, and once more if the verdict is missing.
-    async fn ask(
-        &self,
-        step: &Step<'_>,
-        contract: &Contract,
-        prompt: Vec<Message>,
-        conversation: &mut Conversation<'_>,
-    ) -> Result<Outcome, Trouble> {
-        let (node, pipeline) = (step.node, &step.site.pipeline);
-        let no_backend = || Fault::error(FaultKind::System, "the step has no backend");
-        let backend = self.backends.get(&node.id).ok_or_else(no_backend)?;
-        let (mut prompt, mut keys) = (prompt, Values::new());
-        for is_last_try in [false, true] {
-            let answer = match conversation.recall() {
-                Some(paid_for) => paid_for?,
-                None => {
-                    backend.run(node, prompt, &step.pending.position.context, conversation).await?
-                }
-            };
-            let reply = match (step.reported()?, answer) {
+    async fn get_verdict(&mut self, mut prompt: Vec<Message>) -> Result<Outcome, Trouble> {
+        let (node, pipeline, mut keys) = (self.step.node, &self.step.site.pipeline, Values::new());
+        for (round, is_last_try) in [(0, false), (1, true)] {
+            let answer = self.ask(round, prompt).await?;
+            let reply = match (self.step.reported()?, answer) {
                 (Some(outcome), _) | (None, Answer::Outcome(outcome)) => return Ok(outcome),
                 (None, Answer::Text(reply)) => reply,
             };
             // A key that the first reply set still counts with the second's verdict.
             keys.extend(keys_in_lines(&reply, pipeline));
             let is_excused = node.auto_status && !node.goal_gate && !is_last_try;
-            let verdict = match read_verdict(&reply, contract, pipeline) {
+            let verdict = match read_verdict(&reply, &self.contract, pipeline) {
                 Reading::Given(outcome) => Some(outcome),
                 Reading::Undecided(outcome) => is_last_try.then_some(outcome),
                 Reading::Absent => is_excused.then(Outcome::success),
@@ -95,38 +137,81 @@ impl Codergen {
                 keys.append(&mut outcome.context_updates);
                 return Ok(Outcome { context_updates: keys, ..outcome });
             }
-            prompt = vec![Message::new(Role::User, contract.reminder())];
+            prompt = vec![Message::new(Role::User, self.contract.reminder())];
         }
-        Err(Fault::error(
-            FaultKind::NoVerdict,
-            "the model gave no verdict, though it was asked twice",
-        )
-        .into())
+        let message = "the model gave no verdict, though it was asked twice";
+        Err(Fault::error(FaultKind::NoVerdict, message).into())
+    }
+
+    /// A status file has the first word on the outcome, but only work that failed may lack its JSON.
+    async fn get_json(
+        &mut self,
+        mut prompt: Vec<Message>,
+        schema: &Schema<'_>,
+    ) -> Result<(Outcome, Option<Value>), Trouble> {
+        let (pipeline, mut round) = (&self.step.site.pipeline, 0);
+        loop {
+            let reply = match self.ask(round, prompt).await? {
+                Answer::Text(reply) => reply,
+                Answer::Outcome(outcome) => return Ok((outcome, None)),
+            };
+            let read = read_structured(&reply, schema, &self.contract, pipeline);
+            let mistake = match (read, self.step.reported()?) {
+                (Ok(Structured { data, mut outcome }), reported) => {
+                    let mut keys = keys_in_lines(&reply, pipeline);
+                    keys.append(&mut outcome.context_updates);
+                    let outcome = reported.unwrap_or(Outcome { context_updates: keys, ..outcome });
+                    return Ok((outcome, Some(data)));
+                }
+                (Err(_), Some(reported)) if !reported.status.passes() => {
+                    return Ok((reported, None));
+                }
+                (Err(mistake), _) => mistake,
+            };
+            if round == SCHEMA_CORRECTIONS {
+                let message =
+                    format!("the model was asked three times, and in its last reply {mistake}");
+                return Err(Fault::error(FaultKind::OutputSchema, message).into());
+            }
+            prompt =
+                vec![Message::new(Role::User, self.contract.correction(&mistake, schema.json))];
+            round += 1;
+        }
     }
 }
 
 /// Renders the messages, and writes their copies.
 fn compose(step: &Step, contract: &Contract) -> Result<Vec<Message>, Trouble> {
     let (node, mut messages) = (step.node, Vec::new());
-    let system =
-        node.system_prompt.as_deref().map(|it| step.render("system_prompt", it)).transpose()?;
-    if let Some(system) = system.filter(|system| !system.trim().is_empty()) {
+    let render = |name, source: &Option<String>| {
+        source.as_deref().map(|it| step.render(name, it)).transpose()
+    };
+    let system = joined(
+        node.agent.layers.iter().cloned().chain(render("system_prompt", &node.system_prompt)?),
+    );
+    if !system.is_empty() {
         step.stage.write(SYSTEM, &system)?;
         messages.push(Message::new(Role::System, system));
     }
-    let task = step.render("prompt", node.body.as_deref().unwrap_or_default())?;
-    if task.trim().is_empty() && !step.site.simulate {
-        return Err(Fault::error(
-            FaultKind::Template,
-            "the prompt is empty once its values are inserted",
-        )
-        .into());
+    let task = joined(
+        render("agent.task", &node.agent.task)?.into_iter().chain(render("prompt", &node.body)?),
+    );
+    if task.is_empty() && !step.site.simulate {
+        let message = "the prompt is empty once its values are inserted";
+        return Err(Fault::error(FaultKind::Template, message).into());
     }
-    let mut prompt = with_preamble(&step.pending.position, step.pending.fidelity, &task);
-    if contract.needs_verdict {
-        prompt = format!("{}\n\n{}", prompt.trim_end(), contract.instructions());
-    }
+    let how_to_answer = match &node.output_schema {
+        Some(schema) => Some(contract.schema_instructions(schema)),
+        None => contract.needs_verdict.then(|| contract.instructions()),
+    };
+    let prompt = joined([with_preamble(step.pending, &task)].into_iter().chain(how_to_answer));
     step.stage.write(PROMPT, &prompt)?;
     messages.push(Message::new(Role::User, prompt));
     Ok(messages)
+}
+
+/// With a blank line between those that are not blank. The last stays exactly as it is.
+fn joined(parts: impl Iterator<Item = String>) -> String {
+    let parts = parts.filter(|part| !part.trim().is_empty());
+    parts.reduce(|before, part| format!("{}\n\n{part}", before.trim_end())).unwrap_or_default()
 }

@@ -32,6 +32,6 @@ impl Handler for Exit {
     async fn run(&self, step: &Step<'_>) -> Result<StepResult, Trouble> {
         let report =
             step.node.body.as_deref().map(|report| step.render("report", report)).transpose()?;
-        Ok(StepResult { outcome: Outcome::success(), output: report.map(Output::Report) })
+        Ok(StepResult::new(Outcome::success(), report.map(Output::Report)))
     }
 }

@@ -7,18 +7,23 @@ use tokio_util::sync::CancellationToken;
 
 use crate::backend::Link;
 use crate::config::files;
-use crate::lang::MAX_SOURCE_BYTES;
 use crate::lang::template::Templates;
+use crate::lang::{MAX_SOURCE_BYTES, Schema, aliases};
 use crate::machine::PendingStep;
 use crate::model::{Fault, FaultKind, Node, Outcome, Pipeline};
+use crate::process::Variables;
 use crate::prompt::read_status_file;
 use crate::store::{RunFolder, StageFolder};
+use crate::tools::{Folder, Launcher, Workbench};
 
 /// What all the steps of a run share.
 pub(crate) struct Site {
     pub pipeline: Arc<Pipeline>,
     pub workdir: PathBuf,
+    /// Canonical.
+    pub home: PathBuf,
     pub folder: RunFolder,
+    pub launcher: Arc<Launcher>,
     pub simulate: bool,
     pub link: Link,
     pub cancel: CancellationToken,
@@ -53,6 +58,47 @@ impl Step<'_> {
         } else {
             Err(unusable(&"it is outside the workspace"))
         }
+    }
+
+    /// What each child of the step finds in its environment.
+    pub(super) fn variables(&self) -> Variables {
+        let mut variables = vec![
+            ("ORCHESTRA_STATUS_FILE", self.stage.path.join(StageFolder::STATUS).into_os_string()),
+            ("ORCHESTRA_STAGE_DIR", self.stage.path.clone().into()),
+            ("ORCHESTRA_RUN_DIR", self.site.folder.path.clone().into()),
+            ("ORCHESTRA_RUN_ID", self.site.link.run.0.clone().into()),
+            ("ORCHESTRA_NODE_ID", self.node.id.as_str().replace('\0', "").into()),
+        ];
+        for (ours, theirs) in aliases::VARIABLES {
+            let value = variables.iter().find(|(name, _)| *name == ours).map(|(_, it)| it.clone());
+            variables.extend(value.map(|value| (theirs, value)));
+        }
+        variables
+    }
+
+    /// It can be cancelled alone, and is with the run.
+    pub(super) fn workbench(&self) -> Result<Workbench, Fault> {
+        let site = self.site;
+        let (live, id) = (site.link.live.clone(), self.pending.id.clone());
+        let has_own_folder = self.node.cwd.is_some() && !site.simulate;
+        Ok(Workbench {
+            folder: Folder {
+                workspace: site.workdir.clone(),
+                cwd: if has_own_folder { self.cwd()? } else { site.workdir.clone() },
+                home: site.home.clone(),
+                redactor: site.link.redactor.clone(),
+                cancel: site.cancel.child_token(),
+            },
+            stage: self.stage.clone(),
+            launcher: site.launcher.clone(),
+            variables: self.variables(),
+            live: Arc::new(move |bytes| live(&id, bytes)),
+        })
+    }
+
+    pub(super) fn schema(&self) -> Result<Option<Schema<'_>>, Fault> {
+        let schema = self.node.output_schema.as_ref().map(Schema::new).transpose();
+        schema.map_err(|why| Fault::error(FaultKind::OutputSchema, why))
     }
 
     /// What this attempt wrote to its status file, if anything.

@@ -1,18 +1,20 @@
 //! A command step.
 
-use std::ffi::OsString;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use serde_json::Value;
 
 use super::{Handler, Step};
 use crate::backend::{Entry, Halt, Script, Trouble};
+use crate::lang::shell;
 use crate::lang::template::RenderedCommand;
-use crate::lang::{aliases, shell};
 use crate::model::{CommandOutput, Fault, FaultKind, Outcome, Output, Status, StepResult, text};
-use crate::process::{Capture, Ending, Job, Supervisor};
+use crate::process::{Capture, Ending, Job, Program};
+use crate::prompt::{Contract, Structured, read_structured};
 use crate::store::{StageFolder, StoreError};
+use crate::tools::Launcher;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 /// What `timeout(1)` exits with.
@@ -25,7 +27,6 @@ const STDOUT: &str = "stdout.log";
 const STDERR: &str = "stderr.log";
 
 pub(crate) struct Tool {
-    pub supervisor: Arc<Supervisor>,
     pub script: Option<Arc<Script>>,
 }
 
@@ -41,10 +42,7 @@ impl Handler for Tool {
         let mut output =
             CommandOutput { command, stdout: String::new(), stderr: String::new(), exit_code: 0 };
         if step.site.simulate {
-            return Ok(StepResult {
-                outcome: Outcome::success(),
-                output: Some(Output::Command(output)),
-            });
+            return Ok(StepResult::new(Outcome::success(), Some(Output::Command(output))));
         }
         let rendered = rendered.map_err(|fault| fault.within("tool_command"))?;
         let timeout = step.node.timeout.unwrap_or(DEFAULT_TIMEOUT);
@@ -55,20 +53,20 @@ impl Handler for Tool {
             }
             _ => self.execute(step, &rendered, timeout, &mut output).await?,
         };
-        let outcome = match ending {
+        let (outcome, data) = match ending {
             Ending::Cancelled => return Err(Halt::Cancelled.into()),
             Ending::TimedOut => {
                 output.exit_code = TIMED_OUT;
                 let message =
                     format!("the command was still running after {}", text::duration(timeout));
-                Fault::failure(FaultKind::Timeout, message).into()
+                (Fault::failure(FaultKind::Timeout, message).into(), None)
             }
             Ending::Exited(code) => {
                 output.exit_code = code;
-                judge(step, &output).unwrap_or_else(Outcome::from)
+                judge(step, &output).unwrap_or_else(|fault| (fault.into(), None))
             }
         };
-        Ok(StepResult { outcome, output: Some(Output::Command(output)) })
+        Ok(StepResult { data, ..StepResult::new(outcome, Some(Output::Command(output))) })
     }
 }
 
@@ -91,9 +89,14 @@ impl Tool {
             ),
         };
         let script = stage.write(COMMAND, &format!("{prelude}{body}\n"))?;
-        let job = Job { script: &script, cwd: &cwd, variables: variables(step), timeout };
+        let Launcher { supervisor, environment, .. } = &*step.site.launcher;
+        let job = Job {
+            variables: step.variables(),
+            timeout,
+            ..Job::new(Program::Script(&script), &cwd, environment)
+        };
         let (mut stdout, mut stderr) = (capture(step, STDOUT)?, capture(step, STDERR)?);
-        let ending = self.supervisor.run(job, [&mut stdout, &mut stderr], &step.site.cancel).await;
+        let ending = supervisor.run(job, [&mut stdout, &mut stderr], &step.site.cancel).await;
         let ending = ending.map_err(|source| match source.kind() {
             std::io::ErrorKind::StorageFull
             | std::io::ErrorKind::QuotaExceeded
@@ -128,31 +131,34 @@ fn kept_text(step: &Step, capture: Capture, name: &str) -> String {
         let _ = std::fs::remove_file(stage.path.join(&lasting));
         std::fs::hard_link(stage.path.join(name), stage.path.join(&lasting)).is_ok()
     };
-    capture.into_text(&format!("{}/{}", stage.name, if is_linked { &lasting } else { name }))
+    capture.into_text(Some(&format!("{}/{}", stage.name, if is_linked { &lasting } else { name })))
 }
 
-fn variables(step: &Step) -> Vec<(&'static str, OsString)> {
-    let mut variables = vec![
-        ("ORCHESTRA_STATUS_FILE", step.stage.path.join(StageFolder::STATUS).into_os_string()),
-        ("ORCHESTRA_STAGE_DIR", step.stage.path.clone().into()),
-        ("ORCHESTRA_RUN_DIR", step.site.folder.path.clone().into()),
-        ("ORCHESTRA_RUN_ID", step.site.link.run.0.clone().into()),
-    ];
-    for (ours, theirs) in aliases::VARIABLES {
-        let value =
-            variables.iter().find(|(name, _)| *name == ours).map(|(_, value)| value.clone());
-        variables.extend(value.map(|value| (theirs, value)));
+/// The outcome, and the JSON of an `output_schema`, which only a command that did not pass may lack.
+fn judge(step: &Step, output: &CommandOutput) -> Result<(Outcome, Option<Value>), Fault> {
+    let (reported, pipeline) = (step.reported()?, &step.site.pipeline);
+    let has_reported = reported.is_some();
+    let outcome = by_exit(step, output, reported);
+    let Some(schema) = step.schema()? else { return Ok((outcome, None)) };
+    match read_structured(&output.stdout, &schema, &Contract::of(pipeline, step.node), pipeline) {
+        Ok(Structured { data, .. }) if has_reported || outcome.is_fail() => {
+            Ok((outcome, Some(data)))
+        }
+        Ok(Structured { data, outcome }) => Ok((outcome, Some(data))),
+        Err(_) if !outcome.status.passes() => Ok((outcome, None)),
+        Err(mistake) => Err(Fault::error(
+            FaultKind::OutputSchema,
+            format!("in the command's output, {mistake}"),
+        )),
     }
-    variables
 }
 
 /// The status file has the first word, but cannot make a success of a non-zero exit.
-fn judge(step: &Step, output: &CommandOutput) -> Result<Outcome, Fault> {
-    let reported = step.reported()?;
+fn by_exit(step: &Step, output: &CommandOutput, reported: Option<Outcome>) -> Outcome {
     let is_excused = reported.is_none() && step.node.auto_status && !step.node.goal_gate;
     let outcome = reported.unwrap_or_default();
     if output.exit_code == 0 || is_excused || outcome.status == Status::Retry {
-        return Ok(outcome);
+        return outcome;
     }
     let said = [
         outcome.notes.as_deref().unwrap_or_default(),
@@ -163,5 +169,5 @@ fn judge(step: &Step, output: &CommandOutput) -> Result<Outcome, Fault> {
     let said = said.iter().find(|line| !line.is_empty()).map(|line| line.replace(&script, ""));
     let said = said.map(|line| format!(": {}", text::one_line(&line, 200))).unwrap_or_default();
     let message = format!("the command exited with {}{said}", output.exit_code);
-    Ok(outcome.failing(Fault::failure(FaultKind::ExitCode, message)))
+    outcome.failing(Fault::failure(FaultKind::ExitCode, message))
 }

@@ -6,14 +6,14 @@ use super::stylesheet;
 const GRAPH: &str = "goal model_stylesheet inputs default_max_retries retry_policy retry_target \
     fallback_retry_target default_fidelity default_thread_id max_node_visits on_failure \
     loop_restart_persist_keys pipeline stack.child_workdir workspace workspace.include \
-    workspace.setup tool_hooks.pre tool_hooks.post cli_agent";
+    workspace.setup tool_hooks.pre tool_hooks.post";
 
 const NODE: &str = "type prompt system_prompt tool_command timeout cwd goal_gate auto_status \
     allow_partial max_retries retry_policy retry_target fallback_retry_target max_visits \
     on_failure exit_code report halt fidelity thread_id output_schema creates must_write for_each \
     max_parallel max_items error_policy join_policy k quorum_percent merge isolate duration \
     question mode human.default_choice agent agent.role agent.persona agent.personality \
-    agent.task agent.tools agent.mode cli_agent pipeline manager.stop_condition manager.actions \
+    agent.task agent.tools agent.mode pipeline manager.stop_condition manager.actions \
     manager.poll_interval manager.max_cycles stack.child_autostart message title body base draft \
     tool_hooks.pre tool_hooks.post";
 

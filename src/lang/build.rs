@@ -6,10 +6,10 @@ use std::collections::{BTreeSet, HashMap};
 use super::aliases::{self, Family};
 use super::graph::{Attributes, Graph, GraphEdge, GraphNode};
 use super::values::{self, Parsed};
-use super::{attributes, condition, inputs, node_type, template};
+use super::{NO_TOOLS, attributes, condition, inputs, node_type, schema, template};
 use crate::model::{
-    Backoff, Edge, Fidelity, Finding, ModelChoice, Node, NodeId, NodeKind, Pipeline, RetryRules,
-    Span, Status, text,
+    AgentParts, Backoff, Edge, Fidelity, Finding, Hooks, ModelChoice, Node, NodeId, NodeKind,
+    Pipeline, RetryRules, Span, Status, text,
 };
 
 const DEFAULT_MAX_VISITS: u32 = 25;
@@ -27,11 +27,14 @@ struct Builder<'a> {
     index: HashMap<NodeId, usize>,
     found: &'a mut Vec<Finding>,
     reported: BTreeSet<Span>,
+    /// By place, because a default stands on every node and a schema is slow to check.
+    schemas: HashMap<Span, Option<serde_json::Value>>,
 }
 
 pub(super) fn pipeline(graph: &Graph, found: &mut Vec<Finding>) -> Pipeline {
     let index = graph.nodes.iter().enumerate().map(|(at, node)| (node.id.clone(), at)).collect();
-    let mut builder = Builder { graph, index, found, reported: BTreeSet::new() };
+    let mut builder =
+        Builder { graph, index, found, reported: BTreeSet::new(), schemas: HashMap::new() };
     let own = &graph.attributes;
     let inherited = builder.inherited();
     let kinds = node_type::kinds(graph);
@@ -86,6 +89,10 @@ pub(super) fn pipeline(graph: &Graph, found: &mut Vec<Finding>) -> Pipeline {
     }
 }
 
+fn name_in(own: &Attributes, attribute: &str) -> Option<String> {
+    own.text(attribute).map(|name| name.trim().to_owned())
+}
+
 impl Builder<'_> {
     fn inherited(&mut self) -> Inherited {
         let own = &self.graph.attributes;
@@ -95,7 +102,6 @@ impl Builder<'_> {
         Inherited {
             model: self.model(own),
             fidelity: self.fidelity(own, "default_fidelity").unwrap_or_default(),
-
             retries: self.read(own, "default_max_retries", values::count).unwrap_or(retries),
             backoff,
         }
@@ -106,6 +112,7 @@ impl Builder<'_> {
         let body = match kind {
             NodeKind::Tool => own.text("tool_command"),
             NodeKind::Exit => own.text("report"),
+            NodeKind::Codergen if own.has("agent.task") => own.text("prompt"),
             NodeKind::Codergen => {
                 // `\N` is Graphviz's default label, and stands for the id.
                 let label = own.text("label").filter(|label| *label != "\\N");
@@ -123,11 +130,16 @@ impl Builder<'_> {
             kind,
             body: body.map(str::to_owned),
             system_prompt: own.text("system_prompt").map(str::to_owned),
+            agent: if kind == NodeKind::Codergen { self.agent(own) } else { AgentParts::default() },
+            output_schema: self.schema(own),
             cwd: own.text("cwd").map(str::to_owned),
             timeout: self.read(own, "timeout", values::duration),
             assignments: assignments.collect(),
             model: self.model(own).or(&inherited.model),
             fidelity: self.fidelity(own, "fidelity").unwrap_or(inherited.fidelity),
+            thread: name_in(own, "thread_id"),
+            default_thread: name_in(&self.graph.attributes, "default_thread_id")
+                .or_else(|| node.subgraph_classes.first().cloned()),
             goal_gate: self.flag(own, "goal_gate"),
             auto_status: self.flag(own, "auto_status"),
             continue_on_failure: self.read(own, "on_failure", values::on_failure),
@@ -160,7 +172,34 @@ impl Builder<'_> {
             max_visits: self.read(own, "max_visits", values::count).unwrap_or(0),
             loop_restart: self.flag(own, "loop_restart"),
             fidelity: self.fidelity(own, "fidelity"),
+            thread: name_in(own, "thread_id"),
         }
+    }
+
+    fn agent(&self, own: &Attributes) -> AgentParts {
+        let layers = ["agent.role", "agent.persona", "agent.personality"].map(|it| own.text(it));
+        let hook = |name| own.text(name).or(self.graph.attributes.text(name)).map(str::to_owned);
+        let tools = own.text("agent.tools").map(values::names);
+        AgentParts {
+            layers: layers.into_iter().flatten().map(str::to_owned).collect(),
+            task: own.text("agent.task").map(str::to_owned),
+            tools: tools.map(|all| all.filter(|name| *name != NO_TOOLS).map(Into::into).collect()),
+            hooks: Hooks { pre: hook("tool_hooks.pre"), post: hook("tool_hooks.post") },
+        }
+    }
+
+    fn schema(&mut self, own: &Attributes) -> Option<serde_json::Value> {
+        // One that still names a file has been reported as missing.
+        let attribute = own.get("output_schema").filter(|it| !it.value.trim().starts_with('@'))?;
+        let parse = || {
+            let parsed = schema::parse(&attribute.value).inspect_err(|why| {
+                let message = format!("`output_schema` {why}");
+                let finding = Finding::error("attribute_value", attribute.value_span, message);
+                self.found.push(finding.fix("write a JSON Schema here, or name a file as `@FILE`"));
+            });
+            parsed.ok()
+        };
+        self.schemas.entry(attribute.value_span).or_insert_with(parse).clone()
     }
 
     /// Attributes that no handler reads in this version, and that can still be malformed.
@@ -177,13 +216,14 @@ impl Builder<'_> {
     }
 
     fn model(&mut self, own: &Attributes) -> ModelChoice {
-        self.read(own, "max_turns", values::positive);
         ModelChoice {
-            model: own.text("llm_model").map(|model| model.trim().to_owned()),
+            model: name_in(own, "llm_model"),
             provider: own.text("llm_provider").map(values::provider),
             effort: self.read(own, "reasoning_effort", values::effort),
             backend: self.read(own, "backend", values::backend),
             max_tokens: self.read(own, "max_tokens", values::positive),
+            max_turns: self.read(own, "max_turns", values::positive),
+            cli_agent: name_in(own, "cli_agent"),
         }
     }
 
@@ -229,10 +269,6 @@ impl Builder<'_> {
             let finding = Finding::warning("fidelity_valid", attribute.value_span, message);
             self.found.push(finding.fix(format!("use {expected}")));
         });
-        if parsed == Ok(Fidelity::Full) {
-            let message = "this version has no threads, so `full` acts as `compact`";
-            self.found.push(Finding::warning("fidelity_valid", attribute.value_span, message));
-        }
         parsed.ok()
     }
 

@@ -54,7 +54,10 @@ impl Node {
     /// Each of its templates: the attribute's name, the text, and how it is rendered.
     pub fn templates(&self) -> impl Iterator<Item = (&str, Dialect)> {
         let body = if self.kind == NodeKind::Tool { Dialect::Command } else { Dialect::Text };
-        let others = [self.system_prompt.as_deref(), self.cwd.as_deref()].into_iter().flatten();
+        let others = [&self.system_prompt, &self.agent.task, &self.cwd]
+            .into_iter()
+            .flatten()
+            .map(String::as_str);
         let others = others.chain(self.assignments.iter().map(|(_, source)| source.as_str()));
         let body = self.body.as_deref().map(|source| (source, body));
         body.into_iter().chain(others.map(|source| (source, Dialect::Text)))

@@ -1,5 +1,6 @@
 //! The pipeline language: from the text of a DOT file to a checked [`Pipeline`].
 
+mod agents;
 pub(crate) mod aliases;
 mod attributes;
 mod build;
@@ -12,14 +13,17 @@ mod join;
 pub(crate) mod label;
 mod lint;
 mod node_type;
+mod schema;
 pub(crate) mod shell;
 mod stylesheet;
 pub(crate) mod template;
 mod transform;
 pub(crate) mod values;
 
+pub(crate) use agents::{Catalog, NO_TOOLS, tool_of_server};
 pub(crate) use decode::decode;
 pub(crate) use lint::UNSUPPORTED;
+pub(crate) use schema::Schema;
 
 use crate::model::{Diagnostic, Pipeline, Severity, SourceFile};
 
@@ -30,7 +34,9 @@ pub(crate) const MAX_SOURCE_BYTES: u64 = 16 * 1024 * 1024;
 pub(crate) trait Surroundings {
     /// The text of an `@file`.
     fn read(&mut self, name: &str) -> Result<String, Unreadable>;
-    fn providers(&self) -> Vec<String>;
+    /// The `content` of a prompt layer.
+    fn layer(&mut self, name: &str) -> Result<String, Unreadable>;
+    fn catalog(&self) -> &Catalog;
 }
 
 pub(crate) enum Unreadable {
@@ -58,7 +64,7 @@ pub(crate) fn compile(source: &SourceFile, outside: &mut dyn Surroundings) -> Co
     let mut findings = Vec::new();
     transform::apply(&mut graph, outside, &mut findings);
     let pipeline = build::pipeline(&graph, &mut findings);
-    lint::check(&graph, &pipeline, &outside.providers(), &mut findings);
+    lint::check(&graph, &pipeline, outside.catalog(), &mut findings);
     let valid = findings.iter().all(|finding| finding.severity != Severity::Error);
     Compiled {
         pipeline: valid.then_some(pipeline),

@@ -53,7 +53,9 @@ fn stated_kind(node: &GraphNode) -> NodeKind {
         "exit" => NodeKind::Exit,
         "tool" => NodeKind::Tool,
         "conditional" if node.attributes.has("tool_command") => NodeKind::Tool,
-        "conditional" if !node.attributes.has("prompt") => NodeKind::Conditional,
+        "conditional" if !["prompt", "agent.task"].iter().any(|it| node.attributes.has(it)) => {
+            NodeKind::Conditional
+        }
         "conditional" | "codergen" => NodeKind::Codergen,
         _ => NodeKind::Unsupported,
     }

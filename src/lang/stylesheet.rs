@@ -12,8 +12,15 @@ use crate::model::text;
 #[grammar = "../grammar/stylesheet.pest"]
 struct Grammar;
 
-pub(super) const PROPERTIES: [&str; 6] =
-    ["llm_model", "llm_provider", "reasoning_effort", "backend", "max_tokens", "max_turns"];
+pub(super) const PROPERTIES: [&str; 7] = [
+    "llm_model",
+    "llm_provider",
+    "reasoning_effort",
+    "backend",
+    "max_tokens",
+    "max_turns",
+    "cli_agent",
+];
 
 pub(super) enum Selector {
     Everything,

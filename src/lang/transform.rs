@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use super::graph::{Attribute, Attributes, Graph, GraphNode};
 use super::stylesheet::{self, Selector};
-use super::{Surroundings, Unreadable, aliases, label, node_type};
-use crate::model::{Finding, Status, text};
+use super::{Surroundings, Unreadable, agents, aliases, label, node_type, values};
+use crate::model::{BackendKind, Finding, Status, text};
 
 pub(super) fn apply(graph: &mut Graph, outside: &mut dyn Surroundings, found: &mut Vec<Finding>) {
     include_files(&mut graph.attributes, &["goal"], outside, found);
@@ -14,7 +14,17 @@ pub(super) fn apply(graph: &mut Graph, outside: &mut dyn Surroundings, found: &m
         include_files(&mut node.attributes, &names, outside, found);
     }
     make_tabs_direct(graph);
+    // After each source in turn, so that its `cli_agent` outranks a weaker one's `backend`.
+    graph.nodes.iter_mut().for_each(|node| imply_cli(&mut node.attributes));
     apply_stylesheet(graph, found);
+    graph.nodes.iter_mut().for_each(|node| imply_cli(&mut node.attributes));
+    agents::apply(graph, outside, found);
+    graph.nodes.iter_mut().for_each(|node| imply_cli(&mut node.attributes));
+    // The graph's `cli_agent` is for the nodes that ask for one, or else it is for all.
+    let backends = graph.nodes.iter().filter_map(|node| node.attributes.text("backend"));
+    if !backends.map(values::backend).any(|backend| backend == Ok(BackendKind::Cli)) {
+        imply_cli(&mut graph.attributes);
+    }
     turn_outcome_labels_into_conditions(graph);
 }
 
@@ -69,6 +79,14 @@ fn make_tabs_direct(graph: &mut Graph) {
             let direct = Attribute { value: "direct".into(), ..shape.clone() };
             node.attributes.insert("backend", direct);
         }
+    }
+}
+
+fn imply_cli(own: &mut Attributes) {
+    if let Some(named) = own.get("cli_agent").filter(|_| !own.has("backend")) {
+        let cli =
+            Attribute { written_name: "backend".into(), value: "cli".into(), ..named.clone() };
+        own.insert("backend", cli);
     }
 }
 

@@ -126,6 +126,11 @@ pub(crate) fn list(text: &str) -> impl Iterator<Item = &str> {
     text.split(',').map(str::trim).filter(|entry| !entry.is_empty())
 }
 
+/// The same, where spaces may stand for commas.
+pub(crate) fn names(text: &str) -> impl Iterator<Item = &str> {
+    list(text).flat_map(str::split_whitespace)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

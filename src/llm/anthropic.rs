@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::{Draft, Protocol, Request, append};
-use crate::model::Finish;
+use super::calls::{DraftCall, arguments_of};
+use super::{Draft, Protocol, Request, append, structured};
+use crate::model::{Finish, Message, Role, ToolSpec};
 
 /// The protocol demands a limit.
 const DEFAULT_MAX_TOKENS: u32 = 16_000;
@@ -23,28 +24,33 @@ impl Protocol for Messages {
 
     fn body(&self, request: &Request) -> Value {
         let endpoint = request.endpoint;
-        let text_block = |text: &str, ends_a_prefix: bool| {
-            let mut block = json!({"type": "text", "text": text});
-            if ends_a_prefix && endpoint.cache {
+        let mut messages = messages(request);
+        let mark = |blocks: &mut Value| {
+            let last = blocks.as_array_mut().and_then(|blocks| blocks.last_mut());
+            if let Some(block) = last.filter(|_| endpoint.cache) {
                 block["cache_control"] = json!({"type": "ephemeral"});
             }
-            block
         };
-        let count = request.dialogue().count();
-        let messages = request.dialogue().enumerate().map(|(at, message)| {
-            let plain = || vec![text_block(&message.content, at + 1 == count)];
-            let content = request.native(message).map_or_else(plain, <[Value]>::to_vec);
-            json!({"role": message.role, "content": content})
-        });
+        // The earlier mark finds the last request's cache, however many blocks a turn has added.
+        for message in messages.iter_mut().rev().filter(|it| it["role"] == "user").take(2) {
+            mark(&mut message["content"]);
+        }
         let max_tokens = endpoint.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS);
         let mut body = json!({
             "model": endpoint.model,
             "max_tokens": max_tokens,
             "stream": true,
-            "messages": messages.collect::<Vec<_>>(),
+            "messages": messages,
         });
         if let Some(system) = request.system() {
-            body["system"] = json!([text_block(system, true)]);
+            body["system"] = json!([{"type": "text", "text": system}]);
+            mark(&mut body["system"]);
+        }
+        if !request.question.tools.is_empty() {
+            let tools = request.question.tools.iter().map(|tool| {
+                json!({"name": tool.name, "description": tool.description, "input_schema": tool.parameters})
+            });
+            body["tools"] = tools.collect();
         }
         match endpoint.effort.as_deref() {
             None | Some("none") => {}
@@ -60,6 +66,9 @@ impl Protocol for Messages {
                     json!({"effort": if effort == "minimal" { "low" } else { effort }});
             }
         }
+        if let Some(schema) = request.question.schema.and_then(|it| structured::closed(it, false)) {
+            body["output_config"]["format"] = json!({"type": "json_schema", "schema": schema});
+        }
         body
     }
 
@@ -72,13 +81,22 @@ impl Protocol for Messages {
                 draft.counts.output = None;
             }
             "content_block_start" => {
-                draft.text.push_str(event["content_block"]["text"].as_str().unwrap_or_default());
-                draft.items.push(event["content_block"].clone());
+                let block = &event["content_block"];
+                draft.text.push_str(block["text"].as_str().unwrap_or_default());
+                if block["type"] == "tool_use" {
+                    let index = event["index"].as_u64();
+                    draft.calls.push(DraftCall::new(index, &block["id"], &block["name"]));
+                }
+                draft.items.push(block.clone());
             }
             "content_block_delta" => {
                 draft.text.push_str(delta["text"].as_str().unwrap_or_default());
                 draft.think(&delta["thinking"]);
-                let at = event["index"].as_u64().and_then(|at| usize::try_from(at).ok());
+                let index = event["index"].as_u64();
+                if let Some(call) = draft.calls.iter_mut().rfind(|call| call.index == index) {
+                    call.add(&delta["partial_json"]);
+                }
+                let at = index.and_then(|at| usize::try_from(at).ok());
                 if let Some(block) = at.and_then(|at| draft.items.get_mut(at)) {
                     for field in ["text", "thinking", "signature"] {
                         append(block, field, &delta[field]);
@@ -87,13 +105,12 @@ impl Protocol for Messages {
             }
             "message_delta" => {
                 count(&event["usage"], draft);
+                draft.awaits_results |= delta["stop_reason"] == "tool_use";
                 draft.finish = delta["stop_reason"].as_str().map(finish).or(draft.finish);
             }
             "message_stop" => {
                 draft.is_whole = true;
-                if draft.items.iter().all(|block| block["type"] == "text") {
-                    draft.items.clear();
-                }
+                complete_blocks(draft);
             }
             "error" => return Err(event),
             _ => {}
@@ -102,9 +119,55 @@ impl Protocol for Messages {
     }
 }
 
+/// Neighbours of one role become one message, as the results of one reply must.
+fn messages(request: &Request) -> Vec<Value> {
+    let mut messages: Vec<(&str, Vec<Value>)> = Vec::new();
+    for line in &request.lines {
+        let role = if line.message.role == Role::Assistant { "assistant" } else { "user" };
+        let blocks = if line.is_in_place { line.native.to_vec() } else { blocks(&line.message) };
+        match messages.last_mut().filter(|(last, _)| *last == role) {
+            Some((_, earlier)) => earlier.extend(blocks),
+            None => messages.push((role, blocks)),
+        }
+    }
+    messages.into_iter().map(|(role, content)| json!({"role": role, "content": content})).collect()
+}
+
+fn blocks(message: &Message) -> Vec<Value> {
+    // Another provider's id may hold characters that this one refuses.
+    let id = |id: &str| id.replace(|c| !ToolSpec::is_name_character(c), "_");
+    if let Some(call) = &message.tool_call_id {
+        let (content, is_error) = (&message.content, message.is_error);
+        return vec![
+            json!({"type": "tool_result", "tool_use_id": id(call), "content": content, "is_error": is_error}),
+        ];
+    }
+    let text = Some(&message.content).filter(|text| !text.trim().is_empty());
+    let calls = message.tool_calls.iter().map(|call| {
+        json!({"type": "tool_use", "id": id(&call.id), "name": call.name, "input": arguments_of(call)})
+    });
+    text.map(|text| json!({"type": "text", "text": text})).into_iter().chain(calls).collect()
+}
+
+/// Leaves the blocks as they must go back, or none if the message alone can stand for them.
+fn complete_blocks(draft: &mut Draft) {
+    let uses = draft.items.iter_mut().filter(|block| block["type"] == "tool_use");
+    for (block, call) in uses.zip(&mut draft.calls) {
+        if call.arguments.is_empty() {
+            call.add(&block["input"]);
+        }
+        block["input"] = arguments_of(&call.finished());
+    }
+    // The server may send a blank text block, and refuses to be sent one.
+    draft.items.retain(|block| block["text"].as_str().is_none_or(|text| !text.trim().is_empty()));
+    if draft.items.iter().all(|block| block["type"] == "text" || block["type"] == "tool_use") {
+        draft.items.clear();
+    }
+}
+
 fn finish(stop_reason: &str) -> Finish {
     match stop_reason {
-        "end_turn" | "stop_sequence" => Finish::Complete,
+        "end_turn" | "stop_sequence" | "tool_use" => Finish::Complete,
         "max_tokens" => Finish::TokenLimit,
         "model_context_window_exceeded" => Finish::ContextLimit,
         "refusal" => Finish::Refusal,

@@ -44,26 +44,33 @@ impl Counts {
 pub(super) fn usage(request: &Request, draft: &Draft) -> Usage {
     let counts = &draft.counts;
     let estimate = |bytes: usize| bytes.div_ceil(BYTES_PER_TOKEN) as u64;
-    let sent = request.messages.iter().map(|message| message.content.len()).sum();
-    let fresh_input = counts.fresh_input.unwrap_or_else(|| estimate(sent));
+    let calls = draft.calls.iter().map(|call| call.arguments.len());
+    let written = draft.text.len() + draft.thought.unwrap_or(0) + calls.sum::<usize>();
+    let fresh_input = counts.fresh_input.unwrap_or_else(|| estimate(request.question.size()));
     let mut usage = Usage {
         input_tokens: fresh_input
             .saturating_add(counts.cache_read)
             .saturating_add(counts.cache_write),
-        output_tokens: counts
-            .output
-            .unwrap_or_else(|| estimate(draft.text.len() + draft.thought.unwrap_or(0))),
+        output_tokens: counts.output.unwrap_or_else(|| estimate(written)),
         cache_read_tokens: counts.cache_read,
         cache_write_tokens: counts.cache_write,
         cost_usd: counts.reported_cost,
         estimated: counts.fresh_input.is_none() || counts.output.is_none(),
     };
-    let by_price = request.endpoint.price.map(|price| dollars(&price, fresh_input, &usage));
+    let by_price = request.endpoint.price.map(|price| dollars(&price, &usage));
     usage.cost_usd = usage.cost_usd.or(by_price);
     usage
 }
 
-fn dollars(price: &Price, fresh_input: u64, usage: &Usage) -> f64 {
+/// The cost of a sum of requests, whose sizes are not known, at the price of short ones.
+pub(crate) fn priced(usage: Usage, price: Option<Price>) -> Usage {
+    let cost_usd = price.map(|price| dollars(&Price { long: None, ..price }, &usage));
+    Usage { cost_usd: if usage.tokens() == 0 { Some(0.0) } else { cost_usd }, ..usage }
+}
+
+fn dollars(price: &Price, usage: &Usage) -> f64 {
+    let cached = usage.cache_read_tokens.saturating_add(usage.cache_write_tokens);
+    let fresh_input = usage.input_tokens.saturating_sub(cached);
     let long = price.long.filter(|long| usage.input_tokens > long.above);
     let (input, output) =
         long.map_or((price.input.0, price.output.0), |it| (it.input.0, it.output.0));

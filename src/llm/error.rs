@@ -73,20 +73,11 @@ impl CallError {
 
         let words = format!("{codes} {message}").to_lowercase();
         let message = cleaned(message, request);
-        let says = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
         let code = error["code"].as_u64().and_then(|code| u16::try_from(code).ok());
         let status = status
             .or(code.filter(|code| (400..600).contains(code)))
             .unwrap_or_else(|| implied_status(&codes));
-        let kind = match status {
-            401 | 403 => FaultKind::Auth,
-            400 if says(&["api key", "api_key_invalid"]) => FaultKind::Auth,
-            402 | 429 => FaultKind::RateLimit,
-            _ if status == 413 || says(&OUT_OF_CONTEXT) => FaultKind::ContextLimit,
-            408 => FaultKind::Timeout,
-            409 | 500.. => FaultKind::ModelError,
-            _ => FaultKind::BadRequest,
-        };
+        let kind = kind_of_error(status, &words);
         let detail = if message.is_empty() { String::new() } else { format!(": {message}") };
         let hint = match (kind, &request.endpoint.key_variable) {
             (FaultKind::Auth, Some(variable)) => format!(" (check {variable})"),
@@ -98,13 +89,34 @@ impl CallError {
         };
         let mut error = Self::new(request, kind, &format!("{said}{label}{detail}{hint}"));
         // A 402 that says when to come back is about requests in flight, whatever its words.
-        let is_empty = if status == 402 { wait.is_none() } else { says(&OUT_OF_MONEY) };
+        let is_empty = if status == 402 { wait.is_none() } else { says_out_of_money(&words) };
         if is_empty {
             error.remedy = Remedy::AddCredit;
         } else if error.remedy != Remedy::None {
             error.remedy = Remedy::Retry(wait);
         }
         error
+    }
+}
+
+fn says(words: &str, phrases: &[&str]) -> bool {
+    phrases.iter().any(|phrase| words.contains(phrase))
+}
+
+/// `words`, here and below, are an error's codes and message in lower case.
+pub(crate) fn says_out_of_money(words: &str) -> bool {
+    says(words, &OUT_OF_MONEY)
+}
+
+pub(crate) fn kind_of_error(status: u16, words: &str) -> FaultKind {
+    match status {
+        401 | 403 => FaultKind::Auth,
+        400 if says(words, &["api key", "api_key_invalid"]) => FaultKind::Auth,
+        402 | 429 => FaultKind::RateLimit,
+        _ if status == 413 || says(words, &OUT_OF_CONTEXT) => FaultKind::ContextLimit,
+        408 => FaultKind::Timeout,
+        409 | 500.. => FaultKind::ModelError,
+        _ => FaultKind::BadRequest,
     }
 }
 
@@ -139,8 +151,9 @@ fn cleaned(message: &str, request: &Request) -> String {
     // The key goes first: a cut could leave a part of it that no longer matches.
     let message = Redactor::new(request.endpoint.key.clone()).text(message).into_owned();
     let message = text::one_line(&message, LONGEST_MESSAGE);
+    let sent = request.lines.iter().map(|line| line.message.content.as_str());
     let sent: Vec<_> =
-        request.messages.iter().map(|sent| text::one_line(&sent.content, usize::MAX)).collect();
+        sent.chain(request.system()).map(|it| text::one_line(it, usize::MAX)).collect();
     let echoes = |rest: &str| {
         let sample = &rest[..rest.floor_char_boundary(ECHO)];
         sent.iter().any(|sent| match sent.len() {

@@ -1,26 +1,24 @@
 //! Calls to models, over three wire protocols. One request, streamed; retries are the caller's.
 
 mod anthropic;
+mod calls;
 mod chat;
 mod cost;
 mod error;
+mod request;
 mod responses;
+mod structured;
 mod transport;
 
 use serde_json::Value;
 
-pub(crate) use error::{CallError, Remedy};
-pub(crate) use transport::Client;
+pub(crate) use cost::priced;
+pub(crate) use error::{CallError, Remedy, kind_of_error, says_out_of_money};
+pub(crate) use request::{Question, Request};
+pub(crate) use transport::{Client, http_client, root_cause};
 
-use crate::config::{Api, Endpoint};
-use crate::model::{Finish, Message, Native, Role, Usage};
-
-pub(crate) struct Request<'a> {
-    pub endpoint: &'a Endpoint,
-    pub messages: &'a [Message],
-    /// Steers requests that share a prefix to the same cache.
-    pub cache_key: &'a str,
-}
+use crate::config::Api;
+use crate::model::{Finish, Message, Usage};
 
 pub(crate) struct Reply {
     pub message: Message,
@@ -54,6 +52,9 @@ pub(crate) struct Draft {
     text: String,
     /// What must go back in a later request, in the protocol's own form.
     items: Vec<Value>,
+    calls: Vec<calls::DraftCall>,
+    /// The provider says that the model stopped in order to call tools.
+    awaits_results: bool,
     /// Bytes of thinking, once any has begun.
     thought: Option<usize>,
     finish: Option<Finish>,
@@ -71,30 +72,11 @@ impl Draft {
 
     /// What the request has cost so far, if its reply has begun.
     pub fn spent(&self, request: &Request) -> Option<Usage> {
-        let has_begun =
-            self.counts.fresh_input.is_some() || self.thought.is_some() || !self.text.is_empty();
+        let has_begun = self.counts.fresh_input.is_some()
+            || self.thought.is_some()
+            || !self.text.is_empty()
+            || !self.calls.is_empty();
         has_begun.then(|| cost::usage(request, self))
-    }
-}
-
-impl Request<'_> {
-    fn system(&self) -> Option<&str> {
-        self.messages
-            .iter()
-            .find(|message| message.role == Role::System)
-            .map(|it| it.content.as_str())
-    }
-
-    fn dialogue(&self) -> impl Iterator<Item = &Message> {
-        self.messages.iter().filter(|message| message.role != Role::System)
-    }
-
-    /// A message's own form, if this very model wrote it: a signature holds for no other.
-    fn native<'a>(&self, message: &'a Message) -> Option<&'a [Value]> {
-        let is_ours = |native: &&Native| {
-            native.provider == self.endpoint.provider && native.model == self.endpoint.model
-        };
-        message.native.as_ref().filter(is_ours).map(|native| native.items.as_slice())
     }
 }
 

@@ -8,6 +8,7 @@ use reqwest::{Response, Url};
 use serde_json::Value;
 use sse_stream::SseByteStream;
 
+use super::calls::{DraftCall, give_distinct_ids};
 use super::error::retry_after;
 use super::{CallError, Draft, Reply, Request, cost, protocol};
 use crate::config::Api;
@@ -46,16 +47,25 @@ impl Client {
         let finish = read(request, response, draft, on_text).await?;
         let draft = std::mem::take(draft);
         let (endpoint, usage) = (request.endpoint, cost::usage(request, &draft));
-        let native = (!draft.items.is_empty()).then(|| Native {
-            provider: endpoint.provider.clone(),
-            model: endpoint.model.clone(),
-            items: draft.items,
-        });
-        Ok(Reply {
-            message: Message { role: Role::Assistant, content: draft.text, native },
-            finish,
-            usage,
-        })
+        let mut tool_calls: Vec<_> = draft.calls.iter().map(DraftCall::finished).collect();
+        if endpoint.api == Api::OpenaiChat {
+            give_distinct_ids(&mut tool_calls, request.question.dialogue);
+        }
+        let lost_its_calls = draft.awaits_results && tool_calls.is_empty();
+        let finish =
+            if lost_its_calls && finish == Finish::Complete { Finish::Unfinished } else { finish };
+        let mut message = Message::new(Role::Assistant, draft.text);
+        // No call of a reply that was cut off is ever run, however whole it looks.
+        if finish == Finish::Complete {
+            message.tool_calls = tool_calls;
+            message.native = (!draft.items.is_empty()).then(|| Native {
+                provider: endpoint.provider.clone(),
+                model: endpoint.model.clone(),
+                prefix: request.prefix.clone(),
+                items: draft.items,
+            });
+        }
+        Ok(Reply { message, finish, usage })
     }
 
     async fn send(&self, request: &Request<'_>) -> Result<Response, CallError> {
@@ -114,20 +124,25 @@ impl Client {
     }
 
     fn client(&self, url: &Url) -> Result<&reqwest::Client, &String> {
-        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        let is_loopback =
-            host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback());
-        let is_local = is_loopback && url.scheme() == "http";
-        let client = if is_local { &self.loopback } else { &self.remote }.get_or_init(|| {
-            // A redirect would carry the key to an address that the user never named.
-            let builder = reqwest::Client::builder()
-                .redirect(reqwest::redirect::Policy::none())
-                .user_agent(concat!("orchestra/", env!("CARGO_PKG_VERSION")));
-            let builder = if is_local { builder.no_proxy().tls_certs_only([]) } else { builder };
-            builder.build().map_err(|error| root_cause(&error))
-        });
-        client.as_ref()
+        let slot = if is_local(url) { &self.loopback } else { &self.remote };
+        slot.get_or_init(|| http_client(url)).as_ref()
     }
+}
+
+fn is_local(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    let is_loopback =
+        host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback());
+    is_loopback && url.scheme() == "http"
+}
+
+pub(crate) fn http_client(url: &Url) -> Result<reqwest::Client, String> {
+    // A redirect would carry the key to an address that the user never named.
+    let builder = reqwest::Client::builder()
+        .redirect(reqwest::redirect::Policy::none())
+        .user_agent(concat!("orchestra/", env!("CARGO_PKG_VERSION")));
+    let builder = if is_local(url) { builder.no_proxy().tls_certs_only([]) } else { builder };
+    builder.build().map_err(|error| root_cause(&error))
 }
 
 /// The body's bytes. The timeout is on silence, so a keep-alive comment counts as life.
@@ -223,7 +238,7 @@ fn broken(request: &Request, trouble: &Break) -> CallError {
     CallError::new(request, kind, &what)
 }
 
-fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     std::iter::successors(Some(error), |error| error.source())
         .last()
         .map(ToString::to_string)

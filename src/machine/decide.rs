@@ -8,16 +8,16 @@ use super::state::{Attempt, Phase, Walk};
 use super::{Machine, Position, State, exit, limits, recovery, retry, simulate};
 use crate::lang::template::Templates;
 use crate::model::{
-    AgentTurn, Event, FailedRequest, Fault, FaultKind, Node, NodeId, NodeKind, RunStatus, ScopeId,
-    Settings, StepEnded, StepId, StepResult, StepStarted, Stop, Timestamp, Values,
+    Event, Fault, FaultKind, Fidelity, Node, NodeId, NodeKind, RunStatus, ScopeId, Settings,
+    StepEnded, StepId, StepResult, StepStarted, Stop, Timestamp, Values,
 };
 
 pub(crate) enum Input {
     /// Take the first step of a new run.
     Begin,
     Resume(Box<Resumption>),
-    Turn(Arc<AgentTurn>),
-    RequestFailed(FailedRequest),
+    /// Something that has happened, and that no decision follows from: a reply, a tool's result.
+    Fact(Box<Event>),
     Ended(StepId, Box<StepResult>),
     /// A pause or a cancellation. Steps that have not ended stay pending.
     Stop(Stop),
@@ -50,8 +50,7 @@ impl Machine {
     pub fn decide(&self, state: &State, input: Input, moment: Moment) -> Vec<Event> {
         let mut draft = Draft { machine: self, state: state.clone(), moment, events: Vec::new() };
         match input {
-            Input::Turn(turn) => return vec![Event::AgentTurn(turn)],
-            Input::RequestFailed(request) => return vec![Event::RequestFailed(request)],
+            Input::Fact(event) => return vec![*event],
             Input::Stop(stop) => return vec![Event::RunStopped(stop)],
             Input::Begin => {}
             Input::Resume(resumption) => draft.resume(*resumption),
@@ -88,15 +87,17 @@ impl Draft<'_> {
         self.emit(Event::RunResumed { settings: settings.map(Arc::new), context, repeat, from });
     }
 
-    fn end(&mut self, step: &StepId, StepResult { outcome, output }: StepResult) {
+    fn end(&mut self, step: &StepId, result: StepResult) {
+        let StepResult { outcome, output, data, carries_over } = result;
         let Some(walk) = self.state.walks.get(&step.scope) else { return };
         let Some(node) = self.machine.pipeline.node(step.node.as_str()) else { return };
         let attempt = match &walk.phase {
             Phase::Running(attempt) if attempt.started.step == *step => attempt,
             _ => return,
         };
-        let (step, set) = (step.clone(), Values::new());
-        let mut ended = StepEnded { step, outcome, output, passed_from: None, set, retry_at: None };
+        let (step, (passed_from, set, retry_at)) = (step.clone(), Default::default());
+        let mut ended =
+            StepEnded { step, outcome, output, data, carries_over, passed_from, set, retry_at };
         match node.kind {
             NodeKind::Exit => exit::judge(&self.router(), node, &walk.position, &mut ended),
             NodeKind::Conditional => ended.passed_from.clone_from(&walk.position.origin),
@@ -124,7 +125,7 @@ impl Draft<'_> {
             Some(match walk.phase {
                 Phase::Arriving(_) => self.arrive(scope, walk, node),
                 Phase::Ended(_) => self.leave(scope, &walk.position, node),
-                _ => start(scope, walk, node, walk.position.visits_to(id)),
+                _ => self.start(scope, walk, node, walk.position.visits_to(id)),
             })
         })
     }
@@ -139,7 +140,7 @@ impl Draft<'_> {
             return Event::RunStopped(Stop::failed(&node.id, fault, None));
         }
         exit::check_gates(&self.machine.pipeline, scope, node, &walk.position)
-            .unwrap_or_else(|| start(scope, walk, node, visits + 1))
+            .unwrap_or_else(|| self.start(scope, walk, node, visits + 1))
     }
 
     fn leave(&self, scope: ScopeId, position: &Position, node: &Node) -> Event {
@@ -166,13 +167,22 @@ impl Draft<'_> {
             restart_keeping,
         }
     }
-}
 
-fn start(scope: ScopeId, walk: &Walk, node: &Node, visit: u32) -> Event {
-    let earlier = walk.tallies.get(&node.id).filter(|tally| tally.visit == visit);
-    let attempt = earlier.map_or(1, |tally| tally.attempt + 1);
-    let step = StepId { scope, node: node.id.clone(), visit, attempt };
-    Event::StepStarted(StepStarted { step, handler: node.kind, goal_gate: node.goal_gate })
+    fn start(&self, scope: ScopeId, walk: &Walk, node: &Node, visit: u32) -> Event {
+        let earlier = walk.tallies.get(&node.id).filter(|tally| tally.visit == visit);
+        let attempt = earlier.map_or(1, |tally| tally.attempt + 1);
+        let continues =
+            node.kind == NodeKind::Codergen && self.machine.fidelity(walk, node) == Fidelity::Full;
+        let of_edge = self.machine.edge_into(walk).and_then(|edge| edge.thread.as_ref());
+        let thread = node.thread.as_ref().or(of_edge).or(node.default_thread.as_ref());
+        Event::StepStarted(StepStarted {
+            step: StepId { scope, node: node.id.clone(), visit, attempt },
+            handler: node.kind,
+            goal_gate: node.goal_gate,
+            continues,
+            thread: thread.filter(|_| continues).cloned(),
+        })
+    }
 }
 
 /// Computes the node's `set.*` values, all from the context as the step left it.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::State;
-use crate::model::{Node, Pause, PauseKind, Pipeline, Settings, Timestamp, text};
+use crate::model::{Budget, Node, Pause, PauseKind, Pipeline, Settings, Timestamp, text};
 
 /// What a step is about to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,6 +11,8 @@ pub(crate) enum Work {
     ModelCall,
     /// Any step: it takes time, even if it costs nothing.
     Step,
+    /// Part of a turn that has been paid for, which no budget holds back.
+    ToolCall,
 }
 
 /// How often the node may run; zero for no limit.
@@ -24,8 +26,20 @@ pub(super) fn visits(pipeline: &Pipeline, node: &Node, settings: &Settings) -> u
     settings.raised_visits.get(&node.id).copied().unwrap_or(usual)
 }
 
-/// Reaching a budget pauses the run. Nothing that is under way is cut short.
-pub(crate) fn check(state: &State, work: Work, now: Timestamp) -> Result<(), Pause> {
+/// Reaching a budget pauses the run. Otherwise, what is left of it.
+pub(crate) fn check(state: &State, work: Work, now: Timestamp) -> Result<Budget, Pause> {
+    if work != Work::ToolCall {
+        hold(state, work, now)?;
+    }
+    let budget = state.settings.budget;
+    Ok(Budget::new(
+        budget.cost_usd.map(|limit| limit - state.known_cost),
+        budget.tokens.map(|limit| limit.saturating_sub(state.usage.tokens())),
+        budget.time_ms.map(|ms| Duration::from_millis(ms).saturating_sub(state.elapsed_at(now))),
+    ))
+}
+
+fn hold(state: &State, work: Work, now: Timestamp) -> Result<(), Pause> {
     let (budget, usage) = (state.settings.budget, state.usage);
     let reached = |kind, spent: String, limit: String| {
         Err(Pause { kind, message: format!("it has used {spent}, and its budget is {limit}") })

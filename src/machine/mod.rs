@@ -15,6 +15,7 @@ mod retry;
 mod route;
 mod simulate;
 mod state;
+mod thread;
 
 use std::sync::{Arc, OnceLock};
 
@@ -22,9 +23,12 @@ pub(crate) use decide::{Input, Moment, Resumption};
 pub(crate) use position::{Position, RecentStep};
 pub(crate) use recovery::{Recovery, recovery};
 pub(crate) use state::State;
+pub(crate) use thread::{OpenTurn, Thread, Turns};
 
-use crate::model::{AgentTurn, Fidelity, Pipeline, StepId, Timestamp};
-use state::Phase;
+use imbl::OrdMap;
+
+use crate::model::{Edge, Fidelity, Node, Pipeline, StepId, Timestamp, Usage};
+use state::{Phase, Walk};
 
 pub(crate) struct Machine {
     pub pipeline: Arc<Pipeline>,
@@ -38,8 +42,13 @@ pub(crate) struct PendingStep {
     pub not_before: Option<Timestamp>,
     pub position: Position,
     pub fidelity: Fidelity,
-    /// The model calls that this attempt has already paid for.
-    pub turns: Vec<Arc<AgentTurn>>,
+    /// The conversation of earlier steps that this one continues.
+    pub thread: Thread,
+    /// The model calls that this attempt has already paid for, or has taken over from the last.
+    pub turns: Turns,
+    pub open_turn: Option<OpenTurn>,
+    /// The running totals that CLI agents last reported, by session.
+    pub sessions: OrdMap<String, Usage>,
     /// How many of the node's earlier attempts were answered, in the whole run.
     pub earlier_attempts: usize,
 }
@@ -54,19 +63,27 @@ impl Machine {
         let running = walks.filter_map(|walk| {
             let Phase::Running(attempt) = &walk.phase else { return None };
             let node = self.pipeline.node(attempt.started.step.node.as_str())?;
-            let edge = walk
-                .arrived_by
-                .as_ref()
-                .and_then(|edge| self.pipeline.node(edge.from.as_str())?.edges.get(edge.index));
             Some(PendingStep {
                 id: attempt.started.step.clone(),
                 not_before: attempt.not_before,
                 position: walk.position.clone(),
-                fidelity: edge.and_then(|edge| edge.fidelity).unwrap_or(node.fidelity),
+                fidelity: self.fidelity(walk, node),
+                thread: walk.position.threads.of(&attempt.started),
                 turns: attempt.turns.clone(),
+                open_turn: attempt.open_turn.clone(),
+                sessions: state.sessions.clone(),
                 earlier_attempts: walk.tallies.get(&node.id).map_or(0, |tally| tally.answered),
             })
         });
         running.collect()
+    }
+
+    fn edge_into(&self, walk: &Walk) -> Option<&Edge> {
+        let edge = walk.arrived_by.as_ref()?;
+        self.pipeline.node(edge.from.as_str())?.edges.get(edge.index)
+    }
+
+    fn fidelity(&self, walk: &Walk, node: &Node) -> Fidelity {
+        self.edge_into(walk).and_then(|edge| edge.fidelity).unwrap_or(node.fidelity)
     }
 }

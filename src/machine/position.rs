@@ -5,6 +5,7 @@ use std::sync::Arc;
 use imbl::{OrdMap, OrdSet, Vector};
 use serde_json::Value;
 
+use super::thread::Threads;
 use crate::model::{
     Context, EdgeRef, NodeId, NodeKind, Outcome, Output, Status, StepEnded, StepStarted,
 };
@@ -21,8 +22,11 @@ pub(crate) struct Position {
     pub origin: Option<NodeId>,
     /// The latest LLM and tool steps, oldest first.
     pub recent: Vector<Arc<RecentStep>>,
+    /// How many of those there have been.
+    pub steps_worked: usize,
     /// The exit's report, or else the latest step's output.
     pub result: Option<Arc<Value>>,
+    pub(super) threads: Threads,
     pub(super) visits: OrdMap<NodeId, u32>,
     /// Goal gates whose latest visit did not pass, and how it ended.
     pub(super) unmet_gates: OrdMap<NodeId, String>,
@@ -74,10 +78,13 @@ impl Position {
         if started.handler.works() || output.is_some() {
             self.result = output;
         }
+        if let Some(data) = &ended.data {
+            self.result = Some(Arc::new(data.clone()));
+            self.context.share(&format!("nodes.{node}.output"), self.result.as_ref());
+        }
         self.context.extend(&ended.set);
 
-        // A `retry` that was routed elsewhere has not passed either.
-        if matches!(outcome.status, Status::Fail | Status::Skipped | Status::Retry) {
+        if !outcome.status.passes() {
             if started.goal_gate {
                 let how = outcome.fault.as_ref().map(ToString::to_string);
                 self.unmet_gates.insert(node.clone(), how.unwrap_or(outcome.status.to_string()));
@@ -136,6 +143,7 @@ impl Position {
             }
         }
 
+        self.steps_worked += 1;
         self.recent.push_back(Arc::new(RecentStep {
             node: node.clone(),
             status: outcome.status.clone(),
@@ -159,5 +167,6 @@ impl Position {
         fresh.set("internal.loop_restart_count", self.restarts);
         self.context = fresh;
         self.recent.clear();
+        self.threads = Threads::default();
     }
 }

@@ -80,10 +80,11 @@ fn is_provided_for<'a>(
         }
         let visit = position.visits_to(&node.id) + 1;
         let step = StepId { node: node.id.clone(), visit, ..ended.step };
-        started = StepStarted { step: step.clone(), handler: node.kind, goal_gate: false };
+        started =
+            StepStarted { step: step.clone(), handler: node.kind, goal_gate: false, ..started };
         position.start(&started, 0);
         let (outcome, passed_from) = (position.outcome.clone(), position.origin.clone());
-        ended = StepEnded { step, outcome, passed_from, output: None, ..ended };
+        ended = StepEnded { step, outcome, passed_from, output: None, data: None, ..ended };
     }
     false
 }

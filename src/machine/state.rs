@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use imbl::{OrdMap, Vector};
 
-use super::Position;
+use super::{OpenTurn, Position, Turns};
 use crate::model::{
-    AgentTurn, Context, EdgeRef, Event, NodeId, PauseKind, RunStatus, ScopeId, Settings, Setup,
+    Context, EdgeRef, Event, NodeId, PauseKind, RunStatus, ScopeId, Settings, Setup, Steering,
     StepEnded, StepId, StepStarted, Stop, Timestamp, Usage, Values,
 };
 
@@ -22,6 +22,9 @@ pub(crate) struct State {
     pub stop: Option<Stop>,
     /// The cost of the calls that have one, which is what a budget can be held to.
     pub known_cost: f64,
+    /// Messages from `steer` that no model has been sent yet.
+    pub steering: Vector<Steering>,
+    pub(super) sessions: OrdMap<String, Usage>,
     /// Since the run was last started or resumed, a reply has come with no cost.
     pub(super) has_unpriced_reply: bool,
     pub(super) walks: BTreeMap<ScopeId, Walk>,
@@ -41,6 +44,8 @@ pub(super) struct Walk {
     pub path: Vector<NodeId>,
     /// Never rewound, so that no two attempts share an identity.
     pub tallies: OrdMap<NodeId, Tally>,
+    /// The conversation that the next attempt at this step's visit takes over.
+    carried: Option<(StepId, Turns)>,
     /// Before the latest visit, and before the latest one that did work.
     marks: [Option<Arc<Mark>>; 2],
 }
@@ -60,7 +65,8 @@ pub(super) struct Attempt {
     /// Earlier attempts of this visit that count against its retries.
     pub retries: u32,
     pub not_before: Option<Timestamp>,
-    pub turns: Vec<Arc<AgentTurn>>,
+    pub turns: Turns,
+    pub open_turn: Option<OpenTurn>,
     /// Of the whole visit.
     pub usage: Usage,
 }
@@ -90,6 +96,7 @@ impl State {
             arrived_by: None,
             path: Vector::new(),
             tallies: OrdMap::new(),
+            carried: None,
             marks: [None, None],
         };
         Self {
@@ -99,6 +106,8 @@ impl State {
             usage: Usage::default(),
             stop: None,
             known_cost: 0.0,
+            steering: Vector::new(),
+            sessions: OrdMap::new(),
             has_unpriced_reply: false,
             walks: BTreeMap::from([(ScopeId::ROOT, root)]),
             base,
@@ -116,11 +125,15 @@ impl State {
         }
         self.latest = time;
         match event {
-            Event::RunStarted(_) => {}
+            Event::RunStarted(_) | Event::Warned { .. } => {}
             Event::StepStarted(started) => self.in_scope(started.step.scope, |w| w.start(started)),
             Event::StepEnded(ended) => self.in_scope(ended.step.scope, |walk| walk.end(ended)),
-            Event::AgentTurn(turn) => self.spend(&turn.step, &turn.token_usage, Some(turn)),
-            Event::RequestFailed(request) => self.spend(&request.step, &request.token_usage, None),
+            Event::TurnBegun { .. }
+            | Event::ToolEnded(_)
+            | Event::Spent { .. }
+            | Event::AgentTurn(_)
+            | Event::RequestFailed(_) => self.converse(event),
+            Event::Steered(steering) => self.steering.push_back(steering.clone()),
             Event::Routed { scope, node, to, edge, restart_keeping, .. } => {
                 let edge = edge.map(|index| EdgeRef { from: node.clone(), index });
                 let (base, simulate) = (self.base.clone(), self.settings.simulate);
@@ -158,16 +171,29 @@ impl State {
         }
     }
 
-    fn spend(&mut self, step: &StepId, usage: &Usage, turn: Option<&Arc<AgentTurn>>) {
-        self.usage.add(usage);
-        self.known_cost += usage.cost_usd.unwrap_or(0.0);
-        self.has_unpriced_reply |= turn.is_some() && usage.cost_usd.is_none();
-        self.in_scope(step.scope, |walk| {
-            if let Phase::Running(attempt) = &mut walk.phase {
-                attempt.usage.add(usage);
-                attempt.turns.extend(turn.cloned());
+    fn converse(&mut self, event: &Event) {
+        let spent = event.spent();
+        self.usage.add(&spent);
+        self.known_cost += spent.cost_usd.unwrap_or(0.0);
+        if let Event::TurnBegun { so_far: turn, .. } | Event::AgentTurn(turn) = event {
+            let state = &turn.agent_state;
+            self.has_unpriced_reply |= spent.cost_usd.is_none();
+            self.sessions.extend(state.session.iter().map(|it| (it.id.clone(), it.totals)));
+        }
+        if let Event::AgentTurn(turn) = event {
+            self.steering.retain(|steering| !turn.agent_state.steered.contains(&steering.id));
+        }
+        let walk = event.step().and_then(|step| self.walks.get_mut(&step.scope));
+        let Some(Walk { phase: Phase::Running(attempt), .. }) = walk else { return };
+        attempt.usage.add(&spent);
+        match (event, &mut attempt.open_turn) {
+            (Event::TurnBegun { so_far, .. }, open) => *open = Some(OpenTurn::new(so_far.clone())),
+            (Event::AgentTurn(turn), open) => {
+                *open = None;
+                attempt.turns.push_back(turn.clone());
             }
-        });
+            (_, open) => open.iter_mut().for_each(|open| open.add(event)),
+        }
     }
 
     pub(super) fn root(&self) -> &Walk {
@@ -184,6 +210,14 @@ impl State {
             Phase::Running(attempt) if self.stop.is_none() => Some(&attempt.started),
             _ => None,
         }
+    }
+
+    /// Whether the step that failed will go on with its conversation if it is repeated.
+    pub fn carries_a_conversation(&self) -> bool {
+        let failure = self.stop.as_ref().and_then(|stop| stop.failure.as_ref());
+        failure
+            .zip(self.root().carried.as_ref())
+            .is_some_and(|(it, (step, _))| it.node == step.node)
     }
 
     /// Every visit that ended, retries aside.
@@ -219,8 +253,11 @@ impl Walk {
         let tally = self.tallies.entry(step.node.clone()).or_default();
         (tally.visit, tally.attempt) = (step.visit, step.attempt);
         self.position.start(started, retries);
-        let (started, turns) = (started.clone(), Vec::new());
-        self.phase = Phase::Running(Attempt { started, retries, not_before, turns, usage });
+        let carried = self.carried.take_if(|_| started.handler.works());
+        let carried = carried.filter(|(of, _)| of.node == step.node && of.visit == step.visit);
+        let (started, turns) = (started.clone(), carried.map(|it| it.1).unwrap_or_default());
+        self.phase =
+            Phase::Running(Attempt { started, retries, not_before, turns, open_turn: None, usage });
     }
 
     fn end(&mut self, ended: &StepEnded) {
@@ -231,10 +268,17 @@ impl Walk {
         else {
             return;
         };
+        if ended.carries_over {
+            self.carried = Some((ended.step.clone(), attempt.turns.clone()));
+        }
         match ended.retry_at {
             Some(at) => self.phase = Phase::Retrying(attempt, at),
             None => {
                 self.position.end(&attempt.started, ended, attempt.usage.cost_usd);
+                if !attempt.turns.is_empty() {
+                    let Position { threads, steps_worked, .. } = &mut self.position;
+                    threads.extend(&attempt.started, &attempt.turns, *steps_worked);
+                }
                 self.path.push_back(node.clone());
             }
         }
@@ -280,6 +324,8 @@ impl Walk {
         if inputs.is_empty() {
             return;
         }
+        // New inputs may change the prompt.
+        self.carried = None;
         self.position.context.extend(inputs);
         for mark in self.marks.iter_mut().flatten() {
             Arc::make_mut(mark).position.context.extend(inputs);

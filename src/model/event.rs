@@ -7,10 +7,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::{
     AgentTurn, FailedRequest, Fault, NodeId, NodeKind, Outcome, Output, ScopeId, Settings,
-    SourceFile, StepId, Timestamp, Values,
+    SourceFile, Steering, StepId, Timestamp, ToolEnded, Usage, Values,
 };
 
 /// An event, with its place in a run.
@@ -27,7 +28,27 @@ pub(crate) struct Turn {
 pub(crate) enum Event {
     RunStarted(Arc<Setup>),
     StepStarted(StepStarted),
+    /// A turn as far as it has come: a reply whose calls have yet to run, or a CLI agent's session.
+    TurnBegun {
+        #[serde(flatten)]
+        step: StepId,
+        so_far: Arc<AgentTurn>,
+    },
+    ToolEnded(ToolEnded),
+    /// What a CLI agent's open turn has used since it began, or since the last of these.
+    Spent {
+        #[serde(flatten)]
+        step: StepId,
+        token_usage: Usage,
+    },
     AgentTurn(Arc<AgentTurn>),
+    /// Something that the user should know, and that does not end the step.
+    Warned {
+        #[serde(flatten)]
+        step: StepId,
+        message: String,
+    },
+    Steered(Steering),
     RequestFailed(FailedRequest),
     StepEnded(StepEnded),
     Routed {
@@ -73,7 +94,23 @@ impl Event {
             Self::AgentTurn(turn) => Some(&turn.step),
             Self::RequestFailed(request) => Some(&request.step),
             Self::StepEnded(ended) => Some(&ended.step),
+            Self::ToolEnded(ended) => Some(&ended.step),
+            Self::TurnBegun { step, .. } | Self::Spent { step, .. } | Self::Warned { step, .. } => {
+                Some(step)
+            }
             _ => None,
+        }
+    }
+
+    /// What the event adds to the run's usage. A turn counts as far as it has come.
+    pub fn spent(&self) -> Usage {
+        match self {
+            Self::TurnBegun { so_far: turn, .. } | Self::AgentTurn(turn) => {
+                turn.agent_state.counted.map_or(turn.token_usage, |it| turn.token_usage.less(&it))
+            }
+            Self::Spent { token_usage, .. } => *token_usage,
+            Self::RequestFailed(request) => request.token_usage,
+            _ => Usage::default(),
         }
     }
 }
@@ -99,6 +136,11 @@ pub(crate) struct StepStarted {
     pub handler: NodeKind,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub goal_gate: bool,
+    /// Its fidelity is `full`, so it goes on with `thread`, or else with the latest conversation.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub continues: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub thread: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -109,6 +151,12 @@ pub(crate) struct StepEnded {
     pub outcome: Outcome,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub output: Option<Output>,
+    /// The JSON that matched the node's `output_schema`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub data: Option<Value>,
+    /// An agent was stopped in mid-work, and the visit's next attempt goes on with its conversation.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub carries_over: bool,
     /// The step whose outcome this diamond or exit passes on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub passed_from: Option<NodeId>,

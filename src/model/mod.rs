@@ -6,6 +6,7 @@ mod conversation;
 mod diagnostic;
 mod event;
 mod ids;
+mod message;
 mod outcome;
 mod pipeline;
 mod secrets;
@@ -16,7 +17,8 @@ mod usage;
 pub(crate) use condition::{Comparison, Condition, Operand};
 pub(crate) use context::{Context, Values, is_engine_key, value_text};
 pub(crate) use conversation::{
-    AgentState, AgentTurn, FailedRequest, Finish, Message, Native, Role,
+    AgentState, AgentTurn, CallRecord, FailedRequest, Finish, Session, Steering, ToolEnded,
+    distinct,
 };
 pub(crate) use diagnostic::{Diagnostic, Finding, Severity, SourceFile, Span};
 pub(crate) use event::{
@@ -24,10 +26,12 @@ pub(crate) use event::{
     Turn,
 };
 pub(crate) use ids::{NodeId, RunId, ScopeId, StepId, Timestamp};
+pub use message::ToolSpec;
+pub(crate) use message::{Message, Native, Role, ToolCall, ToolResult};
 pub(crate) use outcome::{CommandOutput, Fault, FaultKind, Outcome, Output, Status, StepResult};
 pub(crate) use pipeline::{
-    Backoff, DeclaredInput, Edge, Fidelity, Node, NodeKind, Pipeline, RetryRules,
+    AgentParts, Backoff, DeclaredInput, Edge, Fidelity, Hooks, Node, NodeKind, Pipeline, RetryRules,
 };
-pub(crate) use secrets::{Redactor, StreamRedactor};
+pub(crate) use secrets::{REDACTED, Redactor, StreamRedactor};
 pub(crate) use settings::{BackendKind, Budget, ModelChoice, Settings};
 pub(crate) use usage::Usage;

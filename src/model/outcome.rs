@@ -3,6 +3,7 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::{Values, text};
 
@@ -20,6 +21,11 @@ pub(crate) enum Status {
 }
 
 impl Status {
+    /// A `retry` that was routed elsewhere has not passed either.
+    pub fn passes(&self) -> bool {
+        !matches!(self, Self::Fail | Self::Skipped | Self::Retry)
+    }
+
     pub fn as_str(&self) -> &str {
         match self {
             Self::Success => "success",
@@ -74,7 +80,12 @@ pub(crate) enum FaultKind {
     TokenLimit,
     ContextLimit,
     TurnLimit,
+    ToolLoop,
     Refusal,
+    OutputSchema,
+    MissingAgent,
+    AgentError,
+    PermissionDenied,
     NoVerdict,
     Template,
     StatusFile,
@@ -231,10 +242,19 @@ impl Output {
 pub(crate) struct StepResult {
     pub outcome: Outcome,
     pub output: Option<Output>,
+    /// See the fields of the same names in `StepEnded`.
+    pub data: Option<Value>,
+    pub carries_over: bool,
+}
+
+impl StepResult {
+    pub fn new(outcome: Outcome, output: Option<Output>) -> Self {
+        Self { outcome, output, data: None, carries_over: false }
+    }
 }
 
 impl From<Outcome> for StepResult {
     fn from(outcome: Outcome) -> Self {
-        Self { outcome, output: None }
+        Self::new(outcome, None)
     }
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::{Condition, ModelChoice, NodeId};
 
@@ -79,12 +80,17 @@ pub(crate) struct Node {
     /// The prompt of an LLM step, the command of a tool, or the report of an exit.
     pub body: Option<String>,
     pub system_prompt: Option<String>,
+    pub agent: AgentParts,
+    pub output_schema: Option<Value>,
     pub cwd: Option<String>,
     pub timeout: Option<Duration>,
     /// The `set.KEY` attributes.
     pub assignments: Vec<(String, String)>,
     pub model: ModelChoice,
     pub fidelity: Fidelity,
+    pub thread: Option<String>,
+    /// The graph's, else a subgraph's class. An edge's `thread_id` outranks it.
+    pub default_thread: Option<String>,
     pub goal_gate: bool,
     pub auto_status: bool,
     /// The node's own `on_failure`, if it has one.
@@ -96,6 +102,24 @@ pub(crate) struct Node {
     pub exit_code: Option<u8>,
     /// In file order.
     pub edges: Vec<Edge>,
+}
+
+/// What an LLM step has from `agent`, `agent.*` and `tool_hooks.*`.
+#[derive(Debug, Default)]
+pub(crate) struct AgentParts {
+    /// The role, persona and personality that are set. Plain text.
+    pub layers: Vec<String>,
+    pub task: Option<String>,
+    /// The allowlist; with none, every tool.
+    pub tools: Option<Vec<String>>,
+    pub hooks: Hooks,
+}
+
+/// Shell commands, as written, to run around each tool call.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Hooks {
+    pub pre: Option<String>,
+    pub post: Option<String>,
 }
 
 impl Node {
@@ -119,6 +143,7 @@ pub(crate) struct Edge {
     pub max_visits: u32,
     pub loop_restart: bool,
     pub fidelity: Option<Fidelity>,
+    pub thread: Option<String>,
 }
 
 impl Edge {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-const MARK: &str = "[redacted]";
+pub(crate) const REDACTED: &str = "[redacted]";
 
 /// A shorter value, such as the `none` that a local server accepts, is too likely to be a word.
 const SHORTEST_SECRET: usize = 8;
@@ -35,7 +35,7 @@ impl Redactor {
 
     pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
         self.secrets.iter().fold(text.into(), |text: Cow<'a, str>, secret| {
-            if text.contains(secret) { text.replace(secret, MARK).into() } else { text }
+            if text.contains(secret) { text.replace(secret, REDACTED).into() } else { text }
         })
     }
 
@@ -108,7 +108,7 @@ fn replace_all(bytes: &mut Vec<u8>, secret: &[u8]) {
     let (mut clean, mut copied) = (Vec::new(), 0);
     for found in memchr::memmem::find_iter(bytes, secret) {
         clean.extend_from_slice(&bytes[copied..found]);
-        clean.extend_from_slice(MARK.as_bytes());
+        clean.extend_from_slice(REDACTED.as_bytes());
         copied = found + secret.len();
     }
     if copied > 0 {

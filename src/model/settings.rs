@@ -53,7 +53,7 @@ impl Budget {
     }
 }
 
-/// What one source (command line, node, stylesheet, graph) says about a model.
+/// What one source (command line, node, stylesheet, agent, graph) says about a model.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct ModelChoice {
@@ -62,6 +62,8 @@ pub(crate) struct ModelChoice {
     pub effort: Option<String>,
     pub backend: Option<BackendKind>,
     pub max_tokens: Option<u32>,
+    pub max_turns: Option<u32>,
+    pub cli_agent: Option<String>,
 }
 
 impl ModelChoice {
@@ -73,6 +75,8 @@ impl ModelChoice {
             effort: self.effort.clone().or_else(|| other.effort.clone()),
             backend: self.backend.or(other.backend),
             max_tokens: self.max_tokens.or(other.max_tokens),
+            max_turns: self.max_turns.or(other.max_turns),
+            cli_agent: self.cli_agent.clone().or_else(|| other.cli_agent.clone()),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
@@ -14,6 +14,9 @@ use crate::model::StreamRedactor;
 const HALF_KEPT: usize = 512 * 1024;
 /// For a `>(tee log)` that writes just after its shell has exited.
 const LINGER: Duration = Duration::from_millis(100);
+
+const POLL: Duration = Duration::from_millis(20);
+const CHUNK: u64 = 64 * 1024;
 
 type Listener = Box<dyn Fn(&[u8]) + Send + Sync>;
 
@@ -36,7 +39,7 @@ impl Capture {
     }
 
     /// Trimmed, with bad UTF-8 replaced. `whole` says where a cut output can be read.
-    pub fn into_text(mut self, whole: &str) -> String {
+    pub fn into_text(mut self, whole: Option<&str>) -> String {
         let mut tail = &*self.tail.make_contiguous();
         if self.cut > 0 {
             // The cut must not leave half a character on either side.
@@ -44,9 +47,8 @@ impl Capture {
             tail = &tail[tail.iter().take(3).take_while(is_continuation).count()..];
             let broken = self.head.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
             self.head.truncate(self.head.len() - broken);
-            self.head.extend(
-                format!("\n[... {} bytes cut; all of it is in {whole} ...]\n", self.cut).bytes(),
-            );
+            let whole = whole.map(|file| format!("; all of it is in {file}")).unwrap_or_default();
+            self.head.extend(format!("\n[... {} bytes cut{whole} ...]\n", self.cut).bytes());
         }
         self.head.extend(tail);
         String::from_utf8_lossy(&self.head).trim().to_owned()
@@ -81,6 +83,30 @@ impl Capture {
             self.accept(&mut buffer)?;
             // A daemon would die of SIGPIPE if nobody read what it writes.
             tokio::spawn(async move { tokio::io::copy(&mut pipe, &mut tokio::io::sink()).await });
+        }
+        let rest = self.redactor.finish();
+        self.keep(&rest)
+    }
+
+    /// Reads a file as it grows, up to the length that it had when its writer exited.
+    pub(super) async fn follow(
+        &mut self,
+        spool: File,
+        exited: &CancellationToken,
+    ) -> io::Result<()> {
+        let (mut buffer, mut read, mut end) = (Vec::new(), 0, None);
+        while end.is_none_or(|end| read < end) {
+            if end.is_none() && exited.is_cancelled() {
+                end = Some(spool.metadata()?.len());
+            }
+            let length = Read::take(&spool, CHUNK).read_to_end(&mut buffer)?;
+            read += length as u64;
+            self.accept(&mut buffer)?;
+            match length {
+                0 if end.is_some() => break,
+                0 => _ = exited.run_until_cancelled(tokio::time::sleep(POLL)).await,
+                _ => tokio::task::yield_now().await,
+            }
         }
         let rest = self.redactor.finish();
         self.keep(&rest)

@@ -3,10 +3,11 @@
 
 mod capture;
 mod family;
+mod server;
 mod watchdog;
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::fs::File;
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
@@ -19,20 +20,45 @@ use tokio_util::sync::CancellationToken;
 
 pub(crate) use capture::Capture;
 use family::Family;
+pub(crate) use server::Server;
 use watchdog::Watchdog;
 
+use crate::config::Environment;
 use crate::model::RunId;
 
 /// Every descendant inherits this, which finds even those that leave their group. Its value is
 /// `RUN/OWNER/COMMAND/`, so that a prefix selects all of a run's, one owner's or one command's.
 const MARKER: &str = "ORCHESTRA_PROCESS";
 
-pub(crate) struct Job<'a> {
+pub(crate) type Variables = Vec<(&'static str, OsString)>;
+
+pub(crate) enum Program<'a> {
     /// A file for the shell to run. A file, because an argument's length is limited.
-    pub script: &'a Path,
+    Script(&'a Path),
+    Command(&'a str, &'a [String]),
+}
+
+pub(crate) struct Job<'a> {
+    pub program: Program<'a>,
     pub cwd: &'a Path,
-    pub variables: Vec<(&'static str, OsString)>,
+    pub environment: &'a Environment,
+    pub variables: Variables,
+    /// A file to read from; with none, the input is empty.
+    pub stdin: Option<&'a Path>,
+    /// Where to keep a nameless file that takes its stdout in place of a pipe. A Node.js program
+    /// that exits drops whatever a pipe has not taken yet.
+    pub spool: Option<&'a Path>,
     pub timeout: Duration,
+    /// Between asking it to stop and killing it.
+    pub grace: Duration,
+}
+
+impl<'a> Job<'a> {
+    pub fn new(program: Program<'a>, cwd: &'a Path, environment: &'a Environment) -> Self {
+        let (variables, stdin, spool) = Default::default();
+        let (timeout, grace) = (Duration::MAX, family::GRACE);
+        Self { program, cwd, environment, variables, stdin, spool, timeout, grace }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,7 +71,6 @@ pub(crate) enum Ending {
 
 /// Starts and ends the commands of one run, for as long as this process holds it.
 pub(crate) struct Supervisor {
-    environment: BTreeMap<OsString, OsString>,
     owner_mark: String,
     started: AtomicU64,
     shell: OnceLock<PathBuf>,
@@ -58,10 +83,16 @@ pub(crate) async fn end_leftovers(run: &RunId) -> io::Result<()> {
     Family::new(format!("{MARKER}={run}/"), None).end(Duration::ZERO).await
 }
 
+/// A path stands for itself, and a name is sought in `PATH`.
+pub(crate) fn find_program(name: &str) -> Option<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let folders = std::env::split_paths(&path).filter(|folder| folder.is_absolute());
+    folders.chain(["/bin".into()]).map(|folder| folder.join(name)).find(|path| path.is_file())
+}
+
 impl Supervisor {
-    pub fn new(run: &RunId, environment: BTreeMap<OsString, OsString>) -> Self {
+    pub fn new(run: &RunId) -> Self {
         Self {
-            environment,
             owner_mark: format!("{run}/{:08x}/", fastrand::u32(..)),
             started: AtomicU64::new(0),
             shell: OnceLock::new(),
@@ -76,10 +107,11 @@ impl Supervisor {
         [stdout, stderr]: [&mut Capture; 2],
         cancel: &CancellationToken,
     ) -> io::Result<Ending> {
-        let mark = format!("{}{}/", self.owner_mark, self.started.fetch_add(1, Ordering::Relaxed));
-        let mut child = self.spawn(&job, &mark)?;
+        let stdin = job.stdin.map(File::open).transpose()?.map_or_else(Stdio::null, Stdio::from);
+        let (writer, spool) = job.spool.map(nameless_file).transpose()?.unzip();
+        let (mut child, mut family) =
+            self.spawn(&job, stdin, writer.map_or_else(Stdio::piped, Stdio::from))?;
         let group = child.id();
-        let mut family = Family::new(format!("{MARKER}={mark}"), group);
         let (out, err) = (child.stdout.take(), child.stderr.take());
         let exited = CancellationToken::new();
 
@@ -93,35 +125,59 @@ impl Supervisor {
                 () = tokio::time::sleep(job.timeout) => Ok(Ending::TimedOut),
             };
             if !matches!(ending, Ok(Ending::Exited(_))) {
-                tokio::try_join!(family.end(family::GRACE), child.wait())?;
+                tokio::try_join!(family.end(job.grace), child.wait())?;
             }
             exited.cancel();
             ending
         };
-        let result = tokio::try_join!(wait, stdout.drain(out, &exited), stderr.drain(err, &exited));
+        let output = async {
+            match spool {
+                Some(spool) => stdout.follow(spool, &exited).await,
+                None => stdout.drain(out, &exited).await,
+            }
+        };
+        let result = tokio::try_join!(wait, output, stderr.drain(err, &exited));
         if result.is_err() {
             let _ = family.end(Duration::ZERO).await;
         }
-        if let (Some(watchdog), Some(group)) = (self.watchdog().as_mut(), group) {
-            watchdog.forget(group);
-        }
+        self.forget(group);
         result.map(|(ending, (), ())| ending)
     }
 
-    fn spawn(&self, job: &Job, mark: &str) -> io::Result<tokio::process::Child> {
+    fn forget(&self, group: Option<u32>) {
+        if let (Some(watchdog), Some(group)) = (self.watchdog().as_mut(), group) {
+            watchdog.forget(group);
+        }
+    }
+
+    fn spawn(
+        &self,
+        job: &Job,
+        stdin: Stdio,
+        stdout: Stdio,
+    ) -> io::Result<(tokio::process::Child, Family)> {
+        let mark = format!("{}{}/", self.owner_mark, self.started.fetch_add(1, Ordering::Relaxed));
         let mut slot = self.watchdog();
         let watchdog = match slot.as_mut() {
             Some(watchdog) => watchdog,
             None => slot.insert(Watchdog::start(&format!("{MARKER}={}", self.owner_mark))?),
         };
-        let mut command = std::process::Command::new(self.shell());
-        command.arg(job.script).current_dir(job.cwd).env_clear().envs(&self.environment);
-        command.envs(job.variables.iter().cloned()).env(MARKER, mark);
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut command = std::process::Command::new(match job.program {
+            Program::Script(_) => self.shell(),
+            Program::Command(program, _) => Path::new(program),
+        });
+        match job.program {
+            Program::Script(script) => command.arg(script),
+            Program::Command(_, arguments) => command.args(arguments),
+        };
+        command.current_dir(job.cwd).env_clear().envs(job.environment);
+        command.envs(job.variables.iter().cloned()).env(MARKER, &mark);
+        command.stdin(stdin).stdout(stdout).stderr(Stdio::piped());
         in_own_session(&mut command);
         let child = tokio::process::Command::from(command).spawn()?;
         child.id().into_iter().for_each(|group| watchdog.watch(group));
-        Ok(child)
+        let family = Family::new(format!("{MARKER}={mark}"), child.id());
+        Ok((child, family))
     }
 
     fn watchdog(&self) -> MutexGuard<'_, Option<Watchdog>> {
@@ -129,12 +185,7 @@ impl Supervisor {
     }
 
     fn shell(&self) -> &Path {
-        self.shell.get_or_init(|| {
-            let path = std::env::var_os("PATH").unwrap_or_default();
-            let folders = std::env::split_paths(&path).filter(|folder| folder.is_absolute());
-            let mut candidates = folders.chain(["/bin".into()]).map(|folder| folder.join("bash"));
-            candidates.find(|bash| bash.is_file()).unwrap_or_else(|| "/bin/sh".into())
-        })
+        self.shell.get_or_init(|| find_program("bash").unwrap_or_else(|| "/bin/sh".into()))
     }
 
     /// Ends what finished commands left in the background.
@@ -148,6 +199,13 @@ impl Supervisor {
             watchdog.release();
         }
     }
+}
+
+/// Its writing end and its reading end. It has no name, because nothing in it is redacted.
+fn nameless_file(folder: &Path) -> io::Result<(File, File)> {
+    let path = folder.join(format!(".spool-{:08x}", fastrand::u32(..)));
+    let ends = (File::options().append(true).create_new(true).open(&path)?, File::open(&path)?);
+    std::fs::remove_file(path).map(|()| ends)
 }
 
 /// With no terminal, a command that asks for a password fails rather than waits, and Ctrl-C reaches

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::lang::label;
 use crate::model::{Condition, Node, NodeKind, Pipeline, is_engine_key};
@@ -114,6 +114,34 @@ impl Contract {
         format!(
             "## How to answer\n\nEnd your reply with one JSON object in this form:\n\n{example}\n\n{fields}"
         )
+    }
+
+    pub(super) fn outcomes(&self) -> String {
+        quoted(&[&["success".to_owned(), "fail".to_owned()], &self.outcomes[..]].concat())
+    }
+
+    pub(super) fn labels(&self) -> String {
+        quoted(&self.labels)
+    }
+
+    /// In place of [`Self::instructions`], for a step with an `output_schema`.
+    pub fn schema_instructions(&self, schema: &Value) -> String {
+        let mut text = format!(
+            "## How to answer\n\nYour final reply must be JSON that matches this JSON Schema, and \
+             nothing else:\n\n{schema}\n"
+        );
+        let has = |name: &str| schema["properties"].get(name).is_some();
+        if has("outcome") {
+            let _ = writeln!(text, "\n\"outcome\" is one of {}.", self.outcomes());
+        }
+        if has("preferred_label") && !self.labels.is_empty() {
+            let _ = writeln!(text, "\n\"preferred_label\" is one of {}.", self.labels());
+        }
+        text
+    }
+
+    pub fn correction(&self, mistake: &str, schema: &Value) -> String {
+        format!("Your reply cannot be used: {mistake}.\n\n{}", self.schema_instructions(schema))
     }
 
     /// For a second and last try.

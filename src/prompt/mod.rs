@@ -4,9 +4,13 @@ mod contract;
 mod objects;
 mod preamble;
 mod reported;
+mod structured;
+mod transcript;
 mod verdict;
 
 pub(crate) use contract::Contract;
 pub(crate) use preamble::with_preamble;
 pub(crate) use reported::read_status_file;
+pub(crate) use structured::{Structured, read_structured};
+pub(crate) use transcript::transcript;
 pub(crate) use verdict::{Reading, keys_in_lines, read_verdict};

@@ -33,20 +33,23 @@ pub(super) fn last_with_a_verdict(reply: &str) -> Option<Object<'_>> {
     last
 }
 
-/// How much of `text` is an object that did not parse: up to its closing brace if it began like
+/// How much of `text` is an object or a list that did not parse: up to its closing bracket if it began like
 /// one, and at least up to the mistake.
-fn broken_length(text: &str, error: &serde_json::Error) -> usize {
+pub(super) fn broken_length(text: &str, error: &serde_json::Error) -> usize {
     /// Keeps the search linear in a reply that is full of unclosed braces.
     const REACH: usize = 16 * 1024;
     let lines = text.split_inclusive('\n').take(error.line().saturating_sub(1));
     let mistake = lines.map(str::len).sum::<usize>() + error.column().saturating_sub(1);
     let inside = text[1..].trim_start();
+    let (open, close) = if text.starts_with('[') { (b'[', b']') } else { (b'{', b'}') };
     let mut depth = 0;
     let closes = |byte| {
-        depth += i32::from(byte == b'{') - i32::from(byte == b'}');
+        depth += i32::from(byte == open) - i32::from(byte == close);
         depth == 0
     };
-    let began_like_one = inside.starts_with(['"', '\'']) || inside.starts_with("outcome");
+    let began_like_one = inside.starts_with(['"', '\''])
+        || inside.starts_with("outcome")
+        || (open == b'[' && inside.starts_with(['{', '[']));
     let closer = began_like_one.then(|| text.bytes().take(REACH).position(closes)).flatten();
     text.floor_char_boundary(mistake).max(closer.unwrap_or(0) + 1)
 }

@@ -3,15 +3,17 @@
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
-use crate::machine::{Position, RecentStep};
+use crate::machine::{PendingStep, RecentStep};
 use crate::model::text::{self, BYTES_PER_TOKEN};
 use crate::model::{Fidelity, value_text};
 
 /// An output is left out rather than cut to less than this.
 const SMALLEST_EXCERPT: usize = 200;
 
-pub(crate) fn with_preamble(position: &Position, fidelity: Fidelity, prompt: &str) -> String {
-    let tokens = match fidelity {
+/// A thread has had the goal, and is told only of the steps since it last spoke.
+pub(crate) fn with_preamble(step: &PendingStep, prompt: &str) -> String {
+    let (position, thread) = (&step.position, &step.thread);
+    let tokens = match step.fidelity {
         Fidelity::Full | Fidelity::Compact => 8000,
         Fidelity::SummaryHigh => 3000,
         Fidelity::SummaryMedium => 1500,
@@ -19,10 +21,12 @@ pub(crate) fn with_preamble(position: &Position, fidelity: Fidelity, prompt: &st
         Fidelity::Truncate => 0,
     };
     let (goal, mut preamble) = (position.context.text("goal"), String::new());
-    if !goal.trim().is_empty() {
+    if !goal.trim().is_empty() && thread.turns.is_empty() {
         let _ = write!(preamble, "## Goal\n\n{}\n\n", goal.trim());
     }
-    preamble += &history(position, tokens * BYTES_PER_TOKEN);
+    let unseen = position.steps_worked.saturating_sub(thread.steps_seen);
+    let recent: Vec<_> = position.recent.iter().rev().take(unseen).map(|step| &**step).collect();
+    preamble += &history(&recent, tokens * BYTES_PER_TOKEN);
     if preamble.is_empty() {
         prompt.to_owned()
     } else {
@@ -31,9 +35,9 @@ pub(crate) fn with_preamble(position: &Position, fidelity: Fidelity, prompt: &st
 }
 
 /// The newest steps have the first claim on the space, but are shown in the order that they ran.
-fn history(position: &Position, space: usize) -> String {
+fn history(newest_first: &[&RecentStep], space: usize) -> String {
     let mut left = space / 3;
-    let lines = position.recent.iter().rev().map(|step| line(step));
+    let lines = newest_first.iter().map(|step| line(step));
     let mut lines: Vec<_> = lines.take_while(|line| spend(&mut left, line.len())).collect();
     if lines.is_empty() {
         return String::new();
@@ -42,7 +46,7 @@ fn history(position: &Position, space: usize) -> String {
     let steps = format!("## Steps so far\n\n{}\n", lines.concat());
 
     let mut seen = BTreeSet::new();
-    let latest_visits = position.recent.iter().rev().filter(|step| seen.insert(&step.node));
+    let latest_visits = newest_first.iter().filter(|step| seen.insert(&step.node));
     let outputs: Vec<_> = latest_visits.flat_map(|step| streams(step)).collect();
     let (mut left, mut sections) = (space.saturating_sub(steps.len()), Vec::new());
     for (at, (title, output)) in outputs.iter().enumerate() {

@@ -58,7 +58,7 @@ pub(crate) fn read_verdict(reply: &str, contract: &Contract, pipeline: &Pipeline
     }
 }
 
-fn from_object(fields: &Fields, pipeline: &Pipeline) -> Option<Outcome> {
+pub(super) fn from_object(fields: &Fields, pipeline: &Pipeline) -> Option<Outcome> {
     let word = field(fields, "outcome");
     let Ok(mut outcome) = reported::outcome(fields, word, pipeline) else {
         // A `fail` counts even if the fields beside it are malformed.
@@ -155,7 +155,7 @@ fn from_lines(
 
 impl Contract {
     /// The label, as the pipeline spells it.
-    fn offered(&self, said: &str) -> Option<&str> {
+    pub(super) fn offered(&self, said: &str) -> Option<&str> {
         self.labels.iter().map(String::as_str).find(|label| label::same(bare(label), bare(said)))
     }
 }

@@ -3,7 +3,7 @@
 use rusqlite::{Params, params};
 
 use super::{RunLock, Store, StoreError};
-use crate::model::{RunId, RunStatus};
+use crate::model::{RunId, RunStatus, Steering};
 use crate::view::Summary;
 
 pub(crate) struct RunEntry {
@@ -13,10 +13,11 @@ pub(crate) struct RunEntry {
 }
 
 /// A run has one writer, so other processes ask it to act.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub(crate) enum Letter {
     Cancel,
+    Steer(Steering),
 }
 
 impl Store {

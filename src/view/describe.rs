@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::model::{Event, Turn, Usage, text};
+use crate::model::{AgentTurn, Event, ToolCall, Turn, Usage, text, value_text};
 
 /// `turn`, `type`, `node` and `time`, then the event's own fields.
 pub(crate) fn turn_json(turn: &Turn) -> Value {
@@ -28,17 +28,75 @@ pub(crate) fn usage_text(usage: &Usage) -> String {
     format!("{about}{} tokens in{cached}, {} out, {cost}", usage.input_tokens, usage.output_tokens)
 }
 
+/// The tool, and the argument that says most about the call.
+pub(crate) fn call_text(call: &ToolCall) -> String {
+    let telling = ["command", "pattern", "path", "file_path", "query"]
+        .iter()
+        .find_map(|it| call.arguments.get(it));
+    let detail = match telling {
+        Some(value) => value_text(value),
+        None if call.arguments == json!({}) => "".into(),
+        None => value_text(&call.arguments),
+    };
+    text::one_line(&format!("{} {detail}", call.name), 100)
+}
+
+fn turn_text(turn: &AgentTurn, what: &str, calls: &[&ToolCall]) -> String {
+    let mut line = format!("{}: {what} {}", turn.step, turn.model);
+    if turn.token_usage.tokens() > 0 {
+        line += &format!(", {}", usage_text(&turn.token_usage));
+    }
+    let names = calls.iter().take(3).map(|call| call_text(call));
+    let more = (calls.len() > 3).then(|| format!("{} more", calls.len() - 3));
+    if !calls.is_empty() {
+        line += &format!("; calls {}", names.chain(more).collect::<Vec<_>>().join(", "));
+    }
+    line
+}
+
+fn with_files(line: String, files: &[String]) -> String {
+    if files.is_empty() {
+        line
+    } else {
+        format!("{line}; wrote {}", text::one_line(&files.join(", "), 200))
+    }
+}
+
 pub(crate) fn describe(turn: &Turn) -> String {
     match &turn.event {
         Event::RunStarted(setup) => {
             format!("{} started in {}", setup.pipeline, setup.workdir.display())
         }
         Event::StepStarted(started) => format!("{}: started", started.step),
-        Event::AgentTurn(call) => {
-            let usage = (call.token_usage.tokens() > 0)
-                .then(|| format!(", {}", usage_text(&call.token_usage)));
-            format!("{}: reply from {}{}", call.step, call.model, usage.unwrap_or_default())
+        Event::TurnBegun { step, so_far } => match &so_far.agent_state.session {
+            Some(session) => {
+                format!("{step}: {} is at work, in session {}", session.agent, session.id)
+            }
+            None => turn_text(
+                so_far,
+                "reply from",
+                &so_far.requested_calls().iter().collect::<Vec<_>>(),
+            ),
+        },
+        Event::ToolEnded(ended) if ended.result.is_error => {
+            let why = text::one_line(text::last_line(&ended.result.output), 160);
+            format!("{}: {} failed: {why}", ended.step, ended.tool)
         }
+        Event::ToolEnded(ended) => {
+            with_files(format!("{}: {} done", ended.step, ended.tool), &ended.result.files_written)
+        }
+        Event::AgentTurn(turn) if turn.agent_state.compacted => {
+            turn_text(turn, "context compacted by", &[])
+        }
+        Event::AgentTurn(turn) if turn.requested_calls().is_empty() => {
+            let calls: Vec<_> = turn.tool_calls.iter().map(|it| &it.call).collect();
+            let what = if turn.is_final() { "reply from" } else { "unfinished work by" };
+            with_files(turn_text(turn, what, &calls), &turn.files_written)
+        }
+        Event::AgentTurn(turn) => format!("{}: turn {} ended", turn.step, turn.turn_number),
+        Event::Spent { step, token_usage } => format!("{step}: used {}", usage_text(token_usage)),
+        Event::Warned { step, message } => format!("{step}: warning: {message}"),
+        Event::Steered(steering) => format!("steered: {}", text::one_line(&steering.text, 200)),
         Event::RequestFailed(request) => {
             let next = match (request.retry_in_ms, &request.fallback) {
                 (Some(ms), _) => {

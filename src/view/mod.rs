@@ -4,6 +4,6 @@ mod describe;
 mod summary;
 mod timeline;
 
-pub(crate) use describe::{describe, turn_json, usage_text};
+pub(crate) use describe::{call_text, describe, turn_json, usage_text};
 pub(crate) use summary::{Report, Summary};
 pub(crate) use timeline::{StepRecord, Timeline};

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
+use serde_json::Value;
 
+use crate::machine::OpenTurn;
 use crate::model::{
     AgentTurn, Event, FailedRequest, NodeId, NodeKind, Outcome, Output, StepId, Timestamp, Turn,
     Usage,
@@ -23,8 +25,14 @@ pub(crate) struct StepRecord {
     pub usage: Usage,
     pub model: Option<String>,
     pub turns: Vec<Arc<AgentTurn>>,
+    #[serde(skip)]
+    pub open_turn: Option<OpenTurn>,
     pub failed_requests: Vec<FailedRequest>,
+    pub warnings: Vec<String>,
     pub output: Option<Output>,
+    pub data: Option<Value>,
+    #[serde(skip)]
+    pub turn_count: usize,
     #[serde(skip)]
     since: Timestamp,
 }
@@ -60,8 +68,12 @@ impl Timeline {
                     usage: Usage::default(),
                     model: None,
                     turns: Vec::new(),
+                    open_turn: None,
                     failed_requests: Vec::new(),
+                    warnings: Vec::new(),
                     output: None,
+                    data: None,
+                    turn_count: 0,
                     since: *time,
                 });
             }
@@ -74,20 +86,27 @@ impl Timeline {
         let Some(&at) = event.step().and_then(|step| self.open.get(step)) else { return };
         let record = &mut self.steps[at];
         let in_focus = self.focus.as_ref() == Some(&record.step.node);
+        record.usage.add(&event.spent());
         match event {
+            Event::TurnBegun { so_far, .. } => {
+                record.model = Some(so_far.model.clone());
+                record.open_turn = in_focus.then(|| OpenTurn::new(so_far.clone()));
+            }
+            Event::ToolEnded(_) | Event::Spent { .. } => {
+                record.open_turn.iter_mut().for_each(|open| open.add(event))
+            }
             Event::AgentTurn(turn) => {
-                record.usage.add(&turn.token_usage);
-                record.model = Some(turn.model.clone());
+                (record.model, record.open_turn) = (Some(turn.model.clone()), None);
+                record.turn_count += 1;
                 record.turns.extend(in_focus.then(|| turn.clone()));
             }
-            Event::RequestFailed(request) => {
-                record.usage.add(&request.token_usage);
-                record.failed_requests.push(request.clone());
-            }
+            Event::RequestFailed(request) => record.failed_requests.push(request.clone()),
+            Event::Warned { message, .. } => record.warnings.push(message.clone()),
             Event::StepEnded(ended) => {
                 record.elapsed_ms = u64::try_from(time.since(record.since).as_millis()).ok();
                 record.outcome = Some(ended.outcome.clone());
                 record.output = ended.output.as_ref().filter(|_| in_focus).cloned();
+                record.data = ended.data.as_ref().filter(|_| in_focus).cloned();
                 self.open.remove(&ended.step);
             }
             _ => {}

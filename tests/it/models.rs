@@ -31,7 +31,10 @@ fn a_reply_is_recorded_with_its_tokens_and_cost() {
             .unwrap()
             .iter()
             .for_each(|(name, value)| assert_eq!(&turn[name], value));
-        assert_eq!(turn["messages"][1]["content"], "Żółć, mostly.");
+        assert_eq!(
+            turn["messages"].as_array().unwrap().last().unwrap()["content"],
+            "Żółć, mostly."
+        );
     }
 }
 
@@ -41,7 +44,7 @@ fn each_protocol_is_spoken_as_its_makers_describe() {
         |text| json!([{"type": "text", "text": text, "cache_control": {"type": "ephemeral"}}]);
     for api in APIS {
         let provider = Provider::answering([api.says("Fine.")]);
-        let dot = "a [prompt=Go, system_prompt=Rules, reasoning_effort=High, max_tokens=900]; b [prompt=On]; start -> a -> b -> exit";
+        let dot = "backend=direct; a [prompt=Go, system_prompt=Rules, reasoning_effort=High, max_tokens=900]; b [prompt=On]; start -> a -> b -> exit";
         let ran = Project::with(dot).configured(provider.config(api)).run();
         let (path, body) = match api {
             Api::Anthropic => (
@@ -111,8 +114,9 @@ fn reasoning_goes_back_untouched_when_the_verdict_is_asked_for_again() {
             }
         };
         let provider = Provider::answering([Answer::stream(events), api.says("outcome: success")]);
-        let project = Project::with("ask [prompt=Go, goal_gate=true]; start -> ask -> exit")
-            .configured(provider.config(api));
+        let project =
+            Project::with("ask [shape=tab, prompt=Go, goal_gate=true]; start -> ask -> exit")
+                .configured(provider.config(api));
         project.run().succeeds().holds("last_response", "Hm.");
         assert_eq!(provider.requests()[1].body.pointer(pointer), Some(&expected));
         assert_eq!(project.turns("agent_turn")[1]["messages"].as_array().unwrap().len(), 2);
@@ -308,5 +312,4 @@ fn the_simulation_backend_is_chosen_per_node_and_commands_still_run() {
     );
     project.run().succeeds().holds("tool.output", "real").says("simulation backend");
     project.orchestra("run p.dot --backend direct").exits(2).says("no provider key");
-    project.orchestra("run p.dot --backend claude-code").exits(2).says("no `cli` backend");
 }

@@ -163,7 +163,7 @@ fn what_this_version_cannot_run_is_refused_rather_than_ignored() {
         "a [shape=hexagon]",
         "a [type=commit]",
         r#"a [creates="x"]"#,
-        "a [agent.role=x]",
+        "a [agent.mode=interactive]",
         "workspace=Worktree",
         r#"a [pipeline="c.dot"]"#,
         "b; c; d; a [script=true]; first -> b; {a b} -> c -> d -> exit; a -> c",

@@ -1,5 +1,6 @@
 //! Checks on a whole pipeline. Each finding has a place and, where there is one, a fix.
 
+mod agents;
 mod conditions;
 mod names;
 mod placement;
@@ -7,6 +8,7 @@ mod structure;
 mod templates;
 mod unsupported;
 
+use super::Catalog;
 use super::graph::{Graph, GraphNode};
 use crate::model::{Finding, Node, Pipeline};
 
@@ -17,7 +19,7 @@ pub(crate) const UNSUPPORTED: &str = "unsupported";
 struct Subject<'a> {
     graph: &'a Graph,
     pipeline: &'a Pipeline,
-    providers: &'a [String],
+    catalog: &'a Catalog,
 }
 
 impl<'a> Subject<'a> {
@@ -28,7 +30,7 @@ impl<'a> Subject<'a> {
 
 type Lint = fn(&Subject, &mut Vec<Finding>);
 
-const LINTS: [Lint; 14] = [
+const LINTS: [Lint; 16] = [
     structure::one_start_and_an_exit,
     structure::edges_respect_start_and_exits,
     structure::every_node_is_reached,
@@ -37,6 +39,8 @@ const LINTS: [Lint; 14] = [
     names::types_are_known,
     names::attributes_are_known,
     names::providers_are_known,
+    agents::tools_are_known,
+    agents::cli_agents_are_known,
     conditions::can_hold,
     placement::attributes_apply,
     placement::assignments_are_allowed,
@@ -48,10 +52,10 @@ const LINTS: [Lint; 14] = [
 pub(super) fn check(
     graph: &Graph,
     pipeline: &Pipeline,
-    providers: &[String],
+    catalog: &Catalog,
     found: &mut Vec<Finding>,
 ) {
-    let subject = Subject { graph, pipeline, providers };
+    let subject = Subject { graph, pipeline, catalog };
     for lint in LINTS {
         lint(&subject, found);
     }

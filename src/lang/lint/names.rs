@@ -71,9 +71,12 @@ pub(super) fn providers_are_known(subject: &Subject, found: &mut Vec<Finding>) {
         of_nodes.chain([&subject.graph.attributes]).filter_map(|own| own.get("llm_provider"))
     {
         let name = values::provider(&attribute.value);
-        if !subject.providers.contains(&name) {
-            let fix = text::did_you_mean(&name, subject.providers.iter().map(String::as_str))
-                .unwrap_or_else(|| "describe it under `providers` in orchestra.yaml".to_owned());
+        if !subject.catalog.providers.contains(&name) {
+            let fix =
+                text::did_you_mean(&name, subject.catalog.providers.iter().map(String::as_str))
+                    .unwrap_or_else(|| {
+                        "describe it under `providers` in orchestra.yaml".to_owned()
+                    });
             let message = format!("the provider `{name}` is unknown");
             found
                 .push(Finding::warning("unknown_provider", attribute.value_span, message).fix(fix));

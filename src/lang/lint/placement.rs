@@ -11,12 +11,19 @@ fn own<'a>(node: &'a GraphNode, name: &str) -> Option<&'a Attribute> {
 }
 
 pub(super) fn attributes_apply(subject: &Subject, found: &mut Vec<Finding>) {
-    const HOMES: [(&str, NodeKind, &str); 5] = [
-        ("prompt", NodeKind::Codergen, "an LLM step (`shape=box`)"),
-        ("tool_command", NodeKind::Tool, "a tool (`shape=parallelogram`)"),
-        ("cwd", NodeKind::Tool, "a tool (`shape=parallelogram`)"),
-        ("exit_code", NodeKind::Exit, "an exit (`shape=Msquare`)"),
-        ("report", NodeKind::Exit, "an exit (`shape=Msquare`)"),
+    use NodeKind::{Codergen, Exit, Tool};
+    const LLM_STEP: &str = "an LLM step (`shape=box`)";
+    const STEP: &str = "an LLM step or a tool";
+    const HOMES: [(&str, &[NodeKind], &str); 9] = [
+        ("prompt", &[Codergen], LLM_STEP),
+        ("agent", &[Codergen], LLM_STEP),
+        ("agent.task", &[Codergen], LLM_STEP),
+        ("agent.tools", &[Codergen], LLM_STEP),
+        ("tool_command", &[Tool], "a tool (`shape=parallelogram`)"),
+        ("cwd", &[Codergen, Tool], STEP),
+        ("output_schema", &[Codergen, Tool], STEP),
+        ("exit_code", &[Exit], "an exit (`shape=Msquare`)"),
+        ("report", &[Exit], "an exit (`shape=Msquare`)"),
     ];
     for (written, node) in subject.nodes().filter(|(_, node)| node.kind != NodeKind::Unsupported) {
         let role = match node.kind {
@@ -25,10 +32,10 @@ pub(super) fn attributes_apply(subject: &Subject, found: &mut Vec<Finding>) {
             _ => None,
         };
         let role_by_name = role.filter(|role| node_type::stated(written) != *role);
-        for (name, kind, home) in HOMES.into_iter().filter(|(_, kind, _)| *kind != node.kind) {
+        for (name, kinds, home) in HOMES.into_iter().filter(|it| !it.1.contains(&node.kind)) {
             let Some(attribute) = own(written, name) else { continue };
             let (id, span, name) = (&node.id, attribute.name_span, &attribute.written_name);
-            found.push(match role_by_name.filter(|_| kind.works()) {
+            found.push(match role_by_name.filter(|_| kinds[0].works()) {
                 // The author meant it as a step, and the run would succeed without it.
                 Some(role) => {
                     let message = format!("`{id}` is taken for the {role}, so its `{name}` would never run");

@@ -117,7 +117,10 @@ pub(super) fn steps_are_complete(subject: &Subject, found: &mut Vec<Finding>) {
             let finding =
                 Finding::error("tool_command", span, format!("the tool `{id}` has no command"));
             found.push(finding.fix("add `tool_command=\"...\"`"));
-        } else if is_llm && written.has_statement && !own.has("prompt") && !own.has("label") {
+        } else if is_llm
+            && written.has_statement
+            && !["prompt", "label", "agent.task"].iter().any(|name| own.has(name))
+        {
             let message = format!("the LLM step `{id}` has no prompt, so its id is the prompt");
             let finding = Finding::warning("prompt_on_llm_nodes", span, message);
             found.push(finding.fix("add `prompt=\"...\"`"));

@@ -9,11 +9,14 @@ pub(super) fn are_sound(subject: &Subject, found: &mut Vec<Finding>) {
     let mut linter = Linter { pipeline: subject.pipeline, found };
     subject.graph.attributes.get("goal").into_iter().for_each(|goal| linter.jinja(goal));
     for (written, node) in subject.nodes() {
-        let label_is_prompt = node.kind == NodeKind::Codergen && !written.attributes.has("prompt");
+        let label_is_prompt = node.kind == NodeKind::Codergen
+            && !written.attributes.has("prompt")
+            && node.agent.task.is_none();
         for (name, attribute) in written.attributes.iter() {
             match name {
                 "tool_command" if node.kind == NodeKind::Tool => linter.command(attribute),
                 "prompt" | "system_prompt" => linter.prompt(attribute),
+                "agent.task" if node.agent.task.is_some() => linter.prompt(attribute),
                 "label" if label_is_prompt => linter.prompt(attribute),
                 "cwd" | "report" => linter.jinja(attribute),
                 _ if name.starts_with("set.") => linter.jinja(attribute),

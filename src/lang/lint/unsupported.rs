@@ -22,14 +22,14 @@ pub(super) fn steps(subject: &Subject, found: &mut Vec<Finding>) {
 }
 
 pub(super) fn attributes(subject: &Subject, found: &mut Vec<Finding>) {
-    const NAMES: [&str; 6] =
-        ["pipeline", "output_schema", "creates", "must_write", "for_each", "agent"];
-    const FAMILIES: [&str; 3] = ["agent.", "tool_hooks.", "workspace."];
+    const NAMES: [&str; 4] = ["pipeline", "creates", "must_write", "for_each"];
     let of_nodes = subject.graph.nodes.iter().map(|node| &node.attributes);
     for own in of_nodes.chain([&subject.graph.attributes]) {
         for (name, attribute) in own.iter().filter(|(name, _)| own.has(name)) {
             if NAMES.contains(&name)
-                || FAMILIES.iter().any(|family| name.starts_with(family))
+                || name.starts_with("workspace.")
+                || (name == "agent.mode"
+                    && attribute.value.trim().eq_ignore_ascii_case("interactive"))
                 || (name == "workspace" && values::workspace(&attribute.value) == Ok(true))
             {
                 let what = format!("a pipeline that sets `{}`", attribute.written_name);

@@ -6,11 +6,13 @@
 
 mod arithmetic;
 mod commands;
+mod placeholders;
 mod scan;
 
 use std::fmt::Write;
 
 pub(super) use commands::{assigned_names, interpreter_of_a_slot};
+pub(crate) use placeholders::Placeholders;
 use scan::{Heredoc, Quoting, Scan};
 
 /// Stands for a value in a command. No command can hold it otherwise.

@@ -1,0 +1,53 @@
+//! What an agent is told before its node's own system prompt.
+
+use std::path::Path;
+
+use crate::backend::Conversation;
+use crate::config::files;
+use crate::lang::MAX_SOURCE_BYTES;
+use crate::model::{Message, Role, text};
+use crate::tools::Toolbox;
+
+const HOW_TO_WORK: &str = include_str!("../../../prompts/agent/system.md");
+const FILE_NAME: &str = "AGENTS.md";
+const LONGEST_FILE: usize = 32 * 1024;
+
+pub(super) fn of(toolbox: &Toolbox, talk: &Conversation) -> Vec<Message> {
+    let general = (!toolbox.specs.is_empty()).then(|| HOW_TO_WORK.to_owned());
+    let parts = general.into_iter().chain(project_instructions(talk));
+    parts.map(|part| Message::new(Role::System, talk.link.redactor.text(&part))).collect()
+}
+
+/// Each `AGENTS.md` from the repository's root down to the step's folder.
+fn project_instructions(talk: &Conversation) -> Vec<String> {
+    let folder = &talk.bench.folder;
+    let repository = folder.workspace.ancestors().find(|it| it.join(".git").exists());
+    let root = repository.unwrap_or(&folder.workspace);
+    let folders = folder.cwd.ancestors().take_while(|it| it.starts_with(root));
+    let paths = folders.map(|it| it.join(FILE_NAME)).filter(|path| path.is_file());
+    let parts = paths.filter_map(|path| {
+        let name = path.strip_prefix(root).unwrap_or(&path).display();
+        let text =
+            read(&path, root).inspect_err(|why| talk.warn(format!("{name} is left out: {why}")));
+        let text = talk.link.redactor.text(&text.ok()?).into_owned();
+        if text.len() > LONGEST_FILE {
+            talk.warn(format!(
+                "{name} is over {} KiB, so its middle is left out",
+                LONGEST_FILE >> 10
+            ));
+        }
+        let text = text::head_and_tail(text.trim(), LONGEST_FILE);
+        Some(format!("# The project's instructions, from {name}\n\n{text}"))
+    });
+    let mut parts: Vec<_> = parts.collect();
+    parts.reverse();
+    parts
+}
+
+/// A link in someone else's repository must not send one of the user's files to a provider.
+fn read(path: &Path, root: &Path) -> Result<String, &'static str> {
+    let real = path.canonicalize().ok().filter(|real| real.starts_with(root));
+    let source =
+        files::read(&real.ok_or("it links to a file outside the project")?, MAX_SOURCE_BYTES);
+    source.map(|source| source.text).map_err(|_| "it cannot be read as text")
+}

@@ -1,0 +1,206 @@
+//! The sections of `orchestra.yaml` that describe agents, their tools, and CLI agents.
+
+use std::collections::BTreeMap;
+
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
+
+use super::keys::looks_secret;
+use super::scalars::{
+    Seconds, address, backend, checked, duration, or_default, positive, variable,
+};
+use crate::lang::{NO_TOOLS, values};
+use crate::model::{BackendKind, ToolSpec, value_text};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Agent {
+    description: Option<String>,
+    role: Option<String>,
+    persona: Option<String>,
+    personality: Option<String>,
+    task: Option<String>,
+    #[serde(alias = "llm_model")]
+    model: Option<String>,
+    #[serde(alias = "llm_provider")]
+    provider: Option<String>,
+    #[serde(deserialize_with = "effort")]
+    reasoning_effort: Option<String>,
+    #[serde(deserialize_with = "backend")]
+    backend: Option<BackendKind>,
+    cli_agent: Option<String>,
+    #[serde(deserialize_with = "positive")]
+    max_tokens: Option<u32>,
+    #[serde(deserialize_with = "positive")]
+    max_turns: Option<u32>,
+    tools: Option<Vec<String>>,
+}
+
+impl Agent {
+    /// The node attributes that it stands for.
+    pub(super) fn attributes(&self) -> Vec<(&'static str, String)> {
+        let list = |tools: &Vec<String>| match tools.as_slice() {
+            [] => NO_TOOLS.to_owned(),
+            names => names.join(", "),
+        };
+        let all = [
+            ("agent.role", self.role.clone()),
+            ("agent.persona", self.persona.clone()),
+            ("agent.personality", self.personality.clone()),
+            ("agent.task", self.task.clone()),
+            ("agent.tools", self.tools.as_ref().map(list)),
+            ("llm_model", self.model.clone()),
+            ("llm_provider", self.provider.clone()),
+            ("reasoning_effort", self.reasoning_effort.clone()),
+            ("backend", self.backend.map(|it| it.to_string())),
+            ("cli_agent", self.cli_agent.clone()),
+            ("max_tokens", self.max_tokens.map(|it| it.to_string())),
+            ("max_turns", self.max_turns.map(|it| it.to_string())),
+        ];
+        all.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+    }
+
+    /// One that names a layer is a new agent, and takes nothing from another of the same name.
+    pub(super) fn laid_over(self, under: Self) -> Self {
+        if [&self.role, &self.persona, &self.personality, &self.task].iter().any(|it| it.is_some())
+        {
+            return self;
+        }
+        Self {
+            model: self.model.or(under.model),
+            provider: self.provider.or(under.provider),
+            reasoning_effort: self.reasoning_effort.or(under.reasoning_effort),
+            backend: self.backend.or(under.backend),
+            cli_agent: self.cli_agent.or(under.cli_agent),
+            max_tokens: self.max_tokens.or(under.max_tokens),
+            max_turns: self.max_turns.or(under.max_turns),
+            tools: self.tools.or(under.tools),
+            ..under
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct CommandTool {
+    #[serde(deserialize_with = "tool_name")]
+    pub name: String,
+    #[serde(deserialize_with = "command")]
+    pub command: String,
+    pub description: Option<String>,
+    #[serde(default, deserialize_with = "duration")]
+    pub timeout: Option<Seconds>,
+    #[serde(default)]
+    pub read_only: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct McpServer {
+    pub command: Option<String>,
+    #[serde(deserialize_with = "or_default")]
+    pub args: Vec<String>,
+    #[serde(deserialize_with = "plain_variables")]
+    pub env: BTreeMap<String, String>,
+    #[serde(deserialize_with = "or_default")]
+    pub pass_env: Vec<String>,
+    #[serde(deserialize_with = "address")]
+    pub url: Option<String>,
+    #[serde(deserialize_with = "variable")]
+    pub token_env: Option<String>,
+    #[serde(deserialize_with = "duration")]
+    pub timeout: Option<Seconds>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct CliAgent {
+    pub command: Option<String>,
+    pub args: Option<Vec<String>>,
+    pub prompt: Option<PromptRoute>,
+    /// With none, all that the program prints is its reply.
+    pub adapter: Option<Adapter>,
+    #[serde(deserialize_with = "plain_variables")]
+    pub env: BTreeMap<String, String>,
+    #[serde(deserialize_with = "or_default")]
+    pub pass_env: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum PromptRoute {
+    #[default]
+    Stdin,
+    Argument,
+    File,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Adapter {
+    Claude,
+    Codex,
+    Gemini,
+}
+
+impl Adapter {
+    /// Whose `models` say what a tier is, for this agent.
+    pub fn provider(self) -> &'static str {
+        match self {
+            Self::Claude => "anthropic",
+            Self::Codex => "openai",
+            Self::Gemini => "gemini",
+        }
+    }
+}
+
+impl CliAgent {
+    /// In `args`, it stands for the step's model.
+    pub const MODEL: &str = "{model}";
+
+    pub fn takes_model(&self) -> bool {
+        self.adapter.is_some() || self.args.iter().flatten().any(|it| it.contains(Self::MODEL))
+    }
+
+    pub(super) fn laid_over(self, under: Self) -> Self {
+        Self {
+            command: self.command.or(under.command),
+            args: self.args.or(under.args),
+            prompt: self.prompt.or(under.prompt),
+            adapter: self.adapter.or(under.adapter),
+            env: under.env.into_iter().chain(self.env).collect(),
+            pass_env: [self.pass_env, under.pass_env].concat(),
+        }
+    }
+}
+
+fn effort<'de, D: Deserializer<'de>>(d: D) -> Result<Option<String>, D::Error> {
+    checked(d, values::effort)
+}
+
+fn tool_name<'de, D: Deserializer<'de>>(d: D) -> Result<String, D::Error> {
+    let name = Some(String::deserialize(d)?).filter(|it| ToolSpec::is_name(it) && it != NO_TOOLS);
+    name.ok_or_else(|| {
+        D::Error::custom("expected a name of at most 64 letters, digits, `_` and `-`")
+    })
+}
+
+/// An empty one would be a check that cannot fail.
+fn command<'de, D: Deserializer<'de>>(d: D) -> Result<String, D::Error> {
+    let command = Some(String::deserialize(d)?).filter(|command| !command.trim().is_empty());
+    command.ok_or_else(|| D::Error::custom("expected a command"))
+}
+
+/// A run records its configuration, so a secret may not stand in it.
+fn plain_variables<'de, D: Deserializer<'de>>(d: D) -> Result<BTreeMap<String, String>, D::Error> {
+    let variables: BTreeMap<String, Value> = or_default(d)?;
+    match variables.keys().find(|name| looks_secret(name)) {
+        Some(name) => Err(D::Error::custom(format!(
+            "keep {name} in the environment or in .env, and name it in `pass_env` here"
+        ))),
+        None => {
+            Ok(variables.into_iter().map(|(name, it)| (name, value_text(&it).into())).collect())
+        }
+    }
+}

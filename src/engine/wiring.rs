@@ -1,0 +1,132 @@
+//! Gives a pipeline all that its steps need: keys, tools, backends and handlers.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+
+use super::Engine;
+use super::backends::{Chooser, kind_of};
+use crate::backend::Script;
+use crate::config::{BadInput, Config, Keys, Resolver};
+use crate::handler::{Codergen, Registry, Tool};
+use crate::lang::tool_of_server;
+use crate::model::{BackendKind, NodeKind, Pipeline, Redactor, RunId, Settings};
+use crate::process::Supervisor;
+use crate::tools::{Launcher, McpClient};
+
+pub(super) struct Wiring {
+    pub pipeline: Arc<Pipeline>,
+    pub registry: Registry,
+    pub launcher: Arc<Launcher>,
+    pub servers: Servers,
+    pub redactor: Redactor,
+    pub home: PathBuf,
+    /// For the user to read before the first step.
+    pub notices: Vec<String>,
+}
+
+/// The MCP servers that a run uses. If they are never closed, the watchdog ends them.
+pub(super) struct Servers(Vec<Arc<McpClient>>);
+
+impl Servers {
+    pub async fn close(&self) {
+        join_all(self.0.iter().map(|server| server.close())).await;
+    }
+}
+
+impl Engine {
+    pub(super) async fn wire(
+        &self,
+        run: &RunId,
+        pipeline: Pipeline,
+        settings: &mut Settings,
+        workdir: &Path,
+    ) -> Result<Wiring, BadInput> {
+        let config = config_of(settings)?;
+        let keys = Keys::load(&config, &settings.env_files)?;
+        let redactor = keys.redactor();
+        refuse_secret_commands(&pipeline, &redactor)?;
+        let resolver = Resolver { config: &config, keys: &keys };
+        settings.budget = settings.budget.or(config.budget.into());
+        settings.keyed_provider =
+            settings.keyed_provider.take().or_else(|| resolver.keyed_provider());
+        let script =
+            settings.script.as_ref().map(|source| Script::parse(source, &pipeline).map(Arc::new));
+        let script = script.transpose().map_err(|bad| bad.masked(&redactor))?;
+
+        let supervisor = Arc::new(Supervisor::new(run));
+        let wanted =
+            config.mcp.iter().filter(|(name, _)| is_wanted(name, &pipeline, settings, &config));
+        let clients = wanted
+            .map(|server| McpClient::new(server, &keys, workdir.to_owned(), supervisor.clone()));
+        let servers =
+            Servers(clients.map(|client| client.map(Arc::new)).collect::<Result<_, _>>()?);
+        let (mut tools, mut notices) = (self.tools.clone(), Vec::new());
+        let backends = async {
+            tools.add_commands(&config.tools)?;
+            tools.add_servers(&servers.0).await?;
+            let (script, client, notices) = (script.clone(), Arc::default(), &mut notices);
+            Chooser { settings, resolver, script, tools: &tools, client, notices }
+                .choose_all(&pipeline)
+        };
+        let backends = match backends.await {
+            Ok(backends) => backends,
+            Err(bad) => {
+                servers.close().await;
+                return Err(bad.masked(&redactor));
+            }
+        };
+        notices.sort();
+        notices.dedup();
+        let (environment, guarded) =
+            (keys.child_environment(), keys.guarded_environment(&[], &Default::default()));
+        Ok(Wiring {
+            pipeline: Arc::new(pipeline),
+            registry: Registry::new(Tool { script }, Codergen { backends }),
+            launcher: Arc::new(Launcher { supervisor, environment, guarded }),
+            servers,
+            redactor,
+            home: self.home.clone(),
+            notices,
+        })
+    }
+}
+
+/// Whether some agent may call a tool of this MCP server.
+fn is_wanted(server: &str, pipeline: &Pipeline, settings: &Settings, config: &Config) -> bool {
+    let steps = pipeline.nodes.iter().filter(|node| node.kind == NodeKind::Codergen);
+    let mut agents = steps.filter(|node| kind_of(node, settings, config) == BackendKind::Agent);
+    let names_it =
+        |tools: &Vec<String>| tools.iter().any(|it| tool_of_server(it, server).is_some());
+    agents.any(|node| node.agent.tools.as_ref().is_none_or(names_it))
+}
+
+pub(super) fn secrets_in<'a>(
+    redactor: &Redactor,
+    texts: impl IntoIterator<Item = &'a String>,
+) -> Option<String> {
+    let is_altered = texts.into_iter().any(|text| redactor.text(text) != *text);
+    is_altered.then(|| {
+        "the pipeline or an input holds the value of a key, which steps will see as [redacted]"
+            .to_owned()
+    })
+}
+
+/// Run with its key redacted, a command would do something that its author never wrote.
+fn refuse_secret_commands(pipeline: &Pipeline, redactor: &Redactor) -> Result<(), BadInput> {
+    let mut tools = pipeline.nodes.iter().filter(|node| node.kind == NodeKind::Tool);
+    match tools.find(|node| secrets_in(redactor, &node.body).is_some()) {
+        None => Ok(()),
+        Some(node) => Err(BadInput::new(
+            format!("the command of `{}` holds the value of a key, which is never stored", node.id),
+            "name its variable in `pass_env` and write $NAME; if the key is a placeholder, pick another word",
+        )),
+    }
+}
+
+pub(super) fn config_of(settings: &Settings) -> Result<Config, BadInput> {
+    serde::Deserialize::deserialize(&settings.config).map_err(|error| {
+        BadInput::bare(format!("the run's recorded configuration is unreadable: {error}"))
+    })
+}

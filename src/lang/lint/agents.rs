@@ -1,0 +1,43 @@
+//! Tools and CLI agents that nothing defines.
+
+use super::Subject;
+use crate::lang::agents::{NO_TOOLS, tool_of_server};
+use crate::lang::values;
+use crate::model::{Finding, NodeKind, text};
+
+/// Only a running MCP server can list its tools, so those are checked when a run starts.
+pub(super) fn tools_are_known(subject: &Subject, found: &mut Vec<Finding>) {
+    let catalog = subject.catalog;
+    let known = || catalog.tools.iter().chain(&catalog.mcp_servers).map(String::as_str);
+    for (written, _) in subject.nodes().filter(|(_, node)| node.kind == NodeKind::Codergen) {
+        let Some(list) = written.attributes.get("agent.tools") else { continue };
+        for name in values::names(&list.value).filter(|name| *name != NO_TOOLS) {
+            let is_of_a_server = |server: &String| tool_of_server(name, server).is_some();
+            if known().all(|known| known != name) && !catalog.mcp_servers.iter().any(is_of_a_server)
+            {
+                let fix = text::did_you_mean(name, known()).unwrap_or_else(|| {
+                    format!("the tools are {}", known().collect::<Vec<_>>().join(", "))
+                });
+                let message = format!("there is no tool `{name}`");
+                found.push(Finding::error("unknown_tool", list.value_span, message).fix(fix));
+            }
+        }
+    }
+}
+
+pub(super) fn cli_agents_are_known(subject: &Subject, found: &mut Vec<Finding>) {
+    let known = || subject.catalog.cli_agents.iter().map(String::as_str);
+    let of_nodes = subject.graph.nodes.iter().map(|node| &node.attributes);
+    for named in of_nodes.chain([&subject.graph.attributes]).filter_map(|own| own.get("cli_agent"))
+    {
+        let name = named.value.trim();
+        if known().all(|known| known != name) {
+            let fix = text::did_you_mean(name, known()).unwrap_or_else(|| {
+                let known = known().collect::<Vec<_>>().join(", ");
+                format!("describe it under `cli_agents` in orchestra.yaml, or use one of: {known}")
+            });
+            let message = format!("there is no CLI agent `{name}`");
+            found.push(Finding::error("unknown_agent", named.value_span, message).fix(fix));
+        }
+    }
+}

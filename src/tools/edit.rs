@@ -1,0 +1,114 @@
+//! `edit-file`. It works on bytes, so that all but the match stays exactly as it was.
+
+use memchr::memmem;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::files::{Blocking, PATH, read_whole, replace};
+use super::{Entry, Failure, Folder, arguments, parameters};
+use crate::model::{ToolSpec, text};
+
+pub(super) fn edit_file() -> Entry {
+    let description = "Replace text in a file. `old_text` must match exactly, indentation included, \
+        and in one place only: take in the lines around it if need be. Line endings are kept.";
+    let properties = [
+        PATH,
+        ("old_text", "string", "The text to find, without line numbers"),
+        ("new_text", "string", "What takes its place"),
+        ("replace_all", "boolean", "Replace every match, in place of exactly one"),
+    ];
+    let spec = ToolSpec::new("edit-file", description, parameters(&properties, 3));
+    Entry { writes_its_path: true, ..Entry::new(spec, Blocking(edit)) }
+}
+
+fn edit(folder: &Folder, given: Value) -> Result<String, Failure> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Arguments {
+        path: String,
+        old_text: String,
+        new_text: String,
+        replace_all: Option<bool>,
+    }
+    let Arguments { path, old_text, new_text, replace_all } = arguments(given)?;
+    let real = folder.resolve_for_writing(&path)?;
+    let edited =
+        edited(&read_whole(&real, &path)?, &old_text, &new_text, replace_all == Some(true));
+    let (content, places) = edited.map_err(|why| format!("`{path}` was not changed: {why}."))?;
+    replace(&real, &path, &content)?;
+    Ok(format!("Changed {} in {path}.", text::count(places, "place")))
+}
+
+/// Matches whatever the line endings are, and gives new lines the ending of the line that they join.
+fn edited(file: &[u8], old: &str, new: &str, all: bool) -> Result<(Vec<u8>, usize), String> {
+    let (old, new) = (old.replace("\r\n", "\n"), new.replace("\r\n", "\n"));
+    if old.is_empty() {
+        return Err("`old_text` is empty; `write-file` makes a new file".to_owned());
+    } else if old == new {
+        return Err("`old_text` and `new_text` are the same".to_owned());
+    }
+    // The file without the CR of each CRLF, and where in that text one was taken out.
+    let (mut plain, mut returns) = (Vec::with_capacity(file.len()), Vec::new());
+    for (at, &byte) in file.iter().enumerate() {
+        match (byte, file.get(at + 1)) {
+            (b'\r', Some(b'\n')) => returns.push(plain.len()),
+            _ => plain.push(byte),
+        }
+    }
+    let finder = memmem::Finder::new(&old);
+    let starts: Vec<_> = finder.find_iter(&plain).collect();
+    let Some(&first) = starts.first() else {
+        return Err(
+            "`old_text` is not in it; read the file again, and copy the text exactly".to_owned()
+        );
+    };
+    // From the next byte, so that a match which overlaps the first counts too.
+    if let Some(second) = finder.find(&plain[first + 1..]).filter(|_| !all) {
+        let line = |at: usize| memchr::memchr_iter(b'\n', &plain[..at]).count() + 1;
+        return Err(format!(
+            "`old_text` is in it more than once, first at lines {} and {}; take in more of the text \
+             around it, or set `replace_all`",
+            line(first),
+            line(first + 1 + second),
+        ));
+    }
+    let in_file = |at: usize| at + returns.partition_point(|&removed| removed < at);
+    let (mut result, mut copied, with_returns) = (Vec::new(), 0, new.replace('\n', "\r\n"));
+    for &start in &starts {
+        let next_break = || memchr::memchr(b'\n', &plain[start..]).map(|at| start + at);
+        let near_break = || next_break().or_else(|| memchr::memrchr(b'\n', &plain));
+        let is_crlf = !returns.is_empty()
+            && near_break().is_some_and(|at| returns.binary_search(&at).is_ok());
+        result.extend(&file[copied..in_file(start)]);
+        result.extend(if is_crlf { &with_returns } else { &new }.as_bytes());
+        copied = in_file(start + old.len());
+    }
+    result.extend(&file[copied..]);
+    Ok((result, starts.len()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::edited;
+
+    #[test]
+    fn line_endings_and_other_bytes_are_kept() {
+        let cases: [(&[u8], &str, &str, &[u8]); 6] = [
+            (b"a\r\nb\r\nc\r\n", "a\nb", "x\ny\nz", b"x\r\ny\r\nz\r\nc\r\n"),
+            (b"a\nb\n", "a\r\nb", "x\r\ny", b"x\ny\n"),
+            (b"a\r\nb\nc\r\n", "b", "x\ny", b"a\r\nx\ny\nc\r\n"),
+            (b"a\r\nb\r\n", "\nb\n", "\n", b"a\r\n"),
+            (b"a\r\nb", "b", "b\nc", b"a\r\nb\r\nc"),
+            (b"\xef\xbb\xbfcaf\xe9 a\r", " a", " b", b"\xef\xbb\xbfcaf\xe9 b\r"),
+        ];
+        for (file, old, new, expected) in cases {
+            assert_eq!(edited(file, old, new, false).unwrap().0, expected, "{old:?}");
+        }
+    }
+
+    #[test]
+    fn matches_that_overlap_are_ambiguous() {
+        assert!(edited(b"x\nx\nx\n", "x\nx", "y", false).unwrap_err().contains("lines 1 and 2"));
+        assert_eq!(edited(b"aaaaa", "aa", "b", true).unwrap(), (b"bba".to_vec(), 2));
+    }
+}

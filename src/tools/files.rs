@@ -1,0 +1,201 @@
+//! `read-file` and `write-file`, and what the other file tools share with them.
+
+use std::collections::VecDeque;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::path::Path;
+
+use async_trait::async_trait;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Entry, Failure, Folder, Runner, Workbench, arguments, parameters};
+use crate::model::{REDACTED, ToolSpec, text};
+
+pub(super) const PATH: (&str, &str, &str) = ("path", "string", "Relative to the working folder");
+/// More than a model is ever shown.
+const KEPT_AT_EACH_END: usize = 64 * 1024;
+const LONGEST_LINE: u64 = 16 * 1024 * 1024;
+const LARGEST_EDITED: u64 = 64 * 1024 * 1024;
+
+/// Runs on a thread of its own, so that several can read at once.
+pub(super) struct Blocking(pub fn(&Folder, Value) -> Result<String, Failure>);
+
+#[async_trait]
+impl Runner for Blocking {
+    async fn run(&self, arguments: Value, bench: &Workbench, _: &str) -> Result<String, Failure> {
+        let (work, folder) = (self.0, bench.folder.clone());
+        let done = tokio::task::spawn_blocking(move || work(&folder, arguments)).await;
+        done.map_err(|_| "The tool crashed.")?
+    }
+}
+
+/// Lines of any number, of which only the first and the last are held.
+#[derive(Default)]
+pub(super) struct Lines {
+    head: String,
+    tail: VecDeque<String>,
+    tail_bytes: usize,
+    cut: usize,
+}
+
+impl Lines {
+    pub fn push(&mut self, line: String) {
+        if self.head.len() < KEPT_AT_EACH_END {
+            self.head.extend([&line, "\n"]);
+            return;
+        }
+        self.tail_bytes += line.len();
+        self.tail.push_back(line);
+        while let Some(first) =
+            self.tail.front().filter(|it| self.tail_bytes - it.len() > KEPT_AT_EACH_END)
+        {
+            (self.tail_bytes, self.cut) = (self.tail_bytes - first.len(), self.cut + 1);
+            self.tail.pop_front();
+        }
+    }
+
+    pub fn or(self, if_none: impl Into<String>) -> String {
+        let mark = (self.cut > 0).then(|| format!("[... {} lines cut ...]", self.cut));
+        match self.head.strip_suffix('\n') {
+            Some(head) => [head.to_owned()]
+                .into_iter()
+                .chain(mark)
+                .chain(self.tail)
+                .collect::<Vec<_>>()
+                .join("\n"),
+            None => if_none.into(),
+        }
+    }
+}
+
+/// Only a regular file: opening a pipe could wait for ever.
+fn open(real: &Path, name: &str) -> Result<File, String> {
+    match fs::metadata(real) {
+        Ok(it) if it.is_dir() => {
+            Err(format!("`{name}` is a folder. `list-files` shows what is in it."))
+        }
+        Ok(it) if !it.is_file() => Err(format!("`{name}` is not a regular file.")),
+        _ => File::open(real).map_err(|error| format!("Cannot read `{name}`: {error}.")),
+    }
+}
+
+pub(super) fn read_whole(real: &Path, name: &str) -> Result<Vec<u8>, String> {
+    let mut bytes = Vec::new();
+    let read = open(real, name)?.take(LARGEST_EDITED + 1).read_to_end(&mut bytes);
+    match read.map_err(|error| format!("Cannot read `{name}`: {error}."))? as u64 {
+        ..=LARGEST_EDITED => Ok(bytes),
+        _ => Err(format!("`{name}` is larger than {} MiB.", LARGEST_EDITED >> 20)),
+    }
+}
+
+/// A crash leaves the old file or the new one, and the new one is on disk before the log says so.
+pub(super) fn replace(real: &Path, name: &str, content: &[u8]) -> Result<(), String> {
+    let old = fs::metadata(real).ok();
+    let (Some(parent), true) = (real.parent(), old.as_ref().is_none_or(fs::Metadata::is_file))
+    else {
+        return Err(format!("`{name}` is not a regular file."));
+    };
+    if old.as_ref().is_some_and(|old| old.permissions().readonly()) {
+        return Err(format!("`{name}` is read-only."));
+    }
+    // The same name each time, so that the call clears up after a crash when it runs again.
+    let hash = blake3::hash(real.as_os_str().as_encoded_bytes()).to_hex();
+    let draft = parent.join(format!(".orchestra-{}", &hash[..12]));
+    let write = || -> io::Result<()> {
+        fs::create_dir_all(parent)?;
+        let _ = fs::remove_file(&draft);
+        let mut file = File::create_new(&draft)?;
+        if let Some(old) = &old {
+            use std::os::unix::fs::MetadataExt;
+            // Only root can give a file away, and only root needs to.
+            let _ = std::os::unix::fs::fchown(&file, Some(old.uid()), Some(old.gid()));
+            file.set_permissions(old.permissions())?;
+        }
+        file.write_all(content)?;
+        file.sync_all()?;
+        fs::rename(&draft, real)?;
+        // Not every file system can sync a folder.
+        let _ = File::open(parent).and_then(|folder| folder.sync_all());
+        Ok(())
+    };
+    write().map_err(|error| {
+        let _ = fs::remove_file(&draft);
+        format!("Cannot write `{name}`: {error}.")
+    })
+}
+
+pub(super) fn read_file() -> Entry {
+    let description = "Read a text file. Each line comes after its number and a tab, which are not \
+        part of the file. Read a long file in parts.";
+    let properties = [
+        PATH,
+        ("offset", "integer", "The first line to read, counted from 1"),
+        ("limit", "integer", "How many lines to read"),
+    ];
+    let spec = ToolSpec::new("read-file", description, parameters(&properties, 1));
+    Entry::new(spec.read_only(), Blocking(read))
+}
+
+fn read(folder: &Folder, given: Value) -> Result<String, Failure> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Arguments {
+        path: String,
+        offset: Option<usize>,
+        limit: Option<usize>,
+    }
+    let Arguments { path, offset, limit } = arguments(given)?;
+    let first = offset.unwrap_or(1).max(1);
+    let end = first.saturating_add(limit.filter(|&limit| limit > 0).unwrap_or(usize::MAX));
+    let mut reader = BufReader::new(open(&folder.resolve(&path)?, &path)?);
+    let (mut lines, mut line, mut count) = (Lines::default(), Vec::new(), 0);
+    loop {
+        line.clear();
+        let read = reader.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line);
+        match read.map_err(|error| format!("Cannot read `{path}`: {error}."))? {
+            0 => break,
+            _ if folder.cancel.is_cancelled() => return Err(Failure::Stopped),
+            _ if line.contains(&0) => return Err(format!("`{path}` is not a text file.").into()),
+            _ => count += 1,
+        }
+        if count == end {
+            lines.push(format!("[The file goes on. Read more with offset {end}.]"));
+            break;
+        } else if count >= first {
+            let line = String::from_utf8_lossy(&line);
+            lines.push(format!("{count}\t{}", line.trim_end_matches(['\r', '\n'])));
+        }
+    }
+    Ok(lines.or(format!("`{path}` has {}.", text::count(count, "line"))))
+}
+
+pub(super) fn write_file() -> Entry {
+    let description = "Create a file, with any folders that it needs, or replace one whole. To \
+        change part of a file, use `edit-file`.";
+    let properties = [PATH, ("content", "string", "All that the file is to hold")];
+    let spec = ToolSpec::new("write-file", description, parameters(&properties, 2));
+    Entry { writes_its_path: true, ..Entry::new(spec, Blocking(write)) }
+}
+
+fn write(folder: &Folder, given: Value) -> Result<String, Failure> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Arguments {
+        path: String,
+        content: String,
+    }
+    let Arguments { path, content } = arguments(given)?;
+    let real = folder.resolve_for_writing(&path)?;
+    let holds_a_key = |old: Vec<u8>| {
+        let old = String::from_utf8_lossy(&old);
+        folder.redactor.text(&old) != old
+    };
+    if content.contains(REDACTED) && read_whole(&real, &path).is_ok_and(holds_a_key) {
+        let why =
+            format!("holds a key that you see as {REDACTED}, and writing that back would lose it");
+        return Err(format!("`{path}` {why}. Use `edit-file`.").into());
+    }
+    replace(&real, &path, content.as_bytes())?;
+    Ok(format!("Wrote {} to {path}.", text::count(content.lines().count(), "line")))
+}

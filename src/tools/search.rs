@@ -1,0 +1,117 @@
+//! `search-code` and `list-files`.
+
+use std::path::Path;
+
+use globset::GlobBuilder;
+use grep_regex::RegexMatcherBuilder;
+use grep_searcher::sinks::Lossy;
+use grep_searcher::{BinaryDetection, SearcherBuilder};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::files::{Blocking, Lines};
+use super::{Entry, Failure, Folder, arguments, parameters};
+use crate::model::{ToolSpec, text};
+
+/// A minified file is one line.
+const LONGEST_LINE: usize = 500;
+const LARGEST_BUFFER: usize = 64 * 1024 * 1024;
+const GLOB: &str = "A glob, such as `*.rs` (at any depth) or `src/**/*.ts`";
+
+/// As in `.gitignore`, a glob with no slash is for a file's name alone.
+fn matcher(glob: Option<&str>) -> Result<impl Fn(&str) -> bool, String> {
+    let glob = glob.filter(|glob| !glob.is_empty()).unwrap_or("*");
+    let pattern = if glob.contains('/') {
+        glob.trim_start_matches("./").into()
+    } else {
+        format!("**/{glob}")
+    };
+    let built = GlobBuilder::new(&pattern).literal_separator(true).build();
+    let matcher = built.map_err(|error| format!("Bad glob: {}.", error.kind()))?.compile_matcher();
+    Ok(move |name: &str| matcher.is_match(name))
+}
+
+fn unless_stopped(folder: &Folder, output: String) -> Result<String, Failure> {
+    if folder.cancel.is_cancelled() { Err(Failure::Stopped) } else { Ok(output) }
+}
+
+pub(super) fn search_code() -> Entry {
+    let description = "Find the lines that match a regular expression, as `file:line:text`. Files \
+        that git ignores, and binary ones, are left out.";
+    let properties = [
+        ("pattern", "string", "A regular expression; start it with `(?i)` to ignore case"),
+        ("path", "string", "The file or folder to search; by default, the working folder"),
+        ("glob", "string", GLOB),
+    ];
+    let spec = ToolSpec::new("search-code", description, parameters(&properties, 1));
+    Entry::new(spec.read_only(), Blocking(search))
+}
+
+fn search(folder: &Folder, given: Value) -> Result<String, Failure> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Arguments {
+        pattern: String,
+        path: Option<String>,
+        glob: Option<String>,
+    }
+    let Arguments { pattern, path, glob } = arguments(given)?;
+    let (start, is_wanted) =
+        (folder.resolve(path.as_deref().unwrap_or("."))?, matcher(glob.as_deref())?);
+    if !start.exists() {
+        return Err(format!("There is no `{}`.", folder.name_of(&start)).into());
+    }
+    let regex = RegexMatcherBuilder::new().multi_line(true).crlf(true).build(&pattern);
+    let regex = regex.map_err(|error| format!("Bad pattern: {error}"))?;
+    let mut searcher = SearcherBuilder::new();
+    searcher.binary_detection(BinaryDetection::quit(0)).heap_limit(Some(LARGEST_BUFFER));
+    searcher.line_terminator(grep_matcher::LineTerminator::crlf());
+    let (mut searcher, mut lines) = (searcher.build(), Lines::default());
+    let is_file = |entry: &ignore::DirEntry| entry.file_type().is_some_and(|kind| kind.is_file());
+    for entry in folder.walk(&start).filter(is_file) {
+        let (name, from_start) = (folder.name_of(entry.path()), entry.path().strip_prefix(&start));
+        if !is_wanted(&name) && !from_start.ok().and_then(Path::to_str).is_some_and(&is_wanted) {
+            continue;
+        }
+        let sink = Lossy(|number, line: &str| {
+            // Before the cut, which could leave a part of a key.
+            let line = folder.redactor.text(line.trim_end());
+            lines.push(format!(
+                "{name}:{number}:{}",
+                text::head_and_tail(&line, LONGEST_LINE).replace('\n', " ")
+            ));
+            Ok(!folder.cancel.is_cancelled())
+        });
+        if let Err(error) = searcher.search_path(&regex, entry.path(), sink) {
+            lines.push(format!("[{name} could not be searched: {error}]"));
+        }
+    }
+    unless_stopped(folder, lines.or("No line matches."))
+}
+
+pub(super) fn list_files() -> Entry {
+    let description = "List files by name, without those that git ignores.";
+    let pattern = format!("{GLOB}; or a folder. By default, every file.");
+    let spec =
+        ToolSpec::new("list-files", description, parameters(&[("pattern", "string", &pattern)], 0));
+    Entry::new(spec.read_only(), Blocking(list))
+}
+
+fn list(folder: &Folder, given: Value) -> Result<String, Failure> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Arguments {
+        pattern: Option<String>,
+    }
+    let Arguments { pattern } = arguments(given)?;
+    let named = folder.resolve(pattern.as_deref().unwrap_or("."))?;
+    let (start, glob) = match pattern {
+        _ if named.is_dir() => (&named, None),
+        Some(absolute) if absolute.starts_with('/') => (&folder.cwd, Some(folder.name_of(&named))),
+        relative => (&folder.cwd, relative),
+    };
+    let (is_wanted, mut lines) = (matcher(glob.as_deref())?, Lines::default());
+    let names = folder.walk(start).map(|entry| folder.name_of(entry.path()));
+    names.filter(|name| is_wanted(name)).for_each(|name| lines.push(name));
+    unless_stopped(folder, lines.or("No file matches."))
+}

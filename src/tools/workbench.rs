@@ -1,0 +1,106 @@
+//! Where one step's tools, hooks and CLI agent work.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Failure, Folder};
+use crate::config::Environment;
+use crate::model::text;
+use crate::process::{Capture, Ending, Job, Program, Supervisor, Variables};
+use crate::store::{StageFolder, StoreError};
+
+type LiveOutput = Arc<dyn Fn(&[u8]) + Send + Sync>;
+
+/// How a run starts its children.
+pub(crate) struct Launcher {
+    pub supervisor: Arc<Supervisor>,
+    /// For the author's own commands.
+    pub environment: Environment,
+    /// For whatever a model directs.
+    pub guarded: Environment,
+}
+
+pub(crate) struct Workbench {
+    pub folder: Folder,
+    pub stage: StageFolder,
+    pub launcher: Arc<Launcher>,
+    pub variables: Variables,
+    pub live: LiveOutput,
+}
+
+pub(super) struct Script<'a> {
+    /// Of its files in the stage folder.
+    pub label: &'a str,
+    pub code: &'a str,
+    pub environment: &'a Environment,
+    pub variables: Variables,
+    pub stdin: Option<&'a str>,
+    pub timeout: Duration,
+}
+
+impl Workbench {
+    /// A capture whose output also goes to a file of the stage folder, and to `listener`.
+    pub fn capture(
+        &self,
+        name: &str,
+        listener: impl Fn(&[u8]) + Send + Sync + 'static,
+    ) -> Result<Capture, StoreError> {
+        Ok(Capture::new(
+            self.stage.create(name)?,
+            self.folder.redactor.stream(),
+            Box::new(listener),
+        ))
+    }
+
+    /// Returns what it printed, to both streams in order. An exit other than 0 is a failure.
+    pub(super) async fn run(&self, script: Script<'_>) -> Result<String, Failure> {
+        let names = ["sh", "in", "log", "err"].map(|ending| format!("{}.{ending}", script.label));
+        let ran = self.execute(&script, &names).await;
+        for name in &names {
+            let _ = std::fs::remove_file(self.stage.path.join(name));
+        }
+        let (ending, output) = ran.map_err(|error| format!("Cannot run the command: {error}."))?;
+        let output =
+            output.replace(&format!("{}: ", self.stage.path.join(&names[0]).display()), "");
+        let how = match ending {
+            Ending::Exited(0) => return Ok(output),
+            Ending::Cancelled => return Err(Failure::Stopped),
+            Ending::Exited(code) => format!("[exit code {code}]"),
+            Ending::TimedOut => {
+                format!("[stopped: still running after {}]", text::duration(script.timeout))
+            }
+        };
+        Err(format!("{output}\n{how}").trim_start().into())
+    }
+
+    async fn execute(
+        &self,
+        script: &Script<'_>,
+        [code, input, log, errors]: &[String; 4],
+    ) -> io::Result<(Ending, String)> {
+        // An earlier command may have removed the folder.
+        self.stage.prepare(&[]).map_err(io::Error::other)?;
+        let write = |name, text| self.stage.write(name, text).map_err(io::Error::other);
+        // On the first line, so that the shell's line numbers are the command's.
+        let merged = format!("exec 2>&1; {}\n", script.code);
+        let (file, stdin) =
+            (write(code, &merged)?, script.stdin.map(|it| write(input, it)).transpose()?);
+        let capture = |name| {
+            let live = self.live.clone();
+            self.capture(name, move |bytes| live(bytes)).map_err(io::Error::other)
+        };
+        let (mut stdout, mut stderr) = (capture(log)?, capture(errors)?);
+        let job = Job {
+            variables: [self.variables.clone(), script.variables.clone()].concat(),
+            stdin: stdin.as_deref(),
+            timeout: script.timeout,
+            ..Job::new(Program::Script(&file), &self.folder.cwd, script.environment)
+        };
+        let ending =
+            self.launcher.supervisor.run(job, [&mut stdout, &mut stderr], &self.folder.cancel);
+        let ending = ending.await?;
+        // A mistake of syntax on the first line comes before the streams are merged.
+        Ok((ending, stdout.into_text(None) + &stderr.into_text(None)))
+    }
+}
