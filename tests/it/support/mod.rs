@@ -1,5 +1,7 @@
 //! A scratch project, and assertions that read like a user's story.
 
+pub mod calls;
+pub mod fake_cli;
 pub mod provider;
 
 use std::fs;
@@ -35,6 +37,11 @@ impl Project {
     /// Like [`Self::with`], where a node is a command that succeeds unless it says otherwise.
     pub fn of_commands(statements: &str) -> Self {
         Self::with(&format!("node [shape=parallelogram, script=true]; {statements}"))
+    }
+
+    /// One LLM step, `a`, with these attributes.
+    pub fn agent(attributes: &str) -> Self {
+        Self::with(&format!("a [prompt=Go, {attributes}]; start -> a -> exit"))
     }
 
     pub fn file(self, name: &str, content: impl AsRef<[u8]>) -> Self {
@@ -83,11 +90,11 @@ impl Project {
     }
 
     pub fn spawn(&self, arguments: &str) -> Running {
-        let mut command = self.program(env!("CARGO_BIN_EXE_orchestra"));
-        Running(
-            Some(command.args(arguments.split_whitespace()).spawn().unwrap()),
-            self.root.clone(),
-        )
+        self.keep(self.program(env!("CARGO_BIN_EXE_orchestra")).args(arguments.split_whitespace()))
+    }
+
+    pub fn keep(&self, command: &mut Command) -> Running {
+        Running(Some(command.spawn().unwrap()), self.root.clone())
     }
 
     pub fn orchestra(&self, arguments: &str) -> Ran {
@@ -116,6 +123,12 @@ impl Project {
         let log = self.orchestra("log last --json");
         let turns = log.stdout.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
         turns.filter(|turn| turn["type"] == kind).collect()
+    }
+
+    /// Has the step `a` make these calls in one turn, and returns each with its result.
+    pub fn calling(&self, calls: Value) -> Vec<Value> {
+        self.run_scripted(serde_json::json!({"a": {"calls": calls, "reply": "Done."}})).succeeds();
+        self.turns("agent_turn")[0]["tool_calls"].as_array().unwrap().clone()
     }
 
     /// Waits for a command to write its process id to this file.
@@ -256,6 +269,13 @@ impl Ran {
     pub fn file(&self, name: &str) -> String {
         fs::read_to_string(self.folder().join(name)).unwrap()
     }
+}
+
+/// A tool call must have ended so, with these words in its output.
+#[track_caller]
+pub fn gave(call: &Value, is_error: bool, words: &str) {
+    let output = call["output"].as_str().unwrap();
+    assert!(call["is_error"] == is_error && output.contains(words), "no {words:?} in {call:#}");
 }
 
 /// The deadline only turns a hang into a failure.

@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -12,6 +13,11 @@ use serde_json::{Value, json};
 use super::Project;
 
 pub const KEY: &str = "sk-planted-0123456789abcdef";
+
+pub fn unique(prefix: &str) -> String {
+    static COUNT: AtomicUsize = AtomicUsize::new(0);
+    format!("{prefix}_{}", COUNT.fetch_add(1, Ordering::Relaxed))
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Api {
@@ -42,7 +48,7 @@ impl Api {
         let (before, after) = match self {
             Self::Anthropic => (
                 vec![
-                    json!({"type": "message_start", "message": {"usage": {"input_tokens": 600, "cache_read_input_tokens": 400, "output_tokens": 1}}}),
+                    json!({"type": "message_start", "message": {"id": unique("msg"), "role": "assistant", "model": "claude-sonnet-5-6", "content": [], "usage": {"input_tokens": 600, "cache_read_input_tokens": 400, "output_tokens": 1}}}),
                     json!({"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}}),
                 ],
                 vec![
@@ -58,9 +64,10 @@ impl Api {
                 vec![json!({
                     "type": if cut_at_limit { "response.incomplete" } else { "response.completed" },
                     "response": {
+                        "id": "response",
                         "incomplete_details": cut_at_limit.then(|| json!({"reason": "max_output_tokens"})),
                         "output": [{"type": "message", "role": "assistant", "phase": "final_answer", "content": [{"type": "output_text", "text": text}]}],
-                        "usage": {"input_tokens": 1000, "input_tokens_details": {"cached_tokens": 400}, "output_tokens": 50},
+                        "usage": {"input_tokens": 1000, "input_tokens_details": {"cached_tokens": 400}, "output_tokens": 50, "total_tokens": 1050},
                     },
                 })],
             ),
@@ -163,7 +170,7 @@ impl Request {
             reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
         let path = lines.next()?.split(' ').nth(1)?.to_owned();
         let header = |line: String| {
-            line.split_once(": ").map(|(name, value)| (name.to_owned(), value.to_owned()))
+            line.split_once(": ").map(|(name, value)| (name.to_lowercase(), value.to_owned()))
         };
         let headers: HashMap<_, _> = lines.filter_map(header).collect();
         let mut body = vec![0; headers.get("content-length")?.parse().ok()?];
@@ -180,7 +187,13 @@ pub struct Provider {
 impl Provider {
     /// One answer for each request; the last repeats.
     pub fn answering(answers: impl Into<Vec<Answer>>) -> Self {
-        let (listener, answers) = (TcpListener::bind("127.0.0.1:0").unwrap(), answers.into());
+        let answers = answers.into();
+        Self::responding(move |earlier, _| answers[earlier.min(answers.len() - 1)].clone())
+    }
+
+    /// `respond` is given the number of earlier requests, and this one.
+    pub fn responding(mut respond: impl FnMut(usize, &Request) -> Answer + Send + 'static) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = format!("http://{}", listener.local_addr().unwrap());
         let requests = Arc::new(Mutex::new(Vec::new()));
         let seen = requests.clone();
@@ -188,7 +201,7 @@ impl Provider {
             for stream in listener.incoming().flatten() {
                 let Some(request) = Request::read(&stream) else { continue };
                 let mut seen = seen.lock().unwrap();
-                let answer = answers[seen.len().min(answers.len() - 1)].clone();
+                let answer = respond(seen.len(), &request);
                 seen.push(request);
                 std::thread::spawn(move || answer.send(stream));
             }

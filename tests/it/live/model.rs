@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use serde_json::{Value, json};
 
 use crate::support::provider::{APIS, Answer, Api, Provider};
-use crate::support::{Project, repository};
+use crate::support::{Project, gave, repository};
 
 /// Passes traffic through to the model, and keeps what it sends back.
 struct Wiretap {
@@ -107,11 +107,43 @@ fn model_takes_over_a_conversation_as_a_fallback_over_each_protocol() {
         let mut config = tap.config(api, 200);
         config["providers"]["first"] = first.section(Api::Chat);
         config["providers"]["first"]["fallback"] = "local".into();
-        let dot = "a [prompt=Review, provider=first, goal_gate=true]; start -> a -> exit";
+        let dot =
+            "a [shape=tab, prompt=Review, provider=first, goal_gate=true]; start -> a -> exit";
         let project = Project::with(dot).configured(config);
         let ran = project.run();
         let turns = project.turns("agent_turn");
         assert_eq!(turns.len(), 2, "{}", ran.stderr);
         assert_eq!(turns[1]["messages"][1]["content"], tap.latest_reply(api));
     }
+}
+
+#[test]
+#[ignore = "needs the real model"]
+fn model_makes_a_call_that_the_loop_runs_and_answers_over_each_protocol() {
+    for api in APIS {
+        let dot = r#"a [prompt="Call the read-file function with the path note.txt.", tools="read-file", max_turns=2]; start -> a -> exit"#;
+        let project = Project::with(dot)
+            .configured(Wiretap::new().config(api, 120))
+            .file("note.txt", "The word is teapot.");
+        // It may well make the same call again, and so reach its limit.
+        let ran = project.run();
+        println!("{}", project.orchestra("show last a").stdout);
+        let turns = project.turns("agent_turn");
+        gave(&turns[0]["tool_calls"][0], false, "The word is teapot.");
+        let input = |at: usize| turns[at]["token_usage"]["input_tokens"].as_u64().unwrap();
+        assert!(turns.len() == 2 && input(1) > input(0), "{}", ran.stderr);
+    }
+}
+
+#[test]
+#[ignore = "needs the real model"]
+fn model_is_held_to_a_schema_by_its_server() {
+    let schema = json!({"type": "object", "required": ["colour"], "properties": {"colour": {"enum": ["red", "blue"]}}});
+    let project =
+        Project::agent(r#"shape=tab, prompt="What colour is the sky?", output_schema="@s.json""#);
+    let project = project
+        .file("s.json", schema.to_string())
+        .configured(Wiretap::new().config(Api::Chat, 120));
+    assert!(project.run().succeeds().json["context"]["nodes.a.output"]["colour"].is_string());
+    assert_eq!(project.turns("agent_turn").len(), 1);
 }

@@ -1,0 +1,227 @@
+//! Against the real Claude Code, Codex and Gemini CLI. Each has a fresh home, a dummy key, its
+//! telemetry off, and a loopback stand-in for its API.
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use super::installed;
+use crate::backends::{Says, contract, over_http};
+use crate::support::fake_cli::{ADAPTED, Cli};
+use crate::support::provider::{Answer, Api, KEY, Provider};
+use crate::support::{Project, wait_until};
+
+fn on_the_real(cli: Cli, project: Project, provider: &Provider) -> Project {
+    let address = &provider.address;
+    let (key, env) = match cli {
+        Cli::Claude => (
+            "ANTHROPIC_API_KEY",
+            json!({"ANTHROPIC_BASE_URL": address, "CLAUDE_CODE_MAX_RETRIES": 0, "DISABLE_AUTOUPDATER": 1, "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": 1}),
+        ),
+        Cli::Codex => ("OPENAI_API_KEY", json!({})),
+        _ => (
+            "GEMINI_API_KEY",
+            json!({"GOOGLE_GEMINI_BASE_URL": address, "TMPDIR": project.path("..")}),
+        ),
+    };
+    let codex = format!(
+        r#"model_provider = "test"
+           check_for_update_on_startup = false
+           analytics.enabled = false
+           feedback.enabled = false
+           features = {{plugins = false, apps = false}}
+           model_providers.test = {{name = "test", base_url = "{address}/v1", env_key = "{key}", request_max_retries = 0, stream_max_retries = 0}}"#
+    );
+    let gemini = json!({
+        "privacy": {"usageStatisticsEnabled": false}, "telemetry": {"enabled": false},
+        "general": {"enableAutoUpdate": false}, "security": {"auth": {"selectedType": "gemini-api-key"}},
+    });
+    let project = project
+        .file("../.codex/config.toml", codex)
+        .file("../.gemini/settings.json", gemini.to_string());
+    project.env(key, KEY).on_cli_agent(
+        cli.name(),
+        json!({"command": installed(cli.name()), "pass_env": [key], "env": env}),
+    )
+}
+
+/// Codex reads the items from their own events.
+fn for_codex(mut events: Vec<Value>) -> Answer {
+    let items = events[3]["response"]["output"].as_array().unwrap().clone();
+    events.splice(
+        ..3,
+        items.iter().map(|item| json!({"type": "response.output_item.done", "item": item})),
+    );
+    Answer::stream(events)
+}
+
+fn for_gemini(part: Value) -> Answer {
+    let usage =
+        json!({"promptTokenCount": 1000, "candidatesTokenCount": 50, "totalTokenCount": 1050});
+    let candidate = json!({"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"});
+    Answer::stream(vec![json!({"candidates": [candidate], "usageMetadata": usage})])
+}
+
+fn says(cli: Cli, says: Says) -> Answer {
+    let daily = json!({"@type": "type.googleapis.com/google.rpc.QuotaFailure", "violations": [{"quotaId": "RequestsPerDay"}]});
+    match (says, cli) {
+        (Says::Text(text), Cli::Claude) => Api::Anthropic.says(text),
+        (Says::Text(text), Cli::Codex) => for_codex(Api::Responses.events(text, false)),
+        (Says::Text(text), _) => for_gemini(json!({"text": text})),
+        (Says::BadKey, _) => Answer::json(
+            401,
+            json!({"error": {"code": 401, "type": "authentication_error", "message": "no"}}),
+        ),
+        (Says::NoCredit, Cli::Claude) => {
+            Answer::error(400, "invalid_request_error", "Your credit balance is too low")
+        }
+        (Says::NoCredit, Cli::Codex) => Answer::error(429, "usage_limit_reached", "limit"),
+        (Says::NoCredit, _) => Answer::json(
+            429,
+            json!({"error": {"code": 429, "message": "quota", "details": [daily]}}),
+        ),
+        (Says::Nothing, _) => Answer::nothing().then_silence(),
+    }
+}
+
+fn runs(cli: Cli, command: &str) -> Answer {
+    match cli {
+        Cli::Claude => Api::Anthropic.calls(&[("Bash", json!({"command": command}))]),
+        Cli::Codex => for_codex(
+            Api::Responses.call_events(&[("exec_command", json!({"cmd": command}))], false),
+        ),
+        _ => for_gemini(
+            json!({"functionCall": {"name": "run_shell_command", "args": {"command": command}}}),
+        ),
+    }
+}
+
+/// With the agent's own tool for files.
+fn writes(cli: Cli, path: &str) -> Answer {
+    let arguments = json!({"file_path": path, "content": "hello\n"});
+    match cli {
+        Cli::Claude => Api::Anthropic.calls(&[("Write", arguments)]),
+        Cli::Codex => runs(
+            cli,
+            &format!(
+                "apply_patch <<END\n*** Begin Patch\n*** Add File: {path}\n+hello\n*** End Patch\nEND"
+            ),
+        ),
+        _ => for_gemini(json!({"functionCall": {"name": "write_file", "args": arguments}})),
+    }
+}
+
+#[test]
+#[ignore = "needs the real CLI agents"]
+fn each_keeps_the_contract_of_a_backend() {
+    for cli in ADAPTED {
+        println!("{cli:?}");
+        let rig = |project, said: &[Says]| {
+            let provider =
+                Provider::answering(said.iter().map(|&it| says(cli, it)).collect::<Vec<_>>());
+            over_http(on_the_real(cli, project, &provider), provider)
+        };
+        contract(&rig, "auth", true);
+    }
+}
+
+#[test]
+#[ignore = "needs the real CLI agents"]
+fn each_writes_a_file_and_a_status_file_in_a_run() {
+    for cli in ADAPTED {
+        let report = r#"echo '{"outcome": "success", "notes": "noted"}' > "$ORCHESTRA_STATUS_FILE"; touch second.txt"#;
+        let provider = Provider::answering([
+            writes(cli, "made.txt"),
+            runs(cli, report),
+            says(cli, Says::Text("Done.")),
+        ]);
+        let project = on_the_real(cli, Project::agent("llm_model=worker"), &provider);
+        let ran = project.run();
+        assert!(
+            ran.succeeds().holds("last_response", "Done.").file("a/status.json").contains("noted"),
+            "{cli:?}"
+        );
+        assert_eq!(project.read("made.txt"), "hello\n");
+        let turn = &project.turns("agent_turn")[0];
+        assert_eq!(
+            (&turn["files_written"], &turn["token_usage"]["input_tokens"]),
+            (&json!(["made.txt", "second.txt"]), &json!(3000))
+        );
+        assert!(
+            turn["tool_calls"].as_array().unwrap().len() == 2
+                && ran.json["usage"]["cost_usd"].as_f64().unwrap() > 0.0
+        );
+        println!("{}", project.orchestra("show last a").stdout);
+    }
+}
+
+#[test]
+#[ignore = "needs the real CLI agents"]
+fn each_is_held_to_the_allowlist_and_a_refused_write_is_no_success() {
+    for cli in ADAPTED {
+        let provider = Provider::answering([
+            writes(cli, "a.txt"),
+            runs(cli, "touch b.txt"),
+            says(cli, Says::Text("Done.")),
+        ]);
+        let project = on_the_real(cli, Project::agent("tools=\"read-file\""), &provider);
+        project.run().succeeds();
+        assert!(!project.path("a.txt").exists() && !project.path("b.txt").exists(), "{cli:?}");
+
+        // Not in the temporary folder, where Codex may always write.
+        let outside = tempfile::tempdir_in("/var/tmp").unwrap();
+        let path = outside.path().join("a.txt");
+        let provider = Provider::answering([
+            writes(cli, path.to_str().unwrap()),
+            says(cli, Says::Text("Done.")),
+        ]);
+        on_the_real(cli, Project::agent(""), &provider).run().fails_at("a", "permission_denied");
+        assert!(!path.exists());
+    }
+}
+
+#[test]
+#[ignore = "needs the real CLI agents"]
+fn each_goes_on_in_its_session_after_an_interruption() {
+    for (cli, signal) in
+        ADAPTED.into_iter().flat_map(|cli| [(cli, Signal::INT), (cli, Signal::KILL)])
+    {
+        let provider = Provider::answering([
+            runs(cli, "echo EARLIER_RESULT"),
+            says(cli, Says::Nothing),
+            says(cli, Says::Text("Done.")),
+        ]);
+        let project = on_the_real(cli, Project::agent(""), &provider);
+        let running = project.spawn("run p.dot");
+        wait_until("the second request", || provider.requests().len() == 2);
+        // An agent saves its session in the background.
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        running.end_with(signal);
+        let ran = project.resume();
+        // Gemini CLI reports usage only when it ends, and only its own.
+        let input = ran.json["usage"]["input_tokens"].as_u64().unwrap();
+        assert_eq!(input / 1000, if cli == Cli::Gemini { 1 } else { 2 }, "{cli:?} {signal:?}");
+        assert!(provider.requests()[2].holds("EARLIER_RESULT"), "{}", ran.succeeds().stderr);
+    }
+}
+
+#[test]
+#[ignore = "needs the real CLI agents"]
+fn a_2_mb_prompt_reaches_the_api_whole_or_is_an_error() {
+    let prompt = "żółć and words\n".repeat(120_000);
+    for cli in ADAPTED {
+        let provider = Provider::answering([says(cli, Says::Text("Done."))]);
+        let ran = on_the_real(
+            cli,
+            Project::agent("prompt=\"@big.md\"").file("big.md", &prompt),
+            &provider,
+        )
+        .run();
+        match cli {
+            // It takes 1,048,576 characters.
+            Cli::Codex => _ = ran.fails_at("a", "context_limit"),
+            _ => assert!(
+                ran.succeeds().code == Some(0) && provider.requests()[0].holds(prompt.trim_end())
+            ),
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! A stand-in for a CLI agent, which runs a prepared script each time and keeps what it was given.
+//! Its events have the forms that the real agents print; `live/agents.rs` holds those to the same tests.
+
+use std::os::unix::fs::PermissionsExt;
+
+use serde_json::{Value, json};
+
+use super::Project;
+
+const PROGRAM: &str = r#"#!/usr/bin/env bash
+here=$(dirname "$0")
+n=$(find "$here" -name 'input.*' | wc -l)
+cat > "$here/input.$((n))"
+printf '%s\n' "$@" > "$here/arguments.$((n))"
+[ -e "$here/run.$((n))" ] && . "$here/run.$((n))" && exit
+[ -e "$here/run.$((n))" ] || . "$here/run.last"
+"#;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cli {
+    Claude,
+    Codex,
+    Gemini,
+    /// A program with no adapter.
+    Plain,
+}
+
+pub const ADAPTED: [Cli; 3] = [Cli::Claude, Cli::Codex, Cli::Gemini];
+
+/// A command that prints these events.
+pub fn printing(events: &[Value]) -> String {
+    let lines: Vec<_> = events.iter().map(Value::to_string).collect();
+    format!("cat <<'END'\n{}\nEND\n", lines.join("\n"))
+}
+
+impl Cli {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Claude => "claude",
+            Self::Codex => "codex",
+            Self::Gemini => "gemini",
+            Self::Plain => "mine",
+        }
+    }
+
+    pub fn begins(self) -> String {
+        printing(&[match self {
+            Self::Claude => json!({"type": "system", "subtype": "init", "session_id": "s1"}),
+            Self::Codex => json!({"type": "thread.started", "thread_id": "s1"}),
+            Self::Gemini => json!({"type": "init", "session_id": "s1"}),
+            Self::Plain => return String::new(),
+        }])
+    }
+
+    /// The session's `nth` answer, from 1. Each costs 1,000 tokens in and 50 out.
+    pub fn answers(self, text: &str, nth: u32) -> String {
+        let (input, output) = (1000 * nth, 50 * nth);
+        let events = match self {
+            Self::Claude => vec![json!({
+                "type": "result", "subtype": "success", "is_error": false, "result": text,
+                "total_cost_usd": 0.25 * f64::from(nth), "usage": {"input_tokens": 1000, "output_tokens": 50},
+                "modelUsage": {"m": {"inputTokens": input, "outputTokens": output}},
+            })],
+            Self::Codex => vec![
+                json!({"type": "item.completed", "item": {"id": "i", "type": "agent_message", "text": text}}),
+                json!({"type": "turn.completed", "usage": {"input_tokens": input, "output_tokens": output}}),
+            ],
+            Self::Gemini => vec![
+                json!({"type": "message", "role": "assistant", "content": text, "delta": true}),
+                json!({"type": "result", "status": "success", "stats": {"input_tokens": 1000, "output_tokens": 50}}),
+            ],
+            Self::Plain => return format!("cat <<'END'\n{text}\nEND\n"),
+        };
+        self.begins() + &printing(&events)
+    }
+
+    pub fn fails(self, status: u16, message: &str) -> String {
+        let (event, code) = match self {
+            Self::Claude => (
+                json!({"type": "result", "subtype": "success", "is_error": true, "api_error_status": status, "result": message}),
+                1,
+            ),
+            Self::Codex => (
+                json!({"type": "turn.failed", "error": {"message": format!("unexpected status {status}: {message}")}}),
+                1,
+            ),
+            Self::Gemini => (
+                json!({"type": "result", "status": "error", "error": {"message": message}}),
+                status % 256,
+            ),
+            Self::Plain => return format!("cat >&2 <<'END'\n{message}\nEND\nexit 1"),
+        };
+        format!("{}{}exit {code}", self.begins(), printing(&[event]))
+    }
+
+    /// A call of its shell, with the result.
+    pub fn uses_a_tool(self, id: &str) -> String {
+        let input = json!({"command": "make"});
+        printing(&match self {
+            Self::Claude => vec![
+                json!({"type": "assistant", "message": {"id": id, "usage": {"input_tokens": 700}, "content": [{"type": "tool_use", "id": id, "name": "Bash", "input": input}]}}),
+                json!({"type": "user", "message": {"content": [{"type": "tool_result", "tool_use_id": id, "content": "made"}]}}),
+            ],
+            Self::Codex => vec![
+                json!({"type": "item.completed", "item": {"id": id, "type": "command_execution", "command": "make", "aggregated_output": "made", "status": "completed"}}),
+            ],
+            _ => vec![
+                json!({"type": "tool_use", "tool_name": "run_shell_command", "tool_id": id, "parameters": input}),
+                json!({"type": "tool_result", "tool_id": id, "status": "success", "output": "made"}),
+            ],
+        })
+    }
+}
+
+impl Project {
+    /// Makes the stand-in every step's backend. One script for each time that it runs; the last repeats.
+    pub fn faking(self, cli: Cli, runs: &[String]) -> Self {
+        self.faking_with(cli, runs, json!({}))
+    }
+
+    /// The same, with more keys for its entry in `cli_agents`.
+    pub fn faking_with(self, cli: Cli, runs: &[String], mut entry: Value) -> Self {
+        self.write("../fake/agent", PROGRAM);
+        std::fs::set_permissions(self.path("../fake/agent"), PermissionsExt::from_mode(0o755))
+            .unwrap();
+        for (at, script) in runs.iter().enumerate() {
+            let name = if at + 1 == runs.len() { "last".to_owned() } else { at.to_string() };
+            self.write(&format!("../fake/run.{name}"), script);
+        }
+        entry["command"] = "../fake/agent".into();
+        self.on_cli_agent(cli.name(), entry)
+    }
+
+    pub fn on_cli_agent(self, name: &str, entry: Value) -> Self {
+        let dot =
+            self.read("p.dot").replacen('{', &format!("{{ backend=cli; cli_agent={name};"), 1);
+        self.file("p.dot", dot).configured(json!({"cli_agents": {name: entry}}))
+    }
+
+    /// What the stand-in read on stdin, each time that it ran.
+    pub fn inputs(&self) -> Vec<String> {
+        let paths = (0..).map(|at| self.path(&format!("../fake/input.{at}")));
+        paths.map_while(|path| std::fs::read_to_string(path).ok()).collect()
+    }
+
+    /// With a space between them.
+    pub fn arguments(&self, run: usize) -> String {
+        self.read(&format!("../fake/arguments.{run}")).trim_end().replace('\n', " ")
+    }
+}
