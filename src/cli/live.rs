@@ -149,6 +149,15 @@ impl Observer for Live {
                     (current.uncounted, current.is_in_tools) = (0, false);
                     current.show(b"\n");
                 }
+                Event::RunResumed { .. } => {
+                    let (turns, usage) = state
+                        .work_so_far()
+                        .map(|(it, usage)| (it.clone(), usage))
+                        .unwrap_or_default();
+                    (current.turns, current.usage) = (turns.len(), usage);
+                    current.files =
+                        turns.iter().flat_map(|turn| &turn.files_written).cloned().collect();
+                }
                 Event::RequestFailed(_) => (current.tail, current.uncounted) = Default::default(),
                 _ => {}
             }

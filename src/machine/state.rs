@@ -212,6 +212,12 @@ impl State {
         }
     }
 
+    /// The turns of the step that is running, and what its visit has used.
+    pub fn work_so_far(&self) -> Option<(&Turns, Usage)> {
+        let Phase::Running(attempt) = &self.root().phase else { return None };
+        Some((&attempt.turns, attempt.usage))
+    }
+
     /// Whether the step that failed will go on with its conversation if it is repeated.
     pub fn carries_a_conversation(&self) -> bool {
         let failure = self.stop.as_ref().and_then(|stop| stop.failure.as_ref());

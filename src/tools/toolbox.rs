@@ -3,6 +3,8 @@
 
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use super::{Entry, Failure, Snapshot, Workbench, hooks};
 use crate::model::{Hooks, ToolCall, ToolResult, ToolSpec, text};
 
@@ -111,18 +113,36 @@ async fn run(
     bench: &Workbench,
     label: &str,
 ) -> (Result<String, Failure>, Vec<String>) {
-    let (folder, work) = (&bench.folder, || entry.runner.run(call.arguments.clone(), bench, label));
+    let (folder, arguments) = (&bench.folder, retyped(&call.arguments, &entry.spec.parameters));
+    let work = || entry.runner.run(arguments.clone(), bench, label);
     if entry.spec.is_read_only {
         (work().await, Vec::new())
     } else if entry.writes_its_path {
         let said = work().await;
-        let path = call.arguments["path"].as_str().filter(|_| said.is_ok());
+        let path = arguments["path"].as_str().filter(|_| said.is_ok());
         let written = path.and_then(|path| folder.resolve(path).ok());
         (said, written.iter().map(|path| folder.in_workspace(path)).collect())
     } else {
         let before = Snapshot::of(folder).await;
         (work().await, before.written_since(folder).await.unwrap_or_default())
     }
+}
+
+/// Models put numbers in quotes, and a script's YAML makes a number of `content: 3`.
+fn retyped(arguments: &Value, parameters: &Value) -> Value {
+    let mut arguments = arguments.clone();
+    for (name, value) in arguments.as_object_mut().into_iter().flatten() {
+        let read = value.as_str().and_then(|text| text.parse::<Value>().ok()).unwrap_or_default();
+        match parameters["properties"][name]["type"].as_str() {
+            Some("string") if value.is_number() || value.is_boolean() => {
+                *value = value.to_string().into()
+            }
+            Some("integer" | "number") if read.is_number() => *value = read,
+            Some("boolean") if read.is_boolean() => *value = read,
+            _ => {}
+        }
+    }
+    arguments
 }
 
 /// Between lines, where there are lines.

@@ -172,3 +172,17 @@ fn a_key_in_a_file_is_neither_shown_nor_written_over() {
     gave(&calls[1], true, "would lose it");
     assert_eq!(project.read(".env"), format!("OPENAI_API_KEY={KEY}\nA=2\n"));
 }
+
+#[test]
+fn a_number_in_quotes_is_a_number_and_the_other_way_round() {
+    let project = Project::agent("");
+    let calls = project.calling(json!([
+        {"tool": "write-file", "path": 1, "content": 11},
+        {"tool": "edit-file", "path": "1", "old_text": 1, "new_text": true, "replace_all": "true"},
+        {"tool": "read-file", "path": "1", "limit": "1"},
+    ]));
+    assert_eq!(
+        (&calls[0]["files_written"], &calls[2]["output"]),
+        (&json!(["1"]), &json!("1\ttruetrue"))
+    );
+}
