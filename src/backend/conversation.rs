@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use super::{Answer, Link, Trouble};
 use crate::machine::{OpenTurn, PendingStep, Thread, Turns};
-use crate::model::{AgentState, AgentTurn, Event, Message, Role, Steering, Usage};
+use crate::model::{AgentState, AgentTurn, Event, Finish, Message, Role, Steering, Usage};
 use crate::tools::Workbench;
+use crate::view::call_text;
 
 pub(crate) struct Conversation<'a> {
     pub step: &'a PendingStep,
@@ -128,6 +129,19 @@ impl<'a> Conversation<'a> {
     /// Whether an agent has done work that another attempt should not pay for again.
     pub fn has_used_tools(&self) -> bool {
         self.turns.iter().any(|turn| !turn.tool_calls.is_empty())
+    }
+
+    /// The tool call or the CLI agent that the attempt was stopped in, if it was in one.
+    pub fn busy_with(&self) -> Option<String> {
+        let Some(open) = &self.open else {
+            let stopped =
+                self.own_turns().next().filter(|it| it.agent_state.finish == Finish::Interrupted);
+            return stopped.map(|turn| turn.provider.clone());
+        };
+        let mut calls = open.turn.requested_calls().iter().enumerate();
+        calls
+            .find(|(at, _)| !open.results.contains_key(at))
+            .map(|(_, call)| format!("the call `{}`", call_text(call)))
     }
 
     /// The next turn, with no reply yet.

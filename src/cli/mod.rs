@@ -54,10 +54,13 @@ async fn execute(
     match command {
         Command::Run { pipeline, simulate, options } => {
             let options = crate::engine::Options { simulate, ..options.into() };
-            run::drive(engine.start(&pipeline, &options).await?, terminal).await
+            let run = run::opening(engine.start(&pipeline, &options), terminal).await?;
+            run::drive(run, terminal).await
         }
         Command::Resume { run, from, options } => {
-            match engine.resume(&run, from.as_deref(), &options.into()).await? {
+            match run::opening(engine.resume(&run, from.as_deref(), &options.into()), terminal)
+                .await?
+            {
                 Some(run) => run::drive(run, terminal).await,
                 None => run::already_done(&engine.history()?, &run, terminal),
             }

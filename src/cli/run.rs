@@ -1,6 +1,7 @@
 //! `orchestra run` and `orchestra resume`.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use console::style;
 use tokio::signal::unix::{SignalKind, signal};
@@ -12,6 +13,16 @@ use crate::config::BadInput;
 use crate::engine::{Error, Finished, History, Observer, Run};
 use crate::model::{RunStatus, value_text};
 use crate::view::{Report, Summary};
+
+/// Only an MCP server can make a run slow to open, as when `npx` first fetches one.
+pub(super) async fn opening<T>(open: impl Future<Output = T>, terminal: &Terminal) -> T {
+    let mut open = std::pin::pin!(open);
+    if let Ok(opened) = tokio::time::timeout(Duration::from_secs(3), &mut open).await {
+        return opened;
+    }
+    terminal.say("waiting for the MCP servers to start");
+    open.await
+}
 
 pub(super) async fn drive(run: Run, terminal: &mut Terminal) -> Result<u8, Error> {
     terminal.redactor = run.redactor().clone();

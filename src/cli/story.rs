@@ -44,7 +44,7 @@ pub(super) fn story(
         .for_each(|request| story.section("failed request", &request.reason));
     story.section("warnings", &record.warnings.join("\n"));
     let files = distinct(record.turns.iter().flat_map(|turn| &turn.files_written));
-    story.section("files written", &files.join("\n"));
+    story.section("files written", &story.shortened(&files.join("\n")));
     match &record.output {
         Some(Output::Command(output)) => {
             story.section(
@@ -125,8 +125,8 @@ impl Story<'_> {
             let summary = of_role(Role::User).next_back().map_or("", String::as_str);
             return self.section(&title("context compacted by"), &self.shortened(summary));
         }
-        of_role(Role::System)
-            .for_each(|system| self.section("system prompt", &self.shortened(system)));
+        let system: Vec<_> = of_role(Role::System).map(|part| part.trim_end()).collect();
+        self.section("system prompt", &self.shortened(&system.join("\n\n")));
         let steered_from = of_role(Role::User).count().saturating_sub(state.steered.len());
         for (at, message) in of_role(Role::User).enumerate() {
             self.section(if at < steered_from { "prompt" } else { "steered" }, message);
@@ -161,7 +161,7 @@ impl Story<'_> {
         self.text += &format!("\n  {mark} {}", self.terminal.safe(first));
         self.lines("    ", rest);
         if !result.files_written.is_empty() {
-            self.lines("  ✎ ", &result.files_written.join(", "));
+            self.lines("  ✎ ", &self.shortened(&result.files_written.join(", ")));
         }
     }
 }

@@ -65,9 +65,9 @@ fn note(state: &State) -> Option<String> {
     if let Recovery::Revisit(node) = recovery(state, false) {
         return Some(format!("resuming visits `{node}` again, and so the steps after it too"));
     }
-    if state.carries_a_conversation() {
+    if matches!(recovery(state, false), Recovery::Repeat(_)) && state.carries_a_conversation() {
         return Some(
-            "resuming goes on with the agent's conversation, from its last turn".to_owned(),
+            "resuming goes on with the agent's conversation, from its last turn; --from starts it afresh".to_owned(),
         );
     }
     let kind = state.stop.as_ref()?.failure.as_ref()?.fault.kind;

@@ -10,7 +10,7 @@ use super::keys::looks_secret;
 use super::scalars::{
     Seconds, address, backend, checked, duration, or_default, positive, variable,
 };
-use crate::lang::{NO_TOOLS, values};
+use crate::lang::{NONE, values};
 use crate::model::{BackendKind, ToolSpec, value_text};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -41,7 +41,7 @@ impl Agent {
     /// The node attributes that it stands for.
     pub(super) fn attributes(&self) -> Vec<(&'static str, String)> {
         let list = |tools: &Vec<String>| match tools.as_slice() {
-            [] => NO_TOOLS.to_owned(),
+            [] => NONE.to_owned(),
             names => names.join(", "),
         };
         let all = [
@@ -180,7 +180,7 @@ fn effort<'de, D: Deserializer<'de>>(d: D) -> Result<Option<String>, D::Error> {
 }
 
 fn tool_name<'de, D: Deserializer<'de>>(d: D) -> Result<String, D::Error> {
-    let name = Some(String::deserialize(d)?).filter(|it| ToolSpec::is_name(it) && it != NO_TOOLS);
+    let name = Some(String::deserialize(d)?).filter(|it| ToolSpec::is_name(it) && it != NONE);
     name.ok_or_else(|| {
         D::Error::custom("expected a name of at most 64 letters, digits, `_` and `-`")
     })

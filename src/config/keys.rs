@@ -22,13 +22,17 @@ pub(crate) type Environment = BTreeMap<OsString, OsString>;
 
 pub(super) fn looks_secret(variable: &str) -> bool {
     let variable = format!("_{}", variable.to_ascii_uppercase());
-    ["_API_KEY", "_TOKEN", "_SECRET", "_PASSWORD"].iter().any(|ending| variable.ends_with(ending))
+    ["_API_KEY", "_TOKEN", "_SECRET", "PASSWORD", "_SECRET_KEY", "_ACCESS_KEY", "_PRIVATE_KEY"]
+        .iter()
+        .any(|ending| variable.ends_with(ending))
 }
 
 #[derive(Default)]
 pub(crate) struct Keys {
     /// Every secret that is set, by its variable.
     values: BTreeMap<String, String>,
+    /// Values in a `.env` that lose to an earlier one, and that a tool can still come across.
+    shadowed: Vec<String>,
     passed: BTreeSet<String>,
 }
 
@@ -42,7 +46,7 @@ impl Keys {
         let passed = config.pass_env.iter().chain(of_servers).chain(of_agents).map(String::as_str);
         let names: BTreeSet<_> = of_providers.chain(passed).chain(WELL_KNOWN).collect();
         let mut keys =
-            Self { values: BTreeMap::new(), passed: config.pass_env.iter().cloned().collect() };
+            Self { passed: config.pass_env.iter().cloned().collect(), ..Self::default() };
         for name in &names {
             keys.offer(name, &std::env::var(name).unwrap_or_default());
         }
@@ -60,8 +64,10 @@ impl Keys {
     }
 
     fn offer(&mut self, name: &str, value: &str) {
-        if !value.trim().is_empty() {
-            self.values.entry(name.to_owned()).or_insert_with(|| value.trim().to_owned());
+        match value.trim() {
+            "" => {}
+            value if self.values.contains_key(name) => self.shadowed.push(value.to_owned()),
+            value => _ = self.values.insert(name.to_owned(), value.to_owned()),
         }
     }
 
@@ -70,7 +76,7 @@ impl Keys {
     }
 
     pub fn redactor(&self) -> Redactor {
-        Redactor::new(self.values.values().cloned())
+        Redactor::new(self.values.values().chain(&self.shadowed).cloned())
     }
 
     /// This process's environment without the keys, under any name, but with those of `pass_env`.

@@ -107,11 +107,15 @@ impl Chooser<'_> {
         let mut caveats = caveats(agent, choice, &node.agent);
         let (budget, command) =
             (self.settings.budget, agent.command.as_deref().unwrap_or_default());
-        if agent.adapter.is_none() && (budget.cost_usd.is_some() || budget.tokens.is_some()) {
-            caveats.push(
-                "reports no usage, so the budget counts only its prompt and its reply".into(),
-            );
-        }
+        let blind_spot = match agent.adapter {
+            _ if budget.cost_usd.is_none() && budget.tokens.is_none() => None,
+            Some(Adapter::Claude) => None,
+            Some(_) => {
+                Some("reports its usage only when it ends, so one run of it can pass the budget")
+            }
+            None => Some("reports no usage, so the budget counts only its prompt and its reply"),
+        };
+        caveats.extend(blind_spot.map(str::to_owned));
         if find_program(command).is_none() && !agent.env.contains_key("PATH") {
             caveats.push(format!("is not installed as `{command}`, so its steps will fail"));
         }

@@ -126,12 +126,16 @@ impl Run {
         let result = driver.run(first, interrupt).await;
         driver.observer.stopped();
         servers.close().await;
+        // Without a release, the watchdog kills whatever this cannot.
+        let of_agents = &driver.workers.site.launcher.of_agents;
+        if of_agents.end_all().await.is_ok() {
+            of_agents.release();
+        }
 
         let status =
             driver.journal.state.stop.as_ref().map(|stop| stop.status).filter(|_| result.is_ok());
         if matches!(status, None | Some(RunStatus::Cancelled | RunStatus::Interrupted)) {
             driver.workers.site.cancel.cancel();
-            // Without a release, the watchdog kills whatever this cannot.
             let _ = supervisor.end_all().await;
         } else {
             supervisor.release();

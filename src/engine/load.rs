@@ -23,6 +23,7 @@ impl Engine {
         let real = target.canonicalize().ok().filter(|_| is_file);
         let beside = real.as_deref().and_then(Path::parent);
         let loaded = self.configure(config_file, beside)?;
+        self.tools.clone().add_commands(&loaded.config.tools)?;
         let mut discovery =
             Discovery::new(beside, &loaded, &self.home, self.catalog(&loaded.config));
         let mut compiled = lang::compile(&source, &mut discovery);

@@ -55,11 +55,11 @@ impl Engine {
             settings.script.as_ref().map(|source| Script::parse(source, &pipeline).map(Arc::new));
         let script = script.transpose().map_err(|bad| bad.masked(&redactor))?;
 
-        let supervisor = Arc::new(Supervisor::new(run));
+        let [supervisor, of_agents] = [(); 2].map(|()| Arc::new(Supervisor::new(run)));
         let wanted =
             config.mcp.iter().filter(|(name, _)| is_wanted(name, &pipeline, settings, &config));
         let clients = wanted
-            .map(|server| McpClient::new(server, &keys, workdir.to_owned(), supervisor.clone()));
+            .map(|server| McpClient::new(server, &keys, workdir.to_owned(), of_agents.clone()));
         let servers =
             Servers(clients.map(|client| client.map(Arc::new)).collect::<Result<_, _>>()?);
         let (mut tools, mut notices) = (self.tools.clone(), Vec::new());
@@ -84,7 +84,7 @@ impl Engine {
         Ok(Wiring {
             pipeline: Arc::new(pipeline),
             registry: Registry::new(Tool { script }, Codergen { backends }),
-            launcher: Arc::new(Launcher { supervisor, environment, guarded }),
+            launcher: Arc::new(Launcher { supervisor, environment, of_agents, guarded }),
             servers,
             redactor,
             home: self.home.clone(),

@@ -67,7 +67,10 @@ impl Handler for Codergen {
             Err(Trouble::Fault(fault)) => (fault.into(), None),
             Err(Trouble::Halt(Halt::Cancelled)) if has_timed_out => {
                 let limit = text::duration(step.node.timeout.unwrap_or_default());
-                let message = format!("the model had not answered after {limit}");
+                let message = match exchange.talk.busy_with() {
+                    Some(what) => format!("{what} was still running after the step's {limit}"),
+                    None => format!("the model had not answered after {limit}"),
+                };
                 (Fault::error(FaultKind::Timeout, message).into(), None)
             }
             Err(halt) => return Err(halt),
@@ -79,9 +82,12 @@ impl Handler for Codergen {
         if let Some(reply) = reply {
             step.stage.replace(RESPONSE, reply)?;
         }
-        let carries_over = outcome.fault.as_ref().is_some_and(leaves_the_work_sound)
-            && talk.has_used_tools()
-            && matches!(step.reported(), Ok(None));
+        let was_stopped = outcome.fault.as_ref().is_some_and(leaves_the_work_sound);
+        // The next attempt would never learn that the agent had already given up.
+        let given_up =
+            was_stopped.then(|| step.reported().ok()?).flatten().filter(|it| !it.status.passes());
+        let carries_over = was_stopped && given_up.is_none() && talk.has_used_tools();
+        let outcome = given_up.unwrap_or(outcome);
         let output = reply.map(|reply| Output::Reply(reply.to_owned()));
         Ok(StepResult { outcome, output, data, carries_over })
     }
@@ -89,8 +95,9 @@ impl Handler for Codergen {
 
 /// Whether the fault stopped an agent from outside, so that going on is better than starting again.
 fn leaves_the_work_sound(fault: &Fault) -> bool {
-    use FaultKind::{Auth, TokenLimit, TurnLimit};
-    fault.is_transient() || (fault.is_error && matches!(fault.kind, Auth | TokenLimit | TurnLimit))
+    use FaultKind::{AgentError, Auth, BadRequest, MissingAgent, TokenLimit, TurnLimit};
+    let kinds = [AgentError, Auth, BadRequest, MissingAgent, TokenLimit, TurnLimit];
+    fault.is_transient() || (fault.is_error && kinds.contains(&fault.kind))
 }
 
 struct Exchange<'a> {
@@ -112,7 +119,15 @@ impl Exchange<'_> {
     async fn ask(&mut self, round: u32, prompt: Vec<Message>) -> Result<Answer, Trouble> {
         self.talk.round = round;
         let context = &self.step.pending.position.context;
-        self.backend.run(self.step.node, prompt, context, &mut self.talk).await
+        match self.backend.run(self.step.node, prompt, context, &mut self.talk).await {
+            // A status file is an answer by itself.
+            Err(Trouble::Fault(fault))
+                if fault.kind == FaultKind::EmptyReply && self.step.reported()?.is_some() =>
+            {
+                Ok(Answer::Text(String::new()))
+            }
+            answered => answered,
+        }
     }
 
     /// Asks once, and once more if the verdict is missing.
@@ -160,8 +175,12 @@ impl Exchange<'_> {
                 (Ok(Structured { data, mut outcome }), reported) => {
                     let mut keys = keys_in_lines(&reply, pipeline);
                     keys.append(&mut outcome.context_updates);
-                    let outcome = reported.unwrap_or(Outcome { context_updates: keys, ..outcome });
-                    return Ok((outcome, Some(data)));
+                    let own = Outcome { context_updates: keys, ..outcome };
+                    let outcome = reported.unwrap_or_else(|| own.clone());
+                    if outcome.status.passes() && data.is_none() {
+                        return Ok((own, None));
+                    }
+                    return Ok((outcome, data));
                 }
                 (Err(_), Some(reported)) if !reported.status.passes() => {
                     return Ok((reported, None));

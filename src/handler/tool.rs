@@ -141,10 +141,10 @@ fn judge(step: &Step, output: &CommandOutput) -> Result<(Outcome, Option<Value>)
     let outcome = by_exit(step, output, reported);
     let Some(schema) = step.schema()? else { return Ok((outcome, None)) };
     match read_structured(&output.stdout, &schema, &Contract::of(pipeline, step.node), pipeline) {
-        Ok(Structured { data, .. }) if has_reported || outcome.is_fail() => {
-            Ok((outcome, Some(data)))
+        Ok(Structured { data, .. }) if outcome.is_fail() || (has_reported && data.is_some()) => {
+            Ok((outcome, data))
         }
-        Ok(Structured { data, outcome }) => Ok((outcome, Some(data))),
+        Ok(Structured { data, outcome }) => Ok((outcome, data)),
         Err(_) if !outcome.status.passes() => Ok((outcome, None)),
         Err(mistake) => Err(Fault::error(
             FaultKind::OutputSchema,

@@ -14,8 +14,8 @@ const LAYERS: [(&str, &str); 4] = [
     ("agent.task", "tasks"),
 ];
 
-/// In an allowlist, for no tools at all.
-pub(crate) const NO_TOOLS: &str = "none";
+/// For no layer where an agent has one, and in an allowlist for no tools at all.
+pub(crate) const NONE: &str = "none";
 
 /// The names that the configuration and the program define.
 #[derive(Clone, Default)]
@@ -46,6 +46,10 @@ pub(super) fn apply(graph: &mut Graph, outside: &mut dyn Surroundings, found: &m
         inherit(own, outside.catalog(), found);
         for (name, folder) in LAYERS {
             let Some(attribute) = own.get(name).cloned() else { continue };
+            if attribute.value.trim() == NONE {
+                own.insert(name, Attribute { value: "".into(), ..attribute });
+                continue;
+            }
             let key = (folder, attribute.value.clone());
             let file = attribute.value.trim().trim_start_matches('@');
             match contents.entry(key).or_insert_with(|| read(file, folder, outside)) {
@@ -94,7 +98,11 @@ fn read(
     for file in &files {
         match outside.layer(file) {
             Ok(content) => return Ok(content.into()),
-            Err(Unreadable::Broken(why)) => return Err((why, None)),
+            Err(Unreadable::Broken(why)) => {
+                let fix = (!file.contains('/'))
+                    .then(|| format!("if that file is something else, write `{folder}/{name}`"));
+                return Err((why, fix));
+            }
             Err(Unreadable::Missing { sought }) => folders = sought,
         }
     }

@@ -6,7 +6,7 @@ use std::collections::{BTreeSet, HashMap};
 use super::aliases::{self, Family};
 use super::graph::{Attributes, Graph, GraphEdge, GraphNode};
 use super::values::{self, Parsed};
-use super::{NO_TOOLS, attributes, condition, inputs, node_type, schema, template};
+use super::{NONE, attributes, condition, inputs, node_type, schema, template};
 use crate::model::{
     AgentParts, Backoff, Edge, Fidelity, Finding, Hooks, ModelChoice, Node, NodeId, NodeKind,
     Pipeline, RetryRules, Span, Status, text,
@@ -183,7 +183,7 @@ impl Builder<'_> {
         AgentParts {
             layers: layers.into_iter().flatten().map(str::to_owned).collect(),
             task: own.text("agent.task").map(str::to_owned),
-            tools: tools.map(|all| all.filter(|name| *name != NO_TOOLS).map(Into::into).collect()),
+            tools: tools.map(|all| all.filter(|name| *name != NONE).map(Into::into).collect()),
             hooks: Hooks { pre: hook("tool_hooks.pre"), post: hook("tool_hooks.post") },
         }
     }

@@ -20,7 +20,7 @@ pub(crate) mod template;
 mod transform;
 pub(crate) mod values;
 
-pub(crate) use agents::{Catalog, NO_TOOLS, tool_of_server};
+pub(crate) use agents::{Catalog, NONE, tool_of_server};
 pub(crate) use decode::decode;
 pub(crate) use lint::UNSUPPORTED;
 pub(crate) use schema::Schema;

@@ -190,6 +190,9 @@ impl Supervisor {
 
     /// Ends what finished commands left in the background.
     pub async fn end_all(&self) -> io::Result<()> {
+        if self.started.load(Ordering::Relaxed) == 0 {
+            return Ok(());
+        }
         Family::new(format!("{MARKER}={}", self.owner_mark), None).end(family::GRACE).await
     }
 

@@ -137,6 +137,10 @@ impl Contract {
         if has("preferred_label") && !self.labels.is_empty() {
             let _ = writeln!(text, "\n\"preferred_label\" is one of {}.", self.labels());
         }
+        if !has("outcome") {
+            text += "\nOnly if you could not do the work, make nothing up, and end with \
+                     {\"outcome\": \"fail\", \"notes\": \"<why>\"} instead.\n";
+        }
         text
     }
 

@@ -4,12 +4,13 @@ use serde_json::Value;
 
 use super::objects::broken_length;
 use super::reported::field;
-use super::{Contract, verdict};
+use super::{Contract, Reading, read_verdict, verdict};
 use crate::lang::Schema;
 use crate::model::{Outcome, Pipeline, text};
 
 pub(crate) struct Structured {
-    pub data: Value,
+    /// Only work that did not pass may be without it.
+    pub data: Option<Value>,
     /// Success, unless the JSON has an `outcome`.
     pub outcome: Outcome,
 }
@@ -21,9 +22,16 @@ pub(crate) fn read_structured(
     contract: &Contract,
     pipeline: &Pipeline,
 ) -> Result<Structured, String> {
-    let data = matching(reply, schema)?;
+    let data = matching(reply, schema);
+    // As on any step, a reply that ends by saying that it failed has failed.
+    if let Reading::Given(outcome) = read_verdict(reply, &Contract::default(), pipeline)
+        && !outcome.status.passes()
+    {
+        return Ok(Structured { data: data.ok(), outcome });
+    }
+    let data = data?;
     let Some(fields) = data.as_object() else {
-        return Ok(Structured { data, outcome: Outcome::success() });
+        return Ok(Structured { data: Some(data), outcome: Outcome::success() });
     };
     let mut outcome = verdict::from_object(fields, pipeline).ok_or_else(|| {
         let said = field(fields, "outcome").map(|word| text::one_line(&word.to_string(), 60));
@@ -42,48 +50,88 @@ pub(crate) fn read_structured(
             None => {}
         }
     }
-    Ok(Structured { data, outcome })
+    Ok(Structured { data: Some(data), outcome })
 }
 
-/// The last that matches; one in a fence before one in prose.
+struct Candidate<'a> {
+    text: &'a str,
+    parsed: Result<Value, serde_json::Error>,
+    /// On lines of its own, as in a fence, or at the very end.
+    stands_alone: bool,
+}
+
+impl Candidate<'_> {
+    /// Whether it was meant as the answer, so that nothing earlier may stand in for it.
+    fn is_an_attempt(&self, schema: &Value) -> bool {
+        let properties =
+            schema["properties"].as_object().into_iter().flat_map(|it| it.keys().map(|it| &**it));
+        let required =
+            schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        let mut names = properties.chain(required);
+        match &self.parsed {
+            _ if self.text.starts_with('[') && schema["type"] == "array" => {
+                self.stands_alone || self.text.contains('"')
+            }
+            Ok(value) => names.any(|name| value.get(name).is_some()),
+            Err(_) => names.any(|name| self.text.contains(&format!("\"{name}\""))),
+        }
+    }
+}
+
+/// The last that matches; one that stands alone before one amid prose.
 fn matching(reply: &str, schema: &Schema) -> Result<Value, String> {
-    let alone = |text: &str| serde_json::from_str(text).ok().map(|value| (text.len(), Ok(value)));
-    let blocks = reply.split("```").skip(1).step_by(2);
-    let fenced = blocks.filter_map(|it| alone(it.trim_start_matches(char::is_alphabetic)));
-    let candidates: Vec<Candidate> = match alone(reply) {
-        Some(whole) => vec![whole],
-        None => in_prose(reply).into_iter().chain(fenced).collect(),
+    let whole = |text| {
+        let value = serde_json::from_str::<Value>(text).ok()?;
+        Some(Candidate { text, parsed: Ok(value), stands_alone: true })
     };
-    let mut longest: Option<(usize, String)> = None;
-    for (length, candidate) in candidates.into_iter().rev() {
-        let mistake = match candidate.map(|value| (schema.mistakes(&value), value)) {
-            Ok((mistakes, value)) if mistakes.is_empty() => return Ok(value),
-            Ok((mistakes, _)) => {
+    let blocks = reply.split("```").skip(1).step_by(2);
+    let fenced = blocks.map(|block| block.trim_start_matches(char::is_alphabetic).trim());
+    let scalars = fenced.filter(|block| !block.starts_with(['{', '['])).filter_map(whole);
+    let mut candidates = match whole(reply.trim()) {
+        Some(only) => vec![only],
+        None => scalars.chain(in_prose(reply)).collect(),
+    };
+    candidates.sort_by_key(|candidate| candidate.stands_alone);
+    let mut longest = (0, "there is no JSON".to_owned());
+    for candidate in candidates.into_iter().rev() {
+        let mistake = match candidate.parsed.as_ref().map(|value| (value, schema.mistakes(value))) {
+            Ok((value, mistakes)) if mistakes.is_empty() => return Ok(value.clone()),
+            Ok((_, mistakes)) => {
                 format!("the JSON does not match the schema: {}", mistakes.join("; "))
             }
             Err(error) => format!("the JSON does not parse: {error}"),
         };
-        if longest.as_ref().is_none_or(|(longest, _)| length > *longest) {
-            longest = Some((length, mistake));
+        if candidate.is_an_attempt(schema.json) {
+            return Err(mistake);
         }
+        longest = longest.max((candidate.text.len(), mistake));
     }
-    Err(longest.map_or("there is no JSON".to_owned(), |(_, mistake)| mistake))
+    Err(longest.1)
 }
 
-/// Its length, and what it parsed to.
-type Candidate = (usize, Result<Value, serde_json::Error>);
-
 /// Objects and lists, but none that stands inside another, whole or broken.
-fn in_prose(reply: &str) -> Vec<Candidate> {
+fn in_prose(reply: &str) -> Vec<Candidate<'_>> {
     let (mut rest, mut found) = (reply, Vec::new());
     while let Some(start) = rest.find(['{', '[']) {
+        let before = &reply[..reply.len() - rest.len() + start];
         rest = &rest[start..];
         let mut stream = serde_json::Deserializer::from_str(rest).into_iter::<Value>();
         let Some(parsed) = stream.next() else { break };
         let length =
             parsed.as_ref().map_or_else(|it| broken_length(rest, it), |_| stream.byte_offset());
-        found.extend((parsed.is_ok() || rest[..length].contains('"')).then_some((length, parsed)));
-        rest = &rest[length..];
+        let (text, after) = rest.split_at(length);
+        let (before, next) = (
+            before.trim_end_matches([' ', '\t']),
+            after.trim_start_matches([' ', '\t', '\r', '`']),
+        );
+        let has_own_lines = (before.is_empty() || before.ends_with('\n')) && next.starts_with('\n');
+        let stands_alone = has_own_lines || next.trim_start().is_empty();
+        found.extend((parsed.is_ok() || text.contains('"')).then_some(Candidate {
+            text,
+            parsed,
+            stands_alone,
+        }));
+        rest = after;
     }
     found
 }

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::files::{Blocking, PATH, read_whole, replace};
 use super::{Entry, Failure, Folder, arguments, parameters};
-use crate::model::{ToolSpec, text};
+use crate::model::{REDACTED, ToolSpec, text};
 
 pub(super) fn edit_file() -> Entry {
     let description = "Replace text in a file. `old_text` must match exactly, indentation included, \
@@ -58,6 +58,11 @@ fn edited(file: &[u8], old: &str, new: &str, all: bool) -> Result<(Vec<u8>, usiz
     let finder = memmem::Finder::new(&old);
     let starts: Vec<_> = finder.find_iter(&plain).collect();
     let Some(&first) = starts.first() else {
+        if old.contains(REDACTED) {
+            return Err(format!(
+                "{REDACTED} stands for a key that you may not see; match the text around it"
+            ));
+        }
         return Err(
             "`old_text` is not in it; read the file again, and copy the text exactly".to_owned()
         );
@@ -73,15 +78,22 @@ fn edited(file: &[u8], old: &str, new: &str, all: bool) -> Result<(Vec<u8>, usiz
         ));
     }
     let in_file = |at: usize| at + returns.partition_point(|&removed| removed < at);
+    // What both texts begin and end with is left as it stands, each line with its own ending.
+    let length = |same: &mut dyn Iterator<Item = (char, char)>| -> usize {
+        same.take_while(|(a, b)| a == b).map(|(c, _)| c.len_utf8()).sum()
+    };
+    let head = length(&mut old.chars().zip(new.chars()));
+    let tail = length(&mut old[head..].chars().rev().zip(new[head..].chars().rev()));
+    let (removed, new) = (old.len() - head - tail, &new[head..new.len() - tail]);
     let (mut result, mut copied, with_returns) = (Vec::new(), 0, new.replace('\n', "\r\n"));
-    for &start in &starts {
+    for start in starts.iter().map(|start| start + head) {
         let next_break = || memchr::memchr(b'\n', &plain[start..]).map(|at| start + at);
         let near_break = || next_break().or_else(|| memchr::memrchr(b'\n', &plain));
         let is_crlf = !returns.is_empty()
             && near_break().is_some_and(|at| returns.binary_search(&at).is_ok());
         result.extend(&file[copied..in_file(start)]);
-        result.extend(if is_crlf { &with_returns } else { &new }.as_bytes());
-        copied = in_file(start + old.len());
+        result.extend(if is_crlf { &with_returns } else { new }.as_bytes());
+        copied = in_file(start + removed);
     }
     result.extend(&file[copied..]);
     Ok((result, starts.len()))
@@ -93,11 +105,12 @@ mod tests {
 
     #[test]
     fn line_endings_and_other_bytes_are_kept() {
-        let cases: [(&[u8], &str, &str, &[u8]); 6] = [
+        let cases: [(&[u8], &str, &str, &[u8]); 7] = [
             (b"a\r\nb\r\nc\r\n", "a\nb", "x\ny\nz", b"x\r\ny\r\nz\r\nc\r\n"),
             (b"a\nb\n", "a\r\nb", "x\r\ny", b"x\ny\n"),
             (b"a\r\nb\nc\r\n", "b", "x\ny", b"a\r\nx\ny\nc\r\n"),
             (b"a\r\nb\r\n", "\nb\n", "\n", b"a\r\n"),
+            (b"a\r\nb\nc\r\n", "a\nb\nc", "a\nB\nc", b"a\r\nB\nc\r\n"),
             (b"a\r\nb", "b", "b\nc", b"a\r\nb\r\nc"),
             (b"\xef\xbb\xbfcaf\xe9 a\r", " a", " b", b"\xef\xbb\xbfcaf\xe9 b\r"),
         ];

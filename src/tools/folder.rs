@@ -25,6 +25,9 @@ pub(crate) struct Folder {
 impl Folder {
     /// Where `path` really leads, even through a link to something that does not exist yet.
     pub(super) fn resolve(&self, path: &str) -> Result<PathBuf, String> {
+        if path == "~" || path.starts_with("~/") {
+            return Err(format!("`{path}` is outside the working folder."));
+        }
         let (mut real, mut links) = (self.cwd.clone(), 0);
         let mut rest = PathBuf::from(path);
         while let Some(next) = rest.components().next() {
@@ -55,6 +58,9 @@ impl Folder {
     /// What is in `.git` can make git run a program, and a slip there can lose the repository.
     pub(super) fn resolve_for_writing(&self, path: &str) -> Result<PathBuf, String> {
         let real = self.resolve(path)?;
+        if path.ends_with('/') {
+            return Err(format!("`{path}` names a folder. Writing a file in it makes it."));
+        }
         let mut parts = real.strip_prefix(&self.cwd).unwrap_or(&real).iter();
         if parts.any(|part| part.eq_ignore_ascii_case(".git")) {
             return Err(format!("`{path}` belongs to git, and is not for a file tool to change."));
@@ -76,7 +82,7 @@ impl Folder {
         path.strip_prefix(&self.workspace).unwrap_or(path).display().to_string()
     }
 
-    /// The files and links at or under `start` that git would not ignore, by name. No link is followed.
+    /// The files and links at or under `start` that no ignore file names, by name. No link is followed.
     pub(super) fn walk(&self, start: &Path) -> impl Iterator<Item = ignore::DirEntry> {
         // Where there is a repository, the ignore files above it must not count.
         let is_in_git = start.ancestors().any(|folder| folder.join(".git").exists());

@@ -6,10 +6,14 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use rmcp::model::{CallToolRequestParams, CallToolResult, ProtocolVersion};
-use rmcp::service::{ClientLifecycleMode, RunningService, serve_client_with_lifecycle};
-use rmcp::transport::StreamableHttpClientTransport;
-use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
-use rmcp::{Peer, RoleClient};
+use rmcp::service::{
+    ClientInitializeError, ClientLifecycleMode, RunningService, serve_client_with_lifecycle,
+};
+use rmcp::transport::streamable_http_client::{
+    StreamableHttpClientTransportConfig, StreamableHttpError,
+};
+use rmcp::transport::{DynamicTransportError, StreamableHttpClientTransport};
+use rmcp::{Peer, RoleClient, ServiceError};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
@@ -41,11 +45,31 @@ struct Connection {
 }
 
 impl Connection {
-    async fn close(mut self) {
+    /// Returns its last words, if it is a process and had any.
+    async fn close(mut self) -> Option<String> {
         let _ = self.service.close_with_timeout(CLOSE_TIMEOUT).await;
-        if let Some(process) = self.process {
-            process.end().await;
+        last_words(self.process).await
+    }
+}
+
+async fn last_words(process: Option<Server>) -> Option<String> {
+    let stderr = process?.end().await;
+    Some(text::last_line(&stderr))
+        .filter(|line| !line.is_empty())
+        .map(|line| format!("it said: {line}"))
+}
+
+/// Without the names of `rmcp`'s own types, which its messages hold.
+fn in_plain_words(error: &DynamicTransportError) -> String {
+    match error.error.downcast_ref::<StreamableHttpError<reqwest::Error>>() {
+        Some(StreamableHttpError::Client(error)) => root_cause(error),
+        Some(StreamableHttpError::AuthRequired(_)) => {
+            "it wants a token; set `token_env`".to_owned()
         }
+        _ => match text::one_line(&root_cause(&*error.error), 200) {
+            why if why.contains("HTTP 401") => "it answered 401; check `token_env`".to_owned(),
+            why => why,
+        },
     }
 }
 
@@ -72,10 +96,8 @@ impl McpClient {
         })
     }
 
-    pub async fn close(&self) {
-        if let Some(connection) = self.connection.lock().await.take() {
-            connection.close().await;
-        }
+    pub async fn close(&self) -> Option<String> {
+        self.connection.lock().await.take()?.close().await
     }
 
     /// A server that has gone away is started again.
@@ -138,21 +160,18 @@ impl McpClient {
                 )
             }
         };
-        let (mut why, has_refused) = match greeting {
+        let (why, has_refused) = match greeting {
             Ok(Ok(service)) => return Ok(Connection { service, process }),
+            Ok(Err(ClientInitializeError::TransportError { error, .. })) => {
+                (in_plain_words(&error), process.is_none())
+            }
             Ok(Err(error)) => {
-                let is_refusal =
-                    matches!(error, rmcp::service::ClientInitializeError::JsonRpcError(_));
+                let is_refusal = matches!(error, ClientInitializeError::JsonRpcError(_));
                 (root_cause(&error), is_refusal || process.is_none())
             }
             Err(_) => (format!("it had not answered after {}", text::duration(patience)), false),
         };
-        if let Some(process) = process {
-            let stderr = process.end().await;
-            let last = Some(text::last_line(&stderr)).filter(|line| !line.is_empty());
-            why = last.map_or(why, |line| format!("it said: {line}"));
-        }
-        Err((why, has_refused))
+        Err((last_words(process).await.unwrap_or(why), has_refused))
     }
 
     fn timeout(&self) -> Duration {
@@ -214,10 +233,15 @@ impl Runner for Remote {
         request.arguments = arguments.as_object().cloned();
         let call = async {
             let (peer, limit) = (self.client.peer().await?, self.client.timeout());
-            let answer = tokio::time::timeout(limit, peer.call_tool(request)).await;
-            let answer =
-                answer.map_err(|_| format!("no answer after {}", text::duration(limit)))?;
-            answer.map_err(|error| root_cause(&error))
+            let why = match tokio::time::timeout(limit, peer.call_tool(request)).await {
+                Ok(Ok(result)) => return Ok(result),
+                Ok(Err(ServiceError::TransportClosed)) => "it has gone away".to_owned(),
+                Ok(Err(ServiceError::TransportSend(error))) => in_plain_words(&error),
+                Ok(Err(error)) => return Err(root_cause(&error)),
+                Err(_) => format!("no answer after {}", text::duration(limit)),
+            };
+            // One that is stuck would keep every later call waiting too.
+            Err([why].into_iter().chain(self.client.close().await).collect::<Vec<_>>().join("; "))
         };
         let ended = bench.folder.cancel.run_until_cancelled(call).await.ok_or(Failure::Stopped)?;
         let result =

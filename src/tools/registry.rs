@@ -51,7 +51,10 @@ impl Registry {
             let fix = "use at most 64 letters, digits, `_` and `-`";
             return Err(BadInput::new(format!("`{name}` cannot be the name of a tool"), fix));
         } else if self.names().any(|taken| taken == name) {
-            return Err(BadInput::new(format!("two tools are named `{name}`"), "rename yours"));
+            return Err(BadInput::new(
+                format!("two tools are named `{name}`"),
+                "rename the one under `tools` in orchestra.yaml, or its MCP server",
+            ));
         }
         self.entries.push((Arc::new(entry), server));
         Ok(())
@@ -76,6 +79,6 @@ impl Registry {
         let allowed = self.entries.iter().filter(|entry| {
             agent.tools.as_ref().is_none_or(|names| names.iter().any(|name| picks(name, entry)))
         });
-        Ok(Toolbox::new(allowed.map(|(entry, _)| entry.clone()).collect(), agent.hooks.clone()))
+        Ok(Toolbox::new(allowed.map(|(entry, _)| entry.clone()).collect(), agent))
     }
 }

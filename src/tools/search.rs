@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use globset::GlobBuilder;
-use grep_regex::RegexMatcherBuilder;
+use grep_matcher::{LineTerminator, Matcher};
+use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::sinks::Lossy;
 use grep_searcher::{BinaryDetection, SearcherBuilder};
 use serde::Deserialize;
@@ -11,16 +12,18 @@ use serde_json::Value;
 
 use super::files::{Blocking, Lines};
 use super::{Entry, Failure, Folder, arguments, parameters};
-use crate::model::{ToolSpec, text};
+use crate::model::ToolSpec;
 
 /// A minified file is one line.
 const LONGEST_LINE: usize = 500;
 const LARGEST_BUFFER: usize = 64 * 1024 * 1024;
-const GLOB: &str = "A glob, such as `*.rs` (at any depth) or `src/**/*.ts`";
+const GLOB: &str =
+    "A glob, such as `*.rs` (at any depth) or `src/**/*.ts`; `!` before it turns it round";
 
 /// As in `.gitignore`, a glob with no slash is for a file's name alone.
 fn matcher(glob: Option<&str>) -> Result<impl Fn(&str) -> bool, String> {
-    let glob = glob.filter(|glob| !glob.is_empty()).unwrap_or("*");
+    let written = glob.filter(|glob| !glob.is_empty()).unwrap_or("*");
+    let (glob, is_wanted) = written.strip_prefix('!').map_or((written, true), |rest| (rest, false));
     let pattern = if glob.contains('/') {
         glob.trim_start_matches("./").into()
     } else {
@@ -28,7 +31,7 @@ fn matcher(glob: Option<&str>) -> Result<impl Fn(&str) -> bool, String> {
     };
     let built = GlobBuilder::new(&pattern).literal_separator(true).build();
     let matcher = built.map_err(|error| format!("Bad glob: {}.", error.kind()))?.compile_matcher();
-    Ok(move |name: &str| matcher.is_match(name))
+    Ok(move |name: &str| matcher.is_match(name) == is_wanted)
 }
 
 fn unless_stopped(folder: &Folder, output: String) -> Result<String, Failure> {
@@ -58,6 +61,7 @@ fn search(folder: &Folder, given: Value) -> Result<String, Failure> {
     let Arguments { pattern, path, glob } = arguments(given)?;
     let (start, is_wanted) =
         (folder.resolve(path.as_deref().unwrap_or("."))?, matcher(glob.as_deref())?);
+    let is_negated = glob.as_ref().is_some_and(|glob| glob.starts_with('!'));
     if !start.exists() {
         return Err(format!("There is no `{}`.", folder.name_of(&start)).into());
     }
@@ -65,21 +69,24 @@ fn search(folder: &Folder, given: Value) -> Result<String, Failure> {
     let regex = regex.map_err(|error| format!("Bad pattern: {error}"))?;
     let mut searcher = SearcherBuilder::new();
     searcher.binary_detection(BinaryDetection::quit(0)).heap_limit(Some(LARGEST_BUFFER));
-    searcher.line_terminator(grep_matcher::LineTerminator::crlf());
+    searcher.line_terminator(LineTerminator::crlf());
     let (mut searcher, mut lines) = (searcher.build(), Lines::default());
     let is_file = |entry: &ignore::DirEntry| entry.file_type().is_some_and(|kind| kind.is_file());
     for entry in folder.walk(&start).filter(is_file) {
         let (name, from_start) = (folder.name_of(entry.path()), entry.path().strip_prefix(&start));
-        if !is_wanted(&name) && !from_start.ok().and_then(Path::to_str).is_some_and(&is_wanted) {
+        // A glob may be written from the working folder or from `path`.
+        let fits = [
+            &*name,
+            from_start.ok().and_then(Path::to_str).filter(|it| !it.is_empty()).unwrap_or(&name),
+        ]
+        .map(&is_wanted);
+        if !(if is_negated { fits[0] && fits[1] } else { fits[0] || fits[1] }) {
             continue;
         }
         let sink = Lossy(|number, line: &str| {
             // Before the cut, which could leave a part of a key.
             let line = folder.redactor.text(line.trim_end());
-            lines.push(format!(
-                "{name}:{number}:{}",
-                text::head_and_tail(&line, LONGEST_LINE).replace('\n', " ")
-            ));
+            lines.push(format!("{name}:{number}:{}", around_the_match(&line, &regex)));
             Ok(!folder.cancel.is_cancelled())
         });
         if let Err(error) = searcher.search_path(&regex, entry.path(), sink) {
@@ -87,6 +94,15 @@ fn search(folder: &Folder, given: Value) -> Result<String, Failure> {
         }
     }
     unless_stopped(folder, lines.or("No line matches."))
+}
+
+fn around_the_match(line: &str, regex: &RegexMatcher) -> String {
+    let found = (line.len() > LONGEST_LINE).then(|| regex.find(line.as_bytes()).ok()?).flatten();
+    let start =
+        line.floor_char_boundary(found.map_or(0, |it| it.start().saturating_sub(LONGEST_LINE / 2)));
+    let end = line.floor_char_boundary(start + LONGEST_LINE);
+    let mark = |is_cut| if is_cut { "[...]" } else { "" };
+    format!("{}{}{}", mark(start > 0), &line[start..end], mark(end < line.len()))
 }
 
 pub(super) fn list_files() -> Entry {
@@ -106,7 +122,10 @@ fn list(folder: &Folder, given: Value) -> Result<String, Failure> {
     let Arguments { pattern } = arguments(given)?;
     let named = folder.resolve(pattern.as_deref().unwrap_or("."))?;
     let (start, glob) = match pattern {
-        _ if named.is_dir() => (&named, None),
+        // A file's own name may look like a glob, as `[id]/page.tsx` does.
+        _ if named.is_dir() || (named.is_file() && folder.name_of(&named).contains('/')) => {
+            (&named, None)
+        }
         Some(absolute) if absolute.starts_with('/') => (&folder.cwd, Some(folder.name_of(&named))),
         relative => (&folder.cwd, relative),
     };

@@ -6,17 +6,24 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{Entry, Failure, Snapshot, Workbench, hooks};
-use crate::model::{Hooks, ToolCall, ToolResult, ToolSpec, text};
+use crate::model::{AgentParts, Hooks, ToolCall, ToolResult, ToolSpec, text};
 
 pub(crate) struct Toolbox {
     pub specs: Vec<ToolSpec>,
     entries: Vec<Arc<Entry>>,
     hooks: Hooks,
+    has_allowlist: bool,
 }
 
 impl Toolbox {
-    pub(super) fn new(entries: Vec<Arc<Entry>>, hooks: Hooks) -> Self {
-        Self { specs: entries.iter().map(|entry| entry.spec.clone()).collect(), entries, hooks }
+    pub(super) fn new(entries: Vec<Arc<Entry>>, agent: &AgentParts) -> Self {
+        let (hooks, has_allowlist) = (agent.hooks.clone(), agent.tools.is_some());
+        Self {
+            specs: entries.iter().map(|entry| entry.spec.clone()).collect(),
+            entries,
+            hooks,
+            has_allowlist,
+        }
     }
 
     fn entry(&self, call: &ToolCall) -> Result<&Entry, String> {
@@ -24,7 +31,10 @@ impl Toolbox {
             let names: Vec<_> = self.specs.iter().map(|spec| spec.name.as_str()).collect();
             let names = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
             let name = text::one_line(&call.name, 80);
-            return Err(format!("The tool `{name}` is not allowed here. Your tools are: {names}."));
+            let near = text::nearest(&name, self.specs.iter().map(|spec| spec.name.as_str()));
+            let hint = near.map(|near| format!(" Did you mean `{near}`?")).unwrap_or_default();
+            let why = if self.has_allowlist { "is not allowed here" } else { "does not exist" };
+            return Err(format!("The tool `{name}` {why}.{hint} Your tools are: {names}."));
         };
         match call.arguments.as_str() {
             Some(written) => Err(format!(
@@ -113,7 +123,10 @@ async fn run(
     bench: &Workbench,
     label: &str,
 ) -> (Result<String, Failure>, Vec<String>) {
-    let (folder, arguments) = (&bench.folder, retyped(&call.arguments, &entry.spec.parameters));
+    let (folder, arguments) = match retyped(&call.arguments, &entry.spec.parameters) {
+        Ok(arguments) => (&bench.folder, arguments),
+        Err(why) => return (Err(why.into()), Vec::new()),
+    };
     let work = || entry.runner.run(arguments.clone(), bench, label);
     if entry.spec.is_read_only {
         (work().await, Vec::new())
@@ -128,21 +141,29 @@ async fn run(
     }
 }
 
-/// Models put numbers in quotes, and a script's YAML makes a number of `content: 3`.
-fn retyped(arguments: &Value, parameters: &Value) -> Value {
+/// Models put numbers in quotes, and a script's YAML makes a number of `content: 3`. A fraction is
+/// not made text, because `1.10` has already become `1.1`.
+fn retyped(arguments: &Value, parameters: &Value) -> Result<Value, String> {
     let mut arguments = arguments.clone();
-    for (name, value) in arguments.as_object_mut().into_iter().flatten() {
-        let read = value.as_str().and_then(|text| text.parse::<Value>().ok()).unwrap_or_default();
+    for (name, value) in
+        arguments.as_object_mut().into_iter().flatten().filter(|it| !it.1.is_null())
+    {
+        let read =
+            value.as_str().and_then(|text| text.parse().ok()).unwrap_or_else(|| value.clone());
+        let must_be = |what| Err(format!("Bad arguments: `{name}` must be {what}."));
         match parameters["properties"][name]["type"].as_str() {
-            Some("string") if value.is_number() || value.is_boolean() => {
+            Some("string") if value.is_i64() || value.is_boolean() => {
                 *value = value.to_string().into()
             }
+            Some("string") if !value.is_string() => return must_be("text, in quotes"),
             Some("integer" | "number") if read.is_number() => *value = read,
+            Some("integer") => return must_be("a whole number"),
             Some("boolean") if read.is_boolean() => *value = read,
+            Some("boolean") => return must_be("true or false"),
             _ => {}
         }
     }
-    arguments
+    Ok(arguments)
 }
 
 /// Between lines, where there are lines.

@@ -14,10 +14,11 @@ type LiveOutput = Arc<dyn Fn(&[u8]) + Send + Sync>;
 
 /// How a run starts its children.
 pub(crate) struct Launcher {
+    /// For the author's own commands, whose background processes may outlive the run.
     pub supervisor: Arc<Supervisor>,
-    /// For the author's own commands.
     pub environment: Environment,
-    /// For whatever a model directs.
+    /// For whatever a model directs, all of which ends when the run stops.
+    pub of_agents: Arc<Supervisor>,
     pub guarded: Environment,
 }
 
@@ -98,7 +99,7 @@ impl Workbench {
             ..Job::new(Program::Script(&file), &self.folder.cwd, script.environment)
         };
         let ending =
-            self.launcher.supervisor.run(job, [&mut stdout, &mut stderr], &self.folder.cancel);
+            self.launcher.of_agents.run(job, [&mut stdout, &mut stderr], &self.folder.cancel);
         let ending = ending.await?;
         // A mistake of syntax on the first line comes before the streams are merged.
         Ok((ending, stdout.into_text(None) + &stderr.into_text(None)))

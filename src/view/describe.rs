@@ -79,7 +79,11 @@ pub(crate) fn describe(turn: &Turn) -> String {
             ),
         },
         Event::ToolEnded(ended) if ended.result.is_error => {
-            let why = text::one_line(text::last_line(&ended.result.output), 160);
+            let why = text::one_line(&ended.result.output, usize::MAX);
+            let why = match why.ceil_char_boundary(why.len().saturating_sub(80)) {
+                ..=100 => why,
+                tail => format!("{} {}", text::one_line(&why, 80), &why[tail..]),
+            };
             format!("{}: {} failed: {why}", ended.step, ended.tool)
         }
         Event::ToolEnded(ended) => {

@@ -126,7 +126,7 @@ fn a_timeout_ends_the_running_tool_and_still_gives_each_call_a_result() {
     let calls = [shell("touch made"), shell("echo $$ > ../pid; sleep 60"), shell("touch never")];
     let provider = Provider::answering([api.calls(&calls), api.says("Done.")]);
     let project = Project::agent("timeout=\"5s\"").configured(provider.config(api));
-    project.run().fails_at("a", "timeout");
+    project.run().fails_at("a", "timeout").says("the call `shell echo $$");
     assert!(!project.process_in("../pid").is_alive());
     let turn = &project.turns("agent_turn")[0];
     assert_eq!(turn["files_written"], json!(["made"]));
@@ -178,4 +178,20 @@ fn the_store_grows_linearly_over_500_turns() {
     assert!(all - most < fifth * 11 / 10, "{fifth} {most} {all}");
     // Each turn has 2 KB in the script, 2 KB in a call and 2 KB in a result.
     assert!(all < 500 * 6000 * 2, "{all}");
+}
+
+#[test]
+fn a_refused_request_keeps_the_conversation_unless_the_agent_had_given_up() {
+    let (api, typo) = (Api::Chat, Answer::error(404, "not_found", "no such model"));
+    let reports = |outcome: &str| {
+        api.runs(&format!(r#"echo '{{"outcome": "{outcome}"}}' > "$ORCHESTRA_STATUS_FILE""#))
+    };
+    let provider = Provider::answering([reports("success"), typo.clone(), api.says("Done.")]);
+    let project = Project::agent("").configured(provider.config(api));
+    project.run().fails_at("a", "bad_request");
+    project.resume().succeeds();
+    assert_eq!(provider.paired_requests()[2].results().len(), 1);
+
+    let provider = Provider::answering([reports("fail"), typo]);
+    Project::agent("").configured(provider.config(api)).run().fails_at("a", "reported");
 }

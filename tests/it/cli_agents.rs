@@ -273,3 +273,25 @@ fn steer_reaches_it_when_it_has_answered() {
     running.finish().succeeds().holds("last_response", "Two.");
     assert_eq!(project.inputs(), ["Go", "More"]);
 }
+
+#[test]
+fn a_status_file_is_an_answer_by_itself_and_a_notice_after_a_banner_is_none() {
+    let run =
+        |script: &str| Project::agent("goal_gate=true").faking(Cli::Plain, &[script.into()]).run();
+    run(r#"echo '{"outcome": "success"}' > "$ORCHESTRA_STATUS_FILE""#).succeeds();
+    run("echo Agent 1.0; echo \"You've hit your usage limit.\" >&2").exits(3);
+    run("echo 'cp: Disk quota exceeded' >&2; exit 1").fails_at("a", "exit_code");
+}
+
+#[test]
+fn work_that_fails_with_no_count_is_estimated_and_is_not_the_next_steps_task() {
+    let cli = Cli::Codex;
+    let calls: String = (0..50).map(|n| cli.uses_a_tool(&n.to_string())).collect();
+    let dot = r#"default_fidelity=full; a [prompt=MIGRATE]; b [prompt=Explain]; start -> a -> exit
+        a -> b [condition="outcome=fail"]; b -> exit"#;
+    let project =
+        Project::with(dot).faking(cli, &[calls + &cli.fails(503, "down"), cli.answers("Why.", 9)]);
+    project.orchestra("run p.dot --max-tokens 5000").exits(3).says("can pass the budget");
+    project.orchestra("resume last --max-tokens 1000000").exits(0);
+    assert_eq!(project.inputs()[1], "Explain");
+}

@@ -129,3 +129,15 @@ fn a_thread_is_compacted_on_the_direct_backend_too() {
             && !last.holds("FIRST")
     );
 }
+
+#[test]
+fn the_task_is_never_cut() {
+    let (api, task) =
+        (Api::Chat, (0..500).map(|n| format!("Requirement {n}. ")).collect::<String>());
+    let provider =
+        Provider::answering([api.runs("seq 1000"), api.says("Notes."), api.says("Done.")]);
+    let project = cramped(&provider, api);
+    project.write("p.dot", project.read("p.dot").replace("THE_TASK", &format!("\"{task}\"")));
+    project.run().succeeds().says("context compacted");
+    assert!(provider.requests()[2].holds(&task));
+}

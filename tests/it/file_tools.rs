@@ -32,6 +32,7 @@ fn no_path_leads_out_of_the_working_folder() {
             "dangling",
             "out/../outside/secret",
             "new/../out/secret",
+            "~/secret",
         ];
         let mut calls: Vec<Value> = (paths.iter())
             .flat_map(|path| {
@@ -162,7 +163,9 @@ fn search_honours_gitignore_with_or_without_a_repository_and_with_no_other_progr
 
 #[test]
 fn a_key_in_a_file_is_neither_shown_nor_written_over() {
-    let project = Project::agent("").file(".env", format!("OPENAI_API_KEY={KEY}\nA=1\n"));
+    let project = Project::agent("")
+        .file(".env", format!("OPENAI_API_KEY={KEY}\nA=1\n"))
+        .env("OPENAI_API_KEY", "another-key");
     let calls = project.calling(json!([
         {"tool": "read-file", "path": ".env"},
         {"tool": "write-file", "path": ".env", "content": "OPENAI_API_KEY=[redacted]\nA=2\n"},
@@ -180,9 +183,29 @@ fn a_number_in_quotes_is_a_number_and_the_other_way_round() {
         {"tool": "write-file", "path": 1, "content": 11},
         {"tool": "edit-file", "path": "1", "old_text": 1, "new_text": true, "replace_all": "true"},
         {"tool": "read-file", "path": "1", "limit": "1"},
+        {"tool": "write-file", "path": "1", "content": 1.5},
     ]));
+    gave(&calls[3], true, "`content` must be text");
     assert_eq!(
         (&calls[0]["files_written"], &calls[2]["output"]),
         (&json!(["1"]), &json!("1\ttruetrue"))
+    );
+}
+
+#[test]
+fn search_finds_odd_names_and_the_match_in_a_long_line() {
+    let line = format!("{0}needle{0}", "ż".repeat(2000));
+    let project =
+        Project::agent("cwd=app").file("app/[id]/page.tsx", line).file("app/a.py", "needle");
+    let calls = project.calling(json!([
+        {"tool": "list-files", "pattern": "[id]/page.tsx"},
+        {"tool": "search-code", "pattern": "needle", "glob": "!*.py"},
+    ]));
+    assert_eq!(calls[0]["output"], "[id]/page.tsx");
+    let found = calls[1]["output"].as_str().unwrap();
+    assert!(
+        found.starts_with("[id]/page.tsx:1:[...]")
+            && found.contains("żneedleż")
+            && found.len() < 600
     );
 }

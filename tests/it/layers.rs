@@ -14,7 +14,7 @@ fn layers_make_the_system_prompt_and_the_task_starts_the_message() {
     let agents = json!({"mine": {"role": "r.yaml", "persona": "p", "personality": "deep/q.yaml", "task": "t"}});
     let dot = r#"inputs="who=Ada"; default_fidelity=truncate
         a [agent=mine, system_prompt="OWN {{ who }}", prompt=PROMPT]
-        b [agent=mine, agent.persona=other, label="Not a prompt"]
+        b [agent=mine, agent.persona=other, agent.personality=none, label="Not a prompt"]
         c [agent.personality="deep/q.yaml", prompt=PROMPT]
         start -> a -> b -> c -> exit"#;
     let project = Project::with(dot)
@@ -31,7 +31,7 @@ fn layers_make_the_system_prompt_and_the_task_starts_the_message() {
         "ROLE {{ who }}\n\nPERSONA\n\nPERSONALITY\n\nOWN Ada"
     );
     assert_eq!(ran.file("a/prompt.md"), "TASK for Ada\n\nPROMPT");
-    assert_eq!(ran.file("b/system.md"), "ROLE {{ who }}\n\nOTHER\n\nPERSONALITY\n");
+    assert_eq!(ran.file("b/system.md"), "ROLE {{ who }}\n\nOTHER\n");
     assert_eq!(
         (ran.file("b/prompt.md"), ran.file("c/system.md")),
         ("TASK for Ada\n".into(), "PERSONALITY\n".into())

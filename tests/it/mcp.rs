@@ -13,8 +13,8 @@ while IFS= read -r line; do
   case $line in
     *'"initialize"'*) result='{"protocolVersion":"2025-06-18","capabilities":{"tools":{}},"serverInfo":{"name":"s","version":"1"}}' ;;
     *'"tools/list"'*) result="{\"tools\":[$(printf '{"name":"%s","inputSchema":{"type":"object"}},' die hang fail){\"name\":\"say.env\",\"inputSchema\":{}}]}" ;;
-    *'"die"'*) exit 1 ;;
-    *'"hang"'*) continue ;;
+    *'"die"'*) echo Out of memory. >&2; exit 1 ;;
+    *'"hang"'*) sleep 60 ;;
     *'"fail"'*) result='{"content":[{"type":"text","text":"It went wrong."}],"isError":true}' ;;
     *) result="{\"content\":[{\"type\":\"text\",\"text\":\"$MODE,$OWN_TOKEN,$OTHER_TOKEN\"},{\"type\":\"image\",\"data\":\"\",\"mimeType\":\"image/png\"}]}" ;;
   esac
@@ -43,13 +43,13 @@ fn a_servers_faults_go_back_to_the_model_and_it_is_started_again_and_ended() {
     );
     gave(&calls[0], true, "It went wrong.");
     gave(&calls[1], true, "no answer after 5.0s");
-    gave(&calls[2], true, "The MCP server `s` failed");
+    gave(&calls[2], true, "it has gone away; it said: Out of memory.");
     assert_eq!(
         (&calls[3]["output"], &calls[4]["output"]),
         (&json!("1,own,\n[image left out]"), &json!("[]"))
     );
     let started = project.read("../started");
-    assert_eq!(started.lines().count(), 2);
+    assert_eq!(started.lines().count(), 3);
     assert!(started.lines().all(|id| !crate::support::Process(id.parse().unwrap()).is_alive()));
 }
 
@@ -77,7 +77,7 @@ fn the_allowlist_picks_a_servers_tools_and_an_unwanted_server_is_never_started()
 
 #[test]
 fn a_server_that_cannot_be_used_stops_the_run_before_it_starts() {
-    let refusing = Provider::answering([Answer::error(500, "error", "no")]);
+    let refusing = Provider::answering([Answer::json(401, json!("no"))]);
     let cases = [
         (stand_in("tools=s__fial"), "did you mean `s__fail`?"),
         (serving("", json!({"command": "./no-such-program"})), "cannot run"),
@@ -92,7 +92,7 @@ fn a_server_that_cannot_be_used_stops_the_run_before_it_starts() {
         (serving("", json!({"url": refusing.address, "token_env": "UNSET"})), "needs UNSET"),
         (
             serving("", json!({"url": refusing.address, "token_env": "TEST_KEY"})),
-            "cannot use the MCP server `s`",
+            "server `s`: it answered 401; check `token_env`",
         ),
     ];
     for (project, why) in cases {

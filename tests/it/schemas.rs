@@ -32,6 +32,8 @@ fn the_json_is_found_bare_fenced_or_amid_prose() {
         r#"{"score": 11}"#,
         r#"{"inner": {"score": 7}}"#,
         r#"[{"score": 7}, oops, {"score": 7}]"#,
+        r#"At first {"score": 7}, but really {"score": "8"}, I think."#,
+        "For example {\"score\": 7}. Mine:\n```json\n{\"score\": 8,}\n```",
     ] {
         let project = scoring("auto_status=true");
         project.run_scripted(json!({"a": reply})).fails_at("a", "output_schema");
@@ -52,6 +54,23 @@ fn valid_json_is_a_verdict_and_conditions_and_templates_read_it() {
     run(r#"{"n": 2, "outcome": "maybe"}"#)
         .fails_at("a", "output_schema")
         .says("\"maybe\" is not an outcome");
+}
+
+#[test]
+fn a_closing_fail_is_a_failure_and_stray_json_is_no_answer() {
+    for reply in [
+        r#"{"outcome": "fail", "notes": "Stuck."}"#,
+        "{\"score\": 7}\nI guessed.\n{\"outcome\": \"fail\", \"notes\": \"Stuck.\"}",
+    ] {
+        let project = scoring("");
+        project.run_scripted(json!({"a": reply})).fails_at("a", "reported").says("Stuck.");
+        assert_eq!(project.turns("agent_turn").len(), 1);
+    }
+    let list =
+        || scoring("").file("s.json", json!({"type": "array", "items": score()}).to_string());
+    let findings = |score| json!({"a": format!("`items = []` is shared.\n```json\n[{{\"score\": {score}}}]\n```\nSee [1] or [].")});
+    list().run_scripted(findings("1")).succeeds().holds("nodes.a.output", json!([{"score": 1}]));
+    list().run_scripted(findings("null")).fails_at("a", "output_schema");
 }
 
 #[test]

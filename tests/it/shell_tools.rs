@@ -115,7 +115,7 @@ fn a_badly_described_tool_or_program_is_refused() {
     ];
     for (config, why) in cases {
         let project = Project::agent("").file("orchestra.yaml", config);
-        let ran = project.orchestra("run p.dot --simulate");
+        let ran = project.orchestra("validate p.dot");
         assert!(!ran.exits(2).says(why).stderr.contains("ghp_literal"));
     }
 }
@@ -163,4 +163,13 @@ fn a_program_adds_a_tool_through_the_library() {
     let calls = &project.turns("agent_turn")[0]["tool_calls"];
     gave(&calls[0], false, "3");
     gave(&calls[1], true, "outside the working folder");
+}
+
+#[test]
+fn what_an_agent_leaves_running_lasts_until_the_run_stops() {
+    let project = Project::with(
+        r#"a [prompt=Go]; t [shape=parallelogram, script="kill -0 $(cat pid)"]; start -> a -> t -> exit"#,
+    );
+    project.calling(json!([shell("sleep 60 > /dev/null 2>&1 & echo $! > pid")]));
+    assert!(!project.process_in("pid").is_alive());
 }

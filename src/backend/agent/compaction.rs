@@ -55,13 +55,14 @@ pub(super) async fn compact(
     model: &dyn Model,
     talk: &mut Conversation<'_>,
     room: &mut Option<usize>,
-    has_overflowed: bool,
+    overflowed_with: Option<&News>,
 ) -> Result<(), Trouble> {
     let dialogue: Vec<_> = talk.dialogue().collect();
-    if has_overflowed {
+    if let Some(news) = overflowed_with {
         let by_size =
-            dialogue.iter().map(|message| message.size()).sum::<usize>() / BYTES_PER_TOKEN;
-        let too_many = tokens_in_use(talk, &News::default()).unwrap_or(by_size);
+            dialogue.iter().copied().chain(&news.messages).map(Message::size).sum::<usize>()
+                / BYTES_PER_TOKEN;
+        let too_many = tokens_in_use(talk, news).unwrap_or(by_size);
         *room = Some(room.unwrap_or(usize::MAX).min((too_many / 4 * 3).max(1000)));
     }
     let space = room.unwrap_or(0).saturating_mul(BYTES_PER_TOKEN);
@@ -98,7 +99,8 @@ pub(super) async fn compact(
     Ok(())
 }
 
-/// Within about two thirds of `space` bytes.
+/// What was asked is never cut, because work on part of a task could pass for all of it. The rest
+/// takes a third of `space` bytes.
 fn replacement(talk: &Conversation, summary: &str, space: usize) -> Vec<Message> {
     let turns = talk.turns.iter().filter(|turn| !turn.agent_state.compacted);
     let asked = turns.flat_map(|turn| &turn.messages).filter(|message| message.role == Role::User);
@@ -112,6 +114,6 @@ fn replacement(talk: &Conversation, summary: &str, space: usize) -> Vec<Message>
         text::head_and_tail(summary, space / 6),
         text::head_and_tail(&latest, space / 6),
     );
-    let asked = (!asked.is_empty()).then(|| text::head_and_tail(&asked, space / 3).into_owned());
+    let asked = Some(asked).filter(|asked| !asked.is_empty());
     asked.into_iter().chain([state]).map(|text| Message::new(Role::User, text)).collect()
 }

@@ -50,7 +50,7 @@ impl CodergenBackend for Agent {
         self.answer_calls(talk, true).await?;
         loop {
             if compaction::ran_out(talk) {
-                compaction::compact(&*self.model, talk, &mut room, true).await?;
+                compaction::compact(&*self.model, talk, &mut room, Some(&news)).await?;
             }
             if news.messages.is_empty() {
                 let turns = talk.own_turns().filter(|turn| !turn.agent_state.compacted).count();
@@ -104,7 +104,7 @@ impl Agent {
                     }
                     answered => return answered,
                 };
-            compaction::compact(&*self.model, talk, room, overflowed).await?;
+            compaction::compact(&*self.model, talk, room, overflowed.then_some(news)).await?;
         }
     }
 

@@ -77,10 +77,11 @@ impl Launch<'_> {
                 let refused = report.refusals.iter().find(|it| it.is_write && order.may_write());
                 refused.map(|refusal| Stop::WriteRefused(refusal.what.clone()))
             }),
-            None if adapter.is_none() && code == 0 => failure::in_answer(
-                name,
-                if report.text.trim().is_empty() { stderr } else { &report.text },
-            ),
+            // A program may print a banner before its notice.
+            None if adapter.is_none() && code == 0 => [&report.text, stderr]
+                .into_iter()
+                .find_map(|printed| failure::in_answer(name, text::last_line(printed)))
+                .or_else(|| failure::in_answer(name, &report.text)),
             None if adapter.is_none() => {
                 let notices = [complaint, text::last_line(&report.text)]
                     .map(|it| failure::in_error(name, it));

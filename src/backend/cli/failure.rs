@@ -7,19 +7,21 @@ use crate::model::{Fault, FaultKind, Pause, PauseKind, text};
 
 const LONGEST_MESSAGE: usize = 400;
 
-/// How the notices of a subscription's limit begin.
-const LIMIT_NOTICES: [&str; 11] = [
-    "claude ai usage limit reached",
-    "claude usage limit reached",
-    "usage limit reached",
-    "usage limit exceeded",
+/// How a notice of a subscription's limit may begin.
+const ADDRESSES: [&str; 5] = [
     "you've hit your",
     "you've reached your",
     "you have reached your",
-    "you're out of extra usage",
+    "you're out of",
     "you have exhausted your",
-    "credit balance is too low",
+];
+/// What it may say instead, after at most three words, as in `5-hour limit reached`.
+const STATEMENTS: [&str; 5] = [
+    "limit reached",
+    "usage limit exceeded",
+    "cap reached",
     "quota exceeded",
+    "balance is too low",
 ];
 
 const SESSION_LOST: [&str; 3] =
@@ -49,10 +51,22 @@ fn plain(text: &str) -> String {
     text.trim().to_lowercase().replace('’', "'")
 }
 
-/// `5-hour limit reached ∙ resets 3pm`, `Weekly limit reached ∙ resets Monday`.
-fn is_timed_limit(words: &str) -> bool {
-    let name = words.split_once(" limit reached").filter(|(_, rest)| rest.contains("reset"));
-    name.is_some_and(|(name, _)| name.split(' ').count() <= 2)
+/// Whether these words are a notice from their start, and not a sentence about one.
+fn is_notice(words: &str) -> bool {
+    let says = |words: &str, any: &[&str]| any.iter().any(|word| words.contains(word));
+    let words = words.trim_start_matches("error:").trim_start();
+    let addresses = ADDRESSES.iter().any(|start| words.starts_with(start))
+        && says(words, &["limit", "usage", "quota", "credit"]);
+    let states = STATEMENTS.iter().filter_map(|it| words.split_once(it)).any(|(before, after)| {
+        let after = after.trim_start();
+        before.split_whitespace().count() <= 3
+            && (!after.starts_with(char::is_alphabetic)
+                || after.starts_with("reset")
+                || after.starts_with("for "))
+    });
+    addresses
+        || (states
+            && says(words, &["usage", "reset", "credit", "billing", "plan", "daily", "weekly"]))
 }
 
 fn pause(agent: &str, notice: &str) -> Stop {
@@ -64,20 +78,15 @@ fn pause(agent: &str, notice: &str) -> Stop {
 /// Some versions print a notice as their answer, and exit with 0. It must be all of the answer, so
 /// that work which is about limits is not taken for one.
 pub(super) fn in_answer(agent: &str, answer: &str) -> Option<Stop> {
-    let words = plain(Some(answer).filter(|answer| answer.len() <= LONGEST_MESSAGE)?);
-    let words = words.trim_start_matches("error:").trim_start();
-    let is_of_a_limit =
-        ["limit", "usage", "quota", "balance"].iter().any(|word| words.contains(word));
-    let is_notice = LIMIT_NOTICES.iter().any(|notice| words.starts_with(notice)) && is_of_a_limit;
-    (is_notice || is_timed_limit(words)).then(|| pause(agent, answer))
+    (answer.len() <= LONGEST_MESSAGE && is_notice(&plain(answer))).then(|| pause(agent, answer))
 }
 
 /// A limit's notice anywhere in the message of an error.
 pub(super) fn in_error(agent: &str, message: &str) -> Option<Stop> {
     let words = plain(message);
-    let is_notice =
-        LIMIT_NOTICES.iter().chain(&["usage limit"]).any(|notice| words.contains(notice));
-    (is_notice || is_timed_limit(&words) || says_out_of_money(&words))
+    let mut clauses =
+        words.match_indices(": ").take(5).map(|(at, _)| &words[at + 2..]).chain([&*words]);
+    (clauses.any(is_notice) || words.contains("usage limit") || says_out_of_money(&words))
         .then(|| pause(agent, message))
 }
 
@@ -119,11 +128,16 @@ mod tests {
             "You’ve hit your limit · resets 3pm (UTC)",
             "5-hour limit reached ∙ resets 3pm",
             "Credit balance is too low",
+            "Limit reached · resets 5pm (Europe/Berlin)",
+            "Spending cap reached resets 8am",
+            "Quota exceeded. Check your plan and billing details.",
         ] {
             assert!(in_answer("it", notice).is_some(), "{notice}");
         }
         for answer in [
             "I added the message \"usage limit reached\" to the error page.",
+            "Quota exceeded errors are now retried until the reset.",
+            "cp: Disk quota exceeded",
             "You've reached your goal: the tests pass.",
             "The counter now shows when the limit reached is reset.",
         ] {

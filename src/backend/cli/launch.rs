@@ -89,7 +89,7 @@ impl Launch<'_> {
             cancel: cancel.clone(),
         };
         let ending = {
-            let running = bench.launcher.supervisor.run(job, [&mut stdout, &mut stderr], &cancel);
+            let running = bench.launcher.of_agents.run(job, [&mut stdout, &mut stderr], &cancel);
             let mut running = std::pin::pin!(running);
             loop {
                 tokio::select! {

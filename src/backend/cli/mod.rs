@@ -22,7 +22,6 @@ use super::{Answer, CodergenBackend, Conversation, Halt, Trouble};
 use crate::config::{CliAgent, Environment, Price};
 use crate::llm::priced;
 use crate::machine::limits::Work;
-use crate::model::text::BYTES_PER_TOKEN;
 use crate::model::{
     AgentTurn, Context, Fault, FaultKind, Finish, Message, Node, PauseKind, Role, Session, Usage,
     distinct, text,
@@ -115,8 +114,10 @@ impl Cli {
             Some(talk.system(news)).filter(|it| !has_session || earlier.as_ref() != Some(it));
 
         let dialogue: Vec<_> = talk.dialogue().collect();
-        let answered = dialogue.iter().rposition(|it| it.role != Role::User).map_or(0, |at| at + 1);
-        let (answered, unanswered) = dialogue.split_at(answered);
+        // What an earlier step was asked and never answered is not this step's to do.
+        let own: Vec<_> = talk.turns.iter().flat_map(|turn| turn.dialogue()).collect();
+        let waiting = own.iter().rev().take_while(|it| it.role == Role::User).count();
+        let (answered, unanswered) = dialogue.split_at(dialogue.len().saturating_sub(waiting));
         let mut parts = Vec::new();
         if !has_session && !answered.is_empty() {
             let story = transcript(answered, DETAIL);
@@ -173,17 +174,7 @@ impl Cli {
                 Usage { estimated: report.end.is_none(), ..report.usage }
             }
             None if report.text.is_empty() && report.calls.is_empty() => Usage::default(),
-            None => {
-                let tokens = |bytes: usize| bytes.div_ceil(BYTES_PER_TOKEN) as u64;
-                let (input_tokens, output_tokens) = (tokens(sent), tokens(report.text.len()));
-                Usage {
-                    input_tokens,
-                    output_tokens,
-                    cost_usd: None,
-                    estimated: true,
-                    ..Usage::default()
-                }
-            }
+            None => report.estimate(sent),
         };
         if usage.cost_usd.is_some() { usage } else { priced(usage, self.price) }
     }

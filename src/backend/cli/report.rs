@@ -59,6 +59,28 @@ impl Report {
         Self { totals_before, ..Self::default() }
     }
 
+    /// For an agent that gave no count: a request for each call, each sending all that went before,
+    /// which it has cached.
+    pub fn estimate(&self, sent: usize) -> Usage {
+        let tokens = |bytes: usize| bytes.div_ceil(text::BYTES_PER_TOKEN) as u64;
+        let (mut context, output_tokens) = (tokens(sent), tokens(self.text.len()));
+        let mut usage = Usage {
+            input_tokens: context,
+            output_tokens,
+            cost_usd: None,
+            estimated: true,
+            ..Usage::default()
+        };
+        for CallRecord { call, result } in &self.calls {
+            let written = tokens(call.arguments.to_string().len());
+            usage.cache_read_tokens += context;
+            context += written + tokens(result.output.len());
+            usage.input_tokens += context;
+            usage.output_tokens += written;
+        }
+        usage
+    }
+
     pub fn say(&mut self, text: &str) {
         text.clone_into(&mut self.text);
         self.shown.extend([text, "\n"]);

@@ -1,7 +1,7 @@
 //! Tools and CLI agents that nothing defines.
 
 use super::Subject;
-use crate::lang::agents::{NO_TOOLS, tool_of_server};
+use crate::lang::agents::{NONE, tool_of_server};
 use crate::lang::values;
 use crate::model::{Finding, NodeKind, text};
 
@@ -10,8 +10,19 @@ pub(super) fn tools_are_known(subject: &Subject, found: &mut Vec<Finding>) {
     let catalog = subject.catalog;
     let known = || catalog.tools.iter().chain(&catalog.mcp_servers).map(String::as_str);
     for (written, _) in subject.nodes().filter(|(_, node)| node.kind == NodeKind::Codergen) {
+        let mut own = written.attributes.iter();
+        if let Some((_, empty)) =
+            own.find(|(name, it)| *name == "agent.tools" && it.value.trim().is_empty())
+        {
+            let finding = Finding::warning(
+                "ignored_attribute",
+                empty.value_span,
+                "an empty list is no list, so every tool is allowed",
+            );
+            found.push(finding.fix(format!("for no tools, write `{NONE}`")));
+        }
         let Some(list) = written.attributes.get("agent.tools") else { continue };
-        for name in values::names(&list.value).filter(|name| *name != NO_TOOLS) {
+        for name in values::names(&list.value).filter(|name| *name != NONE) {
             let is_of_a_server = |server: &String| tool_of_server(name, server).is_some();
             if known().all(|known| known != name) && !catalog.mcp_servers.iter().any(is_of_a_server)
             {

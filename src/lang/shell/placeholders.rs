@@ -6,9 +6,9 @@ use regex::{Captures, Regex};
 
 use super::{SLOT, Script};
 
-/// `${name}` is the shell's, and `{{name}}` stands for `{name}`, as awk may need.
+/// `${name}` is the shell's and `%{name}` curl's, and `{{name}}` stands for `{name}`, as awk may need.
 static PLACEHOLDER: LazyLock<Option<Regex>> =
-    LazyLock::new(|| Regex::new(r"\$\{\w+\}|\{(\{\w+\})\}|\{([A-Za-z_][A-Za-z0-9_]*)\}").ok());
+    LazyLock::new(|| Regex::new(r"[$%]\{\w+\}|\{(\{\w+\})\}|\{([A-Za-z_][A-Za-z0-9_-]*)\}").ok());
 
 pub(crate) struct Placeholders {
     code: String,
