@@ -28,50 +28,34 @@ mod tools;
 
 mod backend;
 
+mod human;
+
 mod handler;
 
-// The driver, and its front.
+// The driver, and its fronts.
 mod engine;
 
 mod cli;
 
-use std::process::ExitCode;
-use std::sync::Arc;
+mod builder;
 
-/// For implementing [`Tool`].
+/// For implementing this crate's traits.
 pub use async_trait::async_trait;
-pub use model::ToolSpec;
-/// Arguments and schemas are its values.
+pub use backend::{CodergenBackend, Context, Error, Node, OnTurn, Outcome, Prompt, Reply, Turn};
+pub use builder::{Event, Orchestra, RunReport};
+pub use cli::ConsoleInterviewer;
+pub use handler::Handler;
+pub use human::{
+    AutoApproveInterviewer, CallbackInterviewer, Interviewer, QueueInterviewer,
+    RecordingInterviewer,
+};
+pub use lang::{Graph, Problem};
+pub use model::{Answer, Choice, Question, QuestionKind, ToolSpec};
+/// Arguments, schemas and context values are its values.
 pub use serde_json;
 pub use tools::{Tool, ToolContext, ToolError};
 
-/// Orchestra's command line, with whatever a program adds to it.
-#[derive(Default)]
-#[must_use]
-pub struct Orchestra {
-    tools: Vec<Arc<dyn Tool>>,
-}
-
-impl Orchestra {
-    /// With only what is built in.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Offers a tool to every agent whose allowlist has it, or that has no allowlist.
-    pub fn tool(mut self, tool: impl Tool + 'static) -> Self {
-        self.tools.push(Arc::new(tool));
-        self
-    }
-
-    /// Runs the command line of this process, and returns its exit code. It starts a Tokio runtime,
-    /// so it must not be called inside one.
-    pub fn main(self) -> ExitCode {
-        cli::main(&self.tools)
-    }
-}
-
 /// The same as `Orchestra::new().main()`.
-pub fn main() -> ExitCode {
+pub fn main() -> std::process::ExitCode {
     Orchestra::new().main()
 }

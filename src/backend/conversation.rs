@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Answer, Link, Trouble};
 use crate::machine::{OpenTurn, PendingStep, Thread, Turns};
-use crate::model::{AgentState, AgentTurn, Event, Finish, Message, Role, Steering, Usage};
+use crate::model::{AgentState, AgentTurn, Event, Finish, Message, Role, ScopeId, Steering, Usage};
 use crate::tools::Workbench;
 use crate::view::call_text;
 
@@ -113,12 +113,21 @@ impl<'a> Conversation<'a> {
 
     fn steering(&self) -> Vec<Steering> {
         // The driver's list may not have caught up with the latest turns.
+        let (own, around) = (self.step.id.scope, &self.step.place.ancestors);
+        let is_for_us =
+            |scope: Option<ScopeId>| scope.is_none_or(|it| it == own || around.contains(&it));
         let is_sent = |id| self.turns.iter().any(|turn| turn.agent_state.steered.contains(id));
-        self.link.steering.borrow().iter().filter(|it| !is_sent(&it.id)).cloned().collect()
+        self.link
+            .steering
+            .borrow()
+            .iter()
+            .filter(|it| is_for_us(it.scope) && !is_sent(&it.id))
+            .cloned()
+            .collect()
     }
 
     pub(super) fn add_steering(&self, news: &mut News) {
-        for Steering { id, text } in self.steering() {
+        for Steering { id, text, .. } in self.steering() {
             if !news.steered.contains(&id) {
                 news.messages.push(Message::new(Role::User, text));
                 news.steered.push(id);

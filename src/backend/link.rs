@@ -14,6 +14,8 @@ use crate::store::StoreError;
 pub(crate) enum Halt {
     Paused(Pause),
     Cancelled,
+    /// It has asked a question or started other walks, and is run again when they are done.
+    Waiting,
     Disk(StoreError),
 }
 
@@ -46,6 +48,8 @@ pub(crate) enum Note {
     Record(Box<Event>),
     /// Answered once all that was recorded before it is durable.
     Ask(Work, oneshot::Sender<Result<Budget, Pause>>),
+    /// The interviewer has no answer for this step.
+    Unanswered(StepId),
     Done(StepId, Result<Box<StepResult>, Halt>),
 }
 

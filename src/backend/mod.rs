@@ -3,8 +3,10 @@
 mod agent;
 mod cli;
 mod conversation;
+mod custom;
 mod hosted;
 mod link;
+mod public;
 mod script;
 mod scripted;
 mod simulation;
@@ -14,31 +16,34 @@ use async_trait::async_trait;
 pub(crate) use agent::Agent;
 pub(crate) use cli::{Cli, caveats};
 pub(crate) use conversation::Conversation;
+pub(crate) use custom::Custom;
+pub use custom::{CodergenBackend, OnTurn, Prompt, Reply, Turn};
 pub(crate) use hosted::Hosted;
 pub(crate) use link::{Halt, Link, Note, Trouble};
+pub use public::{Context, Error, Node, Outcome};
 pub(crate) use script::{Entry, Script};
 pub(crate) use scripted::Scripted;
 pub(crate) use simulation::Simulation;
 
-use crate::llm::{Question, Reply};
-use crate::model::{Context, Message, Node, Outcome};
+use crate::llm::{self, Question};
+use crate::model::{self, Message};
 
 pub(crate) enum Answer {
     /// A reply, for the handler to find a verdict in.
     Text(String),
-    Outcome(Outcome),
+    Outcome(model::Outcome),
 }
 
 #[async_trait]
-pub(crate) trait CodergenBackend: Send + Sync {
+pub(crate) trait Backend: Send + Sync {
     /// Answers `prompt`, the messages that are new in this conversation. Every turn goes to
     /// `on_turn`, which also holds those that were recorded before a crash or a pause. Returns soon
     /// after the workbench is cancelled.
     async fn run(
         &self,
-        node: &Node,
+        node: &model::Node,
         prompt: Vec<Message>,
-        context: &Context,
+        context: &model::Context,
         on_turn: &mut Conversation<'_>,
     ) -> Result<Answer, Trouble>;
 }
@@ -54,5 +59,5 @@ pub(crate) trait Model: Send + Sync {
 pub(crate) struct Said {
     provider: String,
     model: String,
-    reply: Reply,
+    reply: llm::Reply,
 }

@@ -10,8 +10,9 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
 use crate::config::{BadInput, Discovery, files, yaml};
+use crate::lang::gate;
 use crate::machine::PendingStep;
-use crate::model::{FaultKind, Finding, NodeKind, Pipeline, SourceFile, Span, text};
+use crate::model::{Answer, FaultKind, Finding, Node, NodeKind, Pipeline, SourceFile, Span, text};
 
 const RULE: &str = "script";
 const MAX_BYTES: u64 = 64 * 1024 * 1024;
@@ -28,6 +29,7 @@ pub(crate) enum Entry {
     Turns(Vec<Turn>),
     Error(FaultKind),
     OutOfCredit,
+    Answer(Answer),
     Command {
         exit: u8,
         output: String,
@@ -48,6 +50,27 @@ pub(crate) struct Call {
     pub arguments: Map<String, Value>,
 }
 
+/// Why the entry is not one for this node, and the fix.
+fn misfit(entry: &Entry, node: &Node) -> Option<(String, &'static str)> {
+    let (what, fix) = match (entry, node.kind) {
+        (Entry::Command { .. }, NodeKind::Tool) => return None,
+        (Entry::Answer(answer), NodeKind::Human) => {
+            return gate::question(node, |_| true)
+                .read(answer)
+                .err()
+                .map(|why| (why, "name one choice"));
+        }
+        (Entry::Turns(_) | Entry::Error(_) | Entry::OutOfCredit, _) if node.asks_a_model() => {
+            return None;
+        }
+        _ if node.asks_a_model() => ("an LLM step", "give it `reply` or `error`"),
+        (_, NodeKind::Tool) => ("a command", "give it `exit` and `output`"),
+        (_, NodeKind::Human) => ("a gate", "give it `answer`"),
+        _ => ("neither an LLM step nor a command", "remove it"),
+    };
+    Some((format!("`{}` is {what}", node.id), fix))
+}
+
 impl Script {
     /// A path from the current folder, or else a name that is sought as an `@file` is.
     pub fn find(name: &str, discovery: &Discovery) -> Result<SourceFile, BadInput> {
@@ -66,21 +89,12 @@ impl Script {
     pub fn parse(source: &SourceFile, pipeline: &Pipeline) -> Result<Self, BadInput> {
         let script: Self = yaml::parse(source, RULE)?;
         for (id, Entries(entries)) in &script.nodes {
-            let commands =
-                entries.iter().filter(|entry| matches!(entry, Entry::Command { .. })).count();
-            let (message, fix) = match pipeline.node(id).map(|node| node.kind) {
-                Some(NodeKind::Codergen) if commands == 0 => continue,
-                Some(NodeKind::Tool) if commands == entries.len() => continue,
-                Some(NodeKind::Codergen) => {
-                    (format!("`{id}` is an LLM step"), Some("give it `reply` or `error`".into()))
-                }
-                Some(NodeKind::Tool) => {
-                    (format!("`{id}` is a command"), Some("give it `exit` and `output`".into()))
-                }
-                Some(_) => (
-                    format!("`{id}` is neither an LLM step nor a command"),
-                    Some("remove it".into()),
-                ),
+            let nodes = pipeline.named(id);
+            let complaints =
+                nodes.iter().map(|node| entries.iter().find_map(|entry| misfit(entry, node)));
+            let (message, fix) = match complaints.min_by_key(Option::is_some) {
+                Some(None) => continue,
+                Some(Some((message, fix))) => (message, Some(fix.to_owned())),
                 None => (
                     format!("the pipeline has no node `{id}`"),
                     text::did_you_mean(id, pipeline.ids()),
@@ -104,7 +118,8 @@ impl Script {
 
     /// Each attempt takes the next entry, and the last repeats.
     pub fn entry(&self, step: &PendingStep) -> Option<&Entry> {
-        let Entries(entries) = self.nodes.get(step.id.node.as_str())?;
+        let Entries(entries) =
+            self.nodes.get(step.id.name().as_str()).or(self.nodes.get(step.id.node.as_str()))?;
         entries.get(step.earlier_attempts).or(entries.last())
     }
 }
@@ -116,6 +131,8 @@ struct WrittenEntry {
     calls: Option<Vec<Call>>,
     reply: Option<String>,
     error: Option<String>,
+    answer: Option<String>,
+    text: Option<String>,
     exit: Option<u8>,
     output: Option<String>,
 }
@@ -124,7 +141,10 @@ impl TryFrom<WrittenEntry> for Entry {
     type Error = String;
 
     fn try_from(written: WrittenEntry) -> Result<Self, String> {
-        let WrittenEntry { turns, calls, reply, error, exit, output } = written;
+        let WrittenEntry { turns, calls, reply, error, answer, text, exit, output } = written;
+        if let Some(choice) = answer {
+            return Ok(Self::Answer(Answer::new(choice).with_text(text.unwrap_or_default())));
+        }
         let mut turns = turns.unwrap_or_default();
         turns.extend(
             calls.filter(|it| !it.is_empty()).map(|calls| Turn { calls, ..Turn::default() }),
@@ -139,7 +159,7 @@ impl TryFrom<WrittenEntry> for Entry {
                 format!("`{kind}` is not a kind of error; use one such as rate_limit, auth, network or out_of_credit")
             }),
             (None, None, true) => Ok(Self::Command { exit: exit.unwrap_or(0), output: output.unwrap_or_default() }),
-            _ => Err("an entry has `reply` (with any `calls` or `turns`), or `error`, or `exit` and `output`".to_owned()),
+            _ => Err("an entry has `reply` (with any `calls` or `turns`), or `error`, or `exit` and `output`, or `answer`".to_owned()),
         }
     }
 }

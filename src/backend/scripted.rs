@@ -24,10 +24,10 @@ impl Model for Scripted {
                 let message = "the script says that the account is out of credit".to_owned();
                 return Err(Halt::Paused(Pause { kind: PauseKind::Account, message }).into());
             }
-            Some(Entry::Command { .. }) | None => None,
+            Some(Entry::Command { .. } | Entry::Answer(_)) | None => None,
         };
         let Some(turn) = turn else {
-            let node = &talk.step.id.node;
+            let node = talk.step.id.name();
             let message = format!("the script has no reply for `{node}`; add one under `nodes`");
             return Err(Fault::error(FaultKind::Script, message).into());
         };

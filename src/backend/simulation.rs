@@ -2,13 +2,13 @@
 
 use async_trait::async_trait;
 
-use super::{Answer, CodergenBackend, Conversation, Trouble};
+use super::{Answer, Backend, Conversation, Trouble};
 use crate::model::{Context, Message, Node, Outcome, Role};
 
 pub(crate) struct Simulation;
 
 #[async_trait]
-impl CodergenBackend for Simulation {
+impl Backend for Simulation {
     async fn run(
         &self,
         node: &Node,

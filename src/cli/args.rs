@@ -8,7 +8,7 @@ use clap::{Args, Parser, Subcommand};
 
 use crate::engine::Options;
 use crate::lang::{inputs, values};
-use crate::model::{BackendKind, Budget, ModelChoice};
+use crate::model::{Answer, BackendKind, Budget, ModelChoice};
 
 /// Runs AI workflows written as Graphviz DOT files.
 #[derive(Parser)]
@@ -88,6 +88,20 @@ pub(super) enum Command {
         #[command(flatten)]
         options: RunArgs,
     },
+    /// Answer a gate or a chat, and go on with the run
+    Answer {
+        /// An id, a unique prefix of one, or `last`
+        run: String,
+        /// A choice's key, label or target; or the text, where the question takes any
+        #[arg(required_unless_present = "text")]
+        choice: Option<String>,
+        /// A remark that goes with the choice
+        #[arg(long, allow_hyphen_values = true)]
+        text: Option<String>,
+        /// Which question, if several are open
+        #[arg(long, value_name = "ID")]
+        question: Option<String>,
+    },
     /// Send a message to a run's agent, which reads it before its next turn
     Steer {
         /// An id, a unique prefix of one, or `last`
@@ -110,6 +124,12 @@ pub(super) struct RunArgs {
     /// Take model replies from this YAML file; commands really run
     #[arg(long, value_name = "FILE")]
     script: Option<String>,
+    /// Answer a gate beforehand; repeat it for each visit
+    #[arg(long = "answer", value_name = "NODE=CHOICE[:TEXT]", value_parser = answer)]
+    answers: Vec<(String, Answer)>,
+    /// Take the first choice at every gate that has no answer
+    #[arg(long)]
+    auto_approve: bool,
     /// Run every LLM step on this provider
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     provider: Option<String>,
@@ -156,6 +176,9 @@ impl From<RunArgs> for Options {
             simulate: false,
             script: args.script,
             config: args.config,
+            answers: args.answers,
+            auto_approve: args.auto_approve,
+            answer: None,
         }
     }
 }
@@ -164,6 +187,11 @@ fn expecting<T>(
     parse: fn(&str) -> values::Parsed<T>,
 ) -> impl Fn(&str) -> Result<T, String> + Clone {
     move |text| parse(text).map_err(|expected| format!("expected {expected}"))
+}
+
+fn answer(argument: &str) -> Result<(String, Answer), &'static str> {
+    let (node, said) = argument.split_once('=').ok_or("an answer reads NODE=CHOICE")?;
+    Ok((node.to_owned(), Answer::new(said)))
 }
 
 fn message(text: &str) -> Result<String, &'static str> {

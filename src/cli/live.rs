@@ -1,7 +1,7 @@
 //! Progress on a terminal: a line for each finished step, and below them the step that is running,
 //! with its time, the run's tokens and cost, and the last of its output.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
@@ -11,7 +11,7 @@ use super::screen::Screen;
 use super::terminal::outcome_style;
 use super::{Terminal, progress};
 use crate::engine::Observer;
-use crate::machine::State;
+use crate::machine::{State, Turns};
 use crate::model::text::{self, BYTES_PER_TOKEN};
 use crate::model::{Event, NodeKind, RunId, Status, StepEnded, StepId, Turn, Usage};
 use crate::view::{call_text, describe, usage_text};
@@ -24,7 +24,7 @@ pub(super) struct Live {
     run: RunId,
     terminal: Terminal,
     screen: Screen,
-    current: Mutex<Current>,
+    current: Mutex<HashMap<StepId, Current>>,
 }
 
 struct Current {
@@ -39,6 +39,11 @@ struct Current {
 }
 
 impl Current {
+    fn after((turns, usage): (&Turns, Usage)) -> Self {
+        let files = turns.iter().flat_map(|turn| &turn.files_written).cloned().collect();
+        Self { turns: turns.len(), usage, files, ..Self::default() }
+    }
+
     fn show(&mut self, bytes: &[u8]) {
         self.tail.extend(&bytes[bytes.len().saturating_sub(TAIL_BYTES)..]);
         let excess = self.tail.len().saturating_sub(TAIL_BYTES);
@@ -64,35 +69,69 @@ impl Live {
         Some(Self { run, terminal, screen: Screen::open()?, current: Mutex::default() })
     }
 
-    fn current(&self) -> MutexGuard<'_, Current> {
+    fn current(&self) -> MutexGuard<'_, HashMap<StepId, Current>> {
         self.current.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn region(&self, state: &State, current: &Current) -> Vec<String> {
-        let Some(started) = state.running() else { return Vec::new() };
-        let (elapsed, width) =
-            (current.since.elapsed(), self.screen.width().saturating_sub(6).max(4));
-        let mut facts = vec![text::duration(elapsed)];
-        facts.extend((current.turns > 0).then(|| format!("turn {}", current.turns + 1)));
-        // What streams in an open turn is a tool's output.
-        if started.handler == NodeKind::Codergen && current.uncounted > 0 && !current.is_in_tools {
-            facts.push(format!("~{} tokens", current.uncounted.div_ceil(BYTES_PER_TOKEN)));
-        }
-        facts.extend(
-            (state.usage.tokens() > 0).then(|| format!("so far {}", usage_text(&state.usage))),
+    /// One step gets the last lines of its output. Several get a line each, and one for the run.
+    fn region(&self, state: &State, all: &HashMap<StepId, Current>) -> Vec<String> {
+        let running: Vec<_> =
+            state.running().filter_map(|it| Some((it, all.get(&it.step)?))).collect();
+        let (width, room) = (
+            self.screen.width().saturating_sub(6).max(4),
+            self.screen.height().saturating_sub(4).max(1),
         );
-        let spinner = style(SPINNER[elapsed.subsec_millis() as usize / 100]).for_stderr().cyan();
-        let name = self.terminal.safe(&text::one_line(&started.step.to_string(), width));
-        let line =
-            format!("{spinner} {}  {}", style(name).for_stderr().bold(), dim(&facts.join(" · ")));
-
-        let tail = self.terminal.safe(&String::from_utf8_lossy(&current.tail).replace('\r', "\n"));
-        let lines = tail.lines().filter(|line| !line.trim().is_empty());
-        let rows: Vec<_> = lines.flat_map(|line| wrap(line, width)).collect();
-        let rows = rows[rows.len().saturating_sub(TAIL_LINES)..]
-            .iter()
-            .map(|row| dim(&format!("  │ {row}")));
-        [truncate_str(&line, width, "…").into_owned()].into_iter().chain(rows).collect()
+        let so_far =
+            (state.usage.tokens() > 0).then(|| format!("so far {}", usage_text(&state.usage)));
+        let mut lines = Vec::new();
+        for (started, current) in running.iter().take(room) {
+            let elapsed = current.since.elapsed();
+            let mut facts = vec![text::duration(elapsed)];
+            facts.extend((current.turns > 0).then(|| format!("turn {}", current.turns + 1)));
+            // What streams in an open turn is a tool's output.
+            if started.handler == NodeKind::Codergen
+                && current.uncounted > 0
+                && !current.is_in_tools
+            {
+                facts.push(format!("~{} tokens", current.uncounted.div_ceil(BYTES_PER_TOKEN)));
+            }
+            facts.extend(
+                state
+                    .questions()
+                    .any(|(step, _)| *step == started.step)
+                    .then(|| "waits for an answer".into()),
+            );
+            let tail =
+                self.terminal.safe(&String::from_utf8_lossy(&current.tail).replace('\r', "\n"));
+            let last =
+                Some(text::one_line(text::last_line(&tail), width)).filter(|line| !line.is_empty());
+            facts.extend(if running.len() == 1 { so_far.clone() } else { last });
+            let spinner =
+                style(SPINNER[elapsed.subsec_millis() as usize / 100]).for_stderr().cyan();
+            let name = self.terminal.safe(&text::one_line(&started.step.to_string(), width));
+            lines.push(format!(
+                "{spinner} {}  {}",
+                style(name).for_stderr().bold(),
+                dim(&facts.join(" · "))
+            ));
+            if running.len() == 1 {
+                let rows = tail
+                    .lines()
+                    .filter(|line| !line.trim().is_empty())
+                    .flat_map(|line| wrap(line, width));
+                let rows: Vec<_> = rows.collect();
+                lines.extend(
+                    rows[rows.len().saturating_sub(TAIL_LINES)..]
+                        .iter()
+                        .map(|row| dim(&format!("  │ {row}"))),
+                );
+            }
+        }
+        if running.len() > 1 {
+            let facts = [format!("  {} running", running.len())].into_iter().chain(so_far);
+            lines.push(dim(&facts.collect::<Vec<_>>().join(" · ")));
+        }
+        lines.iter().map(|line| truncate_str(line, width + 4, "…").into_owned()).collect()
     }
 
     fn ended(&self, turn: &Turn, ended: &StepEnded, current: &Current) -> String {
@@ -122,7 +161,7 @@ impl Live {
 
 impl Observer for Live {
     fn recorded(&self, turns: &[Turn], state: &State) {
-        let (mut current, mut lines) = (self.current(), Vec::new());
+        let (mut all, mut lines) = (self.current(), Vec::new());
         for turn in turns {
             lines.extend(
                 progress::opening(&self.run, turn, state).map(|it| self.terminal.safe(&it)),
@@ -131,10 +170,17 @@ impl Observer for Live {
                 let line = self.terminal.safe(&describe(turn));
                 lines.push(format!("{} {line}", style("↻").for_stderr().yellow()));
             }
+            if let Event::RunResumed { .. } | Event::ScopeResumed { .. } = turn.event {
+                all.extend(state.running().filter_map(|it| {
+                    Some((it.step.clone(), Current::after(state.work_so_far(&it.step)?)))
+                }));
+            }
+            let Some(step) = turn.event.step() else { continue };
+            let current = all.entry(step.clone()).or_default();
             current.usage.add(&turn.event.spent());
             match &turn.event {
                 Event::StepEnded(ended) => {
-                    lines.push(self.ended(turn, ended, &std::mem::take(&mut *current)))
+                    lines.push(self.ended(turn, ended, &all.remove(step).unwrap_or_default()))
                 }
                 Event::TurnBegun { so_far, .. } => {
                     let calls = so_far.requested_calls().iter();
@@ -149,24 +195,16 @@ impl Observer for Live {
                     (current.uncounted, current.is_in_tools) = (0, false);
                     current.show(b"\n");
                 }
-                Event::RunResumed { .. } => {
-                    let (turns, usage) = state
-                        .work_so_far()
-                        .map(|(it, usage)| (it.clone(), usage))
-                        .unwrap_or_default();
-                    (current.turns, current.usage) = (turns.len(), usage);
-                    current.files =
-                        turns.iter().flat_map(|turn| &turn.files_written).cloned().collect();
-                }
                 Event::RequestFailed(_) => (current.tail, current.uncounted) = Default::default(),
                 _ => {}
             }
         }
-        self.screen.draw(&lines, &self.region(state, &current));
+        self.screen.draw(&lines, &self.region(state, &all));
     }
 
-    fn streamed(&self, _: &StepId, bytes: &[u8]) {
-        let mut current = self.current();
+    fn streamed(&self, step: &StepId, bytes: &[u8]) {
+        let mut all = self.current();
+        let Some(current) = all.get_mut(step) else { return };
         current.uncounted += bytes.len();
         current.show(bytes);
     }

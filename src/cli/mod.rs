@@ -1,6 +1,7 @@
 //! The `orchestra` command.
 
 mod args;
+mod console;
 mod errors;
 mod inspect;
 mod live;
@@ -18,15 +19,18 @@ use std::sync::Arc;
 
 use clap::Parser;
 
+pub use self::console::ConsoleInterviewer;
 use args::{Cli, Command};
+pub(crate) use errors::in_words;
 use terminal::Terminal;
 
 use crate::config::BadInput;
-use crate::engine::{Engine, Error};
-use crate::tools::Tool;
+use crate::engine::{Engine, Error, Extensions};
+use crate::model::Answer;
 
 /// Runs the command line of this process, and returns its exit code.
-pub(crate) fn main(tools: &[Arc<dyn Tool>]) -> ExitCode {
+pub(crate) fn main(mut extensions: Extensions) -> ExitCode {
+    extensions.interviewer.get_or_insert_with(|| Arc::new(ConsoleInterviewer::default()));
     let cli = Cli::parse();
     if let Ok(filter) = tracing_subscriber::EnvFilter::try_from_default_env() {
         let _ = tracing_subscriber::fmt()
@@ -36,7 +40,7 @@ pub(crate) fn main(tools: &[Arc<dyn Tool>]) -> ExitCode {
     }
     let mut terminal = Terminal::new(cli.json);
     let result = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
-        Ok(runtime) => runtime.block_on(execute(cli.command, tools, &mut terminal)),
+        Ok(runtime) => runtime.block_on(execute(cli.command, extensions, &mut terminal)),
         Err(error) => Err(BadInput::bare(format!("cannot start: {error}")).into()),
     };
     let code = result.unwrap_or_else(|error| errors::report(&error, &terminal));
@@ -47,10 +51,10 @@ pub(crate) fn main(tools: &[Arc<dyn Tool>]) -> ExitCode {
 
 async fn execute(
     command: Command,
-    tools: &[Arc<dyn Tool>],
+    extensions: Extensions,
     terminal: &mut Terminal,
 ) -> Result<u8, Error> {
-    let engine = Engine::from_environment(tools)?;
+    let engine = Engine::from_environment(extensions)?;
     match command {
         Command::Run { pipeline, simulate, options } => {
             let options = crate::engine::Options { simulate, ..options.into() };
@@ -74,6 +78,11 @@ async fn execute(
         }
         Command::Log { run, follow } => inspect::log(&engine.history()?, &run, follow, terminal),
         Command::Attach { run } => inspect::log(&engine.history()?, &run, true, terminal),
+        Command::Answer { run, choice, text, question } => {
+            let answer =
+                Answer::new(choice.unwrap_or_default()).with_text(text.unwrap_or_default());
+            run::answer(&engine, &run, question, answer, terminal).await
+        }
         Command::Steer { run, text } => inspect::steer(&engine, &run, &text, terminal).await,
         Command::Cancel { run } => inspect::cancel(&engine, &run, terminal).await,
     }

@@ -3,7 +3,7 @@
 use super::{Terminal, summary};
 use crate::engine::Observer;
 use crate::machine::State;
-use crate::model::{Event, RouteReason, RunId, Turn, text};
+use crate::model::{Event, RouteReason, RunId, RunStatus, Turn, text};
 use crate::view::describe;
 
 pub(super) struct Plain {
@@ -41,6 +41,8 @@ pub(super) fn is_surprising(event: &Event) -> bool {
             *reason == RouteReason::RetryTarget || restart_keeping.is_some()
         }
         Event::AgentTurn(turn) => turn.agent_state.compacted,
+        Event::Answered { answer, .. } => answer.is_none(),
+        Event::ScopeEnded { stop, .. } => stop.status == RunStatus::Cancelled,
         other => {
             matches!(other, Event::TurnedBack { .. } | Event::Warned { .. } | Event::Steered(_))
         }
@@ -52,7 +54,10 @@ impl Observer for Plain {
         let lines = turns.iter().filter_map(|turn| {
             let is_shown = match &turn.event {
                 Event::StepStarted(started) => started.handler.works(),
-                Event::TurnBegun { .. } => true,
+                Event::TurnBegun { .. }
+                | Event::Asked { .. }
+                | Event::Answered { .. }
+                | Event::Forked(_) => true,
                 Event::ToolEnded(ended) => {
                     ended.result.is_error || !ended.result.files_written.is_empty()
                 }

@@ -10,8 +10,8 @@ use super::live::Live;
 use super::progress::Plain;
 use super::{Terminal, summary};
 use crate::config::BadInput;
-use crate::engine::{Error, Finished, History, Observer, Run};
-use crate::model::{RunStatus, value_text};
+use crate::engine::{Engine, Error, Finished, History, Observer, Options, Run};
+use crate::model::{Answer, RunStatus, value_text};
 use crate::view::{Report, Summary};
 
 /// Only an MCP server can make a run slow to open, as when `npx` first fetches one.
@@ -47,10 +47,39 @@ pub(super) fn already_done(
     name: &str,
     terminal: &Terminal,
 ) -> Result<u8, Error> {
+    let finished = history.finished(name)?;
+    terminal.say(&format!("run {} has already succeeded, so nothing was run", finished.run));
+    Ok(conclude(&finished, terminal))
+}
+
+/// The process that holds the run goes on with it; if none does, this one.
+pub(super) async fn answer(
+    engine: &Engine,
+    name: &str,
+    id: Option<String>,
+    answer: Answer,
+    terminal: &mut Terminal,
+) -> Result<u8, Error> {
+    let history = engine.history()?;
     let run = history.find(name)?;
-    let (state, _) = history.fold(&run, |_| {})?;
-    terminal.say(&format!("run {run} has already succeeded, so nothing was run"));
-    Ok(conclude(&Finished { folder: history.store.folder_of(&run), run, state }, terminal))
+    if history.answer(&run, id.as_deref(), &answer).await? {
+        let Finished { run, state, folder } = history.finished(&run.0)?;
+        terminal.say(&format!("run {run} has the answer, and goes on in its own process"));
+        if terminal.json {
+            terminal.print_json(&Report::new(
+                &run,
+                &history.summary(&run, &state),
+                &folder,
+                Some(&state),
+            ));
+        }
+        return Ok(0);
+    }
+    let options = Options { answer: Some((id, answer)), ..Options::default() };
+    match opening(engine.resume(&run.0, None, &options), terminal).await? {
+        Some(run) => drive(run, terminal).await,
+        None => already_done(&history, name, terminal),
+    }
 }
 
 /// SIGHUP is left alone, so that `nohup` works; if it kills us, that is a crash like any other.
@@ -79,9 +108,7 @@ fn conclude(Finished { run, state, folder }: &Finished, terminal: &Terminal) -> 
     let has_ended = matches!(summary.status, RunStatus::Succeeded | RunStatus::Failed);
     if terminal.json {
         terminal.print_json(&Report::new(run, &summary, folder, Some(state)));
-    } else if let Some(result) =
-        state.position().result.as_deref().filter(|it| has_ended && *it != "")
-    {
+    } else if let Some(result) = state.result().filter(|it| has_ended && *it != "") {
         terminal.print_result(&value_text(result));
     }
     summary.exit_code.unwrap_or(1)

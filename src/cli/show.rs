@@ -41,10 +41,10 @@ pub(super) fn show(
         return Ok(0);
     };
     let attempts: Vec<_> =
-        timeline.steps.iter().filter(|record| record.step.node.as_str() == node).collect();
+        timeline.steps.iter().filter(|record| record.step.name().as_str() == node).collect();
     if attempts.is_empty() {
-        let ran = timeline.steps.iter().map(|record| record.step.node.as_str());
-        let fix = text::did_you_mean(node, ran)
+        let ran: Vec<_> = timeline.steps.iter().map(|record| record.step.name()).collect();
+        let fix = text::did_you_mean(node, ran.iter().map(NodeId::as_str))
             .unwrap_or_else(|| format!("`orchestra show {run}` lists those that did"));
         return Err(BadInput::new(format!("no step `{node}` ran in run {run}"), fix).into());
     }
@@ -63,12 +63,16 @@ pub(super) fn show(
 }
 
 fn outcome_word(record: &StepRecord, unfinished: &str, terminal: &Terminal) -> String {
-    record.outcome.as_ref().map_or(unfinished.to_owned(), |outcome| {
-        outcome_style(&outcome.status)
-            .1
-            .apply_to(terminal.safe(outcome.status.as_str()))
-            .to_string()
-    })
+    let is_cancelled = record.is_cancelled;
+    record.outcome.as_ref().map_or(
+        if is_cancelled { "cancelled" } else { unfinished }.to_owned(),
+        |outcome| {
+            outcome_style(&outcome.status)
+                .1
+                .apply_to(terminal.safe(outcome.status.as_str()))
+                .to_string()
+        },
+    )
 }
 
 fn row(record: &StepRecord, unfinished: &str, terminal: &Terminal) -> Vec<String> {

@@ -4,7 +4,7 @@ use console::style;
 
 use super::Terminal;
 use crate::model::{
-    AgentTurn, Output, Role, ToolCall, ToolResult, Usage, distinct, text, value_text,
+    AgentTurn, NodeKind, Output, Role, ToolCall, ToolResult, Usage, distinct, text, value_text,
 };
 use crate::view::{StepRecord, usage_text};
 
@@ -42,6 +42,13 @@ pub(super) fn story(
         .failed_requests
         .iter()
         .for_each(|request| story.section("failed request", &request.reason));
+    story.section("question", record.question.as_deref().unwrap_or_default());
+    let answer = record
+        .outcome
+        .as_ref()
+        .filter(|_| record.handler == NodeKind::Human)
+        .and_then(|it| it.notes.as_deref());
+    story.section("answer", answer.unwrap_or_default());
     story.section("warnings", &record.warnings.join("\n"));
     let files = distinct(record.turns.iter().flat_map(|turn| &turn.files_written));
     story.section("files written", &story.shortened(&files.join("\n")));

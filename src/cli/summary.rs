@@ -4,8 +4,10 @@ use std::path::Path;
 
 use crate::lang::shell;
 use crate::machine::{Recovery, State, recovery};
-use crate::model::{FaultKind, PauseKind, RunId, RunStatus, Settings, text};
+use crate::model::{FaultKind, PauseKind, QuestionKind, RunId, RunStatus, Settings, text};
 use crate::view::{Summary, usage_text};
+
+const QUESTIONS_SHOWN: usize = 10;
 
 /// Said at the start and at the end, so that nobody takes a rehearsal for real work.
 pub(super) fn pretence(settings: &Settings) -> Option<String> {
@@ -41,18 +43,33 @@ pub(super) fn details(run: &RunId, summary: &Summary, state: &State, folder: &Pa
         rows.extend(failure.advice.clone().map(|advice| ("help", advice)));
         rows.push(("see", format!("orchestra show {run} {}", word(failure.node.as_str()))));
     }
-    if !state.steering.is_empty() {
+    let unread = state.steering.iter().filter(|it| it.scope.is_none()).count();
+    if unread > 0 {
         rows.push((
             "note",
-            format!(
-                "no agent has read {} from `steer`",
-                text::count(state.steering.len(), "message")
-            ),
+            format!("no agent has read {} from `steer`", text::count(unread, "message")),
         ));
     }
     rows.extend(note(state).map(|note| ("note", note)));
+    let is_open = !matches!(summary.status, RunStatus::Succeeded | RunStatus::Failed);
+    for (_, question) in state.questions().filter(|_| is_open).take(QUESTIONS_SHOWN) {
+        let said =
+            if question.kind == QuestionKind::Chat { &question.shown } else { &question.text };
+        rows.push(("asks", text::head_and_tail(said.trim(), 2000).replace('\n', "\n         ")));
+        rows.extend((!question.choices.is_empty()).then(|| ("", question.choices_text())));
+        let what = if matches!(question.kind, QuestionKind::Text | QuestionKind::Chat) {
+            "TEXT"
+        } else {
+            "CHOICE"
+        };
+        let which =
+            (state.questions().count() > 1).then(|| format!(" --question {}", word(&question.id)));
+        rows.push(("go on", format!("orchestra answer {run} {what}{}", which.unwrap_or_default())));
+    }
     match summary.status {
         RunStatus::Succeeded => {}
+        RunStatus::Paused
+            if summary.pause.as_ref().is_some_and(|it| it.kind == PauseKind::Answer) => {}
         RunStatus::Running => rows.push(("watch", format!("orchestra attach {run}"))),
         _ => rows.push(("go on", format!("orchestra resume {run}{}", resume_arguments(state)))),
     }
@@ -93,7 +110,7 @@ fn resume_arguments(state: &State) -> String {
             format!(" --max-time {}s", (state.elapsed().as_secs() + 1) * 2)
         }
         (_, Some(failure)) if failure.fault.kind == FaultKind::LoopLimit => {
-            format!(" --max-visits {}", state.position().visits_to(&failure.node).saturating_mul(2))
+            format!(" --max-visits {}", state.visits_to_culprit(&failure.node).saturating_mul(2))
         }
         _ if recovery(state, false) == Recovery::Nothing => " --from NODE".to_owned(),
         _ => String::new(),
@@ -102,6 +119,6 @@ fn resume_arguments(state: &State) -> String {
 
 /// So that the command can be pasted into a shell, whatever the node's id.
 fn word(id: &str) -> String {
-    let is_plain = !id.is_empty() && id.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c));
+    let is_plain = !id.is_empty() && id.chars().all(|c| c.is_alphanumeric() || "_-./@".contains(c));
     if is_plain { id.to_owned() } else { shell::quote(id) }
 }

@@ -127,14 +127,19 @@ impl From<BudgetSection> for Budget {
 }
 
 impl Config {
-    /// `tools` are those that the program itself has.
-    pub fn catalog(&self, tools: impl IntoIterator<Item = String>) -> Catalog {
+    /// Adds its names to those that the program itself has.
+    pub fn catalog(&self, of_the_program: Catalog) -> Catalog {
         Catalog {
             providers: self.providers.named.keys().cloned().collect(),
             agents: self.agents.iter().map(|(name, it)| (name.clone(), it.attributes())).collect(),
-            tools: tools.into_iter().chain(self.tools.iter().map(|it| it.name.clone())).collect(),
+            tools: of_the_program
+                .tools
+                .into_iter()
+                .chain(self.tools.iter().map(|it| it.name.clone()))
+                .collect(),
             mcp_servers: self.mcp.keys().cloned().collect(),
             cli_agents: self.cli_agents.keys().cloned().collect(),
+            ..of_the_program
         }
     }
 

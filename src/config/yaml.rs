@@ -8,7 +8,7 @@ use crate::lang::UNSUPPORTED;
 use crate::model::{Finding, SourceFile, text};
 
 /// Keys of the configuration and of scripts that belong to features which this version lacks.
-const UNSUPPORTED_KEYS: &str = "workspace forge sandbox cxdb store temporal answer";
+const UNSUPPORTED_KEYS: &str = "workspace forge sandbox cxdb store temporal";
 
 /// An empty file, or one of comments alone, is the default value.
 pub(crate) fn parse<T: DeserializeOwned + Default>(

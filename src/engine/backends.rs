@@ -1,26 +1,28 @@
 //! Gives every LLM step its backend before the first step runs, so that a missing key costs nothing.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use crate::backend::{
-    Agent, Cli, CodergenBackend, Hosted, Model, Script, Scripted, Simulation, caveats,
+    Agent, Backend, Cli, CodergenBackend, Custom, Hosted, Model, Script, Scripted, Simulation,
+    caveats,
 };
 use crate::config::{Adapter, BadInput, Config, Resolver};
 use crate::llm::Client;
-use crate::model::{BackendKind, ModelChoice, Node, NodeId, NodeKind, Pipeline, Settings};
+use crate::model::{BackendKind, ModelChoice, Node, NodeId, Pipeline, Settings};
 use crate::process::find_program;
 use crate::tools::Registry;
 
 const DEFAULT_MAX_TURNS: u32 = 100;
 
-type Backend = Arc<dyn CodergenBackend>;
+type Shared = Arc<dyn Backend>;
 
 pub(super) struct Chooser<'a> {
     pub settings: &'a Settings,
     pub resolver: Resolver<'a>,
     pub script: Option<Arc<Script>>,
     pub tools: &'a Registry,
+    pub custom: &'a BTreeMap<String, Arc<dyn CodergenBackend>>,
     pub client: Arc<Client>,
     pub notices: &'a mut Vec<String>,
 }
@@ -30,7 +32,9 @@ pub(super) fn kind_of(node: &Node, settings: &Settings, config: &Config) -> Back
     let named = settings.model.backend.or(node.model.backend).or(config.backend);
     match named.unwrap_or(BackendKind::Agent) {
         _ if settings.simulate => BackendKind::Simulation,
-        BackendKind::Cli | BackendKind::Simulation if settings.script.is_some() => {
+        BackendKind::Cli | BackendKind::Simulation | BackendKind::Custom
+            if settings.script.is_some() =>
+        {
             BackendKind::Agent
         }
         kind => kind,
@@ -41,9 +45,10 @@ impl Chooser<'_> {
     pub fn choose_all(
         &mut self,
         pipeline: &Pipeline,
-    ) -> Result<HashMap<NodeId, Backend>, BadInput> {
-        let (mut by_node, mut shared) = (HashMap::new(), HashMap::<_, Backend>::new());
-        for node in pipeline.nodes.iter().filter(|node| node.kind == NodeKind::Codergen) {
+    ) -> Result<HashMap<String, HashMap<NodeId, Shared>>, BadInput> {
+        let (mut by_node, mut shared) =
+            (HashMap::<String, HashMap<_, _>>::new(), HashMap::<_, Shared>::new());
+        for (file, node) in pipeline.all_nodes().filter(|(_, node)| node.asks_a_model()) {
             let kind = kind_of(node, self.settings, self.resolver.config);
             let key = (self.settings.model.or(&node.model), &node.agent.tools, &node.agent.hooks);
             let scripts_calls =
@@ -58,7 +63,7 @@ impl Chooser<'_> {
             };
             let backend = backend.map_err(|bad| for_step(bad, &node.id))?;
             shared.insert(key, backend.clone());
-            by_node.insert(node.id.clone(), backend);
+            by_node.entry(file.to_owned()).or_default().insert(node.id.clone(), backend);
         }
         Ok(by_node)
     }
@@ -68,11 +73,17 @@ impl Chooser<'_> {
         kind: BackendKind,
         choice: &ModelChoice,
         node: &Node,
-    ) -> Result<Backend, BadInput> {
+    ) -> Result<Shared, BadInput> {
         let max_turns = choice.max_turns.unwrap_or(DEFAULT_MAX_TURNS);
         let toolbox = match kind {
             BackendKind::Agent => Some(self.tools.toolbox(&node.agent)?),
             BackendKind::Direct => None,
+            BackendKind::Custom => {
+                let found = choice.custom.as_ref().and_then(|name| self.custom.get_key_value(name));
+                let (name, backend) =
+                    found.ok_or_else(|| BadInput::bare("this program lacks its backend"))?;
+                return Ok(Arc::new(Custom(name.clone(), backend.clone())));
+            }
             BackendKind::Cli => return Ok(Arc::new(self.cli(choice, node, max_turns)?)),
             BackendKind::Simulation => {
                 let notice = "steps on the simulation backend call no model, and succeed";

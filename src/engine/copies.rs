@@ -33,7 +33,7 @@ pub(super) fn write(
                 folder.write_json("manifest.json", &manifest(run, state))?
             }
             Event::StepEnded(ended) => {
-                let stage = folder.stage(&ended.step.node);
+                let stage = folder.stage(&ended.step.folder(ended.apart));
                 stage.replace(StageFolder::STATUS, &format!("{:#}\n", status(&ended.outcome)))?;
             }
             // A stop with turns after it is a crash that `resume` has just found.

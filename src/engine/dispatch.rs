@@ -4,6 +4,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
+use tokio_util::sync::CancellationToken;
 
 use super::now;
 use crate::backend::{Halt, Note, Trouble};
@@ -19,10 +20,10 @@ pub(super) struct Workers {
 
 impl Workers {
     /// The driver always hears back, even from a handler that panics.
-    pub fn dispatch(self: &Arc<Self>, pending: PendingStep) {
+    pub fn dispatch(self: &Arc<Self>, pending: PendingStep, cancel: CancellationToken) {
         let workers = self.clone();
         tokio::spawn(async move {
-            let result = AssertUnwindSafe(workers.run(&pending)).catch_unwind().await;
+            let result = AssertUnwindSafe(workers.run(&pending, &cancel)).catch_unwind().await;
             let panicked =
                 |_| Err(Fault::error(FaultKind::System, "the step's handler panicked").into());
             let result = match result.unwrap_or_else(panicked) {
@@ -34,19 +35,27 @@ impl Workers {
         });
     }
 
-    async fn run(&self, pending: &PendingStep) -> Result<StepResult, Trouble> {
-        let site = &self.site;
-        let node = site.pipeline.node(pending.id.node.as_str());
+    async fn run(
+        &self,
+        pending: &PendingStep,
+        cancel: &CancellationToken,
+    ) -> Result<StepResult, Trouble> {
+        let (site, pipeline) = (&self.site, self.site.pipeline.part(&pending.place.pipeline));
+        let node = pipeline.node(pending.id.node.as_str());
         let node =
             node.ok_or_else(|| Fault::error(FaultKind::System, "the pipeline has no such node"))?;
+        let stage = site.folder.stage(&pending.id.folder(pending.apart));
+        let step = Step { site, pipeline, cancel, node, pending, stage };
         if let Some(time) = pending.not_before {
-            let backoff = tokio::time::sleep(time.since(now()));
-            site.cancel.run_until_cancelled(backoff).await.ok_or(Halt::Cancelled)?;
+            step.sleep(time.since(now())).await?;
         }
         // An exit is free, so a run whose work is done may finish; a loop of diamonds is not.
         if node.kind != NodeKind::Exit {
             site.link.permit(Work::Step).await?;
         }
-        self.registry.run(&Step { site, node, pending, stage: site.folder.stage(&node.id) }).await
+        if cancel.is_cancelled() {
+            return Err(Halt::Cancelled.into());
+        }
+        self.registry.run(&step).await
     }
 }

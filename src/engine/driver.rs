@@ -1,6 +1,6 @@
 //! The loop that owns a run: decide, commit, and only then act.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,6 +11,7 @@ use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 
 use super::dispatch::Workers;
+use super::interviews::Interviews;
 use super::journal::Journal;
 use super::wiring::Wiring;
 use super::{Error, copies, now};
@@ -53,9 +54,12 @@ struct Driver {
     journal: Journal,
     machine: Machine,
     workers: Arc<Workers>,
-    observer: Arc<dyn Observer>,
+    observers: Vec<Arc<dyn Observer>>,
+    interviews: Interviews,
+    /// Of all the steps at once.
+    cancel: CancellationToken,
     notes: mpsc::UnboundedReceiver<Note>,
-    running: HashSet<StepId>,
+    running: HashMap<StepId, CancellationToken>,
     /// Steps that wait for the next commit before they act.
     asking: Vec<(Work, oneshot::Sender<Result<Budget, Pause>>)>,
     steering: watch::Sender<Vector<Steering>>,
@@ -88,7 +92,7 @@ impl Run {
     ) -> Result<Finished, Error> {
         let Self {
             journal,
-            wiring: Wiring { pipeline, registry, launcher, servers, redactor, home, .. },
+            wiring: Wiring { pipeline, registry, launcher, servers, redactor, home, extensions, .. },
             first,
         } = self;
         let (sender, notes) = mpsc::unbounded_channel();
@@ -108,7 +112,7 @@ impl Run {
                 steering: steered,
                 notes: sender,
             },
-            cancel: CancellationToken::new(),
+            winding_down: CancellationToken::new(),
         };
         let (machine, workers) = (Machine::new(pipeline), Arc::new(Workers { site, registry }));
         let (running, asking, stopping) = Default::default();
@@ -116,7 +120,9 @@ impl Run {
             journal,
             machine,
             workers,
-            observer,
+            observers: [observer].into_iter().chain(extensions.observers).collect(),
+            interviews: Interviews::new(extensions.interviewer),
+            cancel: CancellationToken::new(),
             notes,
             running,
             asking,
@@ -124,7 +130,10 @@ impl Run {
             stopping,
         };
         let result = driver.run(first, interrupt).await;
-        driver.observer.stopped();
+        driver.interviews.end();
+        // Lets a question that was being asked give the terminal back.
+        tokio::task::yield_now().await;
+        driver.observers.iter().for_each(|observer| observer.stopped());
         servers.close().await;
         // Without a release, the watchdog kills whatever this cannot.
         let of_agents = &driver.workers.site.launcher.of_agents;
@@ -135,7 +144,7 @@ impl Run {
         let status =
             driver.journal.state.stop.as_ref().map(|stop| stop.status).filter(|_| result.is_ok());
         if matches!(status, None | Some(RunStatus::Cancelled | RunStatus::Interrupted)) {
-            driver.workers.site.cancel.cancel();
+            driver.cancel.cancel();
             let _ = supervisor.end_all().await;
         } else {
             supervisor.release();
@@ -169,13 +178,18 @@ impl Driver {
                 self.decide(Input::Stop(stop))?;
             }
             self.commit()?;
-            if self.journal.state.stop.is_some() {
-                return Ok(());
-            }
             self.act();
+            if self.running.is_empty() && self.journal.state.stop.is_some() {
+                return Ok(());
+            } else if self.running.is_empty()
+                && let Some(pause) = self.interviews.pause(&self.journal.state, now())
+            {
+                self.wind_down(Stop::paused(pause));
+                continue;
+            }
             tokio::select! {
                 biased;
-                status = &mut interrupt, if !self.workers.site.cancel.is_cancelled() => self.interrupt(status),
+                status = &mut interrupt, if !self.cancel.is_cancelled() => self.interrupt(status),
                 _ = ticks.tick() => self.tick()?,
                 Some(note) = self.notes.recv() => self.hear(note)?,
             }
@@ -191,22 +205,32 @@ impl Driver {
     fn commit(&mut self) -> Result<(), StoreError> {
         let turns = self.journal.commit()?;
         if !turns.is_empty() {
-            self.observer.recorded(&turns, &self.journal.state);
+            self.observers
+                .iter()
+                .for_each(|observer| observer.recorded(&turns, &self.journal.state));
         }
         copies::write(&self.workers.site.folder, &self.journal.run, &turns, &self.journal.state)
     }
 
     fn act(&mut self) {
-        self.steering.send_replace(self.journal.state.steering.clone());
-        // Dropping a question tells its step that the run is stopping.
-        for (work, answer) in self.asking.drain(..).filter(|_| self.stopping.is_none()) {
-            let _ = answer.send(limits::check(&self.journal.state, work, now()));
+        let state = &self.journal.state;
+        self.steering.send_replace(state.steering.clone());
+        self.interviews.follow(state, &self.workers.site.link);
+        let losers: Vec<_> =
+            self.running.iter().filter(|(step, _)| !state.is_active(step)).collect();
+        losers.iter().for_each(|(_, cancel)| cancel.cancel());
+        // Dropping a question tells its step that the run is stopping. A paid turn may still finish.
+        for (work, answer) in self.asking.drain(..) {
+            if self.stopping.is_none() || work == Work::ToolCall {
+                let _ = answer.send(limits::check(state, work, now()));
+            }
         }
-        if self.stopping.is_none() {
-            for pending in self.machine.pending(&self.journal.state) {
-                if self.running.insert(pending.id.clone()) {
-                    self.workers.dispatch(pending);
-                }
+        // What follows a join must not meet a cancelled branch's processes.
+        if self.stopping.is_none() && losers.is_empty() {
+            for pending in self.machine.pending(state, |step| !self.running.contains_key(step)) {
+                let cancel = self.cancel.child_token();
+                self.running.insert(pending.id.clone(), cancel.clone());
+                self.workers.dispatch(pending, cancel);
             }
         }
     }
@@ -218,6 +242,7 @@ impl Driver {
             match note {
                 Note::Record(event) => self.decide(Input::Fact(event))?,
                 Note::Ask(work, answer) => self.asking.push((work, answer)),
+                Note::Unanswered(step) => self.interviews.give_up(&step),
                 Note::Done(step, result) => self.end(step, result)?,
             }
             next = self.notes.try_recv().ok();
@@ -230,10 +255,12 @@ impl Driver {
         step: StepId,
         result: Result<Box<StepResult>, Halt>,
     ) -> Result<(), StoreError> {
-        self.running.remove(&step);
+        let was_cancelled = self.running.remove(&step).is_some_and(|cancel| cancel.is_cancelled());
         match result {
             Ok(result) => return self.decide(Input::Ended(step, result)),
-            Err(Halt::Paused(pause)) => _ = self.stopping.get_or_insert(Stop::paused(pause)),
+            Err(Halt::Waiting) => {}
+            Err(Halt::Paused(_) | Halt::Cancelled) if was_cancelled || self.stopping.is_some() => {}
+            Err(Halt::Paused(pause)) => self.wind_down(Stop::paused(pause)),
             Err(Halt::Cancelled) => self.interrupt(RunStatus::Cancelled),
             // A reply that was paid for may be waiting, and the store may still have room for it.
             Err(Halt::Disk(error)) => return self.journal.commit().and(Err(error)),
@@ -241,21 +268,35 @@ impl Driver {
         Ok(())
     }
 
+    /// Starts nothing more, and lets what is under way finish.
+    fn wind_down(&mut self, stop: Stop) {
+        self.stopping.get_or_insert(stop);
+        self.workers.site.winding_down.cancel();
+    }
+
     fn interrupt(&mut self, status: RunStatus) {
-        self.stopping.get_or_insert(Stop::new(status));
-        self.workers.site.cancel.cancel();
+        self.stopping.take_if(|stop| stop.status == RunStatus::Paused);
+        self.wind_down(Stop::new(status));
+        self.cancel.cancel();
     }
 
     fn tick(&mut self) -> Result<(), StoreError> {
-        self.observer.tick(&self.journal.state);
+        self.observers.iter().for_each(|observer| observer.tick(&self.journal.state));
         for letter in self.journal.letters()? {
             match letter {
                 Letter::Cancel => self.interrupt(RunStatus::Cancelled),
+                Letter::Answer { step, answer } => {
+                    self.decide(Input::Fact(Box::new(Event::Answered {
+                        step,
+                        answer: Some(answer),
+                        given: None,
+                    })))?
+                }
                 Letter::Steer(steering) => {
                     self.decide(Input::Fact(Box::new(Event::Steered(steering))))?
                 }
             }
         }
-        Ok(())
+        self.decide(Input::Advance)
     }
 }

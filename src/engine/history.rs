@@ -3,10 +3,10 @@
 use std::time::{Duration, Instant};
 
 use super::journal::Journal;
-use super::{Engine, Error, copies, now, open, wiring};
+use super::{Engine, Error, Finished, answers, copies, now, open, wiring};
 use crate::config::{BadInput, Keys};
 use crate::machine::State;
-use crate::model::{Event, Redactor, RunId, RunStatus, Steering, Stop, Turn};
+use crate::model::{Answer, Event, Redactor, RunId, RunStatus, Steering, Stop, Turn};
 use crate::store::{Head, Letter, RunEntry, RunFolder, RunLock, Store, StoreError};
 use crate::view::Summary;
 
@@ -35,6 +35,10 @@ impl Engine {
         Ok(Store::open_existing(&self.home)?
             .map(|store| History { store, project: self.project() }))
     }
+}
+
+fn redactor_of(state: &State) -> Result<Redactor, BadInput> {
+    Ok(Keys::load(&wiring::config_of(&state.settings)?, &state.settings.env_files)?.redactor())
 }
 
 impl History {
@@ -119,25 +123,12 @@ impl History {
 
     /// Puts a message in the run's log, for its agent's next turn, and returns the run's status.
     pub async fn steer(self, run: &RunId, text: &str) -> Result<RunStatus, Error> {
-        let (state, mut head) = self.fold(run, |_| {})?;
-        let keys = Keys::load(&wiring::config_of(&state.settings)?, &state.settings.env_files)?;
-        let steering =
-            Steering { id: fastrand::u32(..), text: keys.redactor().text(text).into_owned() };
-        let (mut is_held, deadline) = (self.store.is_held(run), Instant::now() + PATIENCE);
-        if is_held {
-            self.store.send(run, Letter::Steer(steering.clone()))?;
-        }
-        while is_held && Instant::now() < deadline {
-            tokio::time::sleep(POLL).await;
-            // Asked before reading, so that the owner's last turns are not missed.
-            is_held = self.store.is_held(run);
-            let mut has_arrived = false;
-            head = self.store.read(run, head, |turn| {
-                has_arrived |= matches!(turn.event, Event::Steered(it) if it.id == steering.id);
-            })?;
-            if has_arrived {
-                return Ok(RunStatus::Running);
-            }
+        let (state, head) = self.fold(run, |_| {})?;
+        let text = redactor_of(&state)?.text(text).into_owned();
+        let steering = Steering { id: fastrand::u32(..), text, scope: None };
+        let is_it = |event: &Event| matches!(event, Event::Steered(it) if it.id == steering.id);
+        if self.deliver(run, head, Letter::Steer(steering.clone()), is_it).await? {
+            return Ok(RunStatus::Running);
         }
         let mut journal = self.take_after_asking(run, "has been sent the message")?;
         let status = journal.state.stop.as_ref().map_or(RunStatus::Interrupted, |stop| stop.status);
@@ -149,6 +140,55 @@ impl History {
         journal.add(now(), Event::Steered(steering))?;
         journal.commit()?;
         Ok(status)
+    }
+
+    /// Gives an answer to the process that holds the run. False if none does, or it stops first.
+    pub async fn answer(
+        &self,
+        run: &RunId,
+        id: Option<&str>,
+        answer: &Answer,
+    ) -> Result<bool, Error> {
+        let (state, head) = self.fold(run, |_| {})?;
+        let (step, redactor) = (answers::step_of(&state, id, answer)?, redactor_of(&state)?);
+        let answer =
+            Answer::new(redactor.text(&answer.choice)).with_text(redactor.text(&answer.text));
+        let is_it = |event: &Event| matches!(event, Event::Answered { step: of, answer: it, .. } if *of == step && it.as_ref() == Some(&answer));
+        self.deliver(
+            run,
+            head,
+            Letter::Answer { step: step.clone(), answer: answer.clone() },
+            is_it,
+        )
+        .await
+    }
+
+    /// Whether the run's holder has put the letter in the log, after `head`.
+    async fn deliver(
+        &self,
+        run: &RunId,
+        mut head: Head,
+        letter: Letter,
+        is_it: impl Fn(&Event) -> bool,
+    ) -> Result<bool, Error> {
+        let (mut is_held, deadline) = (self.store.is_held(run), Instant::now() + PATIENCE);
+        if is_held {
+            self.store.send(run, letter)?;
+        }
+        let mut has_arrived = false;
+        while is_held && !has_arrived && Instant::now() < deadline {
+            tokio::time::sleep(POLL).await;
+            // Asked before reading, so that the owner's last turns are not missed.
+            is_held = self.store.is_held(run);
+            head = self.store.read(run, head, |turn| has_arrived |= is_it(&turn.event))?;
+        }
+        Ok(has_arrived)
+    }
+
+    /// A run as it stands.
+    pub fn finished(&self, name: &str) -> Result<Finished, Error> {
+        let run = self.find(name)?;
+        Ok(Finished { state: self.fold(&run, |_| {})?.0, folder: self.store.folder_of(&run), run })
     }
 
     fn take_after_asking(self, run: &RunId, asked: &str) -> Result<Journal, Error> {

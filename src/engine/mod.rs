@@ -1,10 +1,12 @@
 //! Loads a pipeline, owns a run, and drives it. This is the only place where the parts are wired.
 
+mod answers;
 mod backends;
 mod copies;
 mod dispatch;
 mod driver;
 mod history;
+mod interviews;
 mod journal;
 mod load;
 mod open;
@@ -12,17 +14,20 @@ mod open;
 mod tests;
 mod wiring;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 pub(crate) use driver::{Finished, Observer, Run};
 pub(crate) use history::History;
 
+use crate::backend::CodergenBackend;
 use crate::config::{BadInput, Config, files};
-use crate::lang::Catalog;
+use crate::handler::{Handler, now};
+use crate::human::Interviewer;
 use crate::lang::inputs::Inputs;
-use crate::model::{Budget, ModelChoice, RunId, Timestamp};
+use crate::lang::{Catalog, LintRule, Transform};
+use crate::model::{Answer, Budget, ModelChoice, RunId};
 use crate::store::StoreError;
 use crate::tools::{Registry, Tool};
 
@@ -31,6 +36,20 @@ pub(crate) struct Engine {
     cwd: PathBuf,
     /// The built-in tools, and those that the program has added.
     tools: Registry,
+    extensions: Extensions,
+}
+
+/// What a program has added through the library.
+#[derive(Clone, Default)]
+pub(crate) struct Extensions {
+    pub tools: Vec<Arc<dyn Tool>>,
+    pub handlers: BTreeMap<String, Arc<dyn Handler>>,
+    pub backends: BTreeMap<String, Arc<dyn CodergenBackend>>,
+    pub transforms: Vec<Transform>,
+    pub lint_rules: Vec<LintRule>,
+    pub interviewer: Option<Arc<dyn Interviewer>>,
+    pub observers: Vec<Arc<dyn Observer>>,
+    pub home: Option<PathBuf>,
 }
 
 /// What `run` and `resume` may be told. A resumed run keeps whatever is left unset.
@@ -44,6 +63,10 @@ pub(crate) struct Options {
     pub simulate: bool,
     pub script: Option<String>,
     pub config: Option<PathBuf>,
+    pub answers: Vec<(String, Answer)>,
+    pub auto_approve: bool,
+    /// From `orchestra answer`, with the question's id if one was named.
+    pub answer: Option<(Option<String>, Answer)>,
 }
 
 #[derive(Debug)]
@@ -69,22 +92,30 @@ impl From<StoreError> for Error {
 }
 
 impl Engine {
-    pub fn from_environment(tools: &[Arc<dyn Tool>]) -> Result<Self, BadInput> {
+    pub fn from_environment(extensions: Extensions) -> Result<Self, BadInput> {
         let cwd = std::env::current_dir().and_then(|cwd| cwd.canonicalize());
         let cwd =
             cwd.map_err(|error| BadInput::bare(format!("cannot use the current folder: {error}")))?;
-        Ok(Self { home: files::home(&cwd)?, cwd, tools: Registry::new(tools)? })
+        let home = extensions
+            .home
+            .as_ref()
+            .map_or_else(|| files::home(&cwd), |home| Ok(cwd.join(home)))?;
+        Ok(Self { home, cwd, tools: Registry::new(&extensions.tools)?, extensions })
     }
 
     fn catalog(&self, config: &Config) -> Catalog {
-        config.catalog(self.tools.names().map(str::to_owned))
+        let Extensions { handlers, backends, transforms, lint_rules, .. } = &self.extensions;
+        config.catalog(Catalog {
+            tools: self.tools.names().map(str::to_owned).collect(),
+            types: handlers.keys().cloned().collect(),
+            backends: backends.keys().cloned().collect(),
+            transforms: transforms.clone(),
+            lint_rules: lint_rules.clone(),
+            ..Catalog::default()
+        })
     }
 
     fn project(&self) -> String {
         files::project(&self.cwd).display().to_string()
     }
-}
-
-fn now() -> Timestamp {
-    Timestamp::default().plus(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default())
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::journal::Journal;
 use super::load::{Found, runnable};
 use super::wiring::{config_of, secrets_in};
-use super::{Engine, Error, Options, Run, now};
+use super::{Engine, Error, Options, Run, answers, now};
 use crate::backend::Script;
 use crate::config::{BadInput, Discovery, Loaded, Recorded};
 use crate::lang::{self, Catalog, inputs};
@@ -20,6 +20,7 @@ impl Engine {
         let Found { source, compiled, loaded, discovery } =
             self.compile(target, options.config.as_deref())?;
         let (pipeline, warnings) = runnable(compiled)?;
+        answers::check_given(&pipeline, &options.answers)?;
         let given = checked_inputs(&pipeline, options)?;
         let context =
             inputs::initial_context(&pipeline, &given, options.simulate).map_err(|fault| {
@@ -45,6 +46,7 @@ impl Engine {
             },
             source,
             files: discovery.recorded.files,
+            custom_types: self.extensions.handlers.keys().cloned().collect(),
             workdir: self.cwd.clone(),
             start: wiring.pipeline.start.clone(),
             context,
@@ -63,7 +65,7 @@ impl Engine {
             wiring.redactor.clone(),
             (now(), setup),
         )?;
-        Ok(Run::new(journal, wiring, Input::Begin))
+        Ok(Run::new(journal, wiring, Input::Advance))
     }
 
     /// `None` if the run has succeeded, and there is nothing to do.
@@ -75,6 +77,10 @@ impl Engine {
     ) -> Result<Option<Run>, Error> {
         let mut journal = self.history()?.take(name)?;
         let state = &journal.state;
+        let answer = options.answer.as_ref().map(|(id, it)| {
+            Ok::<_, BadInput>((answers::step_of(state, id.as_deref(), it)?, it.clone()))
+        });
+        let answer = answer.transpose()?;
         if from.is_none() && recovery(state, !options.inputs.is_empty()) == Recovery::Nothing {
             return match state.stop.as_ref().and_then(|stop| stop.failure.as_ref()) {
                 None => Ok(None),
@@ -92,6 +98,7 @@ impl Engine {
             return Err(BadInput::new(message, "put it back, or start a new run").into());
         }
         let pipeline = recompile(state, self.catalog(&config_of(&state.setup.settings)?))?;
+        answers::check_given(&pipeline, &options.answers)?;
         let from = from.map(|node| node_of(&pipeline, node)).transpose()?;
         let mut settings = Settings::clone(&state.settings);
         if options.config.is_some() {
@@ -118,7 +125,7 @@ impl Engine {
 
         let settings = (settings != *state.settings).then_some(settings);
         let resumption =
-            Resumption { settings, context: inputs::context_of(&options.inputs), from };
+            Resumption { settings, context: inputs::context_of(&options.inputs), from, answer };
         journal.redactor = wiring.redactor.clone();
         Ok(Some(Run::new(journal, wiring, Input::Resume(Box::new(resumption)))))
     }
@@ -173,6 +180,8 @@ fn amend(
 ) -> Result<(), BadInput> {
     settings.model = options.model.or(&settings.model);
     settings.budget = options.budget.or(settings.budget);
+    settings.answers.extend(options.answers.iter().cloned());
+    settings.auto_approve |= options.auto_approve;
     settings.max_visits = options.max_visits.or(settings.max_visits);
     settings.continue_on_failure =
         options.continue_on_failure.unwrap_or(settings.continue_on_failure);
@@ -199,7 +208,15 @@ fn raise_visits(settings: &mut Settings, state: &State, pipeline: &Pipeline, lim
 /// From the record alone, so that an edit since then changes nothing.
 fn recompile(state: &State, catalog: Catalog) -> Result<Pipeline, BadInput> {
     let mut recorded = Recorded { files: state.setup.files.clone(), catalog };
-    runnable(lang::compile(&state.setup.source, &mut recorded)).map(|(pipeline, _)| pipeline)
+    let (pipeline, _) = runnable(lang::compile(&state.setup.source, &mut recorded))?;
+    // Without its handler, a node would be taken for an LLM step.
+    match state.setup.custom_types.iter().find(|name| !recorded.catalog.types.contains(name)) {
+        Some(name) => Err(BadInput::new(
+            format!("the run needs a handler for `type={name}`"),
+            "resume it with the program that started it",
+        )),
+        None => Ok(pipeline),
+    }
 }
 
 fn node_of(pipeline: &Pipeline, id: &str) -> Result<NodeId, BadInput> {

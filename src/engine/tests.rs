@@ -158,6 +158,7 @@ async fn check(case: &Case, folder: &Path) -> Vec<Turn> {
         home: folder.join("home"),
         cwd: folder.to_owned(),
         tools: crate::tools::Registry::new(&[]).unwrap(),
+        extensions: Default::default(),
     };
     let options = Options { script: Some(script.display().to_string()), ..Options::default() };
     let (whole, turns) = drive(engine.start(&pipeline, &options).await.unwrap()).await;

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
-use super::Engine;
 use super::backends::{Chooser, kind_of};
+use super::{Engine, Extensions};
 use crate::backend::Script;
 use crate::config::{BadInput, Config, Keys, Resolver};
-use crate::handler::{Codergen, Registry, Tool};
+use crate::handler::{Codergen, Custom, Gate, Registry, Tool};
 use crate::lang::tool_of_server;
 use crate::model::{BackendKind, NodeKind, Pipeline, Redactor, RunId, Settings};
 use crate::process::Supervisor;
@@ -22,6 +22,7 @@ pub(super) struct Wiring {
     pub servers: Servers,
     pub redactor: Redactor,
     pub home: PathBuf,
+    pub extensions: Extensions,
     /// For the user to read before the first step.
     pub notices: Vec<String>,
 }
@@ -67,8 +68,16 @@ impl Engine {
             tools.add_commands(&config.tools)?;
             tools.add_servers(&servers.0).await?;
             let (script, client, notices) = (script.clone(), Arc::default(), &mut notices);
-            Chooser { settings, resolver, script, tools: &tools, client, notices }
-                .choose_all(&pipeline)
+            Chooser {
+                settings,
+                resolver,
+                script,
+                tools: &tools,
+                custom: &self.extensions.backends,
+                client,
+                notices,
+            }
+            .choose_all(&pipeline)
         };
         let backends = match backends.await {
             Ok(backends) => backends,
@@ -83,11 +92,17 @@ impl Engine {
             (keys.child_environment(), keys.guarded_environment(&[], &Default::default()));
         Ok(Wiring {
             pipeline: Arc::new(pipeline),
-            registry: Registry::new(Tool { script }, Codergen { backends }),
+            registry: Registry::new(
+                Tool { script: script.clone() },
+                Codergen { backends },
+                Gate { script },
+                Custom(self.extensions.handlers.clone()),
+            ),
             launcher: Arc::new(Launcher { supervisor, environment, of_agents, guarded }),
             servers,
             redactor,
             home: self.home.clone(),
+            extensions: self.extensions.clone(),
             notices,
         })
     }
@@ -95,7 +110,7 @@ impl Engine {
 
 /// Whether some agent may call a tool of this MCP server.
 fn is_wanted(server: &str, pipeline: &Pipeline, settings: &Settings, config: &Config) -> bool {
-    let steps = pipeline.nodes.iter().filter(|node| node.kind == NodeKind::Codergen);
+    let steps = pipeline.all_nodes().map(|(_, node)| node).filter(|node| node.asks_a_model());
     let mut agents = steps.filter(|node| kind_of(node, settings, config) == BackendKind::Agent);
     let names_it =
         |tools: &Vec<String>| tools.iter().any(|it| tool_of_server(it, server).is_some());
@@ -115,7 +130,8 @@ pub(super) fn secrets_in<'a>(
 
 /// Run with its key redacted, a command would do something that its author never wrote.
 fn refuse_secret_commands(pipeline: &Pipeline, redactor: &Redactor) -> Result<(), BadInput> {
-    let mut tools = pipeline.nodes.iter().filter(|node| node.kind == NodeKind::Tool);
+    let mut tools =
+        pipeline.all_nodes().map(|(_, node)| node).filter(|node| node.kind == NodeKind::Tool);
     match tools.find(|node| secrets_in(redactor, &node.body).is_some()) {
         None => Ok(()),
         Some(node) => Err(BadInput::new(

@@ -6,14 +6,17 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde_json::Value;
 
-use super::{Handler, Step};
-use crate::backend::{Answer, CodergenBackend, Conversation, Halt, Trouble};
+use super::{Step, StepHandler};
+use crate::backend::{Answer, Backend, Conversation, Halt, Trouble};
 use crate::lang::Schema;
+use crate::lang::gate::REJECT;
 use crate::model::{
-    Fault, FaultKind, Message, NodeId, Outcome, Output, Role, StepResult, Values, text,
+    Fault, FaultKind, Message, NodeId, NodeKind, Outcome, Output, Role, Status, StepResult, Values,
+    text,
 };
 use crate::prompt::{
-    Contract, Reading, Structured, keys_in_lines, read_structured, read_verdict, with_preamble,
+    Contract, Reading, Structured, how_to_pick, keys_in_lines, picked, read_structured,
+    read_verdict, with_preamble,
 };
 use crate::store::StageFolder;
 
@@ -24,11 +27,12 @@ const RESPONSE: &str = "response.md";
 const SCHEMA_CORRECTIONS: u32 = 2;
 
 pub(crate) struct Codergen {
-    pub backends: HashMap<NodeId, Arc<dyn CodergenBackend>>,
+    /// By file, and then by node.
+    pub backends: HashMap<String, HashMap<NodeId, Arc<dyn Backend>>>,
 }
 
 #[async_trait]
-impl Handler for Codergen {
+impl StepHandler for Codergen {
     async fn run(&self, step: &Step<'_>) -> Result<StepResult, Trouble> {
         // A status file that was written before a crash or a pause is this attempt's own.
         let pending = step.pending;
@@ -40,8 +44,15 @@ impl Handler for Codergen {
             &[StageFolder::STATUS, PROMPT, SYSTEM, RESPONSE]
         })?;
         let no_backend = || Fault::error(FaultKind::System, "the step has no backend");
-        let backend = &**self.backends.get(&step.node.id).ok_or_else(no_backend)?;
-        let contract = Contract::of(&step.site.pipeline, step.node);
+        let backend = &**self
+            .backends
+            .get(&*pending.place.pipeline)
+            .and_then(|it| it.get(&step.node.id))
+            .ok_or_else(no_backend)?;
+        // A person gives a chat its verdict, and the branches give a join theirs.
+        let is_judged = step.node.kind == NodeKind::Codergen && !step.node.is_chat;
+        let contract =
+            if is_judged { Contract::of(step.pipeline, step.node) } else { Contract::default() };
         let prompt = compose(step, &contract)?;
         let bench = step.workbench()?;
         let talk = Conversation::new(pending, &step.site.link, &bench);
@@ -61,7 +72,7 @@ impl Handler for Codergen {
             answered = exchange.hold(prompt) => answered,
             never = deadline => never,
         };
-        let has_timed_out = bench.folder.cancel.is_cancelled() && !step.site.cancel.is_cancelled();
+        let has_timed_out = bench.folder.cancel.is_cancelled() && !step.cancel.is_cancelled();
         let (outcome, data) = match answered {
             Ok(answered) => answered,
             Err(Trouble::Fault(fault)) => (fault.into(), None),
@@ -78,7 +89,7 @@ impl Handler for Codergen {
         let mut talk = exchange.talk;
         talk.close();
         // A later reply only supplies a verdict, unless it is the JSON that was asked for.
-        let reply = talk.reply_in(if data.is_some() { talk.round } else { 0 });
+        let reply = talk.reply_in(if data.is_some() || step.node.is_chat { talk.round } else { 0 });
         if let Some(reply) = reply {
             step.stage.replace(RESPONSE, reply)?;
         }
@@ -86,7 +97,8 @@ impl Handler for Codergen {
         // The next attempt would never learn that the agent had already given up.
         let given_up =
             was_stopped.then(|| step.reported().ok()?).flatten().filter(|it| !it.status.passes());
-        let carries_over = was_stopped && given_up.is_none() && talk.has_used_tools();
+        let carries_over =
+            was_stopped && given_up.is_none() && talk.has_used_tools() && !step.node.is_chat;
         let outcome = given_up.unwrap_or(outcome);
         let output = reply.map(|reply| Output::Reply(reply.to_owned()));
         Ok(StepResult { outcome, output, data, carries_over })
@@ -102,7 +114,7 @@ fn leaves_the_work_sound(fault: &Fault) -> bool {
 
 struct Exchange<'a> {
     step: &'a Step<'a>,
-    backend: &'a dyn CodergenBackend,
+    backend: &'a dyn Backend,
     contract: Contract,
     talk: Conversation<'a>,
 }
@@ -110,9 +122,48 @@ struct Exchange<'a> {
 impl Exchange<'_> {
     /// The outcome, and the JSON of an `output_schema`.
     async fn hold(&mut self, prompt: Vec<Message>) -> Result<(Outcome, Option<Value>), Trouble> {
-        match self.step.schema()? {
-            Some(schema) => self.get_json(prompt, &schema).await,
-            None => Ok((self.get_verdict(prompt).await?, None)),
+        let (mut outcome, data) = match self.step.schema()? {
+            _ if self.step.node.is_chat => (self.chat(prompt).await?, None),
+            Some(schema) => self.get_json(prompt, &schema).await?,
+            None => (self.get_verdict(prompt).await?, None),
+        };
+        if self.step.node.kind == NodeKind::FanIn {
+            let position = &self.step.pending.position;
+            outcome
+                .context_updates
+                .extend(picked(self.talk.reply_in(0).unwrap_or_default(), &position.context));
+            if outcome.status == Status::Success {
+                outcome.status = position.outcome.status.clone();
+            }
+        }
+        Ok((outcome, data))
+    }
+
+    /// Each of a person's messages starts a round, until one ends the chat.
+    async fn chat(&mut self, mut prompt: Vec<Message>) -> Result<Outcome, Trouble> {
+        let (step, mut round) = (self.step, 0);
+        loop {
+            let reply = match self.ask(round, prompt).await? {
+                Answer::Text(reply) => reply,
+                Answer::Outcome(outcome) => return Ok(outcome),
+            };
+            let question = step.question("Your reply".to_owned(), &reply);
+            let Some(Some(answer)) = step.pending.answers.get(round as usize) else {
+                return Err(step.ask(question));
+            };
+            let said =
+                question.read(answer).map_err(|why| Fault::error(FaultKind::NoVerdict, why))?;
+            match said.choice.map(|choice| choice.label.as_str()) {
+                Some(REJECT) => {
+                    return Ok(Fault::failure(
+                        FaultKind::Rejected,
+                        format!("the person said {REJECT} {}", said.text).trim(),
+                    )
+                    .into());
+                }
+                Some(_) => return Ok(Outcome::success()),
+                None => (prompt, round) = (vec![Message::new(Role::User, said.text)], round + 1),
+            }
         }
     }
 
@@ -132,7 +183,7 @@ impl Exchange<'_> {
 
     /// Asks once, and once more if the verdict is missing.
     async fn get_verdict(&mut self, mut prompt: Vec<Message>) -> Result<Outcome, Trouble> {
-        let (node, pipeline, mut keys) = (self.step.node, &self.step.site.pipeline, Values::new());
+        let (node, pipeline, mut keys) = (self.step.node, self.step.pipeline, Values::new());
         for (round, is_last_try) in [(0, false), (1, true)] {
             let answer = self.ask(round, prompt).await?;
             let reply = match (self.step.reported()?, answer) {
@@ -164,7 +215,7 @@ impl Exchange<'_> {
         mut prompt: Vec<Message>,
         schema: &Schema<'_>,
     ) -> Result<(Outcome, Option<Value>), Trouble> {
-        let (pipeline, mut round) = (&self.step.site.pipeline, 0);
+        let (pipeline, mut round) = (self.step.pipeline, 0);
         loop {
             let reply = match self.ask(round, prompt).await? {
                 Answer::Text(reply) => reply,
@@ -221,6 +272,7 @@ fn compose(step: &Step, contract: &Contract) -> Result<Vec<Message>, Trouble> {
     }
     let how_to_answer = match &node.output_schema {
         Some(schema) => Some(contract.schema_instructions(schema)),
+        None if node.kind == NodeKind::FanIn => how_to_pick(&step.pending.position.context),
         None => contract.needs_verdict.then(|| contract.instructions()),
     };
     let prompt = joined([with_preamble(step.pending, &task)].into_iter().chain(how_to_answer));

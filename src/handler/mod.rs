@@ -1,49 +1,69 @@
 //! One handler for each type of node. A handler does the step's work; the machine judges it.
 
+mod child;
 mod codergen;
 mod control;
+mod custom;
+mod gate;
+mod items;
+mod promises;
 mod step;
 mod tool;
 
 use std::collections::HashMap;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use async_trait::async_trait;
 
 pub(crate) use codergen::Codergen;
+pub(crate) use custom::Custom;
+pub use custom::Handler;
+pub(crate) use gate::Gate;
 pub(crate) use step::{Site, Step};
 pub(crate) use tool::Tool;
 
 use crate::backend::Trouble;
-use crate::model::{Fault, FaultKind, NodeKind, StepResult};
+use crate::model::{Fault, FaultKind, NodeKind, StepResult, Timestamp};
 
 #[async_trait]
-pub(crate) trait Handler: Send + Sync {
+pub(crate) trait StepHandler: Send + Sync {
     async fn run(&self, step: &Step<'_>) -> Result<StepResult, Trouble>;
 }
 
-pub(crate) struct Registry(HashMap<NodeKind, Box<dyn Handler>>);
+pub(crate) struct Registry(HashMap<NodeKind, Box<dyn StepHandler>>);
 
 impl Registry {
-    pub fn new(tool: Tool, codergen: Codergen) -> Self {
+    pub fn new(tool: Tool, codergen: Codergen, gate: Gate, custom: Custom) -> Self {
         let mut registry = Self(HashMap::new());
         registry.register(NodeKind::Start, control::Start);
         registry.register(NodeKind::Exit, control::Exit);
         registry.register(NodeKind::Conditional, control::Conditional);
+        registry.register(NodeKind::Parallel, control::Start);
+        registry.register(NodeKind::FanIn, control::Conditional);
+        registry.register(NodeKind::Wait, control::Wait);
+        registry.register(NodeKind::Child, child::Child);
+        registry.register(NodeKind::Items, items::Items);
+        registry.register(NodeKind::Human, gate);
+        registry.register(NodeKind::Custom, custom);
         registry.register(NodeKind::Tool, tool);
         registry.register(NodeKind::Codergen, codergen);
         registry
     }
 
-    fn register(&mut self, kind: NodeKind, handler: impl Handler + 'static) {
+    fn register(&mut self, kind: NodeKind, handler: impl StepHandler + 'static) {
         self.0.insert(kind, Box::new(handler));
     }
 
     pub async fn run(&self, step: &Step<'_>) -> Result<StepResult, Trouble> {
-        match self.0.get(&step.node.kind) {
-            Some(handler) => handler.run(step).await,
+        match self.0.get(&step.pending.handler) {
+            Some(handler) => promises::keep(step, &**handler).await,
             None => {
                 Err(Fault::error(FaultKind::System, "no handler runs this type of node").into())
             }
         }
     }
+}
+
+pub(crate) fn now() -> Timestamp {
+    Timestamp::default().plus(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default())
 }

@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use crate::backend::Link;
+use crate::backend::{Halt, Link};
 use crate::config::files;
 use crate::lang::template::Templates;
 use crate::lang::{MAX_SOURCE_BYTES, Schema, aliases};
@@ -26,17 +27,26 @@ pub(crate) struct Site {
     pub launcher: Arc<Launcher>,
     pub simulate: bool,
     pub link: Link,
-    pub cancel: CancellationToken,
+    /// Cancelled once the run is stopping, if only to pause. What merely waits need not go on.
+    pub winding_down: CancellationToken,
 }
 
 pub(crate) struct Step<'a> {
     pub site: &'a Site,
+    /// The one that the node is in.
+    pub pipeline: &'a Pipeline,
+    pub cancel: &'a CancellationToken,
     pub node: &'a Node,
     pub pending: &'a PendingStep,
     pub stage: StageFolder,
 }
 
 impl Step<'_> {
+    pub async fn sleep(&self, duration: Duration) -> Result<(), Halt> {
+        let sleep = self.site.winding_down.run_until_cancelled(tokio::time::sleep(duration));
+        self.cancel.run_until_cancelled(sleep).await.flatten().ok_or(Halt::Cancelled)
+    }
+
     pub(super) fn templates(&self) -> Templates<'_> {
         Templates::new(&self.pending.position.context, self.site.simulate)
     }
@@ -87,7 +97,7 @@ impl Step<'_> {
                 cwd: if has_own_folder { self.cwd()? } else { site.workdir.clone() },
                 home: site.home.clone(),
                 redactor: site.link.redactor.clone(),
-                cancel: site.cancel.child_token(),
+                cancel: self.cancel.child_token(),
             },
             stage: self.stage.clone(),
             launcher: site.launcher.clone(),
@@ -111,7 +121,7 @@ impl Step<'_> {
         let source = path.is_file().then(|| files::read(&path, MAX_SOURCE_BYTES).ok()).flatten();
         let text = source.ok_or_else(|| "it is not a text file of at most 16 MiB".to_owned());
         let outcome = text.and_then(|source| {
-            read_status_file(&self.site.link.redactor.text(&source.text), &self.site.pipeline)
+            read_status_file(&self.site.link.redactor.text(&source.text), self.pipeline)
         });
         outcome.map(Some).map_err(|why| {
             Fault::error(FaultKind::StatusFile, format!("cannot read the status file: {why}"))

@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde_json::Value;
 
-use super::{Handler, Step};
+use super::{Step, StepHandler};
 use crate::backend::{Entry, Halt, Script, Trouble};
 use crate::lang::shell;
 use crate::lang::template::RenderedCommand;
@@ -31,7 +31,7 @@ pub(crate) struct Tool {
 }
 
 #[async_trait]
-impl Handler for Tool {
+impl StepHandler for Tool {
     async fn run(&self, step: &Step<'_>) -> Result<StepResult, Trouble> {
         step.stage.prepare(&[StageFolder::STATUS, COMMAND, VALUES, STDOUT, STDERR])?;
         let rendered = step.templates().command(step.node.body.as_deref().unwrap_or_default());
@@ -96,7 +96,7 @@ impl Tool {
             ..Job::new(Program::Script(&script), &cwd, environment)
         };
         let (mut stdout, mut stderr) = (capture(step, STDOUT)?, capture(step, STDERR)?);
-        let ending = supervisor.run(job, [&mut stdout, &mut stderr], &step.site.cancel).await;
+        let ending = supervisor.run(job, [&mut stdout, &mut stderr], &step.cancel).await;
         let ending = ending.map_err(|source| match source.kind() {
             std::io::ErrorKind::StorageFull
             | std::io::ErrorKind::QuotaExceeded
@@ -136,7 +136,7 @@ fn kept_text(step: &Step, capture: Capture, name: &str) -> String {
 
 /// The outcome, and the JSON of an `output_schema`, which only a command that did not pass may lack.
 fn judge(step: &Step, output: &CommandOutput) -> Result<(Outcome, Option<Value>), Fault> {
-    let (reported, pipeline) = (step.reported()?, &step.site.pipeline);
+    let (reported, pipeline) = (step.reported()?, step.pipeline);
     let has_reported = reported.is_some();
     let outcome = by_exit(step, output, reported);
     let Some(schema) = step.schema()? else { return Ok((outcome, None)) };

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::graph::{Attribute, Attributes, Graph};
-use super::{Surroundings, Unreadable, node_type};
+use super::{LintRule, Surroundings, Transform, Unreadable, node_type};
 use crate::model::{Finding, NodeKind, text};
 
 /// Each layer's attribute, and the folder that a bare name is also sought in.
@@ -26,6 +26,11 @@ pub(crate) struct Catalog {
     pub tools: Vec<String>,
     pub mcp_servers: Vec<String>,
     pub cli_agents: Vec<String>,
+    /// The rest are what the program has added.
+    pub types: Vec<String>,
+    pub backends: Vec<String>,
+    pub transforms: Vec<Transform>,
+    pub lint_rules: Vec<LintRule>,
 }
 
 /// What an entry of an allowlist asks of an MCP server: `None` for a tool of another kind or server,
@@ -39,8 +44,12 @@ pub(crate) fn tool_of_server<'a>(entry: &'a str, server: &str) -> Option<&'a str
 
 /// Afterwards a layer's attribute holds its content, no longer its name.
 pub(super) fn apply(graph: &mut Graph, outside: &mut dyn Surroundings, found: &mut Vec<Finding>) {
-    let kinds = node_type::kinds(graph);
-    let steps = graph.nodes.iter_mut().zip(kinds).filter(|(_, kind)| *kind == NodeKind::Codergen);
+    let kinds = node_type::kinds(graph, &outside.catalog().types);
+    let steps = graph
+        .nodes
+        .iter_mut()
+        .zip(kinds)
+        .filter(|(_, kind)| matches!(kind, NodeKind::Codergen | NodeKind::FanIn));
     let mut contents = BTreeMap::new();
     for own in steps.map(|(node, _)| &mut node.attributes) {
         inherit(own, outside.catalog(), found);

@@ -29,6 +29,7 @@ const TABLE: &[(Family, &str, &[&str])] = &[
     (NodeAttribute, "llm_model", &["model"]),
     (NodeAttribute, "llm_provider", &["provider"]),
     (NodeAttribute, "max_turns", &["max_agent_turns"]),
+    (NodeAttribute, "mode", &["question_type"]),
     (NodeAttribute, "agent.tools", &["tools"]),
     (NodeAttribute, "human.default_choice", &["default_choice"]),
     (

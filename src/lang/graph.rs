@@ -6,13 +6,14 @@ use std::sync::Arc;
 use super::aliases::{self, Family};
 use crate::model::{NodeId, Span};
 
+/// A pipeline as it was written, with every attribute as text.
 #[derive(Debug, Default)]
-pub(crate) struct Graph {
-    pub name: String,
-    pub span: Span,
-    pub attributes: Attributes,
-    pub nodes: Vec<GraphNode>,
-    pub edges: Vec<GraphEdge>,
+pub struct Graph {
+    pub(crate) name: String,
+    pub(crate) span: Span,
+    pub(crate) attributes: Attributes,
+    pub(crate) nodes: Vec<GraphNode>,
+    pub(crate) edges: Vec<GraphEdge>,
 }
 
 #[derive(Debug)]

@@ -54,11 +54,14 @@ impl Node {
     /// Each of its templates: the attribute's name, the text, and how it is rendered.
     pub fn templates(&self) -> impl Iterator<Item = (&str, Dialect)> {
         let body = if self.kind == NodeKind::Tool { Dialect::Command } else { Dialect::Text };
-        let others = [&self.system_prompt, &self.agent.task, &self.cwd]
-            .into_iter()
-            .flatten()
-            .map(String::as_str);
+        let others =
+            [&self.system_prompt, &self.agent.task, &self.cwd, &self.creates, &self.must_write]
+                .into_iter()
+                .flatten()
+                .map(String::as_str);
         let others = others.chain(self.assignments.iter().map(|(_, source)| source.as_str()));
+        let given = self.child.iter().flat_map(|child| &child.inputs);
+        let others = others.chain(given.map(|(_, source)| source.as_str()));
         let body = self.body.as_deref().map(|source| (source, body));
         body.into_iter().chain(others.map(|source| (source, Dialect::Text)))
     }
@@ -74,6 +77,11 @@ pub(crate) fn uses(pipeline: &Pipeline) -> BTreeMap<String, bool> {
         let is_input = pipeline.inputs.iter().any(|input| input.name == *key);
         (key.clone(), !(is_input && pipeline.assigns(key)))
     });
+    let lists =
+        pipeline.nodes.iter().filter_map(|node| Some((node.for_each.as_ref()?.key.clone(), true)));
+    // A child may be given the name another way.
+    let in_children = pipeline.children.values().flat_map(uses).map(|(name, _)| (name, false));
+    let in_conditions = in_conditions.chain(lists).chain(in_children);
     let mut uses = BTreeMap::new();
     for (name, needed) in in_templates.chain(in_conditions) {
         let key = aliases::context_key(&name);
@@ -118,19 +126,55 @@ pub(crate) fn context_of(inputs: &Inputs) -> Values {
     values
 }
 
-/// The graph's attributes, then the inputs over their defaults, then the goal.
-pub(crate) fn initial_context(
-    pipeline: &Pipeline,
-    given: &Inputs,
+/// What a child lays over a copy of its parent's context. Its defaults yield to what is there.
+pub(crate) fn child_context(
+    child: &Pipeline,
+    parent: &Context,
+    given: Values,
     placeholders: bool,
 ) -> Result<Values, Fault> {
-    let mut values = Values::from([("goal".to_owned(), "".into())]);
+    let mut values = attributes_of(child);
+    let defaults = child.inputs.iter().filter(|input| parent.get(&input.name).is_none());
+    values.extend(context_of(
+        &defaults.filter_map(|it| Some((it.name.clone(), it.default.clone()?))).collect(),
+    ));
+    let has_goal = given.contains_key("goal");
+    for (name, value) in given {
+        values.insert(format!("inputs.{name}"), value.clone());
+        values.insert(name, value);
+    }
+    if !has_goal && !child.goal.is_empty() {
+        let mut context = parent.clone();
+        context.extend(&values);
+        values.insert(
+            "goal".to_owned(),
+            Templates::new(&context, placeholders).text(&child.goal)?.into(),
+        );
+    }
+    let goal = values.get("goal").or(parent.get("goal")).cloned().unwrap_or_default();
+    values.insert("graph.goal".to_owned(), goal);
+    Ok(values)
+}
+
+fn attributes_of(pipeline: &Pipeline) -> Values {
+    let mut values = Values::new();
     for (name, value) in &pipeline.attributes {
         values.insert(format!("graph.{name}"), value.as_str().into());
         if pipeline.variables.contains(name) {
             values.insert(aliases::context_key(name), value.as_str().into());
         }
     }
+    values
+}
+
+/// The graph's attributes, then the inputs over their defaults, then the goal.
+pub(crate) fn initial_context(
+    pipeline: &Pipeline,
+    given: &Inputs,
+    placeholders: bool,
+) -> Result<Values, Fault> {
+    let mut values = attributes_of(pipeline);
+    values.insert("goal".to_owned(), "".into());
     let mut inputs: Inputs = (pipeline.inputs.iter())
         .filter_map(|input| Some((input.name.clone(), input.default.clone()?)))
         .collect();

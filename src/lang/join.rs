@@ -16,29 +16,46 @@ pub(super) fn is_undecided(edges: &[&Edge]) -> bool {
         })
 }
 
-/// Whether an ordinary node starts branches: its edges are undecided, and their join is neither an
-/// exit nor one of their targets.
-pub(super) fn fans_out(pipeline: &Pipeline, node: &Node) -> bool {
+/// Where the node's branches meet, if it starts any. An ordinary node does if its edges are
+/// undecided, and their join is neither an exit nor one of their targets.
+pub(super) fn of(pipeline: &Pipeline, node: &Node) -> Option<NodeId> {
     let leads_on = |edge| pipeline.target(edge).is_some_and(|next| next.kind != NodeKind::Exit);
-    is_undecided(&node.edges.iter().collect::<Vec<_>>())
-        && node.edges.iter().all(leads_on)
-        && find(pipeline, node).is_some_and(|join| {
-            join.kind != NodeKind::Exit && node.edges.iter().all(|edge| edge.to != join.id)
-        })
+    let is_apart =
+        |join: &&Node| join.kind != NodeKind::Exit && node.edges.iter().all(|it| it.to != join.id);
+    let join = match node.kind {
+        NodeKind::Parallel => find(pipeline, node),
+        // Its edges are a person's choices.
+        NodeKind::Human => None,
+        _ if is_undecided(&node.edges.iter().collect::<Vec<_>>())
+            && node.edges.iter().all(leads_on) =>
+        {
+            find(pipeline, node).filter(is_apart)
+        }
+        _ => None,
+    };
+    join.map(|join| join.id.clone())
 }
 
 /// The nearest node that every branch reaches by edges that a success can take.
 fn find<'a>(pipeline: &'a Pipeline, fan_out: &'a Node) -> Option<&'a Node> {
-    let mut branches = fan_out.edges.iter().map(|edge| distances(pipeline, &edge.to, &fan_out.id));
+    let edges = || fan_out.edges.iter().filter(|edge| !edge.is_for_failure());
+    let mut branches = edges().map(|edge| distances(pipeline, &edge.to, &fan_out.id));
     let mut common = branches.next()?;
     for branch in branches {
         common.retain(|id, farthest| {
             branch.get(id).inspect(|&&distance| *farthest = distance.max(*farthest)).is_some()
         });
     }
-    let nearest =
-        common.into_iter().min_by_key(|(id, distance)| (*distance, pipeline.index.get(*id)));
-    pipeline.node(nearest?.0.as_str())
+    // A lone branch reaches its own first node first, and would have no steps.
+    let is_lone = edges().count() == 1;
+    let nodes = common
+        .into_iter()
+        .filter_map(|(id, distance)| Some((pipeline.node(id.as_str())?, distance)));
+    let nearest = nodes.min_by_key(|(node, distance)| {
+        let is_other = node.kind != NodeKind::FanIn;
+        (is_lone && is_other, *distance, is_other, pipeline.index.get(&node.id))
+    });
+    Some(nearest?.0)
 }
 
 fn distances<'a>(

@@ -4,9 +4,12 @@ mod agents;
 pub(crate) mod aliases;
 mod attributes;
 mod build;
+mod children;
 pub(crate) mod condition;
 mod decode;
 mod dot;
+mod extend;
+pub(crate) mod gate;
 mod graph;
 pub(crate) mod inputs;
 mod join;
@@ -21,11 +24,15 @@ mod transform;
 pub(crate) mod values;
 
 pub(crate) use agents::{Catalog, NONE, tool_of_server};
+pub(crate) use children::compile;
 pub(crate) use decode::decode;
+pub use extend::Problem;
+pub(crate) use extend::{LintRule, Transform};
+pub use graph::Graph;
 pub(crate) use lint::UNSUPPORTED;
 pub(crate) use schema::Schema;
 
-use crate::model::{Diagnostic, Pipeline, Severity, SourceFile};
+use crate::model::{Diagnostic, Pipeline, Severity, SourceFile, Span};
 
 /// The most that a pipeline, or a file that it includes, may hold.
 pub(crate) const MAX_SOURCE_BYTES: u64 = 16 * 1024 * 1024;
@@ -52,24 +59,35 @@ pub(crate) struct Compiled {
     pub edges: usize,
 }
 
-/// Parses, transforms, builds and lints, reporting everything that is wrong at once.
-pub(crate) fn compile(source: &SourceFile, outside: &mut dyn Surroundings) -> Compiled {
+/// Parses, transforms, builds and lints, reporting everything that is wrong at once. Also gives each
+/// child that a node names: the node's place, the name, and where it is written.
+fn compile_one(
+    source: &SourceFile,
+    outside: &mut dyn Surroundings,
+) -> (Compiled, Vec<(usize, String, Span)>) {
     let mut graph = match dot::parse(&source.text) {
         Ok(graph) => graph,
         Err(finding) => {
             let diagnostics = source.locate(vec![finding]);
-            return Compiled { pipeline: None, diagnostics, nodes: 0, edges: 0 };
+            return (Compiled { pipeline: None, diagnostics, nodes: 0, edges: 0 }, Vec::new());
         }
     };
     let mut findings = Vec::new();
     transform::apply(&mut graph, outside, &mut findings);
-    let pipeline = build::pipeline(&graph, &mut findings);
+    let pipeline = build::pipeline(&graph, outside.catalog(), &mut findings);
     lint::check(&graph, &pipeline, outside.catalog(), &mut findings);
     let valid = findings.iter().all(|finding| finding.severity != Severity::Error);
-    Compiled {
+    let children = pipeline.nodes.iter().enumerate().filter_map(|(at, node)| {
+        let written =
+            graph.nodes[at].attributes.get("pipeline").or(graph.attributes.get("pipeline"))?;
+        Some((at, node.child.as_ref()?.pipeline.clone(), written.value_span))
+    });
+    let children = children.collect();
+    let compiled = Compiled {
         pipeline: valid.then_some(pipeline),
         diagnostics: source.locate(findings),
         nodes: graph.nodes.len(),
         edges: graph.edges.len(),
-    }
+    };
+    (compiled, children)
 }

@@ -47,8 +47,22 @@ pub(super) fn stated(node: &GraphNode) -> &'static str {
     stated.unwrap_or("codergen")
 }
 
-fn stated_kind(node: &GraphNode) -> NodeKind {
+fn stated_kind(node: &GraphNode, custom: &[String]) -> NodeKind {
     match stated(node) {
+        _ if node
+            .attributes
+            .text("type")
+            .is_some_and(|name| custom.iter().any(|it| it == name.trim())) =>
+        {
+            NodeKind::Custom
+        }
+        "wait.human" => NodeKind::Human,
+        "parallel" => NodeKind::Parallel,
+        "parallel.fan_in" => NodeKind::FanIn,
+        "stack.manager_loop" => NodeKind::Child,
+        "wait" => NodeKind::Wait,
+        // It could only mean that, and as an LLM step would leave the child unrun.
+        "codergen" if node.attributes.has("pipeline") => NodeKind::Child,
         "start" => NodeKind::Start,
         "exit" => NodeKind::Exit,
         "tool" => NodeKind::Tool,
@@ -62,8 +76,8 @@ fn stated_kind(node: &GraphNode) -> NodeKind {
 }
 
 /// The kind of every node. Where no shape marks a start or an exit, names do.
-pub(super) fn kinds(graph: &Graph) -> Vec<NodeKind> {
-    let mut kinds: Vec<_> = graph.nodes.iter().map(stated_kind).collect();
+pub(super) fn kinds(graph: &Graph, custom: &[String]) -> Vec<NodeKind> {
+    let mut kinds: Vec<_> = graph.nodes.iter().map(|node| stated_kind(node, custom)).collect();
     let is_named = |node: &GraphNode, name| node.id.as_str().eq_ignore_ascii_case(name);
     let mut failing_that = |kind, fits: &dyn Fn(&GraphNode) -> bool| {
         if !kinds.contains(&kind) {

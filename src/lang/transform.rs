@@ -8,6 +8,7 @@ use super::{Surroundings, Unreadable, agents, aliases, label, node_type, values}
 use crate::model::{BackendKind, Finding, Status, text};
 
 pub(super) fn apply(graph: &mut Graph, outside: &mut dyn Surroundings, found: &mut Vec<Finding>) {
+    outside.catalog().transforms.iter().for_each(|transform| transform(graph));
     include_files(&mut graph.attributes, &["goal"], outside, found);
     for node in &mut graph.nodes {
         let names = ["prompt", "system_prompt", "output_schema", "tool_command"];

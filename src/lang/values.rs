@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::aliases::{self, Family};
-use crate::model::{BackendKind, Backoff, Fidelity};
+use crate::model::{BackendKind, Backoff, ErrorPolicy, Fidelity, GateMode, JoinPolicy};
 
 pub(crate) type Parsed<T> = Result<T, &'static str>;
 
@@ -119,6 +119,45 @@ pub(crate) fn retry_policy(text: &str) -> Parsed<(u32, Backoff)> {
         "patient" => Ok((2, backoff(2000, 3.0))),
         _ => Err("none, standard, aggressive, linear or patient"),
     }
+}
+
+pub(crate) fn join_policy(text: &str) -> Parsed<JoinPolicy> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "wait_all" => Ok(JoinPolicy::WaitAll),
+        "first_success" => Ok(JoinPolicy::FirstSuccess),
+        "k_of_n" => Ok(JoinPolicy::KOfN),
+        "quorum" => Ok(JoinPolicy::Quorum),
+        _ => Err("wait_all, first_success, k_of_n or quorum"),
+    }
+}
+
+pub(crate) fn error_policy(text: &str) -> Parsed<ErrorPolicy> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "continue" => Ok(ErrorPolicy::Continue),
+        "ignore" => Ok(ErrorPolicy::Ignore),
+        "fail_fast" => Ok(ErrorPolicy::FailFast),
+        _ => Err("continue, ignore or fail_fast"),
+    }
+}
+
+pub(crate) fn percent(text: &str) -> Parsed<f64> {
+    let percent = number(text.trim().trim_end_matches('%')).ok();
+    percent.filter(|it| (1.0..=100.0).contains(it)).ok_or("a percentage from 1 to 100")
+}
+
+pub(crate) fn gate_mode(text: &str) -> Parsed<Option<GateMode>> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "yes_no" | "confirmation" => Ok(Some(GateMode::YesNo)),
+        "freeform" => Ok(Some(GateMode::Freeform)),
+        "choice" | "multiple_choice" => Ok(None),
+        _ => Err("choice, yes_no or freeform"),
+    }
+}
+
+/// A duration that may be zero.
+pub(crate) fn interval(text: &str) -> Parsed<Duration> {
+    let is_zero = number(text.trim().trim_end_matches(char::is_alphabetic)) == Ok(0.0);
+    if is_zero { Ok(Duration::ZERO) } else { duration(text) }
 }
 
 /// The entries of a comma-separated list.

@@ -2,21 +2,21 @@
 
 use std::sync::Arc;
 
-use super::recovery::Recovery;
+use super::recovery::{self, Recovery};
 use super::route::{Route, Router};
-use super::state::{Attempt, Phase, Walk};
-use super::{Machine, Position, State, exit, limits, recovery, retry, simulate};
+use super::walk::{Phase, Walk};
+use super::{Machine, Position, State, exit, limits, retry, simulate};
 use crate::lang::template::Templates;
 use crate::model::{
-    Event, Fault, FaultKind, Fidelity, Node, NodeId, NodeKind, RunStatus, ScopeId, Settings,
-    StepEnded, StepId, StepResult, StepStarted, Stop, Timestamp, Values,
+    Answer, Event, Fault, FaultKind, Fidelity, Node, NodeId, NodeKind, Pipeline, RunStatus,
+    ScopeId, Settings, StepEnded, StepId, StepResult, StepStarted, Stop, Timestamp, Values,
 };
 
 pub(crate) enum Input {
-    /// Take the first step of a new run.
-    Begin,
+    /// Take whatever steps are due: a new run's first, or those that the passing of time brings.
+    Advance,
     Resume(Box<Resumption>),
-    /// Something that has happened, and that no decision follows from: a reply, a tool's result.
+    /// Something that has happened: a reply, a tool's result, an answer.
     Fact(Box<Event>),
     Ended(StepId, Box<StepResult>),
     /// A pause or a cancellation. Steps that have not ended stay pending.
@@ -28,6 +28,7 @@ pub(crate) struct Resumption {
     pub settings: Option<Settings>,
     pub context: Values,
     pub from: Option<NodeId>,
+    pub answer: Option<(StepId, Answer)>,
 }
 
 /// All that the machine learns of the world beside its input.
@@ -39,10 +40,10 @@ pub(crate) struct Moment {
 }
 
 /// A copy of the state that each new event is applied to, so that the next can follow from it.
-struct Draft<'a> {
+pub(super) struct Draft<'a> {
     machine: &'a Machine,
-    state: State,
-    moment: Moment,
+    pub state: State,
+    pub moment: Moment,
     events: Vec<Event>,
 }
 
@@ -50,9 +51,16 @@ impl Machine {
     pub fn decide(&self, state: &State, input: Input, moment: Moment) -> Vec<Event> {
         let mut draft = Draft { machine: self, state: state.clone(), moment, events: Vec::new() };
         match input {
-            Input::Fact(event) => return vec![*event],
+            Input::Fact(event) => match &*event {
+                // It may have been answered another way, or its branch cancelled.
+                Event::Answered { step, .. } if state.questions().all(|(open, _)| open != step) => {
+                }
+                Event::Forked(fork) if !state.active.contains(&fork.scope) => {}
+                Event::Forked(_) | Event::Asked { .. } => draft.emit(*event),
+                _ => return vec![*event],
+            },
             Input::Stop(stop) => return vec![Event::RunStopped(stop)],
-            Input::Begin => {}
+            Input::Advance => {}
             Input::Resume(resumption) => draft.resume(*resumption),
             Input::Ended(step, result) => draft.end(&step, *result),
         }
@@ -63,101 +71,161 @@ impl Machine {
     }
 }
 
-impl Draft<'_> {
+impl<'a> Draft<'a> {
     fn emit(&mut self, event: Event) {
         self.state.apply(self.moment.now, &event);
         self.events.push(event);
     }
 
-    fn router(&self) -> Router<'_> {
-        let pipeline = &self.machine.pipeline;
-        let continues = pipeline.continue_on_failure || self.state.settings.continue_on_failure;
-        Router { pipeline, continues }
+    pub fn router(&self, walk: &Walk) -> Router<'a> {
+        self.machine.router(&self.state, walk)
     }
 
-    fn resume(&mut self, Resumption { settings, context, from }: Resumption) {
+    pub fn pipeline(&self, walk: &Walk) -> &'a Pipeline {
+        self.machine.pipeline.part(&walk.place.pipeline)
+    }
+
+    fn resume(&mut self, Resumption { settings, context, from, answer }: Resumption) {
         if self.state.stop.is_none() {
             self.emit(Event::RunStopped(Stop::new(RunStatus::Interrupted)));
         }
-        let (repeat, from) = match (from, recovery(&self.state, !context.is_empty())) {
-            (Some(node), _) | (None, Recovery::Revisit(node)) => (None, Some(node)),
-            (None, Recovery::Repeat(node)) => (Some(node), None),
-            (None, Recovery::GoOn | Recovery::Nothing) => (None, None),
-        };
+        let has_inputs = !context.is_empty();
+        let way =
+            from.map_or_else(|| recovery::recovery(&self.state, has_inputs), Recovery::Revisit);
+        let (repeat, from) = way.into_moves();
+        let mut waiting = Vec::from_iter(repeat.as_ref().map(|_| ScopeId::ROOT));
         self.emit(Event::RunResumed { settings: settings.map(Arc::new), context, repeat, from });
+        // To repeat a join is to take up each of its walks that did not pass, where it stopped.
+        while let Some(parent) = waiting.pop().and_then(|it| self.state.walks.get(&it)).cloned() {
+            let ways = self.state.members_of(&parent).filter_map(|(scope, walk)| {
+                let way = recovery::of_walk(walk, &walk.ending.as_ref()?.stop, has_inputs);
+                let node = walk.origin.as_ref()?.0.node.clone();
+                (way != Recovery::Nothing).then(|| (scope, node, way.into_moves()))
+            });
+            for (scope, node, (repeat, from)) in ways.collect::<Vec<_>>() {
+                waiting.extend(repeat.as_ref().map(|_| scope));
+                self.emit(Event::ScopeResumed { scope, node, repeat, from });
+            }
+        }
+        // First, so that it outranks a timeout which nothing has acted on yet.
+        if let Some((step, answer)) = answer {
+            self.emit(Event::Answered { step, answer: Some(answer), given: None });
+        }
     }
 
     fn end(&mut self, step: &StepId, result: StepResult) {
         let StepResult { outcome, output, data, carries_over } = result;
+        // A step that has finished in a cancelled branch is recorded too, so that it is never repeated.
         let Some(walk) = self.state.walks.get(&step.scope) else { return };
-        let Some(node) = self.machine.pipeline.node(step.node.as_str()) else { return };
-        let attempt = match &walk.phase {
-            Phase::Running(attempt) if attempt.started.step == *step => attempt,
-            _ => return,
+        let Some(attempt) = walk.attempt().filter(|attempt| attempt.started.step == *step) else {
+            return;
         };
-        let (step, (passed_from, set, retry_at)) = (step.clone(), Default::default());
-        let mut ended =
-            StepEnded { step, outcome, output, data, carries_over, passed_from, set, retry_at };
-        match node.kind {
-            NodeKind::Exit => exit::judge(&self.router(), node, &walk.position, &mut ended),
+        let (router, (passed_from, set, retry_at)) = (self.router(walk), Default::default());
+        let Some(node) = router.pipeline.node(step.node.as_str()) else { return };
+        let (step, apart) = (step.clone(), attempt.started.apart);
+        let mut ended = StepEnded {
+            step,
+            outcome,
+            output,
+            apart,
+            data,
+            carries_over,
+            passed_from,
+            set,
+            retry_at,
+        };
+        match attempt.started.handler {
+            NodeKind::Exit => exit::judge(&router, node, &walk.position, &mut ended),
             NodeKind::Conditional => ended.passed_from.clone_from(&walk.position.origin),
-            _ => retry::judge(&self.router(), node, walk, attempt, self.moment, &mut ended),
+            NodeKind::FanIn | NodeKind::Items => {}
+            _ => retry::judge(&router, node, walk, attempt, self.moment, &mut ended),
         }
-        if ended.retry_at.is_none() {
-            assign(node, &walk.position, attempt, self.state.settings.simulate, &mut ended);
+        if ended.retry_at.is_none() && !walk.is_an_item() && !node.assignments.is_empty() {
+            // What the step's walks have come to is part of what it left.
+            let mut after = self.state.clone();
+            after.apply(self.moment.now, &Event::StepEnded(ended.clone()));
+            let after = after.walks.get(&ended.step.scope).unwrap_or(walk);
+            assign(node, &after.position, self.state.settings.simulate, &mut ended);
         }
         self.emit(Event::StepEnded(ended));
     }
 
     /// What must happen before any more can be learnt, if anything.
     fn next_event(&self) -> Option<Event> {
-        let mut walks = self.state.walks.iter().filter(|_| self.state.stop.is_none());
-        walks.find_map(|(&scope, walk)| {
+        self.state.active().filter(|_| self.state.stop.is_none()).find_map(|(scope, walk)| {
             let id = match &walk.phase {
-                Phase::Running(_) => return None,
-                Phase::Retrying(attempt, _) => &attempt.started.step.node,
-                Phase::Arriving(id) | Phase::Ended(id) => id,
+                Phase::Running(attempt) if walk.group.is_none() => {
+                    return self.answer_unasked(attempt);
+                }
+                Phase::Running(attempt) | Phase::Retrying(attempt, _) => &attempt.started.step.node,
+                Phase::Arriving(id) | Phase::Ended(id) | Phase::Unjoined(id) => id,
             };
-            let Some(node) = self.machine.pipeline.node(id.as_str()) else {
+            let Some(node) = self.pipeline(walk).node(id.as_str()) else {
                 let fault = Fault::error(FaultKind::System, "the pipeline has no such node");
-                return Some(Event::RunStopped(Stop::failed(id, fault, None)));
+                return Some(self.halt(scope, walk, Stop::failed(id, fault, None)));
             };
-            Some(match walk.phase {
-                Phase::Arriving(_) => self.arrive(scope, walk, node),
-                Phase::Ended(_) => self.leave(scope, &walk.position, node),
+            Some(match (&walk.phase, &walk.group) {
+                (_, Some(group)) => self.tend(walk, group, node)?,
+                (Phase::Arriving(_), _) => self.arrive(scope, walk, node),
+                (Phase::Ended(_) | Phase::Unjoined(_), _) => self.leave(scope, walk, node),
                 _ => self.start(scope, walk, node, walk.position.visits_to(id)),
             })
         })
     }
 
     fn arrive(&self, scope: ScopeId, walk: &Walk, node: &Node) -> Event {
+        if let Some(ended) = self.end_of_branch(scope, walk, node) {
+            return ended;
+        }
         let (settings, visits) = (&self.state.settings, walk.position.visits_to(&node.id));
-        let limit = limits::visits(&self.machine.pipeline, node, settings);
+        let limit = limits::visits(self.pipeline(walk), node, &walk.name_of(&node.id), settings);
         // A simulation ends by another rule: it never chooses an edge twice.
         if limit != 0 && visits >= limit && !settings.simulate {
             let message = format!("it has run {visits} times, which is its limit");
             let fault = Fault::failure(FaultKind::LoopLimit, message);
-            return Event::RunStopped(Stop::failed(&node.id, fault, None));
+            return self.halt(scope, walk, Stop::failed(&node.id, fault, None));
         }
-        exit::check_gates(&self.machine.pipeline, scope, node, &walk.position)
-            .unwrap_or_else(|| self.start(scope, walk, node, visits + 1))
+        match exit::check_gates(&self.router(walk), scope, node, &walk.position) {
+            Some(Event::RunStopped(stop)) => self.finish(scope, walk, stop),
+            Some(turned_back) => turned_back,
+            None => self.start(scope, walk, node, visits + 1),
+        }
     }
 
-    fn leave(&self, scope: ScopeId, position: &Position, node: &Node) -> Event {
-        if node.kind == NodeKind::Exit {
-            return Event::RunStopped(exit::stop(node, position));
+    fn leave(&self, scope: ScopeId, walk: &Walk, node: &Node) -> Event {
+        let (router, position) = (self.router(walk), &walk.position);
+        if walk.is_an_item() {
+            return self.end_with_its_outcome(scope, walk, node);
+        } else if node.kind == NodeKind::Exit {
+            let stop = exit::stop(node, position);
+            return if node.halt {
+                self.halt(scope, walk, stop)
+            } else {
+                self.finish(scope, walk, stop)
+            };
+        } else if let Some(event) =
+            self.end_of_child(scope, walk, node).or_else(|| self.fan_out(scope, walk, node))
+        {
+            return event;
         }
-        let (router, pipeline) = (self.router(), &self.machine.pipeline);
-        let mut route = router.select(node, position);
+        let mut route = match node.join {
+            // Its plain edges are its branches, and no way round them.
+            Some(_) => router.select_planned(node, position),
+            None => router.select(node, position),
+        };
         if self.state.settings.simulate {
-            let ways = self.machine.ways_out.get_or_init(|| simulate::WaysOut::of(pipeline));
-            route = ways.steer(node, position, route);
+            let ways = self
+                .machine
+                .ways_out
+                .get_or_init(|| simulate::WaysOut::of_all(&self.machine.pipeline));
+            route =
+                ways.get(&*walk.place.pipeline).and_then(|ways| ways.steer(node, position, route));
         }
         let Some(Route { to, edge, reason }) = route else {
-            return Event::RunStopped(router.dead_end(node, position));
+            return self.finish(scope, walk, router.dead_end(node, position));
         };
         let restarts = edge.and_then(|at| node.edges.get(at)).is_some_and(|edge| edge.loop_restart);
-        let restart_keeping = restarts.then(|| pipeline.restart_keeps.clone());
+        let restart_keeping = restarts.then(|| router.pipeline.restart_keeps.clone());
         Event::Routed {
             scope,
             node: node.id.clone(),
@@ -171,34 +239,35 @@ impl Draft<'_> {
     fn start(&self, scope: ScopeId, walk: &Walk, node: &Node, visit: u32) -> Event {
         let earlier = walk.tallies.get(&node.id).filter(|tally| tally.visit == visit);
         let attempt = earlier.map_or(1, |tally| tally.attempt + 1);
+        let handler = match node.kind {
+            _ if node.for_each.is_some() && !walk.is_an_item() => NodeKind::Items,
+            // There is nothing for a model to choose between after a fail.
+            NodeKind::FanIn if node.asks_a_model() && !walk.position.outcome.is_fail() => {
+                NodeKind::Codergen
+            }
+            kind => kind,
+        };
         let continues =
-            node.kind == NodeKind::Codergen && self.machine.fidelity(walk, node) == Fidelity::Full;
+            handler == NodeKind::Codergen && self.machine.fidelity(walk, node) == Fidelity::Full;
         let of_edge = self.machine.edge_into(walk).and_then(|edge| edge.thread.as_ref());
         let thread = node.thread.as_ref().or(of_edge).or(node.default_thread.as_ref());
+        let (within, item) = (walk.place.within.clone(), walk.place.item.clone());
+        let apart =
+            self.state.running().any(|it| it.step.node == node.id && it.step.within == within);
         Event::StepStarted(StepStarted {
-            step: StepId { scope, node: node.id.clone(), visit, attempt },
-            handler: node.kind,
-            goal_gate: node.goal_gate,
+            step: StepId { scope, node: node.id.clone(), visit, attempt, within, item },
+            handler,
+            goal_gate: node.goal_gate && !walk.is_an_item(),
             continues,
             thread: thread.filter(|_| continues).cloned(),
+            apart,
         })
     }
 }
 
 /// Computes the node's `set.*` values, all from the context as the step left it.
-fn assign(
-    node: &Node,
-    position: &Position,
-    attempt: &Attempt,
-    simulate: bool,
-    ended: &mut StepEnded,
-) {
-    if node.assignments.is_empty() {
-        return;
-    }
-    let mut after = position.clone();
-    after.end(&attempt.started, ended, attempt.usage.cost_usd);
-    match assignments(node, &after, simulate) {
+fn assign(node: &Node, after: &Position, simulate: bool, ended: &mut StepEnded) {
+    match assignments(node, after, simulate) {
         Ok(values) => ended.set = values,
         // An error leaves nothing to compute from, and is the better reason.
         Err(_) if ended.outcome.is_error() => {}

@@ -2,33 +2,41 @@
 
 use super::Position;
 use super::route::Router;
-use crate::model::{
-    Event, Fault, FaultKind, Node, NodeId, Pipeline, RunStatus, ScopeId, StepEnded, Stop,
-};
+use crate::model::{Event, Fault, FaultKind, Node, NodeId, RunStatus, ScopeId, StepEnded, Stop};
 
 /// Turns the walk back, or fails the run, if it reaches a good exit with a goal gate unmet.
 pub(super) fn check_gates(
-    pipeline: &Pipeline,
+    router: &Router,
     scope: ScopeId,
     node: &Node,
     position: &Position,
 ) -> Option<Event> {
+    let pipeline = router.pipeline;
     let unmet = position.unmet_gates.iter().filter(|_| node.is_good_exit());
     let (gate, how) = unmet.min_by_key(|(gate, _)| pipeline.index.get(*gate))?;
     let own = pipeline.node(gate.as_str()).into_iter().flat_map(|gate| &gate.retry_targets);
     // A good exit would turn the walk back again at once, for ever.
     let is_useful = |id: &&NodeId| !pipeline.node(id.as_str()).is_some_and(Node::is_good_exit);
-    Some(match own.chain(&pipeline.retry_targets).find(is_useful) {
+    Some(match own.chain(router.retry_targets()).find(is_useful) {
         Some(to) => {
             Event::TurnedBack { scope, node: node.id.clone(), gate: gate.clone(), to: to.clone() }
         }
-        None => {
-            let fault =
-                Fault::failure(FaultKind::GoalGate, format!("the goal gate is unmet ({how})"));
-            let advice = format!("to have the run try again, give `{gate}` a `retry_target`");
-            Event::RunStopped(Stop::failed(gate, fault, Some(advice)))
-        }
+        None => Event::RunStopped(stop_at(gate, how)),
     })
+}
+
+fn stop_at(gate: &NodeId, how: &str) -> Stop {
+    let fault = Fault::failure(FaultKind::GoalGate, format!("the goal gate is unmet ({how})"));
+    Stop::failed(
+        gate,
+        fault,
+        Some(format!("to have the run try again, give `{gate}` a `retry_target`")),
+    )
+}
+
+/// For a walk that ends with no exit to turn it back.
+pub(super) fn unmet_gate(position: &Position) -> Option<Stop> {
+    position.unmet_gates.iter().next().map(|(gate, how)| stop_at(gate, how))
 }
 
 /// Gives an exit's step the outcome of the run.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::State;
-use crate::model::{Budget, Node, Pause, PauseKind, Pipeline, Settings, Timestamp, text};
+use crate::model::{Budget, Node, NodeId, Pause, PauseKind, Pipeline, Settings, Timestamp, text};
 
 /// What a step is about to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,14 +16,14 @@ pub(crate) enum Work {
 }
 
 /// How often the node may run; zero for no limit.
-pub(super) fn visits(pipeline: &Pipeline, node: &Node, settings: &Settings) -> u32 {
+pub(super) fn visits(pipeline: &Pipeline, node: &Node, name: &NodeId, settings: &Settings) -> u32 {
     let usual = match (node.max_visits, settings.max_visits) {
         (Some(own), Some(cap)) => {
             [own, cap].into_iter().filter(|&limit| limit != 0).min().unwrap_or(0)
         }
         (own, cap) => own.or(cap).unwrap_or(pipeline.max_visits),
     };
-    settings.raised_visits.get(&node.id).copied().unwrap_or(usual)
+    settings.raised_visits.get(name).copied().unwrap_or(usual)
 }
 
 /// Reaching a budget pauses the run. Otherwise, what is left of it.

@@ -6,42 +6,62 @@
 //!
 //! The state after any event is one that `decide` can go on from, so a log may be cut anywhere.
 
+mod branches;
 mod decide;
 mod exit;
+mod group;
 pub(crate) mod limits;
+mod merge;
+mod people;
 mod position;
+mod queries;
 mod recovery;
 mod retry;
 mod route;
 mod simulate;
 mod state;
 mod thread;
+mod walk;
 
+use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
+
+use imbl::{OrdMap, Vector};
 
 pub(crate) use decide::{Input, Moment, Resumption};
 pub(crate) use position::{Position, RecentStep};
 pub(crate) use recovery::{Recovery, recovery};
 pub(crate) use state::State;
 pub(crate) use thread::{OpenTurn, Thread, Turns};
+pub(crate) use walk::Place;
 
-use imbl::OrdMap;
-
-use crate::model::{Edge, Fidelity, Node, Pipeline, StepId, Timestamp, Usage};
-use state::{Phase, Walk};
+use crate::model::{
+    Answer, Edge, Fidelity, Node, NodeKind, Pipeline, StepId, StepResult, Timestamp, Usage,
+};
+use group::{Judge, Progress};
+use route::Router;
+use walk::Walk;
 
 pub(crate) struct Machine {
     pub pipeline: Arc<Pipeline>,
-    ways_out: OnceLock<simulate::WaysOut>,
+    /// By file.
+    ways_out: OnceLock<HashMap<String, simulate::WaysOut>>,
 }
 
 /// A step that has started in the log, and not ended.
 pub(crate) struct PendingStep {
     pub id: StepId,
+    pub handler: NodeKind,
+    pub place: Place,
+    /// As in `StepStarted`.
+    pub apart: bool,
+    pub since: Timestamp,
     /// The end of a retry's backoff.
     pub not_before: Option<Timestamp>,
     pub position: Position,
     pub fidelity: Fidelity,
+    /// Nothing of the node's first visit has been done yet.
+    pub is_untouched: bool,
     /// The conversation of earlier steps that this one continues.
     pub thread: Thread,
     /// The model calls that this attempt has already paid for, or has taken over from the last.
@@ -49,6 +69,10 @@ pub(crate) struct PendingStep {
     pub open_turn: Option<OpenTurn>,
     /// The running totals that CLI agents last reported, by session.
     pub sessions: OrdMap<String, Usage>,
+    /// To the step's questions so far; `None` for one that timed out.
+    pub answers: Vector<Option<Answer>>,
+    /// What its child or its items have come to, once they have ended.
+    pub joined: Option<StepResult>,
     /// How many of the node's earlier attempts were answered, in the whole run.
     pub earlier_attempts: usize,
 }
@@ -58,29 +82,53 @@ impl Machine {
         Self { pipeline, ways_out: OnceLock::new() }
     }
 
-    pub fn pending(&self, state: &State) -> Vec<PendingStep> {
-        let walks = state.walks.values().filter(|_| state.stop.is_none());
-        let running = walks.filter_map(|walk| {
-            let Phase::Running(attempt) = &walk.phase else { return None };
-            let node = self.pipeline.node(attempt.started.step.node.as_str())?;
+    /// Those that `is_wanted`, and that wait neither for a person nor for other walks.
+    pub fn pending(&self, state: &State, is_wanted: impl Fn(&StepId) -> bool) -> Vec<PendingStep> {
+        let running = state.active().filter(|_| state.stop.is_none()).filter_map(|(_, walk)| {
+            let attempt =
+                walk.attempt().filter(|it| it.question.is_none() && is_wanted(&it.started.step))?;
+            let (step, router) = (&attempt.started.step, self.router(state, walk));
+            let node = router.pipeline.node(step.node.as_str())?;
+            let joined =
+                match walk.group.as_ref().map(|group| Judge::new(state, &router, node, group)) {
+                    None => None,
+                    Some(judge) => match judge.progress(state.elapsed()) {
+                        Progress::Settled(outcome, _) => Some(judge.result(outcome)),
+                        _ => return None,
+                    },
+                };
             Some(PendingStep {
-                id: attempt.started.step.clone(),
+                id: step.clone(),
+                handler: attempt.started.handler,
+                place: walk.place.clone(),
+                apart: attempt.started.apart,
+                since: attempt.since,
                 not_before: attempt.not_before,
                 position: walk.position.clone(),
                 fidelity: self.fidelity(walk, node),
+                is_untouched: (step.visit, step.attempt) == (1, 1) && !attempt.is_checked,
                 thread: walk.position.threads.of(&attempt.started),
                 turns: attempt.turns.clone(),
                 open_turn: attempt.open_turn.clone(),
                 sessions: state.sessions.clone(),
-                earlier_attempts: walk.tallies.get(&node.id).map_or(0, |tally| tally.answered),
+                answers: attempt.answers.clone(),
+                joined,
+                earlier_attempts: attempt.entry,
             })
         });
         running.collect()
     }
 
+    fn router(&self, state: &State, walk: &Walk) -> Router<'_> {
+        let pipeline = self.pipeline.part(&walk.place.pipeline);
+        let continues = pipeline.continue_on_failure || state.settings.continue_on_failure;
+        let is_in_a_branch = matches!(walk.role(), Some(crate::model::ForkKind::Branches { .. }));
+        Router { pipeline, continues, is_in_a_branch }
+    }
+
     fn edge_into(&self, walk: &Walk) -> Option<&Edge> {
         let edge = walk.arrived_by.as_ref()?;
-        self.pipeline.node(edge.from.as_str())?.edges.get(edge.index)
+        self.pipeline.part(&walk.place.pipeline).node(edge.from.as_str())?.edges.get(edge.index)
     }
 
     fn fidelity(&self, walk: &Walk, node: &Node) -> Fidelity {

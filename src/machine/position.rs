@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::thread::Threads;
 use crate::model::{
-    Context, EdgeRef, NodeId, NodeKind, Outcome, Output, Status, StepEnded, StepStarted,
+    Context, Edge, EdgeRef, NodeId, NodeKind, Outcome, Output, Status, StepEnded, StepStarted,
 };
 
 /// How many steps a prompt's preamble can look back over.
@@ -32,10 +32,10 @@ pub(crate) struct Position {
     pub(super) unmet_gates: OrdMap<NodeId, String>,
     /// Kept only in a simulation.
     pub(super) taken: OrdSet<EdgeRef>,
-    restarts: u32,
+    pub(super) restarts: u32,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct RecentStep {
     pub node: NodeId,
     pub status: Status,
@@ -43,6 +43,8 @@ pub(crate) struct RecentStep {
     pub remark: Option<String>,
     pub output: Option<Arc<Value>>,
     pub stderr: Option<Arc<Value>>,
+    /// How many branches or items ended beside one another, this one included.
+    pub peers: usize,
 }
 
 impl Position {
@@ -53,6 +55,16 @@ impl Position {
 
     pub fn visits_to(&self, node: &NodeId) -> u32 {
         self.visits.get(node).copied().unwrap_or(0)
+    }
+
+    pub fn may_take(&self, edge: &Edge) -> bool {
+        edge.max_visits == 0 || self.visits_to(&edge.to) < edge.max_visits
+    }
+
+    /// Takes in what branches have come to, which `node` answers for.
+    pub(super) fn join(&mut self, node: &NodeId, outcome: &Outcome) {
+        self.record_outcome(node, outcome);
+        (self.origin, self.outcome) = (Some(node.clone()), outcome.clone());
     }
 
     pub(super) fn start(&mut self, started: &StepStarted, retries: u32) {
@@ -72,10 +84,10 @@ impl Position {
         self.context.extend(&outcome.context_updates);
         self.record_outcome(node, outcome);
         let output = ended.output.as_ref().map(|output| Arc::new(Value::from(output.text())));
-        if started.handler.works() {
+        if started.handler.works() && started.handler != NodeKind::Wait {
             self.record_work(started.handler, ended, output.as_ref(), cost);
         }
-        if started.handler.works() || output.is_some() {
+        if matches!(started.handler, NodeKind::Tool | NodeKind::Codergen) || output.is_some() {
             self.result = output;
         }
         if let Some(data) = &ended.data {
@@ -116,7 +128,9 @@ impl Position {
         cost: Option<f64>,
     ) {
         let (node, outcome, context) = (&ended.step.node, &ended.outcome, &mut self.context);
-        context.set("last_stage", node.as_str());
+        if kind != NodeKind::Human {
+            context.set("last_stage", node.as_str());
+        }
         context.set(&format!("nodes.{node}.cost_usd"), cost);
         if matches!(outcome.status, Status::Success | Status::PartialSuccess) {
             context.set(&format!("internal.retry_count.{node}"), 0);
@@ -136,7 +150,7 @@ impl Position {
                 context.replace(&format!("{family}.exit_code"), command.map(|c| c.exit_code));
                 context.replace(&format!("{family}.last_line"), command.map(|c| c.last_line()));
             }
-        } else {
+        } else if kind == NodeKind::Codergen {
             context.share(&format!("nodes.{node}.response"), output);
             if output.is_some() {
                 context.share("last_response", output);
@@ -150,8 +164,12 @@ impl Position {
             remark: outcome.fault.as_ref().map(ToString::to_string).or(outcome.notes.clone()),
             output: output.cloned(),
             stderr,
+            peers: 1,
         }));
-        if self.recent.len() > RECENT_STEPS {
+        // The branches of the latest join all stay, until as many steps again have followed them.
+        while self.recent.len()
+            > RECENT_STEPS + self.recent.front().map_or(0, |step| step.peers - 1)
+        {
             self.recent.pop_front();
         }
     }

@@ -1,7 +1,8 @@
 //! What `resume` does with a run that has stopped.
 
 use super::State;
-use crate::model::{FaultKind, NodeId, RunStatus};
+use super::walk::Walk;
+use crate::model::{FaultKind, NodeId, RunStatus, Stop};
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Recovery {
@@ -15,8 +16,29 @@ pub(crate) enum Recovery {
     Nothing,
 }
 
+impl Recovery {
+    /// The node to repeat, and the one to visit anew.
+    pub(super) fn into_moves(self) -> (Option<NodeId>, Option<NodeId>) {
+        match self {
+            Self::Repeat(node) => (Some(node), None),
+            Self::Revisit(node) => (None, Some(node)),
+            Self::GoOn | Self::Nothing => (None, None),
+        }
+    }
+}
+
 pub(crate) fn recovery(state: &State, has_new_inputs: bool) -> Recovery {
     let Some(stop) = &state.stop else { return Recovery::GoOn };
+    let is_at_a_limit =
+        stop.failure.as_ref().is_some_and(|it| it.fault.kind == FaultKind::LoopLimit);
+    // An exit inside has halted the run.
+    if stop.scope.is_some() && !is_at_a_limit {
+        return Recovery::Nothing;
+    }
+    of_walk(state.root(), stop, has_new_inputs)
+}
+
+pub(super) fn of_walk(walk: &Walk, stop: &Stop, has_new_inputs: bool) -> Recovery {
     let Some(failure) = &stop.failure else {
         return if stop.status == RunStatus::Succeeded {
             Recovery::Nothing
@@ -24,7 +46,6 @@ pub(crate) fn recovery(state: &State, has_new_inputs: bool) -> Recovery {
             Recovery::GoOn
         };
     };
-    let walk = state.root();
     match failure.fault.kind {
         FaultKind::LoopLimit => Recovery::GoOn,
         FaultKind::NoRoute if has_new_inputs => Recovery::GoOn,

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::Position;
 use super::decide::{Moment, assignments};
 use super::route::Router;
-use super::state::{Attempt, Walk};
+use super::walk::{Attempt, Walk};
 use crate::model::{
     Fault, FaultKind, Node, NodeKind, Output, RouteReason, Status, StepEnded, StepId, StepStarted,
     text,
@@ -30,7 +30,10 @@ pub(super) fn judge(
     // A status file cannot turn a non-zero exit into any kind of success.
     let exited_well = !matches!(&ended.output, Some(Output::Command(it)) if it.exit_code != 0);
     let may_be_routed = asks || (is_failure && node.kind == NodeKind::Codergen);
-    if may_be_routed && is_provided_for(router, node, walk.position.clone(), attempt, ended) {
+    if may_be_routed
+        && !walk.is_an_item()
+        && is_provided_for(router, node, walk.position.clone(), attempt, ended)
+    {
         return;
     }
     if attempt.retries < rules.retries {
@@ -79,7 +82,7 @@ fn is_provided_for<'a>(
             _ => break,
         }
         let visit = position.visits_to(&node.id) + 1;
-        let step = StepId { node: node.id.clone(), visit, ..ended.step };
+        let step = StepId { node: node.id.clone(), visit, ..ended.step.clone() };
         started =
             StepStarted { step: step.clone(), handler: node.kind, goal_gate: false, ..started };
         position.start(&started, 0);

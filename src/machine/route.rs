@@ -18,6 +18,7 @@ pub(super) struct Router<'a> {
     pub pipeline: &'a Pipeline,
     /// `on_failure=continue`, from the graph or the command line.
     pub continues: bool,
+    pub is_in_a_branch: bool,
 }
 
 /// The edges of a node that are not used up.
@@ -25,9 +26,7 @@ struct Choices<'a>(Vec<(usize, &'a Edge)>);
 
 impl<'a> Choices<'a> {
     fn of(node: &'a Node, position: &Position) -> Self {
-        let open = node.edges.iter().enumerate().filter(|(_, edge)| {
-            edge.max_visits == 0 || position.visits_to(&edge.to) < edge.max_visits
-        });
+        let open = node.edges.iter().enumerate().filter(|(_, edge)| position.may_take(edge));
         Self(open.collect())
     }
 
@@ -64,7 +63,10 @@ impl<'a> Choices<'a> {
 impl<'a> Router<'a> {
     pub fn select(&self, node: &'a Node, position: &Position) -> Option<Route<'a>> {
         let (choices, outcome) = (Choices::of(node, position), &position.outcome);
-        if outcome.is_fail() {
+        let chosen = outcome.chosen_edge.filter(|_| node.kind == NodeKind::Human);
+        if let Some((at, edge)) = chosen.and_then(|at| Some((at, node.edges.get(at)?))) {
+            return Some(Route { to: &edge.to, edge: Some(at), reason: RouteReason::Answer });
+        } else if outcome.is_fail() {
             return self.edge_after_fail(node, position, &choices).or_else(|| {
                 let to = self.retry_target(node, position)?;
                 Some(Route { to, edge: None, reason: RouteReason::RetryTarget })
@@ -80,6 +82,20 @@ impl<'a> Router<'a> {
             .or_else(|| choices.chosen_by(outcome))
             .or_else(|| choices.best(RouteReason::Plain, Edge::is_plain))
             .or_else(as_success)
+    }
+
+    /// For a fan-out that starts no branches, or whose branches have failed.
+    pub fn select_planned(&self, node: &'a Node, position: &Position) -> Option<Route<'a>> {
+        let mut choices = Choices::of(node, position);
+        choices.0.retain(|(_, edge)| edge.is_for_failure());
+        let target = self.retry_target(node, position).filter(|_| position.outcome.is_fail());
+        (choices.by_condition(&position.context))
+            .or_else(|| Some(Route { to: target?, edge: None, reason: RouteReason::RetryTarget }))
+    }
+
+    /// The graph's, which would lead out of a branch.
+    pub fn retry_targets(&self) -> &'a [NodeId] {
+        if self.is_in_a_branch { &[] } else { &self.pipeline.retry_targets }
     }
 
     fn edge_after_fail(
@@ -99,7 +115,8 @@ impl<'a> Router<'a> {
             let mut conditions = node.edges.iter().filter_map(|edge| edge.condition.as_ref());
             let reason = if conditions.any(|condition| condition.tests_for_success()) {
                 RouteReason::BesideSuccess
-            } else if self.continues_after(node, position) {
+            // A person's no is never carried on with.
+            } else if self.continues_after(node, position) && !position.outcome.is_a_refusal() {
                 RouteReason::OnFailureContinue
             } else {
                 return None;
@@ -127,8 +144,7 @@ impl<'a> Router<'a> {
 
     fn retry_target(&self, node: &'a Node, position: &Position) -> Option<&'a NodeId> {
         let origin = self.origin(position).unwrap_or(node);
-        let of_graph =
-            self.pipeline.retry_targets.first().filter(|_| node.goal_gate || origin.goal_gate);
+        let of_graph = self.retry_targets().first().filter(|_| node.goal_gate || origin.goal_gate);
         node.retry_targets.first().or(origin.retry_targets.first()).or(of_graph)
     }
 

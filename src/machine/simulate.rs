@@ -32,7 +32,12 @@ fn ways(node: &Node) -> impl Iterator<Item = (&NodeId, Option<usize>, bool)> {
 }
 
 impl WaysOut {
-    pub fn of(pipeline: &Pipeline) -> Self {
+    pub fn of_all(root: &Pipeline) -> HashMap<String, Self> {
+        let children = root.children.iter().map(|(file, child)| (file.clone(), Self::of(child)));
+        children.chain([(String::new(), Self::of(root))]).collect()
+    }
+
+    fn of(pipeline: &Pipeline) -> Self {
         let mut sources: HashMap<_, Vec<_>> = HashMap::new();
         let mut queue = BinaryHeap::new();
         for node in &pipeline.nodes {

@@ -1,15 +1,16 @@
 //! A run, as the fold of its log.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use imbl::{OrdMap, Vector};
+use imbl::{OrdMap, OrdSet, Vector};
 
-use super::{OpenTurn, Position, Turns};
+use super::merge::{Part, item_results};
+use super::walk::{Attempt, Ending, Group, Phase, Walk};
+use super::{OpenTurn, Position};
 use crate::model::{
-    Context, EdgeRef, Event, NodeId, PauseKind, RunStatus, ScopeId, Settings, Setup, Steering,
-    StepEnded, StepId, StepStarted, Stop, Timestamp, Usage, Values,
+    Context, EdgeRef, Event, ForkKind, NodeId, Outcome, PauseKind, RunStatus, ScopeId, Settings,
+    Setup, Steering, StepEnded, StepId, Stop, Timestamp, Usage,
 };
 
 #[derive(Clone, Debug)]
@@ -22,83 +23,26 @@ pub(crate) struct State {
     pub stop: Option<Stop>,
     /// The cost of the calls that have one, which is what a budget can be held to.
     pub known_cost: f64,
-    /// Messages from `steer` that no model has been sent yet.
+    /// Messages from `steer` and from managers that no model has been sent yet.
     pub steering: Vector<Steering>,
     pub(super) sessions: OrdMap<String, Usage>,
     /// Since the run was last started or resumed, a reply has come with no cost.
     pub(super) has_unpriced_reply: bool,
-    pub(super) walks: BTreeMap<ScopeId, Walk>,
-    /// What a `loop_restart` goes back to.
-    base: Context,
+    /// Those that have ended too, because `resume` may take one up again.
+    pub(super) walks: OrdMap<ScopeId, Arc<Walk>>,
+    pub(super) active: OrdSet<ScopeId>,
+    /// The places of the `--answer`s that have been given.
+    pub(super) answers_used: OrdSet<usize>,
+    /// How many of a script's entries each node has had, by its full name.
+    entries: OrdMap<NodeId, usize>,
     /// Time spent running, up to the latest event.
-    elapsed: Duration,
-    latest: Timestamp,
-}
-
-/// One scope's progress.
-#[derive(Clone, Debug)]
-pub(super) struct Walk {
-    pub phase: Phase,
-    pub position: Position,
-    pub arrived_by: Option<EdgeRef>,
-    pub path: Vector<NodeId>,
-    /// Never rewound, so that no two attempts share an identity.
-    pub tallies: OrdMap<NodeId, Tally>,
-    /// The conversation that the next attempt at this step's visit takes over.
-    carried: Option<(StepId, Turns)>,
-    /// Before the latest visit, and before the latest one that did work.
-    marks: [Option<Arc<Mark>>; 2],
-}
-
-#[derive(Clone, Debug)]
-pub(super) enum Phase {
-    Arriving(NodeId),
-    Running(Attempt),
-    /// Holds the attempt that ended, and when the next may begin.
-    Retrying(Attempt, Timestamp),
-    Ended(NodeId),
-}
-
-#[derive(Clone, Debug)]
-pub(super) struct Attempt {
-    pub started: StepStarted,
-    /// Earlier attempts of this visit that count against its retries.
-    pub retries: u32,
-    pub not_before: Option<Timestamp>,
-    pub turns: Turns,
-    pub open_turn: Option<OpenTurn>,
-    /// Of the whole visit.
-    pub usage: Usage,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Tally {
-    pub visit: u32,
-    pub attempt: u32,
-    pub answered: usize,
-}
-
-/// All that is needed to make a visit again as if it were the first time.
-#[derive(Clone, Debug)]
-struct Mark {
-    node: NodeId,
-    position: Position,
-    arrived_by: Option<EdgeRef>,
-    path_length: usize,
+    pub(super) elapsed: Duration,
+    pub(super) latest: Timestamp,
 }
 
 impl State {
     pub fn new(time: Timestamp, setup: Arc<Setup>) -> Self {
-        let base = Context::from(&setup.context);
-        let root = Walk {
-            phase: Phase::Arriving(setup.start.clone()),
-            position: Position::new(base.clone()),
-            arrived_by: None,
-            path: Vector::new(),
-            tallies: OrdMap::new(),
-            carried: None,
-            marks: [None, None],
-        };
+        let root = Walk::new(setup.start.clone(), Position::new(Context::from(&setup.context)));
         Self {
             settings: setup.settings.clone(),
             setup,
@@ -109,8 +53,10 @@ impl State {
             steering: Vector::new(),
             sessions: OrdMap::new(),
             has_unpriced_reply: false,
-            walks: BTreeMap::from([(ScopeId::ROOT, root)]),
-            base,
+            walks: OrdMap::unit(ScopeId::ROOT, Arc::new(root)),
+            active: OrdSet::unit(ScopeId::ROOT),
+            answers_used: OrdSet::new(),
+            entries: OrdMap::new(),
             elapsed: Duration::ZERO,
             latest: time,
         }
@@ -124,23 +70,70 @@ impl State {
             self.elapsed += time.since(self.latest);
         }
         self.latest = time;
+        let now = self.elapsed;
         match event {
             Event::RunStarted(_) | Event::Warned { .. } => {}
-            Event::StepStarted(started) => self.in_scope(started.step.scope, |w| w.start(started)),
-            Event::StepEnded(ended) => self.in_scope(ended.step.scope, |walk| walk.end(ended)),
+            Event::StepStarted(started) => {
+                let entry = self.next_entry(&started.step);
+                self.in_scope(started.step.scope, |walk| walk.start(started, time, entry));
+            }
+            Event::StepEnded(ended) => self.end(ended),
             Event::TurnBegun { .. }
             | Event::ToolEnded(_)
             | Event::Spent { .. }
             | Event::AgentTurn(_)
             | Event::RequestFailed(_) => self.converse(event),
-            Event::Steered(steering) => self.steering.push_back(steering.clone()),
+            Event::Steered(steering) => {
+                self.steering.push_back(steering.clone());
+                let parent = steering
+                    .scope
+                    .and_then(|it| self.walks.get(&it)?.place.ancestors.last().copied());
+                parent.into_iter().for_each(|it| {
+                    self.in_scope(it, |walk| walk.group.iter_mut().for_each(|it| it.steers += 1))
+                });
+            }
+            Event::Checked { step } => self.in_attempt(step, |attempt| attempt.is_checked = true),
+            Event::Asked { step, question } => {
+                self.in_attempt(step, |it| it.question = Some(question.clone()))
+            }
+            Event::Answered { step, answer, given } => {
+                self.answers_used.extend(*given);
+                self.in_attempt(step, |attempt| {
+                    attempt.question = None;
+                    attempt.answers.push_back(answer.clone());
+                });
+            }
+            Event::Forked(fork) => self.in_scope(fork.scope, |walk| {
+                let scopes = fork.members.iter().map(|_| None).collect();
+                walk.group = Some(Group { fork: fork.clone(), scopes, since: now, steers: 0 });
+            }),
+            Event::ScopeOpened { scope, parent, member, .. } => {
+                _ = self.open(*scope, *parent, *member)
+            }
+            Event::ScopeEnded { scope, outcome, stop, .. } => {
+                self.in_scope(*scope, |it| {
+                    it.ending = Some(Ending { status: outcome.clone(), stop: stop.clone() })
+                });
+                self.set_active(*scope, false);
+                self.steering.retain(|it| it.scope.is_none_or(|it| self.active.contains(&it)));
+            }
+            Event::ScopeResumed { scope, repeat, from, .. } => {
+                self.in_scope(*scope, |walk| {
+                    walk.ending = None;
+                    walk.resume(repeat.as_ref(), from.as_ref(), now);
+                });
+                self.set_active(*scope, true);
+            }
+            Event::Joined { scope, node, to, outcome, best } => {
+                self.join(*scope, node, to.as_ref(), outcome, *best)
+            }
             Event::Routed { scope, node, to, edge, restart_keeping, .. } => {
                 let edge = edge.map(|index| EdgeRef { from: node.clone(), index });
-                let (base, simulate) = (self.base.clone(), self.settings.simulate);
+                let simulate = self.settings.simulate;
                 self.in_scope(*scope, |walk| {
                     walk.position.taken.extend(edge.clone().filter(|_| simulate));
                     if let Some(keys) = restart_keeping {
-                        walk.position.restart(base, keys);
+                        walk.position.restart(walk.restart_base.clone(), keys);
                     }
                     walk.head_for(to, edge);
                 });
@@ -150,8 +143,16 @@ impl State {
                 walk.head_for(to, None);
             }),
             Event::RunStopped(stop) => {
-                if stop.pause.as_ref().is_some_and(|pause| pause.kind == PauseKind::Account) {
-                    self.walks.values_mut().for_each(Walk::count_answer);
+                // A script's `out_of_credit` has been answered, though its attempt goes on.
+                let is_empty =
+                    stop.pause.as_ref().is_some_and(|pause| pause.kind == PauseKind::Account);
+                let attempts = self
+                    .active()
+                    .filter_map(|(_, walk)| walk.attempt())
+                    .filter(|it| is_empty && it.turns.is_empty());
+                for step in attempts.map(|it| it.started.step.clone()).collect::<Vec<_>>() {
+                    let entry = self.next_entry(&step);
+                    self.in_attempt(&step, |attempt| attempt.entry = entry);
                 }
                 self.stop = Some(stop.clone());
             }
@@ -159,182 +160,139 @@ impl State {
                 self.stop = None;
                 self.has_unpriced_reply = false;
                 self.settings = settings.clone().unwrap_or_else(|| self.settings.clone());
-                self.base.extend(context);
-                self.in_scope(ScopeId::ROOT, |w| w.resume(context, repeat.as_ref(), from.as_ref()));
+                self.set_active(ScopeId::ROOT, false);
+                self.in_scope(ScopeId::ROOT, |walk| {
+                    walk.resume(repeat.as_ref(), from.as_ref(), now)
+                });
+                self.set_active(ScopeId::ROOT, true);
+                let scopes: Vec<_> =
+                    self.walks.keys().copied().filter(|_| !context.is_empty()).collect();
+                scopes
+                    .into_iter()
+                    .for_each(|scope| self.in_scope(scope, |walk| walk.take_inputs(context)));
             }
         }
     }
 
+    fn next_entry(&mut self, step: &StepId) -> usize {
+        let count = self.entries.entry(step.name()).or_default();
+        std::mem::replace(count, *count + 1)
+    }
+
     fn in_scope(&mut self, scope: ScopeId, change: impl FnOnce(&mut Walk)) {
         if let Some(walk) = self.walks.get_mut(&scope) {
-            change(walk);
+            change(Arc::make_mut(walk));
         }
     }
 
+    fn in_attempt(&mut self, step: &StepId, change: impl FnOnce(&mut Attempt)) {
+        self.in_scope(step.scope, |walk| walk.attempt_mut().into_iter().next().map_or((), change));
+    }
+
+    /// With all the walks inside it that have not ended.
+    fn set_active(&mut self, scope: ScopeId, is_active: bool) {
+        let mut waiting = vec![scope];
+        while let Some(scope) = waiting.pop() {
+            if is_active {
+                self.active.insert(scope)
+            } else {
+                self.active.remove(&scope)
+            };
+            let inside = self.walks.get(&scope).into_iter().flat_map(|walk| self.members_of(walk));
+            waiting
+                .extend(inside.filter(|(_, walk)| walk.ending.is_none()).map(|(scope, _)| scope));
+        }
+    }
+
+    fn parts<'a>(&self, group: &'a Group) -> Vec<Part<'a>> {
+        let walks = group.scopes.iter().map(|scope| self.walks.get(scope.as_ref()?).cloned());
+        group.fork.members.iter().zip(walks).collect()
+    }
+
+    fn open(&mut self, scope: ScopeId, parent: ScopeId, member: usize) -> Option<()> {
+        let from = self.walks.get(&parent)?;
+        let group = from.group.as_ref()?;
+        let earlier = || {
+            item_results(
+                &self.parts(group).into_iter().filter(|it| it.1.is_some()).collect::<Vec<_>>(),
+            )
+        };
+        let walk = from.branch_off(&group.fork, member, earlier)?;
+        self.walks.insert(scope, Arc::new(walk));
+        self.active.insert(scope);
+        self.in_scope(parent, |walk| {
+            walk.group.iter_mut().for_each(|it| _ = it.scopes.set(member, Some(scope)))
+        });
+        Some(())
+    }
+
+    fn end(&mut self, ended: &StepEnded) {
+        let (scope, node) = (ended.step.scope, &ended.step.node);
+        let group = self.walks.get(&scope).and_then(|walk| walk.group.clone());
+        let parts = group.iter().flat_map(|group| self.parts(group)).collect::<Vec<_>>();
+        self.in_scope(scope, |walk| {
+            let length = walk.path.len();
+            walk.group = None;
+            if let Some(group) = group.as_ref().filter(|_| ended.retry_at.is_none()) {
+                walk.mark(node, true, Some(group.clone()));
+                walk.absorb(group, &parts, None);
+            }
+            let has_items =
+                group.as_ref().is_some_and(|it| matches!(it.fork.kind, ForkKind::Items { .. }));
+            walk.end(ended, !has_items || walk.path.len() == length);
+        });
+    }
+
+    fn join(
+        &mut self,
+        scope: ScopeId,
+        node: &NodeId,
+        to: Option<&NodeId>,
+        outcome: &Outcome,
+        best: Option<usize>,
+    ) {
+        let Some(group) = self.walks.get(&scope).and_then(|walk| walk.group.clone()) else {
+            return;
+        };
+        let parts = self.parts(&group);
+        self.in_scope(scope, |walk| {
+            walk.group = None;
+            walk.mark(node, true, Some(group.clone()));
+            walk.absorb(&group, &parts, best);
+            walk.position.join(node, outcome);
+            match to {
+                Some(join) => walk.head_for(join, None),
+                None => walk.phase = Phase::Unjoined(group.fork.node.clone()),
+            }
+        });
+    }
+
     fn converse(&mut self, event: &Event) {
+        let Some(step) = event.step() else { return };
         let spent = event.spent();
         self.usage.add(&spent);
         self.known_cost += spent.cost_usd.unwrap_or(0.0);
         if let Event::TurnBegun { so_far: turn, .. } | Event::AgentTurn(turn) = event {
-            let state = &turn.agent_state;
             self.has_unpriced_reply |= spent.cost_usd.is_none();
-            self.sessions.extend(state.session.iter().map(|it| (it.id.clone(), it.totals)));
+            self.sessions
+                .extend(turn.agent_state.session.iter().map(|it| (it.id.clone(), it.totals)));
         }
         if let Event::AgentTurn(turn) = event {
             self.steering.retain(|steering| !turn.agent_state.steered.contains(&steering.id));
         }
-        let walk = event.step().and_then(|step| self.walks.get_mut(&step.scope));
-        let Some(Walk { phase: Phase::Running(attempt), .. }) = walk else { return };
-        attempt.usage.add(&spent);
-        match (event, &mut attempt.open_turn) {
+        let around = self.walks.get(&step.scope).map(|walk| walk.place.ancestors.clone());
+        for scope in around.into_iter().flatten().chain([step.scope]) {
+            self.in_scope(scope, |walk| {
+                walk.attempt_mut().into_iter().for_each(|it| it.usage.add(&spent))
+            });
+        }
+        self.in_attempt(step, |attempt| match (event, &mut attempt.open_turn) {
             (Event::TurnBegun { so_far, .. }, open) => *open = Some(OpenTurn::new(so_far.clone())),
             (Event::AgentTurn(turn), open) => {
                 *open = None;
                 attempt.turns.push_back(turn.clone());
             }
             (_, open) => open.iter_mut().for_each(|open| open.add(event)),
-        }
-    }
-
-    pub(super) fn root(&self) -> &Walk {
-        &self.walks[&ScopeId::ROOT]
-    }
-
-    pub fn position(&self) -> &Position {
-        &self.root().position
-    }
-
-    /// The step that has started and not ended, unless the run has stopped.
-    pub fn running(&self) -> Option<&StepStarted> {
-        match &self.root().phase {
-            Phase::Running(attempt) if self.stop.is_none() => Some(&attempt.started),
-            _ => None,
-        }
-    }
-
-    /// The turns of the step that is running, and what its visit has used.
-    pub fn work_so_far(&self) -> Option<(&Turns, Usage)> {
-        let Phase::Running(attempt) = &self.root().phase else { return None };
-        Some((&attempt.turns, attempt.usage))
-    }
-
-    /// Whether the step that failed will go on with its conversation if it is repeated.
-    pub fn carries_a_conversation(&self) -> bool {
-        let failure = self.stop.as_ref().and_then(|stop| stop.failure.as_ref());
-        failure
-            .zip(self.root().carried.as_ref())
-            .is_some_and(|(it, (step, _))| it.node == step.node)
-    }
-
-    /// Every visit that ended, retries aside.
-    pub fn path(&self) -> impl DoubleEndedIterator<Item = &NodeId> {
-        self.root().path.iter()
-    }
-
-    /// Time spent running. A pause, or the time until a crash is resumed, does not count.
-    pub fn elapsed(&self) -> Duration {
-        self.elapsed
-    }
-
-    pub(super) fn elapsed_at(&self, now: Timestamp) -> Duration {
-        self.elapsed + now.since(self.latest)
-    }
-}
-
-impl Walk {
-    fn head_for(&mut self, node: &NodeId, edge: Option<EdgeRef>) {
-        self.phase = Phase::Arriving(node.clone());
-        self.arrived_by = edge;
-    }
-
-    fn start(&mut self, started: &StepStarted) {
-        let step = &started.step;
-        let (retries, not_before, usage) = match &self.phase {
-            Phase::Retrying(ended, at) => (ended.retries + 1, Some(*at), ended.usage),
-            _ => {
-                self.mark(started);
-                (0, None, Usage::default())
-            }
-        };
-        let tally = self.tallies.entry(step.node.clone()).or_default();
-        (tally.visit, tally.attempt) = (step.visit, step.attempt);
-        self.position.start(started, retries);
-        let carried = self.carried.take_if(|_| started.handler.works());
-        let carried = carried.filter(|(of, _)| of.node == step.node && of.visit == step.visit);
-        let (started, turns) = (started.clone(), carried.map(|it| it.1).unwrap_or_default());
-        self.phase =
-            Phase::Running(Attempt { started, retries, not_before, turns, open_turn: None, usage });
-    }
-
-    fn end(&mut self, ended: &StepEnded) {
-        self.count_answer();
-        let node = &ended.step.node;
-        let Phase::Running(attempt) =
-            std::mem::replace(&mut self.phase, Phase::Ended(node.clone()))
-        else {
-            return;
-        };
-        if ended.carries_over {
-            self.carried = Some((ended.step.clone(), attempt.turns.clone()));
-        }
-        match ended.retry_at {
-            Some(at) => self.phase = Phase::Retrying(attempt, at),
-            None => {
-                self.position.end(&attempt.started, ended, attempt.usage.cost_usd);
-                if !attempt.turns.is_empty() {
-                    let Position { threads, steps_worked, .. } = &mut self.position;
-                    threads.extend(&attempt.started, &attempt.turns, *steps_worked);
-                }
-                self.path.push_back(node.clone());
-            }
-        }
-    }
-
-    fn count_answer(&mut self) {
-        if let Phase::Running(attempt) = &self.phase {
-            self.tallies.entry(attempt.started.step.node.clone()).or_default().answered += 1;
-        }
-    }
-
-    fn mark(&mut self, started: &StepStarted) {
-        let mark = Some(Arc::new(Mark {
-            node: started.step.node.clone(),
-            position: self.position.clone(),
-            arrived_by: self.arrived_by.clone(),
-            path_length: self.path.len(),
-        }));
-        if started.handler.works() {
-            self.marks[1].clone_from(&mark);
-        }
-        self.marks[0] = mark;
-    }
-
-    fn mark_of(&self, node: &NodeId) -> Option<&Arc<Mark>> {
-        self.marks.iter().flatten().find(|mark| mark.node == *node)
-    }
-
-    /// Whether the node's latest visit can be undone without undoing another step's work.
-    pub fn can_repeat(&self, node: &NodeId) -> bool {
-        self.mark_of(node).is_some()
-    }
-
-    fn resume(&mut self, inputs: &Values, repeat: Option<&NodeId>, from: Option<&NodeId>) {
-        if let Some(mark) = repeat.and_then(|node| self.mark_of(node)).cloned() {
-            self.position = mark.position.clone();
-            self.path.truncate(mark.path_length);
-            self.head_for(&mark.node, mark.arrived_by.clone());
-        }
-        if let Some(node) = from {
-            self.head_for(node, None);
-        }
-        if inputs.is_empty() {
-            return;
-        }
-        // New inputs may change the prompt.
-        self.carried = None;
-        self.position.context.extend(inputs);
-        for mark in self.marks.iter_mut().flatten() {
-            Arc::make_mut(mark).position.context.extend(inputs);
-        }
+        });
     }
 }

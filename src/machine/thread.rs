@@ -74,6 +74,16 @@ impl Threads {
         }
     }
 
+    /// Takes the named threads that a branch has added to since `before`.
+    pub(super) fn take_from(&mut self, branch: &Self, before: &Self) {
+        let last = |thread: &Thread| thread.turns.last().map(Arc::as_ptr);
+        let grown = branch
+            .named
+            .iter()
+            .filter(|(name, it)| before.named.get(*name).and_then(last) != last(it));
+        self.named.extend(grown.map(|(name, thread)| (name.clone(), thread.clone())));
+    }
+
     pub(super) fn extend(&mut self, started: &StepStarted, turns: &Turns, steps_seen: usize) {
         let mut thread = Thread { steps_seen, ..self.of(started) };
         turns.iter().cloned().for_each(|turn| thread.push(turn));

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
 
+use imbl::ordmap::DiffItem;
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
@@ -67,6 +68,20 @@ impl Context {
         }
     }
 
+    /// Each key that differs from an earlier copy, with its value if it still has one. The time is
+    /// that of the differences, because the two share all else.
+    pub fn changes_from<'a>(
+        &'a self,
+        earlier: &'a Self,
+    ) -> impl Iterator<Item = (&'a str, Option<&'a Arc<Value>>)> {
+        earlier.0.diff(&self.0).map(|change| match change {
+            DiffItem::Add(key, value) | DiffItem::Update { new: (key, value), .. } => {
+                (&**key, Some(value))
+            }
+            DiffItem::Remove(key, _) => (&**key, None),
+        })
+    }
+
     /// The entries whose keys start with `prefix`, in order.
     pub fn under<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (&'a str, &'a Value)> {
         self.0
@@ -111,7 +126,8 @@ pub(crate) fn is_engine_key(key: &str) -> bool {
         "last_stage",
         "last_response",
     ];
-    const FAMILIES: [&str; 5] = ["nodes.", "tools.", "internal.", "graph.", "inputs."];
+    const FAMILIES: [&str; 7] =
+        ["nodes.", "tools.", "human.gate.", "parallel.branch.", "internal.", "graph.", "inputs."];
     SINGLE.contains(&key)
         || TOOL.contains(&key)
         || FAMILIES.iter().any(|family| key.starts_with(family))

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Fault, FaultKind, Message, Role, StepId, ToolCall, ToolResult, Usage};
+use super::{Fault, FaultKind, Message, Role, ScopeId, StepId, ToolCall, ToolResult, Usage};
 
 /// Why a model stopped writing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -170,6 +170,9 @@ pub(crate) struct ToolEnded {
 pub(crate) struct Steering {
     pub id: u32,
     pub text: String,
+    /// From a manager, for the agents in this child alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scope: Option<ScopeId>,
 }
 
 /// A request that brought no reply. It may still have been charged for.

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    AgentTurn, FailedRequest, Fault, NodeId, NodeKind, Outcome, Output, ScopeId, Settings,
-    SourceFile, Steering, StepId, Timestamp, ToolEnded, Usage, Values,
+    AgentTurn, Answer, FailedRequest, Fault, Fork, NodeId, NodeKind, Outcome, Output, Question,
+    ScopeId, Settings, SourceFile, Status, Steering, StepId, Timestamp, ToolEnded, Usage, Values,
 };
 
 /// An event, with its place in a run.
@@ -49,6 +49,58 @@ pub(crate) enum Event {
         message: String,
     },
     Steered(Steering),
+    /// The paths of the step's `creates` were not all there, so it runs.
+    Checked {
+        #[serde(flatten)]
+        step: StepId,
+    },
+    Asked {
+        #[serde(flatten)]
+        step: StepId,
+        question: Arc<Question>,
+    },
+    Answered {
+        #[serde(flatten)]
+        step: StepId,
+        /// None if the question timed out.
+        answer: Option<Answer>,
+        /// Its place among those of `--answer`.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        given: Option<usize>,
+    },
+    Forked(Arc<Fork>),
+    /// In these three, `node` is the one that forked.
+    ScopeOpened {
+        scope: ScopeId,
+        parent: ScopeId,
+        node: NodeId,
+        member: usize,
+        name: String,
+    },
+    ScopeEnded {
+        scope: ScopeId,
+        node: NodeId,
+        name: String,
+        outcome: Status,
+        stop: Stop,
+    },
+    /// `resume` takes up a walk that failed or was cancelled. The fields are as in `RunResumed`.
+    ScopeResumed {
+        scope: ScopeId,
+        node: NodeId,
+        repeat: Option<NodeId>,
+        from: Option<NodeId>,
+    },
+    /// The branches have come to this outcome, which `node` answers for.
+    Joined {
+        scope: ScopeId,
+        node: NodeId,
+        /// The join, unless it must not run.
+        to: Option<NodeId>,
+        #[serde(flatten)]
+        outcome: Outcome,
+        best: Option<usize>,
+    },
     RequestFailed(FailedRequest),
     StepEnded(StepEnded),
     Routed {
@@ -95,9 +147,12 @@ impl Event {
             Self::RequestFailed(request) => Some(&request.step),
             Self::StepEnded(ended) => Some(&ended.step),
             Self::ToolEnded(ended) => Some(&ended.step),
-            Self::TurnBegun { step, .. } | Self::Spent { step, .. } | Self::Warned { step, .. } => {
-                Some(step)
-            }
+            Self::TurnBegun { step, .. }
+            | Self::Spent { step, .. }
+            | Self::Warned { step, .. }
+            | Self::Checked { step }
+            | Self::Asked { step, .. }
+            | Self::Answered { step, .. } => Some(step),
             _ => None,
         }
     }
@@ -122,6 +177,9 @@ pub(crate) struct Setup {
     pub source: SourceFile,
     /// The text of each `@file`, by the name that the pipeline gave.
     pub files: BTreeMap<String, String>,
+    /// The types of node that the program had added.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub custom_types: Vec<String>,
     pub workdir: PathBuf,
     pub start: NodeId,
     /// The graph's attributes, the goal and the inputs.
@@ -141,6 +199,9 @@ pub(crate) struct StepStarted {
     pub continues: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub thread: Option<String>,
+    /// Another step of this name is running, so this one has a folder of its own.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub apart: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -151,6 +212,9 @@ pub(crate) struct StepEnded {
     pub outcome: Outcome,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub output: Option<Output>,
+    /// As in `StepStarted`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub apart: bool,
     /// The JSON that matched the node's `output_schema`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub data: Option<Value>,
@@ -178,6 +242,7 @@ pub(crate) struct EdgeRef {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum RouteReason {
+    Answer,
     Condition,
     Label,
     SuggestedId,
@@ -220,6 +285,9 @@ pub(crate) struct Stop {
     pub failure: Option<Failure>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pause: Option<Pause>,
+    /// The branch, item or child that ended the whole run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scope: Option<ScopeId>,
 }
 
 impl Stop {
@@ -230,7 +298,7 @@ impl Stop {
             RunStatus::Paused => 3,
             RunStatus::Running | RunStatus::Interrupted | RunStatus::Cancelled => 130,
         };
-        Self { status, exit_code, failure: None, pause: None }
+        Self { status, exit_code, failure: None, pause: None, scope: None }
     }
 
     pub fn failed(node: &NodeId, fault: Fault, advice: Option<String>) -> Self {
@@ -261,6 +329,7 @@ pub(crate) struct Pause {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum PauseKind {
+    Answer,
     Account,
     Cost,
     Tokens,

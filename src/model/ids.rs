@@ -15,6 +15,11 @@ impl NodeId {
     pub fn as_str(&self) -> &str {
         &self.0
     }
+
+    /// Its full name, after those of the nodes whose child pipelines it is in.
+    pub fn within(&self, prefix: &str) -> Self {
+        if prefix.is_empty() { self.clone() } else { Self(format!("{prefix}{self}").into()) }
+    }
 }
 
 impl From<&str> for NodeId {
@@ -52,6 +57,16 @@ pub(crate) struct ScopeId(u32);
 impl ScopeId {
     /// The walk that the run itself makes.
     pub const ROOT: Self = Self(0);
+
+    pub fn nth(count: usize) -> Self {
+        Self(u32::try_from(count).unwrap_or(u32::MAX))
+    }
+}
+
+impl fmt::Display for ScopeId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
 }
 
 /// One attempt at one visit of a node. Both counts start at 1.
@@ -61,11 +76,29 @@ pub(crate) struct StepId {
     pub node: NodeId,
     pub visit: u32,
     pub attempt: u32,
+    /// `parent/` for a node of a child pipeline.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub within: String,
+    /// The ids of the `for_each` items that it is in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub item: Option<String>,
+}
+
+impl StepId {
+    pub fn name(&self) -> NodeId {
+        self.node.within(&self.within)
+    }
+
+    /// What its folder in the run's is named after.
+    pub fn folder(&self, apart: bool) -> NodeId {
+        if apart { format!("{}-{}", self.name(), self.scope).as_str().into() } else { self.name() }
+    }
 }
 
 impl fmt::Display for StepId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let node = &self.node;
+        let item = self.item.as_ref().map(|item| format!(" [{item}]")).unwrap_or_default();
+        let node = format!("{}{item}", self.name());
         match (self.visit, self.attempt) {
             (1, 1) => write!(f, "{node}"),
             (visit, 1) => write!(f, "{node} (visit {visit})"),

@@ -9,6 +9,8 @@ mod ids;
 mod message;
 mod outcome;
 mod pipeline;
+mod question;
+mod scope;
 mod secrets;
 mod settings;
 pub(crate) mod text;
@@ -30,8 +32,11 @@ pub use message::ToolSpec;
 pub(crate) use message::{Message, Native, Role, ToolCall, ToolResult};
 pub(crate) use outcome::{CommandOutput, Fault, FaultKind, Outcome, Output, Status, StepResult};
 pub(crate) use pipeline::{
-    AgentParts, Backoff, DeclaredInput, Edge, Fidelity, Hooks, Node, NodeKind, Pipeline, RetryRules,
+    AgentParts, Backoff, Child, DeclaredInput, Edge, Fidelity, ForEach, Gate, GateMode, Hooks,
+    Node, NodeKind, Pipeline, RetryRules,
 };
+pub use question::{Answer, Choice, Question, QuestionKind};
+pub(crate) use scope::{ErrorPolicy, Fork, ForkKind, GroupRules, JoinPolicy, Member};
 pub(crate) use secrets::{REDACTED, Redactor, StreamRedactor};
 pub(crate) use settings::{BackendKind, Budget, ModelChoice, Settings};
 pub(crate) use usage::Usage;

@@ -87,6 +87,13 @@ pub(crate) enum FaultKind {
     AgentError,
     PermissionDenied,
     NoVerdict,
+    Rejected,
+    MissingOutput,
+    Branch,
+    Item,
+    Child,
+    ForEach,
+    Handler,
     Template,
     StatusFile,
     Script,
@@ -175,6 +182,9 @@ pub(crate) struct Outcome {
     pub context_updates: Values,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub notes: Option<String>,
+    /// The place of the edge that a person chose.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chosen_edge: Option<usize>,
     /// Present exactly when the status is `fail`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fault: Option<Fault>,
@@ -192,6 +202,10 @@ impl Outcome {
 
     pub fn is_fail(&self) -> bool {
         self.status == Status::Fail
+    }
+
+    pub fn is_a_refusal(&self) -> bool {
+        self.fault.as_ref().is_some_and(|fault| fault.kind == FaultKind::Rejected)
     }
 
     pub fn is_error(&self) -> bool {

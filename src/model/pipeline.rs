@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Condition, ModelChoice, NodeId};
+use super::{Condition, GroupRules, ModelChoice, NodeId};
 
 #[derive(Debug)]
 pub(crate) struct Pipeline {
@@ -31,9 +31,36 @@ pub(crate) struct Pipeline {
     pub custom_outcomes: BTreeSet<String>,
     /// The context keys that conditions read.
     pub condition_keys: BTreeSet<String>,
+    /// Of the run's own pipeline: every child, at any depth, by its file.
+    pub children: BTreeMap<String, Pipeline>,
 }
 
 impl Pipeline {
+    /// The child in this file, or else the pipeline itself.
+    pub fn part(&self, file: &str) -> &Self {
+        self.children.get(file).unwrap_or(self)
+    }
+
+    /// Its own nodes and all its children's, each with its file.
+    pub fn all_nodes(&self) -> impl Iterator<Item = (&str, &Node)> {
+        let parts =
+            [("", self)].into_iter().chain(self.children.iter().map(|(file, it)| (&**file, it)));
+        parts.flat_map(|(file, part)| part.nodes.iter().map(move |node| (file, node)))
+    }
+
+    /// The nodes that a user may mean by a name: `parent/child`, or an id in any of the pipelines.
+    pub fn named(&self, name: &str) -> Vec<&Node> {
+        let (mut part, mut rest) = (self, name);
+        while let Some((child, after)) = rest
+            .split_once('/')
+            .and_then(|(id, after)| Some((part.node(id)?.child.as_ref()?, after)))
+        {
+            (part, rest) = (self.part(&child.pipeline), after);
+        }
+        let of_children = self.children.values().filter_map(|child| child.node(name));
+        part.node(rest).into_iter().chain(of_children).collect()
+    }
+
     pub fn node(&self, id: &str) -> Option<&Node> {
         self.nodes.get(*self.index.get(id)?)
     }
@@ -62,6 +89,15 @@ pub(crate) enum NodeKind {
     Conditional,
     Tool,
     Codergen,
+    Human,
+    Parallel,
+    FanIn,
+    Child,
+    Wait,
+    /// A type that the program has added.
+    Custom,
+    /// Of no node: the handler that starts the items of any node with a `for_each`.
+    Items,
     /// A type of the language that has no handler yet. A pipeline with one never starts.
     Unsupported,
 }
@@ -69,7 +105,7 @@ pub(crate) enum NodeKind {
 impl NodeKind {
     /// Whether the node does work of its own, rather than only steering the walk.
     pub fn works(self) -> bool {
-        matches!(self, Self::Tool | Self::Codergen)
+        !matches!(self, Self::Start | Self::Exit | Self::Conditional | Self::Parallel | Self::FanIn)
     }
 }
 
@@ -77,7 +113,7 @@ impl NodeKind {
 pub(crate) struct Node {
     pub id: NodeId,
     pub kind: NodeKind,
-    /// The prompt of an LLM step, the command of a tool, or the report of an exit.
+    /// A prompt, a tool's command, a gate's question, or an exit's report.
     pub body: Option<String>,
     pub system_prompt: Option<String>,
     pub agent: AgentParts,
@@ -100,8 +136,50 @@ pub(crate) struct Node {
     /// The node's own limit; zero for none.
     pub max_visits: Option<u32>,
     pub exit_code: Option<u8>,
+    pub halt: bool,
+    pub creates: Option<String>,
+    pub must_write: Option<String>,
+    pub for_each: Option<ForEach>,
+    pub group: GroupRules,
+    /// Where its branches meet, if it starts any.
+    pub join: Option<NodeId>,
+    pub child: Option<Child>,
+    pub gate: Gate,
+    pub is_chat: bool,
+    pub duration: Duration,
+    /// Kept only for a handler or a backend of the program's own.
+    pub attributes: BTreeMap<String, String>,
     /// In file order.
     pub edges: Vec<Edge>,
+}
+
+#[derive(Debug)]
+pub(crate) struct ForEach {
+    pub key: String,
+    pub max_items: u32,
+}
+
+#[derive(Debug)]
+pub(crate) struct Child {
+    /// Its file, as in [`Pipeline::children`].
+    pub pipeline: String,
+    pub inputs: Vec<(String, String)>,
+    pub stop_condition: Option<Condition>,
+    pub steers: bool,
+    pub poll_interval: Duration,
+    pub max_cycles: u32,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Gate {
+    pub mode: Option<GateMode>,
+    pub default: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum GateMode {
+    YesNo,
+    Freeform,
 }
 
 /// What an LLM step has from `agent`, `agent.*` and `tool_hooks.*`.
@@ -123,6 +201,10 @@ pub(crate) struct Hooks {
 }
 
 impl Node {
+    pub fn asks_a_model(&self) -> bool {
+        self.kind == NodeKind::Codergen || (self.kind == NodeKind::FanIn && self.body.is_some())
+    }
+
     /// An exit whose code makes the run a failed one.
     pub fn is_failing_exit(&self) -> bool {
         self.kind == NodeKind::Exit && self.exit_code.is_some_and(|code| code != 0)
@@ -142,6 +224,7 @@ pub(crate) struct Edge {
     /// Zero for no limit.
     pub max_visits: u32,
     pub loop_restart: bool,
+    pub freeform: bool,
     pub fidelity: Option<Fidelity>,
     pub thread: Option<String>,
 }

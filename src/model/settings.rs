@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{NodeId, SourceFile};
+use super::{Answer, NodeId, SourceFile};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -28,6 +28,9 @@ pub(crate) struct Settings {
     /// Where keys are sought. The keys themselves are never recorded.
     pub env_files: Vec<PathBuf>,
     pub script: Option<SourceFile>,
+    /// From `--answer`, each with its node.
+    pub answers: Vec<(String, Answer)>,
+    pub auto_approve: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -64,6 +67,8 @@ pub(crate) struct ModelChoice {
     pub max_tokens: Option<u32>,
     pub max_turns: Option<u32>,
     pub cli_agent: Option<String>,
+    /// The name of a backend of the program's own.
+    pub custom: Option<String>,
 }
 
 impl ModelChoice {
@@ -76,6 +81,7 @@ impl ModelChoice {
             backend: self.backend.or(other.backend),
             max_tokens: self.max_tokens.or(other.max_tokens),
             max_turns: self.max_turns.or(other.max_turns),
+            custom: self.custom.clone().or_else(|| other.custom.clone()),
             cli_agent: self.cli_agent.clone().or_else(|| other.cli_agent.clone()),
         }
     }
@@ -88,6 +94,7 @@ pub(crate) enum BackendKind {
     Agent,
     Cli,
     Simulation,
+    Custom,
 }
 
 impl std::fmt::Display for BackendKind {

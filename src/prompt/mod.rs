@@ -1,5 +1,6 @@
 //! What a model is told beside its node's prompt, and how its verdict is read.
 
+mod best;
 mod contract;
 mod objects;
 mod preamble;
@@ -8,6 +9,7 @@ mod structured;
 mod transcript;
 mod verdict;
 
+pub(crate) use best::{how_to_pick, picked};
 pub(crate) use contract::Contract;
 pub(crate) use preamble::with_preamble;
 pub(crate) use reported::read_status_file;

@@ -47,12 +47,21 @@ fn history(newest_first: &[&RecentStep], space: usize) -> String {
 
     let mut seen = BTreeSet::new();
     let latest_visits = newest_first.iter().filter(|step| seen.insert(&step.node));
-    let outputs: Vec<_> = latest_visits.flat_map(|step| streams(step)).collect();
+    let outputs: Vec<_> =
+        latest_visits.flat_map(|step| streams(step).map(|it| (it, step.peers))).collect();
     let (mut left, mut sections) = (space.saturating_sub(steps.len()), Vec::new());
-    for (at, (title, output)) in outputs.iter().enumerate() {
+    let for_peers = left / 10 * 9;
+    for (at, ((title, output), peers)) in outputs.iter().enumerate() {
         // One long output must not crowd out all the others.
         let share = if at + 1 == outputs.len() { left } else { left / 3 * 2 };
-        if share < SMALLEST_EXCERPT.min(output.len()) {
+        // Branches that ended together get equal parts, however many they are.
+        let is_a_peer = *peers > 1;
+        let share = if is_a_peer {
+            left.min(for_peers / outputs.iter().filter(|it| it.1 > 1).count())
+        } else {
+            share
+        };
+        if share == 0 || !is_a_peer && share < SMALLEST_EXCERPT.min(output.len()) {
             break;
         }
         let section = format!("## {title}\n\n{}\n\n", text::head_and_tail(output.trim(), share));

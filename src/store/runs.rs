@@ -3,7 +3,7 @@
 use rusqlite::{Params, params};
 
 use super::{RunLock, Store, StoreError};
-use crate::model::{RunId, RunStatus, Steering};
+use crate::model::{Answer, RunId, RunStatus, Steering, StepId};
 use crate::view::Summary;
 
 pub(crate) struct RunEntry {
@@ -18,6 +18,7 @@ pub(crate) struct RunEntry {
 pub(crate) enum Letter {
     Cancel,
     Steer(Steering),
+    Answer { step: StepId, answer: Answer },
 }
 
 impl Store {

@@ -13,6 +13,7 @@ fn first_turn(context: serde_json::Value) -> (Turn, Summary) {
         pipeline: "p".into(),
         source: SourceFile::default(),
         files: Default::default(),
+        custom_types: Vec::new(),
         workdir: "/".into(),
         start: "start".into(),
         context: serde_json::from_value(context).unwrap(),

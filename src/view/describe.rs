@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::model::{AgentTurn, Event, ToolCall, Turn, Usage, text, value_text};
+use crate::model::{AgentTurn, Event, ForkKind, ToolCall, Turn, Usage, text, value_text};
 
 /// `turn`, `type`, `node` and `time`, then the event's own fields.
 pub(crate) fn turn_json(turn: &Turn) -> Value {
@@ -14,6 +14,7 @@ pub(crate) fn turn_json(turn: &Turn) -> Value {
         (&mut line, serde_json::to_value(&turn.event))
     {
         line.extend(fields);
+        line.extend(turn.event.step().map(|step| ("node".to_owned(), json!(step.name()))));
     }
     line
 }
@@ -99,6 +100,34 @@ pub(crate) fn describe(turn: &Turn) -> String {
         }
         Event::AgentTurn(turn) => format!("{}: turn {} ended", turn.step, turn.turn_number),
         Event::Spent { step, token_usage } => format!("{step}: used {}", usage_text(token_usage)),
+        Event::Checked { step } => format!("{step}: what it creates is not there yet"),
+        Event::Asked { step, question } => {
+            format!("{step}: asks {}", text::one_line(&question.text, 200))
+        }
+        Event::Answered { step, answer: None, .. } => format!("{step}: nobody answered in time"),
+        Event::Answered { step, answer: Some(it), .. } => {
+            format!(
+                "{step}: answered {}",
+                text::one_line(&format!("{} {}", it.choice, it.text), 200)
+            )
+        }
+        Event::Forked(fork) => match &fork.kind {
+            ForkKind::Branches { join } => {
+                format!("{}: forks {} ways, to meet at {join}", fork.node, fork.members.len())
+            }
+            ForkKind::Items { .. } => {
+                format!("{}: {}", fork.node, text::count(fork.members.len(), "item"))
+            }
+            ForkKind::Child { pipeline, .. } => format!("{}: runs {pipeline}", fork.node),
+        },
+        Event::ScopeOpened { scope, node, name, .. } => {
+            format!("{node}: {name} begins, as scope {scope}")
+        }
+        Event::ScopeEnded { node, name, stop, .. } => format!("{node}: {name} {}", stop.status),
+        Event::ScopeResumed { scope, node, .. } => format!("{node}: scope {scope} resumed"),
+        Event::Joined { node, outcome, .. } => {
+            format!("{node}: the branches come to {}", outcome.status)
+        }
         Event::Warned { step, message } => format!("{step}: warning: {message}"),
         Event::Steered(steering) => format!("steered: {}", text::one_line(&steering.text, 200)),
         Event::RequestFailed(request) => {

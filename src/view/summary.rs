@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::machine::State;
-use crate::model::{Context, NodeId, Pause, RunId, RunStatus, Usage};
+use crate::model::{Context, NodeId, Pause, Question, RunId, RunStatus, Usage};
 
 /// Small, and stored beside each run's head, so that listing runs reads no logs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -70,6 +70,7 @@ pub(crate) struct Report<'a> {
 #[derive(Serialize)]
 struct Detail<'a> {
     result: Option<&'a Value>,
+    questions: Vec<&'a Question>,
     path: Vec<&'a NodeId>,
     context: &'a Context,
 }
@@ -78,7 +79,8 @@ impl<'a> Report<'a> {
     /// With a state, the report has the path and the context too.
     pub fn new(run: &'a RunId, summary: &'a Summary, dir: &Path, state: Option<&'a State>) -> Self {
         let detail = state.map(|state| Detail {
-            result: state.position().result.as_deref(),
+            result: state.result(),
+            questions: state.questions().map(|(_, question)| &**question).collect(),
             path: state.path().collect(),
             context: &state.position().context,
         });

@@ -28,6 +28,9 @@ pub(crate) struct StepRecord {
     #[serde(skip)]
     pub open_turn: Option<OpenTurn>,
     pub failed_requests: Vec<FailedRequest>,
+    #[serde(skip)]
+    pub is_cancelled: bool,
+    pub question: Option<String>,
     pub warnings: Vec<String>,
     pub output: Option<Output>,
     pub data: Option<Value>,
@@ -70,12 +73,19 @@ impl Timeline {
                     turns: Vec::new(),
                     open_turn: None,
                     failed_requests: Vec::new(),
+                    is_cancelled: false,
+                    question: None,
                     warnings: Vec::new(),
                     output: None,
                     data: None,
                     turn_count: 0,
                     since: *time,
                 });
+            }
+            Event::ScopeEnded { scope, .. } | Event::ScopeResumed { scope, .. } => {
+                for (_, &at) in self.open.iter().filter(|(step, _)| step.scope == *scope) {
+                    self.steps[at].is_cancelled = matches!(event, Event::ScopeEnded { .. });
+                }
             }
             // The time that a run stood still is not a step's.
             Event::RunResumed { .. } => {
@@ -85,7 +95,7 @@ impl Timeline {
         }
         let Some(&at) = event.step().and_then(|step| self.open.get(step)) else { return };
         let record = &mut self.steps[at];
-        let in_focus = self.focus.as_ref() == Some(&record.step.node);
+        let in_focus = self.focus.as_ref() == Some(&record.step.name());
         record.usage.add(&event.spent());
         match event {
             Event::TurnBegun { so_far, .. } => {
@@ -101,13 +111,19 @@ impl Timeline {
                 record.turns.extend(in_focus.then(|| turn.clone()));
             }
             Event::RequestFailed(request) => record.failed_requests.push(request.clone()),
+            Event::Asked { question, .. } if record.handler == NodeKind::Human => {
+                record.question = Some(question.text.clone())
+            }
             Event::Warned { message, .. } => record.warnings.push(message.clone()),
             Event::StepEnded(ended) => {
                 record.elapsed_ms = u64::try_from(time.since(record.since).as_millis()).ok();
                 record.outcome = Some(ended.outcome.clone());
                 record.output = ended.output.as_ref().filter(|_| in_focus).cloned();
                 record.data = ended.data.as_ref().filter(|_| in_focus).cloned();
-                self.open.remove(&ended.step);
+                // `resume` may take up its walks, and end it again.
+                if !matches!(record.handler, NodeKind::Child | NodeKind::Items) {
+                    self.open.remove(&ended.step);
+                }
             }
             _ => {}
         }

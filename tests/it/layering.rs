@@ -4,9 +4,9 @@ use regex::Regex;
 
 use crate::support::{files_under, repository};
 
-const LAYERS: [&str; 14] = [
+const LAYERS: [&str; 15] = [
     "model", "lang", "machine", "view", "config", "store", "process", "llm", "prompt", "tools",
-    "backend", "handler", "engine", "cli",
+    "backend", "human", "handler", "engine", "cli",
 ];
 const PURE: [&str; 5] = ["model", "lang", "machine", "view", "prompt"];
 

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::conversation::News;
-use super::{Answer, CodergenBackend, Conversation, Model, Said, Trouble};
+use super::{Answer, Backend, Conversation, Model, Said, Trouble};
 use crate::llm::Question;
 use crate::model::text::BYTES_PER_TOKEN;
 use crate::model::{Context, Fault, FaultKind, Finish, Message, Node, text};
@@ -29,7 +29,7 @@ pub(crate) struct Agent {
 }
 
 #[async_trait]
-impl CodergenBackend for Agent {
+impl Backend for Agent {
     async fn run(
         &self,
         node: &Node,
@@ -53,7 +53,11 @@ impl CodergenBackend for Agent {
                 compaction::compact(&*self.model, talk, &mut room, Some(&news)).await?;
             }
             if news.messages.is_empty() {
-                let turns = talk.own_turns().filter(|turn| !turn.agent_state.compacted).count();
+                // In a chat, each of the person's messages has the limit afresh.
+                let turns = talk
+                    .own_turns()
+                    .take_while(|turn| !node.is_chat || turn.agent_state.round == talk.round);
+                let turns = turns.filter(|turn| !turn.agent_state.compacted).count();
                 let may_go_on = turns < self.max_turns as usize;
                 let listens = may_go_on && self.toolbox.is_some();
                 if let Some(answer) = if listens { talk.settled() } else { talk.answer() } {

@@ -18,7 +18,7 @@ use launch::Launch;
 use report::Report;
 
 use super::conversation::{News, system_in};
-use super::{Answer, CodergenBackend, Conversation, Halt, Trouble};
+use super::{Answer, Backend, Conversation, Halt, Trouble};
 use crate::config::{CliAgent, Environment, Price};
 use crate::llm::priced;
 use crate::machine::limits::Work;
@@ -46,7 +46,7 @@ pub(crate) struct Cli {
 }
 
 #[async_trait]
-impl CodergenBackend for Cli {
+impl Backend for Cli {
     async fn run(
         &self,
         node: &Node,

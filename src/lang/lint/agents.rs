@@ -3,13 +3,13 @@
 use super::Subject;
 use crate::lang::agents::{NONE, tool_of_server};
 use crate::lang::values;
-use crate::model::{Finding, NodeKind, text};
+use crate::model::{Finding, text};
 
 /// Only a running MCP server can list its tools, so those are checked when a run starts.
 pub(super) fn tools_are_known(subject: &Subject, found: &mut Vec<Finding>) {
     let catalog = subject.catalog;
     let known = || catalog.tools.iter().chain(&catalog.mcp_servers).map(String::as_str);
-    for (written, _) in subject.nodes().filter(|(_, node)| node.kind == NodeKind::Codergen) {
+    for (written, _) in subject.nodes().filter(|(_, node)| node.asks_a_model()) {
         let mut own = written.attributes.iter();
         if let Some((_, empty)) =
             own.find(|(name, it)| *name == "agent.tools" && it.value.trim().is_empty())

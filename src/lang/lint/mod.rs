@@ -4,6 +4,7 @@ mod agents;
 mod conditions;
 mod names;
 mod placement;
+mod scopes;
 mod structure;
 mod templates;
 mod unsupported;
@@ -30,7 +31,7 @@ impl<'a> Subject<'a> {
 
 type Lint = fn(&Subject, &mut Vec<Finding>);
 
-const LINTS: [Lint; 16] = [
+const LINTS: [Lint; 18] = [
     structure::one_start_and_an_exit,
     structure::edges_respect_start_and_exits,
     structure::every_node_is_reached,
@@ -41,6 +42,8 @@ const LINTS: [Lint; 16] = [
     names::providers_are_known,
     agents::tools_are_known,
     agents::cli_agents_are_known,
+    scopes::are_complete,
+    scopes::defaults_are_choices,
     conditions::can_hold,
     placement::attributes_apply,
     placement::assignments_are_allowed,
@@ -58,5 +61,8 @@ pub(super) fn check(
     let subject = Subject { graph, pipeline, catalog };
     for lint in LINTS {
         lint(&subject, found);
+    }
+    for (rule, check) in &catalog.lint_rules {
+        found.extend(check(graph).into_iter().map(|problem| problem.finding(rule, graph)));
     }
 }

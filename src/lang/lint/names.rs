@@ -12,9 +12,14 @@ pub(super) fn types_are_known(subject: &Subject, found: &mut Vec<Finding>) {
     for (written, _) in subject.nodes().filter(|(_, node)| node.kind == NodeKind::Codergen) {
         let own = &written.attributes;
         let (what, attribute, known): (_, _, Vec<_>) = match (own.get("type"), own.get("shape")) {
-            (Some(name), _) if node_type::named(&name.value).is_none() => {
-                ("type", name, node_type::types().collect())
-            }
+            (Some(name), _) if node_type::named(&name.value).is_none() => (
+                "type",
+                name,
+                node_type::types()
+                    .map(|it| -> &str { it })
+                    .chain(subject.catalog.types.iter().map(String::as_str))
+                    .collect(),
+            ),
             (None, Some(shape)) if node_type::of_shape(written.shape()).is_none() => {
                 ("shape", shape, node_type::shapes().collect())
             }
@@ -50,7 +55,9 @@ pub(super) fn attributes_are_known(subject: &Subject, found: &mut Vec<Finding>) 
         }
     };
     check(Family::GraphAttribute, "the graph", &mut [&graph.attributes].into_iter());
-    check(Family::NodeAttribute, "a node", &mut graph.nodes.iter().map(|node| &node.attributes));
+    // A handler or a backend of the program's own may read any attribute.
+    let ours = subject.nodes().filter(|(_, node)| node.attributes.is_empty());
+    check(Family::NodeAttribute, "a node", &mut ours.map(|(written, _)| &written.attributes));
     check(Family::EdgeAttribute, "an edge", &mut graph.edges.iter().map(|edge| &edge.attributes));
 }
 

@@ -11,21 +11,24 @@ fn own<'a>(node: &'a GraphNode, name: &str) -> Option<&'a Attribute> {
 }
 
 pub(super) fn attributes_apply(subject: &Subject, found: &mut Vec<Finding>) {
-    use NodeKind::{Codergen, Exit, Tool};
+    use NodeKind::{Child, Codergen, Exit, FanIn, Human, Tool};
     const LLM_STEP: &str = "an LLM step (`shape=box`)";
     const STEP: &str = "an LLM step or a tool";
     const HOMES: [(&str, &[NodeKind], &str); 9] = [
-        ("prompt", &[Codergen], LLM_STEP),
-        ("agent", &[Codergen], LLM_STEP),
+        ("prompt", &[Codergen, Human, FanIn, Child], LLM_STEP),
+        ("agent", &[Codergen, FanIn], LLM_STEP),
         ("agent.task", &[Codergen], LLM_STEP),
-        ("agent.tools", &[Codergen], LLM_STEP),
+        ("agent.tools", &[Codergen, FanIn], LLM_STEP),
         ("tool_command", &[Tool], "a tool (`shape=parallelogram`)"),
         ("cwd", &[Codergen, Tool], STEP),
         ("output_schema", &[Codergen, Tool], STEP),
         ("exit_code", &[Exit], "an exit (`shape=Msquare`)"),
         ("report", &[Exit], "an exit (`shape=Msquare`)"),
     ];
-    for (written, node) in subject.nodes().filter(|(_, node)| node.kind != NodeKind::Unsupported) {
+    for (written, node) in subject
+        .nodes()
+        .filter(|(_, node)| !matches!(node.kind, NodeKind::Unsupported | NodeKind::Custom))
+    {
         let role = match node.kind {
             NodeKind::Start => Some("start"),
             NodeKind::Exit => Some("exit"),

@@ -90,7 +90,7 @@ pub(super) fn every_node_leads_on(subject: &Subject, found: &mut Vec<Finding>) {
             let fix = "add an edge to an exit; an exit with `exit_code=1` fails on purpose";
             found.push(Finding::warning("dead_end", span, message).fix(fix));
         }
-        if let Some(winner) = chosen_by_alphabet(subject, node) {
+        if let Some(winner) = chosen_by_alphabet(node) {
             let message =
                 format!("`{id}` has several plain edges, and takes `{winner}` by the alphabet");
             let fix = "give them conditions, labels or weights";
@@ -99,13 +99,14 @@ pub(super) fn every_node_leads_on(subject: &Subject, found: &mut Vec<Finding>) {
     }
 }
 
-fn chosen_by_alphabet<'a>(subject: &Subject, node: &'a Node) -> Option<&'a str> {
+fn chosen_by_alphabet(node: &Node) -> Option<&str> {
     let plain = || node.edges.iter().filter(|edge| edge.is_plain());
     let heaviest = plain().map(|edge| edge.weight).reduce(f64::max)?;
     let tied: Vec<_> = plain().filter(|edge| edge.weight == heaviest).collect();
-    let arbitrary = node.kind != NodeKind::Unsupported
-        && join::is_undecided(&tied)
-        && !join::fans_out(subject.pipeline, node);
+    let arbitrary =
+        !matches!(node.kind, NodeKind::Unsupported | NodeKind::Human | NodeKind::Parallel)
+            && join::is_undecided(&tied)
+            && node.join.is_none();
     tied.iter().map(|edge| edge.to.as_str()).min().filter(|_| arbitrary)
 }
 

@@ -18,8 +18,10 @@ pub(super) fn are_sound(subject: &Subject, found: &mut Vec<Finding>) {
                 "prompt" | "system_prompt" => linter.prompt(attribute),
                 "agent.task" if node.agent.task.is_some() => linter.prompt(attribute),
                 "label" if label_is_prompt => linter.prompt(attribute),
-                "cwd" | "report" => linter.jinja(attribute),
-                _ if name.starts_with("set.") => linter.jinja(attribute),
+                "cwd" | "report" | "question" | "creates" | "must_write" => linter.jinja(attribute),
+                _ if name.starts_with("set.") || name.starts_with("input.") => {
+                    linter.jinja(attribute)
+                }
                 _ => {}
             }
         }

@@ -2,7 +2,7 @@
 //! never was, so `run` refuses them.
 
 use super::{Subject, UNSUPPORTED};
-use crate::lang::{join, node_type, values};
+use crate::lang::{node_type, values};
 use crate::model::{Finding, NodeKind, Span};
 
 fn refuse(span: Span, what: &str) -> Finding {
@@ -10,30 +10,27 @@ fn refuse(span: Span, what: &str) -> Finding {
 }
 
 pub(super) fn steps(subject: &Subject, found: &mut Vec<Finding>) {
-    for (written, node) in subject.nodes() {
-        if node.kind == NodeKind::Unsupported {
-            let what = format!("`{}`, a `{}` step", node.id, node_type::stated(written));
-            found.push(refuse(written.span, &what));
-        } else if join::fans_out(subject.pipeline, node) {
-            let what = format!("the parallel branches that `{}` starts", node.id);
-            found.push(refuse(written.span, &what).fix("chain the steps one after another"));
-        }
+    for (written, node) in subject.nodes().filter(|(_, node)| node.kind == NodeKind::Unsupported) {
+        found.push(refuse(
+            written.span,
+            &format!("`{}`, a `{}` step", node.id, node_type::stated(written)),
+        ));
     }
 }
 
 pub(super) fn attributes(subject: &Subject, found: &mut Vec<Finding>) {
-    const NAMES: [&str; 4] = ["pipeline", "creates", "must_write", "for_each"];
     let of_nodes = subject.graph.nodes.iter().map(|node| &node.attributes);
     for own in of_nodes.chain([&subject.graph.attributes]) {
         for (name, attribute) in own.iter().filter(|(name, _)| own.has(name)) {
-            if NAMES.contains(&name)
-                || name.starts_with("workspace.")
-                || (name == "agent.mode"
-                    && attribute.value.trim().eq_ignore_ascii_case("interactive"))
+            if name.starts_with("workspace.")
+                || name == "stack.child_workdir"
+                || (name == "isolate" && values::boolean(&attribute.value) == Ok(true))
                 || (name == "workspace" && values::workspace(&attribute.value) == Ok(true))
             {
-                let what = format!("a pipeline that sets `{}`", attribute.written_name);
-                found.push(refuse(attribute.name_span, &what));
+                found.push(refuse(
+                    attribute.name_span,
+                    &format!("a pipeline that sets `{}`", attribute.written_name),
+                ));
             }
         }
     }

@@ -1,15 +1,17 @@
 //! Turns a graph's text attributes into a typed [`Pipeline`]. A malformed value is reported and
 //! left unset, so that the lints can still run and everything is reported at once.
 
-use std::collections::{BTreeSet, HashMap};
+mod scopes;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::aliases::{self, Family};
 use super::graph::{Attributes, Graph, GraphEdge, GraphNode};
 use super::values::{self, Parsed};
-use super::{NONE, attributes, condition, inputs, node_type, schema, template};
+use super::{Catalog, NONE, attributes, condition, inputs, join, node_type, schema, template};
 use crate::model::{
-    AgentParts, Backoff, Edge, Fidelity, Finding, Hooks, ModelChoice, Node, NodeId, NodeKind,
-    Pipeline, RetryRules, Span, Status, text,
+    AgentParts, BackendKind, Backoff, Condition, Edge, Fidelity, Finding, Gate, Hooks, ModelChoice,
+    Node, NodeId, NodeKind, Pipeline, RetryRules, Span, Status, text,
 };
 
 const DEFAULT_MAX_VISITS: u32 = 25;
@@ -24,6 +26,7 @@ struct Inherited {
 
 struct Builder<'a> {
     graph: &'a Graph,
+    catalog: &'a Catalog,
     index: HashMap<NodeId, usize>,
     found: &'a mut Vec<Finding>,
     reported: BTreeSet<Span>,
@@ -31,13 +34,19 @@ struct Builder<'a> {
     schemas: HashMap<Span, Option<serde_json::Value>>,
 }
 
-pub(super) fn pipeline(graph: &Graph, found: &mut Vec<Finding>) -> Pipeline {
+pub(super) fn pipeline(graph: &Graph, catalog: &Catalog, found: &mut Vec<Finding>) -> Pipeline {
     let index = graph.nodes.iter().enumerate().map(|(at, node)| (node.id.clone(), at)).collect();
-    let mut builder =
-        Builder { graph, index, found, reported: BTreeSet::new(), schemas: HashMap::new() };
+    let mut builder = Builder {
+        graph,
+        catalog,
+        index,
+        found,
+        reported: BTreeSet::new(),
+        schemas: HashMap::new(),
+    };
     let own = &graph.attributes;
     let inherited = builder.inherited();
-    let kinds = node_type::kinds(graph);
+    let kinds = node_type::kinds(graph, &catalog.types);
     let mut nodes: Vec<_> = (graph.nodes.iter().zip(kinds))
         .map(|(node, kind)| builder.node(node, kind, &inherited))
         .collect();
@@ -60,7 +69,8 @@ pub(super) fn pipeline(graph: &Graph, found: &mut Vec<Finding>) -> Pipeline {
         .collect();
     let start = nodes.iter().find(|node| node.kind == NodeKind::Start);
     let restart_keeps = values::list(own.text("loop_restart_persist_keys").unwrap_or_default());
-    Pipeline {
+    let mut pipeline = Pipeline {
+        children: BTreeMap::new(),
         name: graph.name.clone(),
         start: start.map_or_else(|| "".into(), |node| node.id.clone()),
         goal: own.text("goal").unwrap_or_default().to_owned(),
@@ -86,7 +96,10 @@ pub(super) fn pipeline(graph: &Graph, found: &mut Vec<Finding>) -> Pipeline {
         condition_keys: conditions().flat_map(|c| c.keys()).map(str::to_owned).collect(),
         index: builder.index,
         nodes,
-    }
+    };
+    let joins: Vec<_> = pipeline.nodes.iter().map(|node| join::of(&pipeline, node)).collect();
+    pipeline.nodes.iter_mut().zip(joins).for_each(|(node, join)| node.join = join);
+    pipeline
 }
 
 fn name_in(own: &Attributes, attribute: &str) -> Option<String> {
@@ -112,6 +125,11 @@ impl Builder<'_> {
         let body = match kind {
             NodeKind::Tool => own.text("tool_command"),
             NodeKind::Exit => own.text("report"),
+            NodeKind::FanIn | NodeKind::Child => own.text("prompt"),
+            NodeKind::Human => ["question", "prompt", "label"]
+                .iter()
+                .find_map(|it| own.text(it))
+                .or(Some(node.id.as_str())),
             NodeKind::Codergen if own.has("agent.task") => own.text("prompt"),
             NodeKind::Codergen => {
                 // `\N` is Graphviz's default label, and stands for the id.
@@ -120,7 +138,17 @@ impl Builder<'_> {
             }
             _ => None,
         };
-        self.check_unused(own);
+        for name in ["isolate", "draft", "stack.child_autostart"] {
+            self.flag(own, name);
+        }
+        let model = self.model(own).or(&inherited.model);
+        let is_custom = kind == NodeKind::Custom || model.backend == Some(BackendKind::Custom);
+        let attributes = own
+            .iter()
+            .filter(|_| is_custom)
+            .map(|(name, it)| (name.to_owned(), it.value.to_string()));
+        let is_chat =
+            name_in(own, "agent.mode").is_some_and(|it| it.eq_ignore_ascii_case("interactive"));
         let assignments = own.iter().filter_map(|(name, attribute)| {
             let key = name.strip_prefix("set.").filter(|key| !key.is_empty())?;
             Some((aliases::context_key(key), attribute.value.to_string()))
@@ -130,12 +158,16 @@ impl Builder<'_> {
             kind,
             body: body.map(str::to_owned),
             system_prompt: own.text("system_prompt").map(str::to_owned),
-            agent: if kind == NodeKind::Codergen { self.agent(own) } else { AgentParts::default() },
+            agent: if matches!(kind, NodeKind::Codergen | NodeKind::FanIn) {
+                self.agent(own)
+            } else {
+                AgentParts::default()
+            },
             output_schema: self.schema(own),
             cwd: own.text("cwd").map(str::to_owned),
             timeout: self.read(own, "timeout", values::duration),
             assignments: assignments.collect(),
-            model: self.model(own).or(&inherited.model),
+            model,
             fidelity: self.fidelity(own, "fidelity").unwrap_or(inherited.fidelity),
             thread: name_in(own, "thread_id"),
             default_thread: name_in(&self.graph.attributes, "default_thread_id")
@@ -147,13 +179,38 @@ impl Builder<'_> {
             retry_targets: self.retry_targets(own),
             max_visits: self.read(own, "max_visits", values::count),
             exit_code: self.read(own, "exit_code", values::exit_code),
+            halt: self.flag(own, "halt"),
+            creates: own.text("creates").map(str::to_owned),
+            must_write: own.text("must_write").map(str::to_owned),
+            for_each: self.for_each(own).filter(|_| kind.works()),
+            group: self.group(own),
+            join: None,
+            child: (kind == NodeKind::Child).then(|| self.child(own)).flatten(),
+            gate: if kind == NodeKind::Human { self.gate(own) } else { Gate::default() },
+            is_chat: is_chat && kind == NodeKind::Codergen,
+            duration: self.read(own, "duration", values::interval).unwrap_or_default(),
+            attributes: attributes.collect(),
             edges: Vec::new(),
         }
     }
 
     fn edge(&mut self, edge: &GraphEdge) -> Edge {
         let own = &edge.attributes;
-        let condition = own.get("condition").map(|attribute| {
+        Edge {
+            to: self.graph.nodes[edge.to].id.clone(),
+            label: own.text("label").map(|label| label.trim().to_owned()),
+            condition: self.condition(own, "condition"),
+            freeform: self.flag(own, "freeform"),
+            weight: self.read(own, "weight", values::number).unwrap_or(0.0),
+            max_visits: self.read(own, "max_visits", values::count).unwrap_or(0),
+            loop_restart: self.flag(own, "loop_restart"),
+            fidelity: self.fidelity(own, "fidelity"),
+            thread: name_in(own, "thread_id"),
+        }
+    }
+
+    fn condition(&mut self, own: &Attributes, name: &str) -> Option<Condition> {
+        own.get(name).map(|attribute| {
             condition::parse(&attribute.value).unwrap_or_else(|why| {
                 let message = format!("this condition is malformed: {why}");
                 let fix = "write tests such as `outcome=success && context.n < 3`, and quote a \
@@ -161,19 +218,9 @@ impl Builder<'_> {
                 let finding = Finding::error("condition_syntax", attribute.value_span, message);
                 self.found.push(finding.fix(fix));
                 // Still not a plain edge, or the lints would complain about that too.
-                crate::model::Condition::Any(Vec::new())
+                Condition::Any(Vec::new())
             })
-        });
-        Edge {
-            to: self.graph.nodes[edge.to].id.clone(),
-            label: own.text("label").map(|label| label.trim().to_owned()),
-            condition,
-            weight: self.read(own, "weight", values::number).unwrap_or(0.0),
-            max_visits: self.read(own, "max_visits", values::count).unwrap_or(0),
-            loop_restart: self.flag(own, "loop_restart"),
-            fidelity: self.fidelity(own, "fidelity"),
-            thread: name_in(own, "thread_id"),
-        }
+        })
     }
 
     fn agent(&self, own: &Attributes) -> AgentParts {
@@ -202,25 +249,17 @@ impl Builder<'_> {
         self.schemas.entry(attribute.value_span).or_insert_with(parse).clone()
     }
 
-    /// Attributes that no handler reads in this version, and that can still be malformed.
-    fn check_unused(&mut self, own: &Attributes) {
-        for name in ["halt", "isolate", "draft", "stack.child_autostart"] {
-            self.flag(own, name);
-        }
-        for name in ["max_parallel", "max_items", "k", "manager.max_cycles"] {
-            self.read(own, name, values::count);
-        }
-        for name in ["duration", "manager.poll_interval"] {
-            self.read(own, name, values::duration);
-        }
-    }
-
     fn model(&mut self, own: &Attributes) -> ModelChoice {
+        let custom = name_in(own, "backend").filter(|name| self.catalog.backends.contains(name));
         ModelChoice {
             model: name_in(own, "llm_model"),
             provider: own.text("llm_provider").map(values::provider),
             effort: self.read(own, "reasoning_effort", values::effort),
-            backend: self.read(own, "backend", values::backend),
+            backend: custom
+                .as_ref()
+                .map(|_| BackendKind::Custom)
+                .or_else(|| self.read(own, "backend", values::backend)),
+            custom,
             max_tokens: self.read(own, "max_tokens", values::positive),
             max_turns: self.read(own, "max_turns", values::positive),
             cli_agent: name_in(own, "cli_agent"),

@@ -1,0 +1,52 @@
+//! Fan-outs, children, waits and gates that lack something.
+
+use super::Subject;
+use crate::lang::gate;
+use crate::model::{Answer, Finding, JoinPolicy, NodeKind};
+
+pub(super) fn are_complete(subject: &Subject, found: &mut Vec<Finding>) {
+    for (written, node) in subject.nodes() {
+        let id = &node.id;
+        let join = node.join.as_ref().and_then(|join| subject.pipeline.node(join.as_str()));
+        let rules = node.group.or(join.map(|join| join.group).unwrap_or_default());
+        let (rule, message, fix) = match node.kind {
+            NodeKind::Parallel if node.join.is_none() => (
+                "fan_out_join",
+                format!("the branches of `{id}` never meet again"),
+                "lead each of them to one node, such as a `tripleoctagon`",
+            ),
+            NodeKind::Child if node.child.is_none() => (
+                "child_pipeline",
+                format!("`{id}` names no pipeline to run"),
+                "add `pipeline=\"FILE\"`",
+            ),
+            NodeKind::Wait if !written.attributes.has("duration") => (
+                "attribute_value",
+                format!("`{id}` waits, and has no `duration`"),
+                "add `duration=30s`",
+            ),
+            _ if join.is_some()
+                && rules.join_policy == Some(JoinPolicy::KOfN)
+                && rules.k.is_none() =>
+            {
+                (
+                    "attribute_value",
+                    format!("`{id}` joins by `k_of_n`, and has no `k`"),
+                    "add `k=2`",
+                )
+            }
+            _ => continue,
+        };
+        found.push(Finding::error(rule, written.span, message).fix(fix));
+    }
+}
+
+pub(super) fn defaults_are_choices(subject: &Subject, found: &mut Vec<Finding>) {
+    for (written, node) in subject.nodes().filter(|(_, node)| node.kind == NodeKind::Human) {
+        let Some(default) = written.attributes.get("human.default_choice") else { continue };
+        if let Err(why) = gate::question(node, |_| true).read(&Answer::new(&*default.value)) {
+            let finding = Finding::warning("default_choice", default.value_span, why);
+            found.push(finding.fix("name one choice by its key, label or target"));
+        }
+    }
+}

@@ -1,0 +1,247 @@
+//! Which of a group's walks to start or cancel, and what they come to together.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::State;
+use super::route::Router;
+use super::walk::{Ending, Group, Walk};
+use crate::model::{
+    ErrorPolicy, Event, Fault, FaultKind, ForkKind, GroupRules, JoinPolicy, Node, Outcome, Output,
+    RunStatus, ScopeId, Status, StepResult, Stop, text,
+};
+
+const BRANCHES_AT_ONCE: u32 = 4;
+
+pub(super) enum Progress {
+    Waits,
+    Needs(Event),
+    /// With the place of the best member.
+    Settled(Outcome, Option<usize>),
+}
+
+pub(super) struct Judge<'a> {
+    group: &'a Group,
+    node: &'a Node,
+    rules: GroupRules,
+    /// By the members' places.
+    walks: Vec<Option<&'a Arc<Walk>>>,
+    state: &'a State,
+}
+
+fn has_failed(ending: &Ending) -> bool {
+    ending.stop.status == RunStatus::Failed
+}
+
+fn has_passed(ending: &Ending) -> bool {
+    ending.stop.status == RunStatus::Succeeded && ending.status != Status::Skipped
+}
+
+impl<'a> Judge<'a> {
+    pub fn new(state: &'a State, router: &Router<'a>, node: &'a Node, group: &'a Group) -> Self {
+        let join = match &group.fork.kind {
+            ForkKind::Branches { join } => router.pipeline.node(join.as_str()),
+            _ => None,
+        };
+        let mut rules = node.group.or(join.map(|join| join.group).unwrap_or_default());
+        if let Some(join) = join
+            && node.continue_on_failure.or(join.continue_on_failure).unwrap_or(router.continues)
+        {
+            rules.error_policy.get_or_insert(ErrorPolicy::Continue);
+        }
+        let walks = group.scopes.iter().map(|scope| state.walks.get(scope.as_ref()?)).collect();
+        Self { group, node, rules, walks, state }
+    }
+
+    fn endings(&self) -> impl Iterator<Item = (usize, &'a Ending)> + '_ {
+        self.walks.iter().enumerate().filter_map(|(at, walk)| Some((at, (*walk)?.ending.as_ref()?)))
+    }
+
+    fn count(&self, fits: fn(&Ending) -> bool) -> usize {
+        self.endings().filter(|(_, ending)| fits(ending)).count()
+    }
+
+    /// How many must pass, unless all are waited for. A skipped one counts neither way.
+    fn needed(&self) -> Option<usize> {
+        let counted = self.walks.len()
+            - self.count(|ending| ending.status == Status::Skipped && ending.stop.exit_code == 0);
+        let share = self
+            .rules
+            .quorum_percent
+            .map(|percent| (counted as f64 * percent / 100.0).ceil() as usize);
+        match self
+            .rules
+            .join_policy
+            .filter(|_| matches!(self.group.fork.kind, ForkKind::Branches { .. }))?
+        {
+            JoinPolicy::WaitAll => None,
+            JoinPolicy::FirstSuccess => Some(1),
+            JoinPolicy::KOfN => Some(self.rules.k.unwrap_or(1) as usize),
+            JoinPolicy::Quorum => Some(share.unwrap_or(counted / 2 + 1).max(1)),
+        }
+    }
+
+    fn is_late(&self, elapsed: Duration) -> bool {
+        let limit = self.node.timeout;
+        // An item's timeout is its own, and a fan-out's may be only a default meant for commands.
+        let is_own = matches!(self.group.fork.kind, ForkKind::Child { .. });
+        is_own
+            && !self.state.settings.simulate
+            && limit.is_some_and(|it| elapsed.saturating_sub(self.group.since) >= it)
+    }
+
+    /// `elapsed` is the run's.
+    pub fn progress(&self, elapsed: Duration) -> Progress {
+        let (kind, policy) = (&self.group.fork.kind, self.rules.error_policy);
+        let (failed, passed, needed) =
+            (self.count(has_failed), self.count(has_passed), self.needed());
+        let open: Vec<_> = (self.group.scopes.iter().zip(&self.walks))
+            .filter_map(|(scope, walk)| {
+                scope.filter(|_| walk.is_some_and(|walk| walk.ending.is_none()))
+            })
+            .collect();
+        let is_decided = needed.is_some_and(|needed| passed >= needed)
+            || (failed > 0 && policy == Some(ErrorPolicy::FailFast))
+            || self.is_late(elapsed);
+        if let Some(&scope) = open.first().filter(|_| is_decided) {
+            let stop = Stop::new(RunStatus::Cancelled);
+            let name = self
+                .state
+                .walks
+                .get(&scope)
+                .and_then(|it| it.member())
+                .map(|it| it.id.clone())
+                .unwrap_or_default();
+            return Progress::Needs(Event::ScopeEnded {
+                scope,
+                node: self.node.id.clone(),
+                name,
+                outcome: Status::Skipped,
+                stop,
+            });
+        }
+        let is_branches = matches!(kind, ForkKind::Branches { .. });
+        let at_once =
+            self.rules.max_parallel.unwrap_or(if is_branches { BRANCHES_AT_ONCE } else { 1 });
+        let tolerates =
+            is_branches || matches!(policy, Some(ErrorPolicy::Continue | ErrorPolicy::Ignore));
+        let has_room = at_once == 0 || open.len() < at_once as usize;
+        if let Some(member) = (!is_decided && has_room && (failed == 0 || tolerates))
+            .then(|| self.next_ready())
+            .flatten()
+        {
+            let (scope, parent) = (ScopeId::nth(self.state.walks.len()), self.group.fork.scope);
+            let (node, name) = (self.node.id.clone(), self.group.fork.members[member].id.clone());
+            return Progress::Needs(Event::ScopeOpened { scope, parent, node, member, name });
+        }
+        if open.is_empty() {
+            Progress::Settled(self.outcome(elapsed), self.best())
+        } else {
+            Progress::Waits
+        }
+    }
+
+    fn next_ready(&self) -> Option<usize> {
+        let is_done = |&at: &usize| {
+            let ending =
+                self.walks.get(at).copied().flatten().and_then(|walk| walk.ending.as_ref());
+            ending.is_some_and(|ending| ending.stop.status == RunStatus::Succeeded)
+        };
+        let mut members = self.group.fork.members.iter().zip(&self.walks);
+        members.position(|(member, walk)| walk.is_none() && member.after.iter().all(is_done))
+    }
+
+    /// By outcome, then `score`, then file order.
+    fn best(&self) -> Option<usize> {
+        let ranked = self.endings().filter(|(_, it)| it.stop.status != RunStatus::Cancelled).map(
+            |(at, ending)| {
+                let rank = match ending.status {
+                    Status::Success | Status::Custom(_) => 0,
+                    Status::PartialSuccess => 1,
+                    Status::Skipped => 2,
+                    Status::Fail | Status::Retry => 3,
+                };
+                let score = self.walks[at]
+                    .and_then(|walk| walk.position.context.text("score").trim().parse().ok());
+                (rank, score.filter(|it: &f64| it.is_finite()).unwrap_or(f64::MIN), at)
+            },
+        );
+        ranked
+            .min_by(|a, b| a.0.cmp(&b.0).then(b.1.total_cmp(&a.1)).then(a.2.cmp(&b.2)))
+            .map(|it| it.2)
+    }
+
+    fn outcome(&self, elapsed: Duration) -> Outcome {
+        let (failed, passed) = (self.count(has_failed), self.count(has_passed));
+        let with = |status| Outcome { status, ..Outcome::default() };
+        let is_cut_short = self.endings().count() < self.walks.len()
+            || self.count(|it| it.stop.status == RunStatus::Cancelled) > 0;
+        match (self.needed(), self.rules.error_policy) {
+            _ if self.state.settings.simulate => Outcome::success(),
+            (Some(needed), _) if passed >= needed => Outcome::success(),
+            _ if is_cut_short && self.is_late(elapsed) => {
+                let limit = text::duration(self.node.timeout.unwrap_or_default());
+                Fault::failure(FaultKind::Timeout, format!("it was still running after {limit}"))
+                    .into()
+            }
+            (Some(needed), _) => {
+                self.fault(&format!("{passed} passed, of the {needed} needed; ")).into()
+            }
+            _ if failed == 0 => {
+                let is_partial = self.count(|ending| ending.status == Status::PartialSuccess) > 0;
+                match (&self.group.fork.kind, self.endings().next()) {
+                    (ForkKind::Child { .. }, Some((_, ending))) => with(ending.status.clone()),
+                    _ => with(if is_partial { Status::PartialSuccess } else { Status::Success }),
+                }
+            }
+            _ if matches!(self.group.fork.kind, ForkKind::Child { .. }) => self.fault("").into(),
+            (_, Some(ErrorPolicy::Ignore)) => Outcome::success(),
+            (_, Some(ErrorPolicy::Continue)) if passed > 0 => with(Status::PartialSuccess),
+            _ => self.fault("").into(),
+        }
+    }
+
+    /// It names the first that failed. An error in any makes it an error.
+    fn fault(&self, before: &str) -> Fault {
+        let failures: Vec<_> =
+            self.endings().filter_map(|(at, it)| Some((at, it.stop.failure.as_ref()?))).collect();
+        let (kind, noun) = match self.group.fork.kind {
+            ForkKind::Branches { .. } => (FaultKind::Branch, "branch"),
+            ForkKind::Items { .. } => (FaultKind::Item, "item"),
+            ForkKind::Child { .. } => (FaultKind::Child, "pipeline"),
+        };
+        let first = failures.first().map_or("none failed".to_owned(), |(at, failure)| {
+            let (id, node) = (
+                &self.group.fork.members[*at].id,
+                self.walks[*at].map(|it| it.name_of(&failure.node)),
+            );
+            let place = node
+                .filter(|it| it.as_str() != id && kind != FaultKind::Item)
+                .map(|it| format!(" at `{it}`"));
+            format!("the {noun} `{id}` failed{} ({})", place.unwrap_or_default(), failure.fault)
+        });
+        let others =
+            (failures.len() > 1).then(|| format!(", and so did {} more", failures.len() - 1));
+        let message =
+            format!("{before}{}{}", text::head_and_tail(&first, 2000), others.unwrap_or_default());
+        Fault {
+            kind,
+            message,
+            is_error: failures.iter().any(|(_, failure)| failure.fault.is_error),
+        }
+    }
+
+    /// What a child's or a `for_each` node's step ends with.
+    pub fn result(&self, outcome: Outcome) -> StepResult {
+        let child = self
+            .walks
+            .first()
+            .copied()
+            .flatten()
+            .filter(|_| matches!(self.group.fork.kind, ForkKind::Child { .. }));
+        let report = child.and_then(|walk| walk.output());
+        let data = report.filter(|it| !it.is_string()).map(|it| (**it).clone());
+        let output = report.map(|it| Output::Report(crate::model::value_text(it).into_owned()));
+        StepResult { data, ..StepResult::new(outcome, output) }
+    }
+}

@@ -1,0 +1,104 @@
+//! What can be asked of a run's state.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::walk::Walk;
+use super::{Position, State, Turns};
+use crate::model::{NodeId, Question, ScopeId, StepId, StepStarted, Timestamp, Usage};
+
+impl State {
+    pub(super) fn root(&self) -> &Walk {
+        &self.walks[&ScopeId::ROOT]
+    }
+
+    pub(super) fn active(&self) -> impl Iterator<Item = (ScopeId, &Walk)> {
+        self.active.iter().filter_map(|scope| Some((*scope, &**self.walks.get(scope)?)))
+    }
+
+    pub(super) fn parent_of(&self, walk: &Walk) -> Option<&Walk> {
+        self.walks.get(walk.place.ancestors.last()?).map(|walk| &**walk)
+    }
+
+    /// The walks of its group that have been opened, in the members' order.
+    pub(super) fn members_of<'a>(
+        &'a self,
+        walk: &'a Walk,
+    ) -> impl Iterator<Item = (ScopeId, &'a Walk)> {
+        let scopes = walk.group.iter().flat_map(|group| group.scopes.iter().flatten());
+        scopes.filter_map(|scope| Some((*scope, &**self.walks.get(scope)?)))
+    }
+
+    pub fn position(&self) -> &Position {
+        &self.root().position
+    }
+
+    /// The walk that ended the run.
+    fn last_walk(&self) -> &Walk {
+        let scope = self.stop.as_ref().and_then(|stop| stop.scope);
+        scope.and_then(|scope| self.walks.get(&scope)).map_or(self.root(), |walk| walk)
+    }
+
+    pub fn result(&self) -> Option<&Value> {
+        self.last_walk().position.result.as_deref()
+    }
+
+    /// Of the node, by its full name, that the run failed at.
+    pub fn visits_to_culprit(&self, name: &NodeId) -> u32 {
+        let walk = self.last_walk();
+        walk.position
+            .visits_to(&name.as_str().strip_prefix(&walk.place.within).unwrap_or_default().into())
+    }
+
+    /// Whether a step's scope is still being walked.
+    pub fn is_active(&self, step: &StepId) -> bool {
+        self.stop.is_none() && self.active.contains(&step.scope)
+    }
+
+    /// The steps that have started and not ended, without those that only wait for other walks.
+    pub fn running(&self) -> impl Iterator<Item = &StepStarted> {
+        let walks = self.active().filter(|(_, walk)| self.stop.is_none() && walk.group.is_none());
+        walks.filter_map(|(_, walk)| Some(&walk.attempt()?.started))
+    }
+
+    /// The turns of a running step, and what its visit has used.
+    pub fn work_so_far(&self, step: &StepId) -> Option<(&Turns, Usage)> {
+        self.walks.get(&step.scope)?.attempt().map(|attempt| (&attempt.turns, attempt.usage))
+    }
+
+    /// Those that wait for an answer.
+    pub fn questions(&self) -> impl Iterator<Item = (&StepId, &Arc<Question>)> {
+        let attempts = self.active().filter_map(|(_, walk)| walk.attempt());
+        attempts.filter_map(|attempt| Some((&attempt.started.step, attempt.question.as_ref()?)))
+    }
+
+    /// Whether the step that failed will go on with its conversation if it is repeated.
+    pub fn carries_a_conversation(&self) -> bool {
+        let failure = self.stop.as_ref().and_then(|stop| stop.failure.as_ref());
+        failure
+            .zip(self.root().carried.as_ref())
+            .is_some_and(|(it, (step, _))| it.node == step.node)
+    }
+
+    /// Every visit that ended, retries aside. After a fork come its walks, each one whole.
+    pub fn path(&self) -> impl DoubleEndedIterator<Item = &NodeId> {
+        let (mut path, mut waiting) = (Vec::new(), vec![self.root()]);
+        while let Some(walk) = waiting.pop() {
+            path.extend(&walk.path);
+            let inside: Vec<_> = self.members_of(walk).map(|(_, walk)| walk).collect();
+            waiting.extend(inside.into_iter().rev());
+        }
+        path.into_iter()
+    }
+
+    /// Time spent running. A pause, or the time until a crash is resumed, does not count.
+    pub fn elapsed(&self) -> Duration {
+        self.elapsed
+    }
+
+    pub(super) fn elapsed_at(&self, now: Timestamp) -> Duration {
+        self.elapsed + now.since(self.latest)
+    }
+}
