@@ -4,7 +4,7 @@ use memchr::memmem;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::files::{Blocking, PATH, read_whole, replace};
+use super::files::{Blocking, PATH, exclusively, read_whole, replace};
 use super::{Entry, Failure, Folder, arguments, parameters};
 use crate::model::{REDACTED, ToolSpec, text};
 
@@ -31,7 +31,7 @@ fn edit(folder: &Folder, given: Value) -> Result<String, Failure> {
         replace_all: Option<bool>,
     }
     let Arguments { path, old_text, new_text, replace_all } = arguments(given)?;
-    let real = folder.resolve_for_writing(&path)?;
+    let (real, _turn) = (folder.resolve_for_writing(&path)?, exclusively());
     let edited =
         edited(&read_whole(&real, &path)?, &old_text, &new_text, replace_all == Some(true));
     let (content, places) = edited.map_err(|why| format!("`{path}` was not changed: {why}."))?;

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::Path;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
 use serde::Deserialize;
@@ -87,6 +88,13 @@ pub(super) fn read_whole(real: &Path, name: &str) -> Result<Vec<u8>, String> {
         ..=LARGEST_EDITED => Ok(bytes),
         _ => Err(format!("`{name}` is larger than {} MiB.", LARGEST_EDITED >> 20)),
     }
+}
+
+/// Held from reading a file to replacing it. Branches that edit one file at once would otherwise
+/// share a draft, or undo each other's change.
+pub(super) fn exclusively() -> MutexGuard<'static, ()> {
+    static WRITING: Mutex<()> = Mutex::new(());
+    WRITING.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// A crash leaves the old file or the new one, and the new one is on disk before the log says so.
@@ -186,7 +194,7 @@ fn write(folder: &Folder, given: Value) -> Result<String, Failure> {
         content: String,
     }
     let Arguments { path, content } = arguments(given)?;
-    let real = folder.resolve_for_writing(&path)?;
+    let (real, _turn) = (folder.resolve_for_writing(&path)?, exclusively());
     let holds_a_key = |old: Vec<u8>| {
         let old = String::from_utf8_lossy(&old);
         folder.redactor.text(&old) != old
