@@ -1,5 +1,6 @@
 //! Runs one pending step in a task of its own.
 
+use std::any::Any;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
@@ -24,8 +25,12 @@ impl Workers {
         let workers = self.clone();
         tokio::spawn(async move {
             let result = AssertUnwindSafe(workers.run(&pending, &cancel)).catch_unwind().await;
-            let panicked =
-                |_| Err(Fault::error(FaultKind::System, "the step's handler panicked").into());
+            let panicked = |panic: Box<dyn Any + Send>| {
+                let text = panic.downcast_ref::<String>().map(String::as_str);
+                let why = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
+                Err(Fault::error(FaultKind::System, format!("the step's handler panicked: {why}"))
+                    .into())
+            };
             let result = match result.unwrap_or_else(panicked) {
                 Ok(result) => Ok(result),
                 Err(Trouble::Fault(fault)) => Ok(Outcome::from(fault).into()),

@@ -96,7 +96,7 @@ impl Tool {
             ..Job::new(Program::Script(&script), &cwd, environment)
         };
         let (mut stdout, mut stderr) = (capture(step, STDOUT)?, capture(step, STDERR)?);
-        let ending = supervisor.run(job, [&mut stdout, &mut stderr], &step.cancel).await;
+        let ending = supervisor.run(job, [&mut stdout, &mut stderr], step.cancel).await;
         let ending = ending.map_err(|source| match source.kind() {
             std::io::ErrorKind::StorageFull
             | std::io::ErrorKind::QuotaExceeded

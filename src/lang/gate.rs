@@ -8,7 +8,42 @@ pub(crate) const REJECT: &str = "/reject";
 
 fn choice(key: &str, label: &str, of: Option<&Choice>) -> Choice {
     let (target, edge) = of.map(|it| (it.target.clone(), it.edge)).unwrap_or_default();
-    Choice { key: key.to_owned(), label: label.to_owned(), target, edge }
+    let names = of.into_iter().flat_map(|it| [it.key.clone(), it.label.clone()]);
+    let aliases = names.filter(|name| !["Y", "N"].contains(&name.as_str())).collect();
+    Choice { key: key.to_owned(), label: label.to_owned(), target, edge, aliases }
+}
+
+/// The edges that a yes and a no take, where routing alone would not find them. `None` if a yes
+/// would be a guess between edges.
+fn yes_and_no<'a>(node: &Node, choices: &'a [Choice]) -> Option<[Option<&'a Choice>; 2]> {
+    let plain = || {
+        choices
+            .iter()
+            .filter_map(|it| Some((it, node.edges.get(it.edge?).filter(|edge| edge.is_plain())?)))
+    };
+    let by_word = |word: &str| {
+        let first_word = |label: &'a str| label.trim().split(|c: char| !c.is_alphanumeric()).next();
+        plain()
+            .map(|it| it.0)
+            .find(|it| first_word(&it.label).is_some_and(|first| first.eq_ignore_ascii_case(word)))
+    };
+    // Only a key that was written out: `Next` is no `No`.
+    let by_key = |key: &str| {
+        let is_written = |choice: &Choice, edge: &Edge| {
+            edge.label.as_ref().is_some_and(|it| it.trim() != choice.label.trim())
+        };
+        plain().find(|(it, edge)| it.key == key && is_written(it, edge)).map(|it| it.0)
+    };
+    let no = by_word("no").filter(|_| node.edges.len() > 1);
+    if let Some(yes) = by_word("yes").or(by_key("Y")) {
+        return Some([Some(yes), no.or(by_key("N"))]);
+    }
+    let has_a_rule = node.edges.iter().any(|edge| !edge.is_plain() && !edge.is_for_failure());
+    match plain().filter(|it| Some(it.0) != no).collect::<Vec<_>>()[..] {
+        [(only, edge)] if !has_a_rule && edge.label.is_some() => Some([Some(only), no]),
+        [] | [_] => Some([None, no]),
+        _ => None,
+    }
 }
 
 /// With no id, text or deadline yet. `is_open` leaves out the edges that are used up.
@@ -26,17 +61,21 @@ pub(crate) fn question(node: &Node, is_open: impl Fn(&Edge) -> bool) -> Question
             label: label::without_accelerator(written).to_owned(),
             target,
             edge: Some(at),
+            aliases: Vec::new(),
         }
     });
     let mut choices: Vec<_> = choices.collect();
     let text_edge = edges().find(|(_, edge)| edge.freeform && is_open(edge)).map(|(at, _)| at);
     let (has_several, wants_text) = (offered().count() > 1, edges().any(|(_, edge)| edge.freeform));
+    let two_ways = yes_and_no(node, &choices)
+        .map(|[yes, no]| vec![choice("Y", YES, yes), choice("N", "No", no)]);
     let kind = match node.gate.mode {
         _ if node.is_chat => {
             choices = ["/approve", "/done", REJECT].map(|it| choice(it, it, None)).into();
             QuestionKind::Chat
         }
-        Some(GateMode::YesNo) => QuestionKind::YesNo,
+        Some(GateMode::YesNo) if two_ways.is_some() => QuestionKind::YesNo,
+        Some(GateMode::YesNo) => QuestionKind::Choice,
         _ if text_edge.is_some() => QuestionKind::Text,
         // Text alone could not say which way to go.
         _ if has_several || wants_text => QuestionKind::Choice,
@@ -46,16 +85,7 @@ pub(crate) fn question(node: &Node, is_open: impl Fn(&Edge) -> bool) -> Question
         }
         None => QuestionKind::YesNo,
     };
-    if kind == QuestionKind::YesNo {
-        let plain =
-            || choices.iter().filter(|it| it.edge.is_some_and(|at| node.edges[at].is_plain()));
-        let is_labelled = |it: &Choice| it.edge.is_some_and(|at| node.edges[at].label.is_some());
-        let no = plain().find(|it| has_several && is_labelled(it) && it.key == "N");
-        let yes = plain()
-            .find(|it| it.key == "Y")
-            .or(plain().find(|it| Some(*it) != no && is_labelled(it)));
-        choices = vec![choice("Y", YES, yes), choice("N", "No", no)];
-    }
+    let choices = two_ways.filter(|_| kind == QuestionKind::YesNo).unwrap_or(choices);
     let (id, text, shown) = Default::default();
     Question {
         id,

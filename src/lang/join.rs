@@ -1,6 +1,6 @@
 //! Where branches meet again.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use crate::model::{Edge, Node, NodeId, NodeKind, Pipeline};
 
@@ -56,6 +56,26 @@ fn find<'a>(pipeline: &'a Pipeline, fan_out: &'a Node) -> Option<&'a Node> {
         (is_lone && is_other, *distance, is_other, pipeline.index.get(&node.id))
     });
     Some(nearest?.0)
+}
+
+/// The first step after the fan-out's join that a branch can also come to without passing the join.
+pub(super) fn bypass<'a>(pipeline: &'a Pipeline, fan_out: &'a Node) -> Option<&'a NodeId> {
+    let join = fan_out.join.as_ref()?;
+    let entries = fan_out.edges.iter().filter(|edge| !edge.is_for_failure()).map(|edge| &edge.to);
+    let (mut inside, mut queue) =
+        (HashSet::from([join, &fan_out.id]), VecDeque::from_iter(entries.clone()));
+    // A loop from the join back into a branch is no way round it.
+    let own: HashSet<_> =
+        entries.flat_map(|entry| distances(pipeline, entry, join).into_keys()).collect();
+    let after = distances(pipeline, join, &fan_out.id);
+    while let Some(id) = queue.pop_front() {
+        let Some(node) = pipeline.node(id.as_str()).filter(|_| inside.insert(id)) else { continue };
+        if node.kind.works() && after.contains_key(id) && !own.contains(id) {
+            return Some(id);
+        }
+        queue.extend(node.edges.iter().map(|edge| &edge.to).chain(&node.retry_targets));
+    }
+    None
 }
 
 fn distances<'a>(

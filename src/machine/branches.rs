@@ -48,6 +48,10 @@ impl Draft<'_> {
                     scope: group.fork.scope,
                     node: if kind == Some(NodeKind::FanIn) { join } else { &node.id }.clone(),
                     to: (routes_it || !outcome.is_fail()).then(|| join.clone()),
+                    unmet_gate: (node.kind == NodeKind::Parallel
+                        && node.goal_gate
+                        && outcome.is_fail())
+                    .then(|| node.id.clone()),
                     outcome,
                     best,
                 })
@@ -88,7 +92,8 @@ impl Draft<'_> {
             _ => None,
         });
         let forks: Vec<_> = forks.collect();
-        if *forks.first()?.1 == node.id {
+        // An outer join too, or what follows it would run in this branch, and then again.
+        if forks.iter().any(|(_, join)| **join == node.id) {
             return Some(self.end_with_its_outcome(scope, walk, node));
         }
         // Each time round would multiply the branches.
@@ -139,9 +144,11 @@ impl Draft<'_> {
 
     /// Ends the whole run from inside any walk.
     pub(super) fn halt(&self, scope: ScopeId, walk: &Walk, stop: Stop) -> Event {
-        let around =
-            std::iter::successors(self.state.parent_of(walk), |it| self.state.parent_of(it));
-        let unmet = around
+        // Every goal gate that has not been answered for, in the walks beside this one too.
+        let members = |(_, open)| self.state.members_of(open).map(|(_, member)| member);
+        let unjoined = self.state.active().flat_map(members);
+        let unmet = std::iter::once(self.state.root())
+            .chain(unjoined.filter(|it| !it.was_cancelled() || it.ending.is_none()))
             .filter(|_| stop.failure.is_none())
             .find_map(|it| Some((it, super::exit::unmet_gate(&it.position)?)));
         let (of, mut stop) = unmet.unwrap_or((walk, stop));

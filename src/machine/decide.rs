@@ -143,11 +143,11 @@ impl<'a> Draft<'a> {
         if ended.retry_at.is_none() && !walk.is_an_item() && !node.assignments.is_empty() {
             // What the step's walks have come to is part of what it left.
             let mut after = self.state.clone();
-            after.apply(self.moment.now, &Event::StepEnded(ended.clone()));
+            after.apply(self.moment.now, &Event::StepEnded(Box::new(ended.clone())));
             let after = after.walks.get(&ended.step.scope).unwrap_or(walk);
             assign(node, &after.position, self.state.settings.simulate, &mut ended);
         }
-        self.emit(Event::StepEnded(ended));
+        self.emit(Event::StepEnded(Box::new(ended)));
     }
 
     /// What must happen before any more can be learnt, if anything.

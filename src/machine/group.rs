@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::State;
 use super::route::Router;
 use super::walk::{Ending, Group, Walk};
+use crate::lang::label;
 use crate::model::{
     ErrorPolicy, Event, Fault, FaultKind, ForkKind, GroupRules, JoinPolicy, Node, Outcome, Output,
     RunStatus, ScopeId, Status, StepResult, Stop, text,
@@ -37,6 +38,11 @@ fn has_passed(ending: &Ending) -> bool {
     ending.stop.status == RunStatus::Succeeded && ending.status != Status::Skipped
 }
 
+/// A person's no, which `on_failure=continue` never carries on with.
+fn was_refused(ending: &Ending) -> bool {
+    ending.stop.failure.as_ref().is_some_and(|it| it.fault.kind == FaultKind::Rejected)
+}
+
 impl<'a> Judge<'a> {
     pub fn new(state: &'a State, router: &Router<'a>, node: &'a Node, group: &'a Group) -> Self {
         let join = match &group.fork.kind {
@@ -44,12 +50,14 @@ impl<'a> Judge<'a> {
             _ => None,
         };
         let mut rules = node.group.or(join.map(|join| join.group).unwrap_or_default());
+        let walks: Vec<_> =
+            group.scopes.iter().map(|scope| state.walks.get(scope.as_ref()?)).collect();
         if let Some(join) = join
+            && !walks.iter().flatten().filter_map(|walk| walk.ending.as_ref()).any(was_refused)
             && node.continue_on_failure.or(join.continue_on_failure).unwrap_or(router.continues)
         {
             rules.error_policy.get_or_insert(ErrorPolicy::Continue);
         }
-        let walks = group.scopes.iter().map(|scope| state.walks.get(scope.as_ref()?)).collect();
         Self { group, node, rules, walks, state }
     }
 
@@ -191,6 +199,7 @@ impl<'a> Judge<'a> {
                 let is_partial = self.count(|ending| ending.status == Status::PartialSuccess) > 0;
                 match (&self.group.fork.kind, self.endings().next()) {
                     (ForkKind::Child { .. }, Some((_, ending))) => with(ending.status.clone()),
+                    (ForkKind::Items { .. }, Some(_)) if passed == 0 => with(Status::Skipped),
                     _ => with(if is_partial { Status::PartialSuccess } else { Status::Success }),
                 }
             }
@@ -225,14 +234,42 @@ impl<'a> Judge<'a> {
         let message =
             format!("{before}{}{}", text::head_and_tail(&first, 2000), others.unwrap_or_default());
         Fault {
-            kind,
+            kind: if self.count(was_refused) > 0 { FaultKind::Rejected } else { kind },
             message,
             is_error: failures.iter().any(|(_, failure)| failure.fault.is_error),
         }
     }
 
+    /// The way on that the items chose. If they differ, the alphabet must not choose for them.
+    fn with_choice(&self, whole: Outcome) -> Outcome {
+        let passed =
+            self.walks.iter().flatten().filter(|it| it.ending.as_ref().is_some_and(has_passed));
+        let mut choices = passed.map(|walk| {
+            let own = walk.position.outcome.clone();
+            // A custom outcome must not hide that another item has failed.
+            let stands = matches!(own.status, Status::Custom(_)) && whole.status == Status::Success;
+            Outcome { status: if stands { own.status } else { whole.status.clone() }, ..own }
+        });
+        let Some(first) = choices.next() else { return whole.clone() };
+        let plainly = |it: &Outcome| Outcome {
+            preferred_label: it.preferred_label.as_deref().map(label::normalize),
+            ..it.clone()
+        };
+        if choices.all(|other| plainly(&other) == plainly(&first)) {
+            first
+        } else if self.node.edges.iter().filter(|edge| !edge.is_for_failure()).count() > 1 {
+            let message = "its items chose different ways on; `resume --from` runs them all again";
+            Fault::error(FaultKind::NoRoute, message).into()
+        } else {
+            whole.clone()
+        }
+    }
+
     /// What a child's or a `for_each` node's step ends with.
     pub fn result(&self, outcome: Outcome) -> StepResult {
+        let has_items = matches!(self.group.fork.kind, ForkKind::Items { .. });
+        let outcome =
+            if has_items && outcome.status.passes() { self.with_choice(outcome) } else { outcome };
         let child = self
             .walks
             .first()

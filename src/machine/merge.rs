@@ -22,12 +22,15 @@ impl Walk {
         let (mut position, mut place) = (self.position.clone(), self.place.clone());
         place.ancestors.push_back(fork.scope);
         position.unmet_gates.clear();
+        position.written.clear();
         match &fork.kind {
             ForkKind::Branches { .. } => {}
             ForkKind::Items { in_turn } => {
                 position.visits.remove(&fork.node);
                 if *in_turn {
-                    position.context.set(&format!("nodes.{}.results", fork.node), earlier());
+                    let key = format!("nodes.{}.results", fork.node);
+                    position.context.set(&key, earlier());
+                    place.lent.push_back(key);
                 }
                 let id = &member.id;
                 place.item =
@@ -64,7 +67,16 @@ impl Walk {
         const OURS: [&str; 5] = ["nodes.", "tools.", "internal.", "parallel.", "current_node"];
         let changes = self.position.context.changes_from(&self.base);
         let changes = changes.filter(|(key, _)| !OURS.iter().any(|ours| key.starts_with(ours)));
-        changes.filter_map(|(key, value)| Some((key.to_owned(), Value::clone(value?)))).collect()
+        let changes =
+            changes.filter_map(|(key, value)| Some((key.to_owned(), Value::clone(value?))));
+        // A key that was set to the value it had is no change.
+        let written = self.position.written.iter();
+        changes
+            .chain(
+                written
+                    .filter_map(|key| Some((key.clone(), self.position.context.get(key)?.clone()))),
+            )
+            .collect()
     }
 
     /// Its report, or its last step's output.
@@ -88,16 +100,22 @@ impl Walk {
                     return;
                 };
                 context.set(&format!("nodes.{node}.context"), json!(child.own_keys()));
-                context.set(&format!("nodes.{node}.exit_code"), ending.stop.exit_code);
-                context.set(
-                    "stack.child.status",
-                    if ending.stop.exit_code == 0 { "completed" } else { "failed" },
-                );
-                context.set("stack.child.outcome", ending.status.as_str());
+                // Only its timeout cancels a child whose parent goes on.
+                let (code, outcome) = if child.was_cancelled() {
+                    (1, "fail")
+                } else {
+                    (ending.stop.exit_code, ending.status.as_str())
+                };
+                context.set(&format!("nodes.{node}.exit_code"), code);
+                context.set("stack.child.status", if code == 0 { "completed" } else { "failed" });
+                context.set("stack.child.outcome", outcome);
                 return;
             }
             ForkKind::Items { .. } => {
-                context.set(&format!("nodes.{node}.results"), item_results(parts))
+                context.set(&format!("nodes.{node}.results"), item_results(parts));
+                let outputs: Vec<_> =
+                    walks().filter_map(Walk::output).map(|it| value_text(it)).collect();
+                self.position.result = Some(Arc::new(outputs.join("\n").into()));
             }
             ForkKind::Branches { .. } => {
                 self.position.record_branches(parts, best);
@@ -117,6 +135,11 @@ fn status_of((_, walk): &Part) -> String {
         (None, Some(_)) => "cancelled".to_owned(),
         (None, None) => "skipped".to_owned(),
     }
+}
+
+/// What a failed join shows: the best branch's output would read as a pass.
+pub(super) fn failed_output(parts: &[Part]) -> Option<Arc<Value>> {
+    parts.iter().find(|part| status_of(part) == "fail")?.1.as_deref()?.output().cloned()
 }
 
 pub(super) fn item_results(parts: &[Part]) -> Value {
@@ -202,8 +225,9 @@ impl Position {
         let lasts: Vec<_> =
             walks.filter_map(|walk| Some((walk, walk.position.recent.last()?))).collect();
         for (walk, last) in &lasts {
-            let item = walk.member().filter(|_| walk.is_an_item());
-            let node = item.map_or(last.node.clone(), |it| {
+            let member =
+                walk.member().filter(|it| walk.is_an_item() || it.id != last.node.as_str());
+            let node = member.map_or(last.node.clone(), |it| {
                 format!("{} [{}]", last.node, it.id).as_str().into()
             });
             self.recent.push_back(Arc::new(RecentStep {

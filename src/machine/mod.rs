@@ -106,7 +106,10 @@ impl Machine {
                 not_before: attempt.not_before,
                 position: walk.position.clone(),
                 fidelity: self.fidelity(walk, node),
-                is_untouched: (step.visit, step.attempt) == (1, 1) && !attempt.is_checked,
+                is_untouched: (step.visit, step.attempt) == (1, 1)
+                    && !attempt.is_checked
+                    && (node.creates.is_none()
+                        || !state.half_made.contains(&(step.name(), step.item.clone()))),
                 thread: walk.position.threads.of(&attempt.started),
                 turns: attempt.turns.clone(),
                 open_turn: attempt.open_turn.clone(),

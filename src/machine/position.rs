@@ -33,6 +33,8 @@ pub(crate) struct Position {
     /// Kept only in a simulation.
     pub(super) taken: OrdSet<EdgeRef>,
     pub(super) restarts: u32,
+    /// The context keys that this walk's steps have set.
+    pub(super) written: OrdSet<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -95,6 +97,7 @@ impl Position {
             self.context.share(&format!("nodes.{node}.output"), self.result.as_ref());
         }
         self.context.extend(&ended.set);
+        self.written.extend(outcome.context_updates.keys().chain(ended.set.keys()).cloned());
 
         if !outcome.status.passes() {
             if started.goal_gate {

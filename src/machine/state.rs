@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use imbl::{OrdMap, OrdSet, Vector};
 
-use super::merge::{Part, item_results};
+use super::merge::{Part, failed_output, item_results};
 use super::walk::{Attempt, Ending, Group, Phase, Walk};
 use super::{OpenTurn, Position};
 use crate::model::{
@@ -33,6 +33,9 @@ pub(crate) struct State {
     pub(super) active: OrdSet<ScopeId>,
     /// The places of the `--answer`s that have been given.
     pub(super) answers_used: OrdSet<usize>,
+    /// Steps, with their items, that began on what they `create` and have not passed since. A new
+    /// walk counts its visits afresh, and must not take what they left for finished work.
+    pub(super) half_made: OrdSet<(NodeId, Option<String>)>,
     /// How many of a script's entries each node has had, by its full name.
     entries: OrdMap<NodeId, usize>,
     /// Time spent running, up to the latest event.
@@ -56,6 +59,7 @@ impl State {
             walks: OrdMap::unit(ScopeId::ROOT, Arc::new(root)),
             active: OrdSet::unit(ScopeId::ROOT),
             answers_used: OrdSet::new(),
+            half_made: OrdSet::new(),
             entries: OrdMap::new(),
             elapsed: Duration::ZERO,
             latest: time,
@@ -92,7 +96,10 @@ impl State {
                     self.in_scope(it, |walk| walk.group.iter_mut().for_each(|it| it.steers += 1))
                 });
             }
-            Event::Checked { step } => self.in_attempt(step, |attempt| attempt.is_checked = true),
+            Event::Checked { step } => {
+                self.half_made.insert((step.name(), step.item.clone()));
+                self.in_attempt(step, |attempt| attempt.is_checked = true);
+            }
             Event::Asked { step, question } => {
                 self.in_attempt(step, |it| it.question = Some(question.clone()))
             }
@@ -112,7 +119,7 @@ impl State {
             }
             Event::ScopeEnded { scope, outcome, stop, .. } => {
                 self.in_scope(*scope, |it| {
-                    it.ending = Some(Ending { status: outcome.clone(), stop: stop.clone() })
+                    it.close(Ending { status: outcome.clone(), stop: stop.clone() })
                 });
                 self.set_active(*scope, false);
                 self.steering.retain(|it| it.scope.is_none_or(|it| self.active.contains(&it)));
@@ -124,8 +131,10 @@ impl State {
                 });
                 self.set_active(*scope, true);
             }
-            Event::Joined { scope, node, to, outcome, best } => {
-                self.join(*scope, node, to.as_ref(), outcome, *best)
+            Event::Joined { scope, node, to, outcome, best, unmet_gate } => {
+                self.join(*scope, node, to.as_ref(), outcome, *best);
+                let unmet = unmet_gate.clone().zip(outcome.fault.as_ref().map(ToString::to_string));
+                self.in_scope(*scope, |walk| walk.position.unmet_gates.extend(unmet));
             }
             Event::Routed { scope, node, to, edge, restart_keeping, .. } => {
                 let edge = edge.map(|index| EdgeRef { from: node.clone(), index });
@@ -228,6 +237,9 @@ impl State {
 
     fn end(&mut self, ended: &StepEnded) {
         let (scope, node) = (ended.step.scope, &ended.step.node);
+        if ended.outcome.status.passes() && !self.half_made.is_empty() {
+            self.half_made.remove(&(ended.step.name(), ended.step.item.clone()));
+        }
         let group = self.walks.get(&scope).and_then(|walk| walk.group.clone());
         let parts = group.iter().flat_map(|group| self.parts(group)).collect::<Vec<_>>();
         self.in_scope(scope, |walk| {
@@ -259,6 +271,9 @@ impl State {
             walk.group = None;
             walk.mark(node, true, Some(group.clone()));
             walk.absorb(&group, &parts, best);
+            if outcome.is_fail() {
+                walk.position.result = failed_output(&parts);
+            }
             walk.position.join(node, outcome);
             match to {
                 Some(join) => walk.head_for(join, None),

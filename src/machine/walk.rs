@@ -7,8 +7,8 @@ use imbl::{OrdMap, Vector};
 
 use super::{OpenTurn, Position, Turns};
 use crate::model::{
-    Answer, Context, EdgeRef, Fork, ForkKind, Member, NodeId, Question, ScopeId, Status, StepEnded,
-    StepId, StepStarted, Stop, Timestamp, Usage, Values,
+    Answer, Context, EdgeRef, Fork, ForkKind, Member, NodeId, Question, RunStatus, ScopeId, Status,
+    StepEnded, StepId, StepStarted, Stop, Timestamp, Usage, Values,
 };
 
 #[derive(Clone, Debug)]
@@ -48,6 +48,8 @@ pub(crate) struct Place {
     pub ancestors: Vector<ScopeId>,
     /// The files of the child pipelines that it is in.
     pub children: Vector<Arc<str>>,
+    /// The context keys that hold the results of earlier items.
+    pub(super) lent: Vector<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -211,6 +213,23 @@ impl Walk {
                 self.path.extend(is_listed.then(|| ended.step.name()));
             }
         }
+    }
+
+    pub fn close(&mut self, ending: Ending) {
+        // It is never taken up again, and a copy of all earlier results for each item would add up.
+        if ending.stop.status == RunStatus::Succeeded {
+            self.marks = Default::default();
+            for key in &self.place.lent {
+                // A child's node may have the same id, and results of its own.
+                if self.position.context.changes_from(&self.base).all(|(changed, _)| changed != key)
+                {
+                    self.position.context.share(key, None);
+                }
+                self.base.share(key, None);
+                self.restart_base.share(key, None);
+            }
+        }
+        self.ending = Some(ending);
     }
 
     /// With a group, repeating the node takes its walks up again, and starts none afresh.

@@ -100,9 +100,12 @@ pub(crate) enum Event {
         #[serde(flatten)]
         outcome: Outcome,
         best: Option<usize>,
+        /// The fan-out, if it is a goal gate that this outcome leaves unmet.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        unmet_gate: Option<NodeId>,
     },
     RequestFailed(FailedRequest),
-    StepEnded(StepEnded),
+    StepEnded(Box<StepEnded>),
     Routed {
         scope: ScopeId,
         node: NodeId,

@@ -47,6 +47,9 @@ pub struct Choice {
     pub target: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) edge: Option<usize>,
+    /// The key and label of the edge that a yes or a no stands for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) aliases: Vec<String>,
 }
 
 /// What a person says to a [`Question`].
@@ -86,8 +89,8 @@ impl Question {
     /// The first choice, which for yes or no is yes.
     pub(crate) fn approval(&self) -> Answer {
         match self.choices.first() {
-            // Its place, because another choice may have the same key, label or target.
-            Some(_) if self.kind == QuestionKind::Choice => Answer::new("#1"),
+            // Its place, if another choice has that name too.
+            Some(first) if self.named(&first.label).len() != 1 => Answer::new("#1"),
             Some(first) => Answer::new(&first.label),
             None => Answer::new("auto-approved"),
         }
@@ -104,7 +107,7 @@ impl Question {
                     || is(&it.key)
                     || is(&it.label)
                     || is(&format!("[{}] {}", it.key, it.label))
-                    || it.target.as_deref().is_some_and(is)
+                    || it.target.iter().chain(&it.aliases).any(|name| is(name))
             }
         };
         self.choices.iter().enumerate().filter(fits).map(|(_, choice)| choice).collect()

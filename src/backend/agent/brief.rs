@@ -5,15 +5,18 @@ use std::path::Path;
 use crate::backend::Conversation;
 use crate::config::files;
 use crate::lang::MAX_SOURCE_BYTES;
-use crate::model::{Message, Role, text};
+use crate::model::{Message, Node, Role, text};
 use crate::tools::Toolbox;
 
 const HOW_TO_WORK: &str = include_str!("../../../prompts/agent/system.md");
+const ALONE: &str = include_str!("../../../prompts/agent/alone.md");
+const IN_A_CHAT: &str = include_str!("../../../prompts/agent/chat.md");
 const FILE_NAME: &str = "AGENTS.md";
 const LONGEST_FILE: usize = 32 * 1024;
 
-pub(super) fn of(toolbox: &Toolbox, talk: &Conversation) -> Vec<Message> {
-    let general = (!toolbox.specs.is_empty()).then(|| HOW_TO_WORK.to_owned());
+pub(super) fn of(node: &Node, toolbox: &Toolbox, talk: &Conversation) -> Vec<Message> {
+    let ending = if node.is_chat { IN_A_CHAT } else { ALONE };
+    let general = (!toolbox.specs.is_empty()).then(|| format!("{HOW_TO_WORK}\n{ending}"));
     let parts = general.into_iter().chain(project_instructions(talk));
     parts.map(|part| Message::new(Role::System, talk.link.redactor.text(&part))).collect()
 }

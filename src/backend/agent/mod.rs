@@ -44,7 +44,7 @@ impl Backend for Agent {
         if let Some(toolbox) =
             self.toolbox.as_ref().filter(|_| talk.round == 0 && !talk.has_begun())
         {
-            news.messages.splice(0..0, brief::of(toolbox, talk));
+            news.messages.splice(0..0, brief::of(node, toolbox, talk));
         }
         let mut room = self.model.room();
         self.answer_calls(talk, true).await?;

@@ -9,6 +9,8 @@ mod structure;
 mod templates;
 mod unsupported;
 
+use std::collections::HashSet;
+
 use super::Catalog;
 use super::graph::{Graph, GraphNode};
 use crate::model::{Finding, Node, Pipeline};
@@ -31,7 +33,7 @@ impl<'a> Subject<'a> {
 
 type Lint = fn(&Subject, &mut Vec<Finding>);
 
-const LINTS: [Lint; 18] = [
+const LINTS: [Lint; 20] = [
     structure::one_start_and_an_exit,
     structure::edges_respect_start_and_exits,
     structure::every_node_is_reached,
@@ -44,6 +46,8 @@ const LINTS: [Lint; 18] = [
     agents::cli_agents_are_known,
     scopes::are_complete,
     scopes::defaults_are_choices,
+    scopes::branches_stay_before_their_join,
+    placement::limits_apply,
     conditions::can_hold,
     placement::attributes_apply,
     placement::assignments_are_allowed,
@@ -62,6 +66,12 @@ pub(super) fn check(
     for lint in LINTS {
         lint(&subject, found);
     }
+    // One edit mends all of these, so their first place is enough.
+    let mut said = HashSet::new();
+    found.retain(|it| {
+        !["undefined_variable", "type_known", "unknown_provider"].contains(&it.rule)
+            || said.insert(it.message.clone())
+    });
     for (rule, check) in &catalog.lint_rules {
         found.extend(check(graph).into_iter().map(|problem| problem.finding(rule, graph)));
     }

@@ -64,3 +64,20 @@ pub(super) fn assignments_are_allowed(subject: &Subject, found: &mut Vec<Finding
         }
     }
 }
+
+pub(super) fn limits_apply(subject: &Subject, found: &mut Vec<Finding>) {
+    for (written, node) in subject.nodes() {
+        let (name, fix) = match node.kind {
+            NodeKind::Wait => ("timeout", "a wait lasts for its `duration`"),
+            NodeKind::FanIn if node.asks_a_model() => continue,
+            NodeKind::Parallel | NodeKind::FanIn => {
+                ("max_retries", "put it on the branches' steps")
+            }
+            _ => continue,
+        };
+        found.extend(own(written, name).filter(|it| it.value.trim() != "0").map(|attribute| {
+            let message = format!("`{name}` has no effect on `{}`", node.id);
+            Finding::warning("ignored_attribute", attribute.name_span, message).fix(fix)
+        }));
+    }
+}

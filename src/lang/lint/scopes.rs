@@ -1,7 +1,7 @@
 //! Fan-outs, children, waits and gates that lack something.
 
 use super::Subject;
-use crate::lang::gate;
+use crate::lang::{gate, join};
 use crate::model::{Answer, Finding, JoinPolicy, NodeKind};
 
 pub(super) fn are_complete(subject: &Subject, found: &mut Vec<Finding>) {
@@ -48,5 +48,20 @@ pub(super) fn defaults_are_choices(subject: &Subject, found: &mut Vec<Finding>) 
             let finding = Finding::warning("default_choice", default.value_span, why);
             found.push(finding.fix("name one choice by its key, label or target"));
         }
+    }
+}
+
+pub(super) fn branches_stay_before_their_join(subject: &Subject, found: &mut Vec<Finding>) {
+    for (written, node) in subject.nodes() {
+        let Some((join, past)) = node.join.as_ref().zip(join::bypass(subject.pipeline, node))
+        else {
+            continue;
+        };
+        let message = format!(
+            "a branch of `{}` can go round its join to `{past}`, which would then run twice",
+            node.id
+        );
+        let fix = format!("lead that branch to `{join}`, and route from there");
+        found.push(Finding::warning("fan_out_join", written.span, message).fix(fix));
     }
 }
