@@ -7,35 +7,8 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::support::provider::{Api, Provider};
-use crate::support::{Project, Ran, wait_until};
-
-/// `bash await FILES` waits for each. The deadline only turns a hang into a failure.
-const AWAIT: &str =
-    "for f; do until [ -e $f ]; do [ $SECONDS -lt 30 ] || exit 9; sleep 0.01; done; done";
-
-/// Says who it is, and then waits on its first run, and passes on any other.
-const HANG: &str = "[ -e pid ] || { echo $$ > pid; exec sleep 60; }";
-
-/// A project of commands, which may use `bash await FILES` and `bash hang`.
-pub fn commands(statements: &str) -> Project {
-    Project::of_commands(statements).file("await", AWAIT).file("hang", HANG)
-}
-
-/// One field of each result in the list at this key.
-#[track_caller]
-pub fn column(ran: &Ran, key: &str, field: &str) -> Vec<Value> {
-    let results = ran.json["context"][key].as_array().unwrap();
-    results.iter().map(|result| result[field].clone()).collect()
-}
-
-/// The most that were at work at once, from a log with `+` for a start and `-` for an end.
-pub fn peak(log: &str) -> i32 {
-    let levels = log.chars().scan(0, |level, mark| {
-        *level += if mark == '+' { 1 } else { -1 };
-        Some(*level)
-    });
-    levels.max().unwrap()
-}
+use crate::support::together::{column, commands, peak};
+use crate::support::{Project, wait_until};
 
 fn fan_out(statements: &str) -> Project {
     commands(&format!("fan [shape=component]; join [shape=tripleoctagon]; {statements}"))
@@ -320,4 +293,45 @@ fn resuming_a_failed_join_takes_up_only_the_step_that_failed() {
     project.write("mended", "");
     project.resume().succeeds().holds("parallel.fail_count", 0);
     assert_eq!(project.read("log"), "bcac");
+}
+
+#[test]
+fn a_halt_does_not_hide_the_unmet_goal_gate_of_another_branch() {
+    let project = Project::of_commands(
+        "fan [shape=component, max_parallel=1]; join [shape=tripleoctagon]; b
+        gate [script=false, goal_gate=true]; done [shape=Msquare, halt=true]
+        start -> fan -> {gate b} -> join -> exit; b -> done [weight=1]",
+    );
+    project.run().fails_at("gate", "goal_gate");
+}
+
+#[test]
+fn a_fan_out_that_is_a_goal_gate_answers_for_its_branches() {
+    let project = Project::of_commands(
+        r#"fan [shape=component, goal_gate=true]; a [script=false]; b; join; note
+        start -> fan -> {a b} -> join -> exit; fan -> note [condition="outcome=fail"]; note -> exit"#,
+    );
+    project.run().fails_at("fan", "goal_gate");
+}
+
+#[test]
+fn an_inner_branch_ends_at_an_outer_join() {
+    let project = Project::of_commands(
+        r#"outer [shape=component]; inner [shape=component]; meet [shape=tripleoctagon]
+        join [shape=tripleoctagon]; a; x [script=false]; y; fix; ship [script="echo x >> shipped"]
+        start -> outer -> {a inner}; inner -> {x y} -> meet; {a meet} -> join -> ship -> exit
+        x -> fix [condition="outcome=fail"]; fix -> join"#,
+    );
+    project.run().succeeds();
+    assert_eq!(project.read("shipped"), "x\n");
+}
+
+#[test]
+fn a_way_round_the_join_and_a_retry_that_cannot_happen_draw_warnings() {
+    let project = Project::of_commands(
+        r#"fan [shape=component]; join [shape=tripleoctagon, max_retries=1]; a; b; ship
+        start -> fan -> {a b} -> join -> ship -> exit; a -> ship [condition="outcome=fail"]"#,
+    );
+    let ran = project.orchestra("validate p.dot");
+    ran.exits(0).says("round its join to `ship`").says("`max_retries` has no effect on `join`");
 }

@@ -3,9 +3,9 @@
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::branches::{column, commands};
 use crate::support::Project;
 use crate::support::provider::{Api, Provider};
+use crate::support::together::{column, commands};
 
 /// The step `sub` has these attributes, and runs a pipeline of these statements.
 fn parent(attributes: &str, child: &str) -> Project {
@@ -135,4 +135,20 @@ fn a_run_killed_in_a_child_goes_on_inside_the_child_that_it_had_read() {
     project.write("child.dot", "{ broken");
     project.resume().succeeds().holds("nodes.sub.output", "kept");
     assert_eq!((project.read("log").as_str(), command.is_alive()), ("ass", false));
+}
+
+#[test]
+fn a_retried_child_does_not_take_a_half_made_file_for_finished_work() {
+    let child = r#"digraph { start -> w -> exit; w [shape=parallelogram, creates=f, script="echo x >> f; false"] }"#;
+    let project = Project::with(r#"c [pipeline="c.dot", max_retries=1]; start -> c -> exit"#)
+        .file("c.dot", child);
+    project.run().fails_at("c", "child");
+    assert_eq!(project.read("f"), "x\nx\n");
+}
+
+#[test]
+fn a_key_that_a_child_sets_to_the_value_it_had_still_comes_back() {
+    let project = Project::with(r#"c [pipeline="c.dot", input.v=same]; start -> c -> exit"#)
+        .file("c.dot", "digraph { start -> s -> exit; s [shape=diamond, set.v=same] }");
+    assert_eq!(project.run().succeeds().json["context"]["nodes.c.context"]["v"], "same");
 }

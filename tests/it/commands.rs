@@ -70,7 +70,7 @@ fn run_show_and_status_print_the_same_object() {
     let brief = |mut run: Value| {
         run.as_object_mut()
             .unwrap()
-            .retain(|name, _| !["path", "context", "result"].contains(&name.as_str()));
+            .retain(|name, _| !["path", "context", "result", "questions"].contains(&name.as_str()));
         run
     };
     assert_eq!(

@@ -49,7 +49,9 @@ fn the_readmes_first_command_runs() {
 fn every_option_is_in_the_command_reference() {
     let reference = std::fs::read_to_string(repository().join("docs/commands.md")).unwrap();
     let options = Regex::new(r"--[a-z-]+").unwrap();
-    for command in ["run", "validate", "status", "show", "log", "resume", "steer", "cancel"] {
+    for command in
+        ["run", "validate", "status", "show", "log", "resume", "answer", "steer", "cancel"]
+    {
         let help = Project::empty().orchestra(&format!("{command} --help")).stdout;
         for option in options.find_iter(&help).map(|it| it.as_str()).filter(|it| *it != "--help") {
             assert!(reference.contains(option), "{command} {option}");

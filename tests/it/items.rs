@@ -3,8 +3,8 @@
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::branches::{column, commands, peak};
 use crate::support::Project;
+use crate::support::together::{column, commands, peak};
 
 const RESULTS: &str = "nodes.each.results";
 
@@ -119,4 +119,65 @@ fn a_run_killed_in_a_list_repeats_no_finished_item() {
     running.end_with(Signal::KILL);
     assert_eq!(column(project.resume().succeeds(), RESULTS, "output"), ["a", "b", "c"]);
     assert_eq!((project.read("log").as_str(), command.is_alive()), ("abbc", false));
+}
+
+#[test]
+fn the_node_takes_the_edge_that_all_its_items_chose_and_no_other() {
+    let project = Project::of_commands(
+        "ask [shape=hexagon, for_each=l]; deploy; stop; start -> ask; {deploy stop} -> exit
+        ask -> deploy [label=Approve]; ask -> stop [label=Reject]",
+    );
+    let answering = |second: &str| {
+        project.orchestra(&format!("run p.dot l=[1,2] --json --answer ask=r --answer ask={second}"))
+    };
+    answering("r").walks("start ask ask stop exit");
+    answering("a").fails_at("ask", "no_route");
+}
+
+#[test]
+fn a_goal_gate_whose_items_were_all_skipped_is_unmet() {
+    let project = Project::agent("for_each=l, goal_gate=true")
+        .file("s.yaml", "nodes: {a: 'outcome: skipped'}");
+    project.orchestra("run p.dot l=[1,2] --json --script s.yaml").fails_at("a", "goal_gate");
+}
+
+#[test]
+fn the_items_outputs_are_the_result() {
+    let project =
+        Project::of_commands(r#"a [for_each=l, script="echo {{ item }}"]; start -> a -> exit"#);
+    assert_eq!(project.orchestra("run p.dot l=[1,2]").stdout, "1\n2\n");
+}
+
+#[test]
+fn items_that_edit_one_file_at_once_lose_no_edit() {
+    let edit = json!({"tool": "edit-file", "path": "f", "old_text": "end", "new_text": "x end"});
+    let project = Project::agent("for_each=l, max_parallel=0").file("f", "end");
+    project
+        .write("s.yaml", json!({"nodes": {"a": {"calls": [edit], "reply": "Done."}}}).to_string());
+    project.orchestra("run p.dot l=[1,2,3,4,5,6,7,8] --json --script s.yaml").succeeds();
+    assert_eq!(project.read("f"), "x ".repeat(8) + "end");
+}
+
+#[test]
+fn a_custom_outcome_does_not_hide_a_failed_item() {
+    let project = Project::with(
+        r#"a [prompt=Go, for_each=l, error_policy=continue]; hold [shape=Msquare]; start -> a
+        a -> exit [condition="outcome=approved"]; a -> hold [condition="outcome=partial_success"]"#,
+    );
+    for (second, end) in [("approved", "exit"), ("fail", "hold")] {
+        project
+            .write("s.yaml", format!("nodes: {{a: ['outcome: approved', 'outcome: {second}']}}"));
+        project
+            .orchestra("run p.dot l=[1,2] --json --script s.yaml")
+            .walks(&format!("start a a {end}"));
+    }
+}
+
+#[test]
+fn a_childs_node_keeps_its_results_under_the_id_of_its_parents() {
+    let child = r#"digraph { node [shape=parallelogram, script=true]; start [shape=Mdiamond]
+        exit [shape=Msquare, report="{{ nodes.e.results | length }}"]; e [for_each=l]; b; j
+        fan [shape=component]; start -> fan -> {e b} -> j -> exit }"#;
+    let project = Project::with(r#"e [pipeline="c.dot", for_each=l]; start -> e -> exit"#);
+    assert_eq!(project.file("c.dot", child).orchestra("run p.dot l=[1,2]").stdout, "2\n2\n");
 }

@@ -143,7 +143,7 @@ fn a_pre_hook_can_refuse_a_call_and_a_post_hook_hears_its_result() {
 
 #[test]
 fn a_program_adds_a_tool_through_the_library() {
-    let example = Path::new(env!("CARGO_BIN_EXE_orchestra")).with_file_name("examples/custom_tool");
+    let example = Path::new(env!("CARGO_BIN_EXE_orchestra")).with_file_name("examples/extensions");
     assert!(
         example.exists(),
         "`cargo test` with no target named, or `cargo build --examples`, builds it"

@@ -159,19 +159,10 @@ fn every_file_is_checked_and_strict_fails_on_a_warning() {
 
 #[test]
 fn what_this_version_cannot_run_is_refused_rather_than_ignored() {
-    let cases = [
-        "a [shape=hexagon]",
-        "a [type=commit]",
-        r#"a [creates="x"]"#,
-        "a [agent.mode=interactive]",
-        "workspace=Worktree",
-        r#"a [pipeline="c.dot"]"#,
-        "b; c; d; a [script=true]; first -> b; {a b} -> c -> d -> exit; a -> c",
-    ];
+    let cases = ["a [type=commit]", "workspace=Worktree", "a [isolate=true]"];
     for statements in cases {
-        let tail = if statements.contains("->") { "" } else { "a -> exit" };
         let project = Project::of_commands(&format!(
-            r#"first [script="touch ran"]; a; start -> first -> a; {tail}; {statements}"#
+            r#"first [script="touch ran"]; a; start -> first -> a -> exit; {statements}"#
         ));
         assert_eq!(found(&project), "warning unsupported", "{statements}");
         project.run().exits(2).says("error[unsupported]");

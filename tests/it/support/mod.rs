@@ -3,6 +3,7 @@
 pub mod calls;
 pub mod fake_cli;
 pub mod provider;
+pub mod together;
 
 use std::fs;
 use std::path::{Path, PathBuf};
