@@ -100,7 +100,7 @@ enum Kind {
 
 fn work(kinds: impl Strategy<Value = Kind>) -> impl Strategy<Value = Work> {
     let (codes, answers) = (select(&[0, 0, 1][..]), select(&["#1", "#1", "#2"][..]));
-    (kinds, vec(select(replies()), 1..4), vec(codes, 1..4), vec(answers, 1..3)).prop_map(
+    (kinds, vec(select(replies()), 1..4), vec(codes, 1..4), vec(answers, 0..2)).prop_map(
         |(kind, replies, exit_codes, answers)| Work { kind, replies, exit_codes, answers },
     )
 }
@@ -154,7 +154,10 @@ impl Writer {
                 attributes += r#"prompt="Visit {{ internal.node_visit_count }}""#;
             }
             Kind::Gate => {
-                self.script[id] = work.answers.iter().map(|it| json!({"answer": it})).collect();
+                // With no entry it really asks, and is approved.
+                if let [answer] = work.answers[..] {
+                    self.script[id] = json!({"answer": answer});
+                }
                 attributes += "shape=hexagon";
             }
             Kind::Child | Kind::Items { of_children: true, .. } => {
@@ -179,14 +182,21 @@ impl Writer {
 
 pub fn cases() -> impl Strategy<Value = Case> {
     let edges = vec((select(&EDGE_ATTRIBUTES[..]), 0..100_usize), 0..3);
-    let node = (any_work(), select(&NODE_ATTRIBUTES[..]), 0..100_usize, edges);
-    vec(node, 2..7).prop_map(|nodes| {
+    let nodes = |work: BoxedStrategy<Work>, most| {
+        vec((work, select(&NODE_ATTRIBUTES[..]), 0..100_usize, edges.clone()), 2..most)
+    };
+    // Pipelines with no scopes fail less early, and so go round more loops.
+    let flat =
+        work(select(vec![Kind::Diamond, Kind::Command, Kind::Model, Kind::Model, Kind::Model]));
+    let nodes = prop_oneof![nodes(flat.boxed(), 7), nodes(any_work().boxed(), 5)];
+    let threads = select(&["", "", "default_fidelity=full; default_thread_id=u\n"][..]);
+    (nodes, threads).prop_map(|(nodes, threads)| {
         let name = |at: usize| if at < nodes.len() { format!("n{at}") } else { "exit".to_owned() };
         let dot = r#"digraph { goal=g; max_node_visits=3; default_max_retries=1
             loop_restart_persist_keys=letters; exit [shape=Msquare]; start [shape=Mdiamond]
             list [shape=diamond, set.letters="{{ ['a', 'b'] }}"]; start -> list -> n0
         "#;
-        let mut writer = Writer { dot: dot.to_owned(), script: json!({}) };
+        let mut writer = Writer { dot: dot.to_owned() + threads, script: json!({}) };
         for (at, (work, attributes, target, edges)) in nodes.iter().enumerate() {
             let id = writer.add(&name(at), work);
             let attributes = attributes.replace("NEXT", &name(target % nodes.len()));

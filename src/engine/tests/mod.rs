@@ -15,7 +15,8 @@ use crate::model::{Event, ForkKind, RunStatus, ScopeId, Turn};
 use crate::store::Head;
 use crate::view::Summary;
 
-const CASES: u32 = 64;
+const CASES: u32 = 96;
+const MOST_CUTS: usize = 40;
 const SEED: [u8; 32] = *b"cut, resume, and expect the same";
 
 #[derive(Default)]
@@ -57,7 +58,7 @@ fn work<'a>(turns: impl IntoIterator<Item = &'a Turn>) -> Vec<String> {
     done
 }
 
-/// Cuts after every turn, which takes in every commit. Returns the turns of the whole run.
+/// Cuts after every turn, or in a long run at even intervals. Returns the turns of the whole run.
 async fn check(case: &Case, folder: &Path) -> Vec<Turn> {
     let (pipeline, script) = (folder.join("p.dot"), folder.join("script.yaml"));
     case.files.iter().for_each(|(name, text)| std::fs::write(folder.join(name), text).unwrap());
@@ -67,11 +68,15 @@ async fn check(case: &Case, folder: &Path) -> Vec<Turn> {
         tools: crate::tools::Registry::new(&[]).unwrap(),
         extensions: Default::default(),
     };
-    let options = Options { script: Some(script.display().to_string()), ..Options::default() };
+    let options = Options {
+        script: Some(script.display().to_string()),
+        auto_approve: true,
+        ..Options::default()
+    };
     let (whole, turns) = drive(engine.start(&pipeline, &options).await.unwrap()).await;
 
     let history = engine.history().unwrap();
-    for cut in 1..turns.len() {
+    for cut in (1..turns.len()).step_by(turns.len().div_ceil(MOST_CUTS)) {
         let id = crate::model::RunId(format!("cut{cut}."));
         history
             .store
