@@ -9,8 +9,8 @@ use super::merge::{Part, failed_output, item_results};
 use super::walk::{Attempt, Ending, Group, Phase, Walk};
 use super::{OpenTurn, Position};
 use crate::model::{
-    Context, EdgeRef, Event, ForkKind, NodeId, Outcome, PauseKind, RunStatus, ScopeId, Settings,
-    Setup, Steering, StepEnded, StepId, Stop, Timestamp, Usage,
+    Context, EdgeRef, Event, ForkKind, NodeId, NodeKind, Outcome, PauseKind, RunStatus, ScopeId,
+    Settings, Setup, Steering, StepEnded, StepId, Stop, Timestamp, Usage,
 };
 
 #[derive(Clone, Debug)]
@@ -78,7 +78,9 @@ impl State {
         match event {
             Event::RunStarted(_) | Event::Warned { .. } => {}
             Event::StepStarted(started) => {
-                let entry = self.next_entry(&started.step);
+                // A `for_each` asks nothing itself: its entries are its items'.
+                let is_whole = started.handler == NodeKind::Items;
+                let entry = if is_whole { 0 } else { self.next_entry(&started.step) };
                 self.in_scope(started.step.scope, |walk| walk.start(started, time, entry));
             }
             Event::StepEnded(ended) => self.end(ended),
