@@ -16,7 +16,6 @@ use crate::store::Head;
 use crate::view::Summary;
 
 const CASES: u32 = 96;
-const MOST_CUTS: usize = 40;
 const SEED: [u8; 32] = *b"cut, resume, and expect the same";
 
 #[derive(Default)]
@@ -58,7 +57,7 @@ fn work<'a>(turns: impl IntoIterator<Item = &'a Turn>) -> Vec<String> {
     done
 }
 
-/// Cuts after every turn, or in a long run at even intervals. Returns the turns of the whole run.
+/// Cuts after every turn, which takes in every commit. Returns the turns of the whole run.
 async fn check(case: &Case, folder: &Path) -> Vec<Turn> {
     let (pipeline, script) = (folder.join("p.dot"), folder.join("script.yaml"));
     case.files.iter().for_each(|(name, text)| std::fs::write(folder.join(name), text).unwrap());
@@ -76,7 +75,7 @@ async fn check(case: &Case, folder: &Path) -> Vec<Turn> {
     let (whole, turns) = drive(engine.start(&pipeline, &options).await.unwrap()).await;
 
     let history = engine.history().unwrap();
-    for cut in (1..turns.len()).step_by(turns.len().div_ceil(MOST_CUTS)) {
+    for cut in 1..turns.len() {
         let id = crate::model::RunId(format!("cut{cut}."));
         history
             .store
