@@ -77,9 +77,11 @@ impl Family {
                 .filter(|&group| test_kill_process_group(group).is_ok())
                 .map(|group| vec![group]);
         }
-        // Never our own session, even if this process was started by one of the family.
-        let own = rustix::process::getsid(None).map_or(0, |session| session.as_raw_nonzero().get());
-        others.retain(|process| process.session != own);
+        // Never our own session, even if this process was started by one of the family. In a
+        // container its leader may be outside, and its number 0, which `rustix::getsid` cannot hold.
+        let ours = others.iter().find(|it| u32::try_from(it.id) == Ok(std::process::id()));
+        let own = ours.map_or(0, |process| process.session);
+        others.retain(|process| process.session != own && process.session != 0);
         self.sessions
             .extend(others.iter().filter(|it| carries(it.id, &self.marker)).map(|it| it.session));
         let mut members = HashSet::new();
