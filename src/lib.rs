@@ -21,6 +21,8 @@ mod process;
 
 mod llm;
 
+mod workspace;
+
 // Steps.
 mod prompt;
 

@@ -8,6 +8,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use crate::machine::limits::Work;
 use crate::model::{Budget, Event, Fault, Pause, Redactor, RunId, Steering, StepId, StepResult};
 use crate::store::StoreError;
+use crate::workspace::SharedTree;
 
 /// Why a step stops without an outcome. It stays pending, and `resume` takes it up.
 #[derive(Debug)]
@@ -71,6 +72,21 @@ impl Link {
     pub fn record(&self, event: Event) {
         // If the driver is gone, the next `permit` says so.
         let _ = self.notes.send(Note::Record(Box::new(event)));
+    }
+
+    /// Saves the tree, if it has changed. Record what changed it before next waiting, so that the two
+    /// share a commit.
+    pub async fn snapshot(&self, tree: Option<&SharedTree>, step: &StepId) {
+        let Some(tree) = tree else { return };
+        let mut tree = tree.lock().await;
+        let event = tree.snapshot().await;
+        for folder in tree.new_nested() {
+            let message = format!(
+                "{folder} is a git repository of its own, so no snapshot, merge or commit holds its files"
+            );
+            self.record(Event::Warned { step: step.clone(), message });
+        }
+        event.into_iter().for_each(|event| self.record(event));
     }
 
     /// Call before acting. Waits until the record is durable, and returns what is left of the budget.

@@ -46,6 +46,11 @@ pub(crate) trait Backend: Send + Sync {
         context: &model::Context,
         on_turn: &mut Conversation<'_>,
     ) -> Result<Answer, Trouble>;
+
+    /// Whether it may change files, and so needs a tree of its own in a branch.
+    fn can_edit(&self, _: &model::Node) -> bool {
+        true
+    }
 }
 
 /// What the `agent` and `direct` backends ask: a provider's model, or a script.

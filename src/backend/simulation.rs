@@ -9,6 +9,10 @@ pub(crate) struct Simulation;
 
 #[async_trait]
 impl Backend for Simulation {
+    fn can_edit(&self, _: &Node) -> bool {
+        false
+    }
+
     async fn run(
         &self,
         node: &Node,

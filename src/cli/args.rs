@@ -35,6 +35,8 @@ pub(super) enum Command {
         #[arg(long, conflicts_with = "script")]
         simulate: bool,
         #[command(flatten)]
+        place: PlaceArgs,
+        #[command(flatten)]
         options: RunArgs,
     },
     /// Check pipelines without running them
@@ -88,6 +90,24 @@ pub(super) enum Command {
         #[command(flatten)]
         options: RunArgs,
     },
+    /// Start a new run from any turn of another, with that turn's context, files and conversation
+    Fork {
+        /// An id, a unique prefix of one, or `last`
+        run: String,
+        /// A turn's number in `log`; NODE, to run it again; or NODE:N, after its agent's Nth turn
+        #[arg(long, value_name = "TURN")]
+        at: String,
+        /// Go on with this edited pipeline
+        #[arg(long, value_name = "FILE")]
+        pipeline: Option<PathBuf>,
+        /// Say this to the agent, before its next turn
+        #[arg(long, value_name = "TEXT", value_parser = message, allow_hyphen_values = true)]
+        message: Option<String>,
+        #[command(flatten)]
+        place: PlaceArgs,
+        #[command(flatten)]
+        options: RunArgs,
+    },
     /// Answer a gate or a chat, and go on with the run
     Answer {
         /// An id, a unique prefix of one, or `last`
@@ -114,6 +134,39 @@ pub(super) enum Command {
         /// An id, a unique prefix of one, or `last`
         run: String,
     },
+    /// Remove finished runs' worktrees and, by age, old runs
+    Cleanup {
+        /// Only these runs
+        runs: Vec<String>,
+        /// Also remove the runs that have stood still for this long, with their branches and refs
+        #[arg(long, value_name = "DURATION", value_parser = expecting(values::interval))]
+        older_than: Option<Duration>,
+        /// Look at every project's runs
+        #[arg(long)]
+        all: bool,
+        /// Say what would be removed, and remove nothing
+        #[arg(long)]
+        dry_run: bool,
+        /// Remove uncommitted and unmerged work too
+        #[arg(long)]
+        force: bool,
+    },
+}
+
+#[derive(Args)]
+pub(super) struct PlaceArgs {
+    /// Work in a git worktree of the run's own, or in the current folder
+    #[arg(long, value_name = "worktree|here", value_parser = expecting(values::workspace))]
+    workspace: Option<bool>,
+    /// Start the worktree from this commit in place of HEAD
+    #[arg(long, value_name = "REF", value_parser = NonEmptyStringValueParser::new())]
+    base: Option<String>,
+}
+
+impl PlaceArgs {
+    pub fn over(self, options: RunArgs) -> Options {
+        Options { worktree: self.workspace, base: self.base, ..options.into() }
+    }
 }
 
 #[derive(Args)]
@@ -173,12 +226,11 @@ impl From<RunArgs> for Options {
             budget: Budget::new(args.max_cost, args.max_tokens, args.max_time),
             max_visits: args.max_visits,
             continue_on_failure: args.on_failure,
-            simulate: false,
             script: args.script,
             config: args.config,
             answers: args.answers,
             auto_approve: args.auto_approve,
-            answer: None,
+            ..Self::default()
         }
     }
 }

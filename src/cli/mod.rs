@@ -1,6 +1,7 @@
 //! The `orchestra` command.
 
 mod args;
+mod cleanup;
 mod console;
 mod errors;
 mod inspect;
@@ -13,6 +14,7 @@ mod story;
 mod summary;
 mod terminal;
 mod validate;
+mod workspace;
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -25,7 +27,7 @@ pub(crate) use errors::in_words;
 use terminal::Terminal;
 
 use crate::config::BadInput;
-use crate::engine::{Engine, Error, Extensions};
+use crate::engine::{Cleanup, Departure, Engine, Error, Extensions};
 use crate::model::Answer;
 
 /// Runs the command line of this process, and returns its exit code.
@@ -56,8 +58,8 @@ async fn execute(
 ) -> Result<u8, Error> {
     let engine = Engine::from_environment(extensions)?;
     match command {
-        Command::Run { pipeline, simulate, options } => {
-            let options = crate::engine::Options { simulate, ..options.into() };
+        Command::Run { pipeline, simulate, place, options } => {
+            let options = crate::engine::Options { simulate, ..place.over(options) };
             let run = run::opening(engine.start(&pipeline, &options), terminal).await?;
             run::drive(run, terminal).await
         }
@@ -68,6 +70,21 @@ async fn execute(
                 Some(run) => run::drive(run, terminal).await,
                 None => run::already_done(&engine.history()?, &run, terminal),
             }
+        }
+        Command::Fork { run, at, pipeline, message, place, options } => {
+            let (departure, options) = (Departure { at, pipeline, message }, place.over(options));
+            let run = run::opening(engine.fork(&run, &departure, &options), terminal).await?;
+            run::drive(run, terminal).await
+        }
+        Command::Cleanup { runs, older_than, all, dry_run, force } => {
+            let order = Cleanup {
+                runs,
+                older_than,
+                of_every_project: all,
+                is_dry: dry_run,
+                is_forced: force,
+            };
+            cleanup::cleanup(&engine, &order, terminal).await
         }
         Command::Validate { files, strict, config } => {
             Ok(validate::validate(&engine, &files, config.as_deref(), strict, terminal))

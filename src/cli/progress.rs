@@ -3,7 +3,7 @@
 use super::{Terminal, summary};
 use crate::engine::Observer;
 use crate::machine::State;
-use crate::model::{Event, RouteReason, RunId, RunStatus, Turn, text};
+use crate::model::{Event, RouteReason, RunId, RunStatus, ScopeId, Turn, text};
 use crate::view::describe;
 
 pub(super) struct Plain {
@@ -15,6 +15,13 @@ pub(super) struct Plain {
 pub(super) fn opening(run: &RunId, turn: &Turn, state: &State) -> Option<String> {
     let first = match &turn.event {
         Event::RunStarted(setup) => format!("run {run}: {}", setup.pipeline),
+        Event::RunResumed { .. } if state.is_first_after_a_fork(turn) => {
+            let origin = &state.origin.as_ref()?.0;
+            format!(
+                "run {run}: {}, forked from run {} at turn {}",
+                state.setup.pipeline, origin.from, origin.at
+            )
+        }
         Event::RunResumed { .. } => format!(
             "run {run}: {}, {}",
             state.setup.pipeline,
@@ -26,6 +33,13 @@ pub(super) fn opening(run: &RunId, turn: &Turn, state: &State) -> Option<String>
         [first]
             .into_iter()
             .chain(summary::pretence(&state.settings))
+            .chain(
+                state
+                    .setup
+                    .workspace
+                    .as_ref()
+                    .map(|it| format!("working in {}", it.path(ScopeId::ROOT).display())),
+            )
             .collect::<Vec<_>>()
             .join("\n"),
     )
@@ -44,7 +58,15 @@ pub(super) fn is_surprising(event: &Event) -> bool {
         Event::Answered { answer, .. } => answer.is_none(),
         Event::ScopeEnded { stop, .. } => stop.status == RunStatus::Cancelled,
         other => {
-            matches!(other, Event::TurnedBack { .. } | Event::Warned { .. } | Event::Steered(_))
+            matches!(
+                other,
+                Event::SnapshotFailed { .. }
+                    | Event::Rescued { .. }
+                    | Event::Merged(_)
+                    | Event::TurnedBack { .. }
+                    | Event::Warned { .. }
+                    | Event::Steered(_)
+            )
         }
     }
 }

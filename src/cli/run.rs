@@ -14,13 +14,13 @@ use crate::engine::{Engine, Error, Finished, History, Observer, Options, Run};
 use crate::model::{Answer, RunStatus, value_text};
 use crate::view::{Report, Summary};
 
-/// Only an MCP server can make a run slow to open, as when `npx` first fetches one.
+/// A run is slow to open when git clones or checks out, or when `npx` first fetches an MCP server.
 pub(super) async fn opening<T>(open: impl Future<Output = T>, terminal: &Terminal) -> T {
     let mut open = std::pin::pin!(open);
     if let Ok(opened) = tokio::time::timeout(Duration::from_secs(3), &mut open).await {
         return opened;
     }
-    terminal.say("waiting for the MCP servers to start");
+    terminal.say("still preparing the run's repositories and MCP servers");
     open.await
 }
 
@@ -63,7 +63,7 @@ pub(super) async fn answer(
     let history = engine.history()?;
     let run = history.find(name)?;
     if history.answer(&run, id.as_deref(), &answer).await? {
-        let Finished { run, state, folder } = history.finished(&run.0)?;
+        let Finished { run, state, folder, .. } = history.finished(&run.0)?;
         terminal.say(&format!("run {run} has the answer, and goes on in its own process"));
         if terminal.json {
             terminal.print_json(&Report::new(
@@ -97,12 +97,12 @@ fn interruption() -> Result<impl Future<Output = RunStatus>, BadInput> {
     })
 }
 
-fn conclude(Finished { run, state, folder }: &Finished, terminal: &Terminal) -> u8 {
+fn conclude(Finished { run, state, folder, diffstats }: &Finished, terminal: &Terminal) -> u8 {
     let summary = Summary::of(state);
     let headline = super::terminal::run_style(summary.status).for_stderr().bold();
     let lines = [
         headline.apply_to(terminal.safe(&summary::headline(&summary))).to_string(),
-        terminal.safe(&summary::details(run, &summary, state, folder)),
+        terminal.safe(&summary::details(run, &summary, state, folder, diffstats)),
     ];
     terminal.say(&lines.join("\n"));
     let has_ended = matches!(summary.status, RunStatus::Succeeded | RunStatus::Failed);

@@ -30,7 +30,7 @@ pub(super) fn show(
         }
         let headline =
             run_style(summary.status).bold().apply_to(terminal.safe(&summary::headline(&summary)));
-        let details = terminal.safe(&summary::details(&run, &summary, &state, &folder));
+        let details = terminal.safe(&summary::details(&run, &summary, &state, &folder, &[]));
         let rows: Vec<_> =
             timeline.steps.iter().map(|step| row(step, unfinished, terminal)).collect();
         let steps = table(

@@ -32,13 +32,26 @@ pub(super) fn headline(summary: &Summary) -> String {
     }
 }
 
-pub(super) fn details(run: &RunId, summary: &Summary, state: &State, folder: &Path) -> String {
+pub(super) fn details(
+    run: &RunId,
+    summary: &Summary,
+    state: &State,
+    folder: &Path,
+    diffstats: &[(String, String)],
+) -> String {
     let mut used = vec![text::count(state.path().count(), "step"), text::duration(state.elapsed())];
     used.extend((summary.usage.tokens() > 0).then(|| usage_text(&summary.usage)));
     let mut rows = vec![
         ("run", format!("{run}: {}", used.join(", "))),
         ("files", folder.display().to_string()),
     ];
+    rows.extend(
+        summary
+            .forked_from
+            .as_ref()
+            .map(|it| ("fork", format!("of run {}, at turn {}", it.run, it.turn))),
+    );
+    rows.extend(super::workspace::rows(state, diffstats));
     if let Some(failure) = state.stop.as_ref().and_then(|stop| stop.failure.as_ref()) {
         rows.extend(failure.advice.clone().map(|advice| ("help", advice)));
         rows.push(("see", format!("orchestra show {run} {}", word(failure.node.as_str()))));
@@ -55,7 +68,7 @@ pub(super) fn details(run: &RunId, summary: &Summary, state: &State, folder: &Pa
     for (_, question) in state.questions().filter(|_| is_open).take(QUESTIONS_SHOWN) {
         let said =
             if question.kind == QuestionKind::Chat { &question.shown } else { &question.text };
-        rows.push(("asks", text::head_and_tail(said.trim(), 2000).replace('\n', "\n         ")));
+        rows.push(("asks", text::head_and_tail(said.trim(), 2000).replace('\n', "\n          ")));
         rows.extend((!question.choices.is_empty()).then(|| ("", question.choices_text())));
         let what = if matches!(question.kind, QuestionKind::Text | QuestionKind::Chat) {
             "TEXT"
@@ -73,7 +86,7 @@ pub(super) fn details(run: &RunId, summary: &Summary, state: &State, folder: &Pa
         RunStatus::Running => rows.push(("watch", format!("orchestra attach {run}"))),
         _ => rows.push(("go on", format!("orchestra resume {run}{}", resume_arguments(state)))),
     }
-    rows.iter().map(|(name, value)| format!("  {name:<5}  {value}")).collect::<Vec<_>>().join("\n")
+    rows.iter().map(|(name, value)| format!("  {name:<6}  {value}")).collect::<Vec<_>>().join("\n")
 }
 
 /// What a user would not expect of `resume`, here.
@@ -118,7 +131,7 @@ fn resume_arguments(state: &State) -> String {
 }
 
 /// So that the command can be pasted into a shell, whatever the node's id.
-fn word(id: &str) -> String {
+pub(super) fn word(id: &str) -> String {
     let is_plain = !id.is_empty() && id.chars().all(|c| c.is_alphanumeric() || "_-./@".contains(c));
     if is_plain { id.to_owned() } else { shell::quote(id) }
 }

@@ -187,7 +187,7 @@ fn tool_name<'de, D: Deserializer<'de>>(d: D) -> Result<String, D::Error> {
 }
 
 /// An empty one would be a check that cannot fail.
-fn command<'de, D: Deserializer<'de>>(d: D) -> Result<String, D::Error> {
+pub(super) fn command<'de, D: Deserializer<'de>>(d: D) -> Result<String, D::Error> {
     let command = Some(String::deserialize(d)?).filter(|command| !command.trim().is_empty());
     command.ok_or_else(|| D::Error::custom("expected a command"))
 }

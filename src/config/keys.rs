@@ -1,7 +1,7 @@
 //! Provider keys: from the environment, else from a `.env`. They live only in memory.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use super::{BadInput, Config, files};
@@ -34,6 +34,10 @@ pub(crate) struct Keys {
     /// Values in a `.env` that lose to an earlier one, and that a tool can still come across.
     shadowed: Vec<String>,
     passed: BTreeSet<String>,
+    /// The forges' tokens. The author's own commands, such as `gh`, still inherit them.
+    tokens: BTreeSet<String>,
+    /// Variables that every child gets, or that none does.
+    overlay: Vec<(String, Option<OsString>)>,
 }
 
 impl Keys {
@@ -44,9 +48,16 @@ impl Keys {
         let of_servers = config.mcp.values().flat_map(|it| it.pass_env.iter().chain(&it.token_env));
         let of_agents = config.cli_agents.values().flat_map(|agent| &agent.pass_env);
         let passed = config.pass_env.iter().chain(of_servers).chain(of_agents).map(String::as_str);
-        let names: BTreeSet<_> = of_providers.chain(passed).chain(WELL_KNOWN).collect();
+        let mut names: BTreeSet<_> = of_providers.chain(passed).chain(WELL_KNOWN).collect();
+        let tokens = config
+            .forge
+            .token_variables()
+            .into_iter()
+            .filter(|name| names.insert(name))
+            .map(str::to_owned)
+            .collect();
         let mut keys =
-            Self { passed: config.pass_env.iter().cloned().collect(), ..Self::default() };
+            Self { passed: config.pass_env.iter().cloned().collect(), tokens, ..Self::default() };
         for name in &names {
             keys.offer(name, &std::env::var(name).unwrap_or_default());
         }
@@ -81,16 +92,30 @@ impl Keys {
 
     /// This process's environment without the keys, under any name, but with those of `pass_env`.
     pub fn child_environment(&self) -> Environment {
-        let withheld = self.values.iter().filter(|(name, _)| !self.passed.contains(*name));
+        let withheld = self
+            .values
+            .iter()
+            .filter(|(name, _)| !self.passed.contains(*name) && !self.tokens.contains(*name));
         let copies = Redactor::new(withheld.map(|(_, value)| value.clone()));
         let mut environment: BTreeMap<_, _> = std::env::vars_os().collect();
         environment.retain(|name, value| {
             let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
-            !self.values.contains_key(&*name) && !copies.is_secret(value.trim())
+            (!self.values.contains_key(&*name) || self.tokens.contains(&*name))
+                && !copies.is_secret(value.trim())
         });
         let passed = self.values.iter().filter(|(name, _)| self.passed.contains(*name));
         environment.extend(passed.map(|(name, value)| (name.into(), value.into())));
+        for (name, value) in &self.overlay {
+            match value {
+                Some(value) => environment.insert(name.into(), value.clone()),
+                None => environment.remove(OsStr::new(name)),
+            };
+        }
         environment
+    }
+
+    pub fn lay_over_children(&mut self, variables: Vec<(String, Option<OsString>)>) {
+        self.overlay.extend(variables);
     }
 
     /// For what a model directs: the same, without anything named like a secret, and with the
@@ -103,7 +128,7 @@ impl Keys {
         let mut environment = self.child_environment();
         environment.retain(|name, _| {
             let name = name.to_string_lossy();
-            !looks_secret(&name) || self.passed.contains(&*name)
+            !(looks_secret(&name) || self.tokens.contains(&*name)) || self.passed.contains(&*name)
         });
         let granted = granted.iter().filter_map(|name| Some((name, self.values.get(name)?)));
         environment.extend(granted.chain(plain).map(|(name, value)| (name.into(), value.into())));

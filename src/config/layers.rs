@@ -43,7 +43,14 @@ pub(crate) fn load(
     for (path, source) in layers.iter().rev() {
         let mut layer: Config = yaml::parse(source, RULE)?;
         let base = folder_of(path).unwrap_or_default();
-        layer.paths = layer.paths.iter().map(|path| base.join(expand_tilde(path))).collect();
+        let of_repos = layer.workspace.repos.values_mut().map(|repo| &mut repo.path);
+        for path in layer.paths.iter_mut().chain(&mut layer.sandbox.writable).chain(of_repos) {
+            *path = base.join(expand_tilde(path));
+        }
+        let remotes = layer.workspace.repos.values_mut().filter_map(|repo| repo.remote.as_mut());
+        for remote in remotes.filter(|remote| remote.starts_with(['.', '~'])) {
+            *remote = base.join(expand_tilde(Path::new(remote))).display().to_string();
+        }
         let commands = layer.mcp.values_mut().map(|server| &mut server.command);
         let commands = commands.chain(layer.cli_agents.values_mut().map(|it| &mut it.command));
         // A program's path is from this file's folder, whichever folder a step runs in.
@@ -52,7 +59,10 @@ pub(crate) fn load(
         }
         config = layer.laid_over(config);
     }
-    if let Err((word, finding)) = check_providers(&config).and_then(|()| check_programs(&config)) {
+    if let Err((word, finding)) = check_providers(&config)
+        .and_then(|()| check_programs(&config))
+        .and_then(|()| check_repos(&config))
+    {
         let placed =
             layers.iter().find_map(|(_, source)| yaml::blame(source, word, *finding.clone()));
         return Err(
@@ -126,6 +136,22 @@ fn check_programs(config: &Config) -> Checked<'_> {
     match names.find(|name| !seen.insert(*name)) {
         Some(name) => Err((name, error(format!("two tools are named `{name}`"), "rename one"))),
         None => Ok(()),
+    }
+}
+
+fn check_repos(config: &Config) -> Checked<'_> {
+    let repos = &config.workspace.repos;
+    if let Some(name) = repos.keys().find(|name| !ToolSpec::is_name(name)) {
+        let message = format!("`{name}` cannot be the name of a repository");
+        return Err((name, error(message, "use only letters, digits, `_` and `-`")));
+    }
+    match config.workspace.tools.keys().find(|name| !repos.contains_key(*name)) {
+        None => Ok(()),
+        Some(name) => {
+            let fix = text::did_you_mean(name, repos.keys().map(String::as_str));
+            let fix = fix.unwrap_or_else(|| "describe it under `workspace.repos`".to_owned());
+            Err((name, error(format!("there is no repository `{name}`"), fix)))
+        }
     }
 }
 

@@ -8,6 +8,7 @@ mod layers;
 mod resolve;
 mod scalars;
 mod schema;
+mod workspace;
 pub(crate) mod yaml;
 
 pub(crate) use agents::{Adapter, CliAgent, CommandTool, McpServer, PromptRoute};
@@ -16,6 +17,9 @@ pub(crate) use keys::{Environment, Keys};
 pub(crate) use layers::{Loaded, load};
 pub(crate) use resolve::{Endpoint, Resolver};
 pub(crate) use schema::{Api, Config, Price};
+pub(crate) use workspace::{
+    ForgeKind, ForgeSection, Push, RepoSection, SandboxMode, SandboxSection, WorkspaceSection,
+};
 
 use crate::model::{Diagnostic, Redactor};
 

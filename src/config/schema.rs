@@ -12,6 +12,7 @@ use super::agents::{Agent, CliAgent, CommandTool, McpServer};
 use super::scalars::{
     Dollars, Seconds, address, backend, duration, or_default, positive, variable,
 };
+use super::{ForgeSection, SandboxSection, WorkspaceSection};
 use crate::lang::{Catalog, values};
 use crate::model::{BackendKind, Budget};
 
@@ -38,6 +39,12 @@ pub(crate) struct Config {
     pub pass_env: Vec<String>,
     #[serde(deserialize_with = "or_default")]
     pub paths: Vec<PathBuf>,
+    #[serde(deserialize_with = "or_default")]
+    pub workspace: WorkspaceSection,
+    #[serde(deserialize_with = "or_default")]
+    pub forge: ForgeSection,
+    #[serde(deserialize_with = "or_default")]
+    pub sandbox: SandboxSection,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -132,11 +139,7 @@ impl Config {
         Catalog {
             providers: self.providers.named.keys().cloned().collect(),
             agents: self.agents.iter().map(|(name, it)| (name.clone(), it.attributes())).collect(),
-            tools: of_the_program
-                .tools
-                .into_iter()
-                .chain(self.tools.iter().map(|it| it.name.clone()))
-                .collect(),
+
             mcp_servers: self.mcp.keys().cloned().collect(),
             cli_agents: self.cli_agents.keys().cloned().collect(),
             ..of_the_program
@@ -163,6 +166,9 @@ impl Config {
             },
             pass_env: [self.pass_env, under.pass_env].concat(),
             paths: [self.paths, under.paths].concat(),
+            workspace: self.workspace.laid_over(under.workspace),
+            forge: self.forge.laid_over(under.forge),
+            sandbox: self.sandbox.laid_over(under.sandbox),
         }
     }
 }

@@ -4,11 +4,10 @@ use serde::de::DeserializeOwned;
 use serde_saphyr::{Error, UserMessageFormatter};
 
 use super::BadInput;
-use crate::lang::UNSUPPORTED;
 use crate::model::{Finding, SourceFile, text};
 
 /// Keys of the configuration and of scripts that belong to features which this version lacks.
-const UNSUPPORTED_KEYS: &str = "workspace forge sandbox cxdb store temporal";
+const UNSUPPORTED_KEYS: &str = "cxdb store temporal";
 
 /// An empty file, or one of comments alone, is the default value.
 pub(crate) fn parse<T: DeserializeOwned + Default>(
@@ -32,7 +31,7 @@ fn explain(source: &SourceFile, rule: &'static str, error: &Error) -> BadInput {
             if UNSUPPORTED_KEYS.split(' ').any(|key| key == field) =>
         {
             let span = source.span_at(line, column, field.len());
-            Finding::error(UNSUPPORTED, span, format!("this version cannot use `{field}`"))
+            Finding::error("unsupported", span, format!("this version cannot use `{field}`"))
                 .fix("remove it")
         }
         Error::SerdeUnknownField { field, expected, .. } => {

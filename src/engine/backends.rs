@@ -7,15 +7,17 @@ use crate::backend::{
     Agent, Backend, Cli, CodergenBackend, Custom, Hosted, Model, Script, Scripted, Simulation,
     caveats,
 };
-use crate::config::{Adapter, BadInput, Config, Resolver};
+use crate::config::{Adapter, BadInput, Config, Resolver, SandboxMode};
 use crate::llm::Client;
-use crate::model::{BackendKind, ModelChoice, Node, NodeId, Pipeline, Settings};
+use crate::machine::Editors;
+use crate::model::{BackendKind, ModelChoice, Node, NodeId, NodeKind, Pipeline, Settings};
 use crate::process::find_program;
 use crate::tools::Registry;
 
 const DEFAULT_MAX_TURNS: u32 = 100;
 
 type Shared = Arc<dyn Backend>;
+type ByFile = HashMap<String, HashMap<NodeId, Shared>>;
 
 pub(super) struct Chooser<'a> {
     pub settings: &'a Settings,
@@ -32,6 +34,11 @@ pub(super) fn kind_of(node: &Node, settings: &Settings, config: &Config) -> Back
     let named = settings.model.backend.or(node.model.backend).or(config.backend);
     match named.unwrap_or(BackendKind::Agent) {
         _ if settings.simulate => BackendKind::Simulation,
+        kind if node.kind == NodeKind::Commit
+            && (kind == BackendKind::Agent || settings.script.is_some()) =>
+        {
+            BackendKind::Direct
+        }
         BackendKind::Cli | BackendKind::Simulation | BackendKind::Custom
             if settings.script.is_some() =>
         {
@@ -42,15 +49,14 @@ pub(super) fn kind_of(node: &Node, settings: &Settings, config: &Config) -> Back
 }
 
 impl Chooser<'_> {
-    pub fn choose_all(
-        &mut self,
-        pipeline: &Pipeline,
-    ) -> Result<HashMap<String, HashMap<NodeId, Shared>>, BadInput> {
+    pub fn choose_all(&mut self, pipeline: &Pipeline) -> Result<(ByFile, Editors), BadInput> {
+        let mut editors = Editors::new();
         let (mut by_node, mut shared) =
             (HashMap::<String, HashMap<_, _>>::new(), HashMap::<_, Shared>::new());
         for (file, node) in pipeline.all_nodes().filter(|(_, node)| node.asks_a_model()) {
             let kind = kind_of(node, self.settings, self.resolver.config);
-            let key = (self.settings.model.or(&node.model), &node.agent.tools, &node.agent.hooks);
+            let key =
+                (self.settings.model.or(&node.model), kind, &node.agent.tools, &node.agent.hooks);
             let scripts_calls =
                 self.script.as_ref().is_some_and(|it| it.has_calls_for(node.id.as_str()));
             let backend = match shared.get(&key) {
@@ -63,9 +69,12 @@ impl Chooser<'_> {
             };
             let backend = backend.map_err(|bad| for_step(bad, &node.id))?;
             shared.insert(key, backend.clone());
+            if backend.can_edit(node) {
+                editors.entry(file.to_owned()).or_default().insert(node.id.clone());
+            }
             by_node.entry(file.to_owned()).or_default().insert(node.id.clone(), backend);
         }
-        Ok(by_node)
+        Ok((by_node, editors))
     }
 
     fn choose(
@@ -126,6 +135,10 @@ impl Chooser<'_> {
             }
             None => Some("reports no usage, so the budget counts only its prompt and its reply"),
         };
+        let is_required = self.resolver.config.sandbox.mode == Some(SandboxMode::Required);
+        caveats.extend(
+            is_required.then(|| "runs outside Orchestra's sandbox, under its own rules".to_owned()),
+        );
         caveats.extend(blind_spot.map(str::to_owned));
         if find_program(command).is_none() && !agent.env.contains_key("PATH") {
             caveats.push(format!("is not installed as `{command}`, so its steps will fail"));

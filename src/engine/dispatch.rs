@@ -10,8 +10,8 @@ use tokio_util::sync::CancellationToken;
 use super::now;
 use crate::backend::{Halt, Note, Trouble};
 use crate::handler::{Registry, Site, Step};
-use crate::machine::PendingStep;
 use crate::machine::limits::Work;
+use crate::machine::{PendingMerge, PendingStep};
 use crate::model::{Fault, FaultKind, NodeKind, Outcome, StepResult};
 
 pub(super) struct Workers {
@@ -37,6 +37,17 @@ impl Workers {
                 Err(Trouble::Halt(halt)) => Err(halt),
             };
             let _ = workers.site.link.notes.send(Note::Done(pending.id, result.map(Box::new)));
+        });
+    }
+
+    /// A merge is short, and is never stopped half way.
+    pub fn merge(self: &Arc<Self>, merge: PendingMerge) {
+        let workers = self.clone();
+        tokio::spawn(async move {
+            let id = merge.id.clone();
+            let ended = AssertUnwindSafe(workers.site.merge(merge)).catch_unwind().await;
+            let halt = if ended.is_ok() { Halt::Waiting } else { Halt::Cancelled };
+            let _ = workers.site.link.notes.send(Note::Done(id, Err(halt)));
         });
     }
 

@@ -1,6 +1,7 @@
 //! The loop that owns a run: decide, commit, and only then act.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,7 +21,8 @@ use crate::handler::Site;
 use crate::machine::limits::{self, Work};
 use crate::machine::{Input, Machine, Moment, State};
 use crate::model::{
-    Budget, Event, Pause, Redactor, RunId, RunStatus, Steering, StepId, StepResult, Stop, Turn,
+    Budget, Event, Pause, Redactor, RunId, RunStatus, ScopeId, Steering, StepId, StepResult, Stop,
+    Turn,
 };
 use crate::store::{Letter, RunFolder, StoreError};
 
@@ -48,6 +50,8 @@ pub(crate) struct Finished {
     pub run: RunId,
     pub state: State,
     pub folder: PathBuf,
+    /// By repository, how its files differ from the base.
+    pub diffstats: Vec<(String, String)>,
 }
 
 struct Driver {
@@ -65,6 +69,8 @@ struct Driver {
     steering: watch::Sender<Vector<Steering>>,
     /// How the run will stop, once no step is running.
     stopping: Option<Stop>,
+    /// Scopes whose trees can go, once none of their steps is running.
+    ended: Vec<ScopeId>,
 }
 
 impl Run {
@@ -92,7 +98,19 @@ impl Run {
     ) -> Result<Finished, Error> {
         let Self {
             journal,
-            wiring: Wiring { pipeline, registry, launcher, servers, redactor, home, extensions, .. },
+            wiring:
+                Wiring {
+                    pipeline,
+                    editors,
+                    repos,
+                    registry,
+                    launcher,
+                    servers,
+                    redactor,
+                    home,
+                    extensions,
+                    ..
+                },
             first,
         } = self;
         let (sender, notes) = mpsc::unbounded_channel();
@@ -103,6 +121,7 @@ impl Run {
             workdir: journal.state.setup.workdir.clone(),
             home: home.canonicalize().unwrap_or(home),
             launcher,
+            repos,
             folder: RunFolder::new(journal.folder(), redactor.clone()),
             simulate: journal.state.settings.simulate,
             link: Link {
@@ -114,8 +133,9 @@ impl Run {
             },
             winding_down: CancellationToken::new(),
         };
-        let (machine, workers) = (Machine::new(pipeline), Arc::new(Workers { site, registry }));
-        let (running, asking, stopping) = Default::default();
+        let (machine, workers) =
+            (Machine::new(pipeline, editors), Arc::new(Workers { site, registry }));
+        let (running, asking, stopping, ended) = Default::default();
         let mut driver = Driver {
             journal,
             machine,
@@ -128,6 +148,7 @@ impl Run {
             asking,
             steering,
             stopping,
+            ended,
         };
         let result = driver.run(first, interrupt).await;
         driver.interviews.end();
@@ -149,11 +170,22 @@ impl Run {
         } else {
             supervisor.release();
         }
-        let journal = driver.journal;
-        match result {
-            Ok(()) => {
-                Ok(Finished { folder: journal.folder(), run: journal.run, state: journal.state })
+        let (journal, mut diffstats) = (driver.journal, Vec::new());
+        if let Some(workspace) = &driver.workers.site.repos.workspace {
+            if status == Some(RunStatus::Succeeded) {
+                journal.state.trees.keys().for_each(|&tree| workspace.retire(tree));
+                workspace.sweep().await;
             }
+            diffstats =
+                workspace.tree(ScopeId::ROOT).lock().await.diffstat().await.unwrap_or_default();
+        }
+        match result {
+            Ok(()) => Ok(Finished {
+                folder: journal.folder(),
+                run: journal.run,
+                state: journal.state,
+                diffstats,
+            }),
             Err(error) if journal.is_recorded() => Err(Error::Unrecorded(journal.run, error)),
             Err(error) => Err(error.into()),
         }
@@ -204,6 +236,10 @@ impl Driver {
 
     fn commit(&mut self) -> Result<(), StoreError> {
         let turns = self.journal.commit()?;
+        self.ended.extend(turns.iter().filter_map(|turn| match &turn.event {
+            Event::ScopeEnded { scope, .. } => Some(*scope),
+            _ => None,
+        }));
         if !turns.is_empty() {
             self.observers
                 .iter()
@@ -227,6 +263,16 @@ impl Driver {
         }
         // What follows a join must not meet a cancelled branch's processes.
         if self.stopping.is_none() && losers.is_empty() {
+            let workspace = self.workers.site.repos.workspace.as_ref();
+            for scope in self.ended.drain(..).filter(|&scope| !state.has_use_for(scope)) {
+                workspace.into_iter().for_each(|workspace| workspace.retire(scope));
+            }
+            for merge in self.machine.merges(state) {
+                if let Entry::Vacant(place) = self.running.entry(merge.id.clone()) {
+                    place.insert(self.cancel.child_token());
+                    self.workers.merge(merge);
+                }
+            }
             for pending in self.machine.pending(state, |step| !self.running.contains_key(step)) {
                 let cancel = self.cancel.child_token();
                 self.running.insert(pending.id.clone(), cancel.clone());

@@ -71,13 +71,19 @@ impl History {
         Err(bad.into())
     }
 
-    pub fn fold(
+    pub fn fold(&self, run: &RunId, visit: impl FnMut(&Turn)) -> Result<(State, Head), StoreError> {
+        self.fold_up_to(run, u64::MAX, visit)
+    }
+
+    pub fn fold_up_to(
         &self,
         run: &RunId,
+        last: u64,
         mut visit: impl FnMut(&Turn),
     ) -> Result<(State, Head), StoreError> {
+        let most = usize::try_from(last).unwrap_or(usize::MAX);
         let mut state = None::<State>;
-        let head = self.store.read(run, Head::default(), |turn| {
+        let head = self.store.read_some(run, Head::default(), most, |turn| {
             match (&mut state, &turn.event) {
                 (Some(state), event) => state.apply(turn.time, event),
                 (None, Event::RunStarted(setup)) => {
@@ -188,7 +194,12 @@ impl History {
     /// A run as it stands.
     pub fn finished(&self, name: &str) -> Result<Finished, Error> {
         let run = self.find(name)?;
-        Ok(Finished { state: self.fold(&run, |_| {})?.0, folder: self.store.folder_of(&run), run })
+        Ok(Finished {
+            state: self.fold(&run, |_| {})?.0,
+            folder: self.store.folder_of(&run),
+            run,
+            diffstats: Vec::new(),
+        })
     }
 
     fn take_after_asking(self, run: &RunId, asked: &str) -> Result<Journal, Error> {

@@ -51,8 +51,19 @@ impl Journal {
         let (state, head) = history.fold(&run, |_| {})?;
         // They were meant for the last owner.
         history.store.collect(&run)?;
-        let (redactor, project, waiting) = Default::default();
-        Ok(Self { run, state, redactor, store: history.store, project, head, waiting, _lock: lock })
+        Ok(Self::after(history.store, lock, run, String::new(), (state, head)))
+    }
+
+    /// It goes on from turns that are in the store.
+    pub fn after(
+        store: Store,
+        lock: RunLock,
+        run: RunId,
+        project: String,
+        (state, head): (State, Head),
+    ) -> Self {
+        let (redactor, waiting) = Default::default();
+        Self { run, state, redactor, store, project, head, waiting, _lock: lock }
     }
 
     /// Secrets go before the event is applied, so that the state is always the fold of the store.
@@ -76,7 +87,7 @@ impl Journal {
     }
 
     pub fn is_recorded(&self) -> bool {
-        self.head.number > 0
+        self.head.is_of_a_run()
     }
 
     pub fn letters(&self) -> Result<Vec<Letter>, StoreError> {

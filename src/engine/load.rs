@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use super::Engine;
-use crate::config::{self, BadInput, Discovery, Keys, Loaded, files};
-use crate::lang::{self, Compiled, MAX_SOURCE_BYTES, UNSUPPORTED};
-use crate::model::{Diagnostic, Pipeline, Severity, SourceFile, text};
+use crate::config::{self, BadInput, Config, Discovery, Keys, Loaded, files};
+use crate::lang::{self, Compiled, MAX_SOURCE_BYTES};
+use crate::model::{Diagnostic, Pipeline, SourceFile, text};
 
 pub(crate) struct Found {
     pub source: SourceFile,
@@ -17,15 +17,25 @@ pub(crate) struct Found {
 impl Engine {
     /// `target` is a file, or else the name of a built-in pipeline.
     pub fn compile(&self, target: &Path, config_file: Option<&Path>) -> Result<Found, BadInput> {
+        self.compile_under(target, config_file, None)
+    }
+
+    /// A `recorded` configuration takes the place of the one that is found.
+    pub(super) fn compile_under(
+        &self,
+        target: &Path,
+        config_file: Option<&Path>,
+        recorded: Option<Config>,
+    ) -> Result<Found, BadInput> {
         let is_file = target.exists() && !target.is_dir();
         let source =
             if is_file { files::read(target, MAX_SOURCE_BYTES)? } else { built_in(target)? };
         let real = target.canonicalize().ok().filter(|_| is_file);
         let beside = real.as_deref().and_then(Path::parent);
         let loaded = self.configure(config_file, beside)?;
-        self.tools.clone().add_commands(&loaded.config.tools)?;
+        let loaded = Loaded { config: recorded.unwrap_or(loaded.config), ..loaded };
         let mut discovery =
-            Discovery::new(beside, &loaded, &self.home, self.catalog(&loaded.config));
+            Discovery::new(beside, &loaded, &self.home, self.catalog(&loaded.config)?);
         let mut compiled = lang::compile(&source, &mut discovery);
         let redactor = Keys::load(&loaded.config, &loaded.env_files).unwrap_or_default().redactor();
         compiled.diagnostics.iter_mut().for_each(|diagnostic| diagnostic.mask(&redactor));
@@ -60,14 +70,10 @@ fn built_in(target: &Path) -> Result<SourceFile, BadInput> {
     })
 }
 
-/// The pipeline and its warnings, if this version can run it.
+/// The pipeline and its warnings, unless it has errors.
 pub(super) fn runnable(compiled: Compiled) -> Result<(Pipeline, Vec<Diagnostic>), BadInput> {
-    let Compiled { pipeline, mut diagnostics, .. } = compiled;
-    for diagnostic in diagnostics.iter_mut().filter(|it| it.rule == UNSUPPORTED) {
-        diagnostic.severity = Severity::Error;
-    }
-    match pipeline.filter(|_| diagnostics.iter().all(|it| it.severity != Severity::Error)) {
-        Some(pipeline) => Ok((pipeline, diagnostics)),
-        None => Err(BadInput::Diagnostics(diagnostics)),
+    match compiled.pipeline {
+        Some(pipeline) => Ok((pipeline, compiled.diagnostics)),
+        None => Err(BadInput::Diagnostics(compiled.diagnostics)),
     }
 }

@@ -2,9 +2,11 @@
 
 mod answers;
 mod backends;
+mod cleanup;
 mod copies;
 mod dispatch;
 mod driver;
+mod fork;
 mod history;
 mod interviews;
 mod journal;
@@ -13,12 +15,15 @@ mod open;
 #[cfg(test)]
 mod tests;
 mod wiring;
+mod worksite;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub(crate) use cleanup::{Cleaned, Cleanup, Removed};
 pub(crate) use driver::{Finished, Observer, Run};
+pub(crate) use fork::Departure;
 pub(crate) use history::History;
 
 use crate::backend::CodergenBackend;
@@ -65,6 +70,9 @@ pub(crate) struct Options {
     pub config: Option<PathBuf>,
     pub answers: Vec<(String, Answer)>,
     pub auto_approve: bool,
+    /// From `--workspace`.
+    pub worktree: Option<bool>,
+    pub base: Option<String>,
     /// From `orchestra answer`, with the question's id if one was named.
     pub answer: Option<(Option<String>, Answer)>,
 }
@@ -103,16 +111,16 @@ impl Engine {
         Ok(Self { home, cwd, tools: Registry::new(&extensions.tools)?, extensions })
     }
 
-    fn catalog(&self, config: &Config) -> Catalog {
+    fn catalog(&self, config: &Config) -> Result<Catalog, BadInput> {
         let Extensions { handlers, backends, transforms, lint_rules, .. } = &self.extensions;
-        config.catalog(Catalog {
-            tools: self.tools.names().map(str::to_owned).collect(),
+        Ok(config.catalog(Catalog {
+            tools: self.tools.configured(config)?.names().map(str::to_owned).collect(),
             types: handlers.keys().cloned().collect(),
             backends: backends.keys().cloned().collect(),
             transforms: transforms.clone(),
             lint_rules: lint_rules.clone(),
             ..Catalog::default()
-        })
+        }))
     }
 
     fn project(&self) -> String {

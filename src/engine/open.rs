@@ -6,12 +6,13 @@ use std::sync::Arc;
 use super::journal::Journal;
 use super::load::{Found, runnable};
 use super::wiring::{config_of, secrets_in};
+use super::worksite::{Whereabouts, take_up};
 use super::{Engine, Error, Options, Run, answers, now};
 use crate::backend::Script;
 use crate::config::{BadInput, Discovery, Loaded, Recorded};
 use crate::lang::{self, Catalog, inputs};
 use crate::machine::{Input, Recovery, Resumption, State, recovery};
-use crate::model::{FaultKind, NodeId, Pipeline, RunId, RunStatus, Settings, Setup, text};
+use crate::model::{FaultKind, NodeId, Pipeline, RunId, Settings, Setup, text};
 use crate::process;
 use crate::store::{RunLock, Store};
 
@@ -21,7 +22,7 @@ impl Engine {
             self.compile(target, options.config.as_deref())?;
         let (pipeline, warnings) = runnable(compiled)?;
         answers::check_given(&pipeline, &options.answers)?;
-        let given = checked_inputs(&pipeline, options)?;
+        let given = checked_inputs(&pipeline, &options.inputs, options.simulate)?;
         let context =
             inputs::initial_context(&pipeline, &given, options.simulate).map_err(|fault| {
                 BadInput::new(fault.within("the goal").message, "give it as NAME=VALUE")
@@ -29,32 +30,35 @@ impl Engine {
         let mut settings = Settings { simulate: options.simulate, ..Settings::default() };
         adopt(&mut settings, &loaded)?;
         amend(&mut settings, options, &discovery)?;
-
-        let id = RunId(std::iter::repeat_with(|| fastrand::digit(16)).take(12).collect());
-        let mut wiring = self.wire(&id, pipeline, &mut settings, &self.cwd).await?;
-        let warnings = warnings.iter().map(|it| format!("{}:{}: {}", it.file, it.line, it.message));
-        wiring.notices.splice(0..0, warnings.chain(unused_inputs(&wiring.pipeline, options)));
-        let texts =
-            options.inputs.values().chain(discovery.recorded.files.values()).chain([&source.text]);
-        wiring.notices.extend(secrets_in(&wiring.redactor, texts));
+        if self.cwd.to_str().is_none() {
+            return Err(BadInput::new("the current folder's name is not UTF-8", "rename it").into());
+        }
         let stem = target.file_stem().unwrap_or_default().to_string_lossy();
-        let setup = Setup {
-            pipeline: if wiring.pipeline.name.is_empty() {
-                stem.into()
-            } else {
-                wiring.pipeline.name.clone()
-            },
+        let mut setup = Setup {
+            pipeline: if pipeline.name.is_empty() { stem.into() } else { pipeline.name.clone() },
             source,
             files: discovery.recorded.files,
             custom_types: self.extensions.handlers.keys().cloned().collect(),
             workdir: self.cwd.clone(),
-            start: wiring.pipeline.start.clone(),
+            workspace: None,
+            start: pipeline.start.clone(),
             context,
-            settings: Arc::new(settings),
+            settings: Arc::default(),
         };
-        if self.cwd.to_str().is_none() {
-            return Err(BadInput::new("the current folder's name is not UTF-8", "rename it").into());
-        }
+
+        let id = new_id();
+        let mut notices: Vec<_> =
+            warnings.iter().map(|it| format!("{}:{}: {}", it.file, it.line, it.message)).collect();
+        notices.extend(unused_inputs(&pipeline, options));
+        setup.workspace =
+            self.lay_out(&id, &setup, (&pipeline, &settings, options), &mut notices).await?;
+        let mut wiring = self
+            .wire(&id, pipeline, &mut settings, Whereabouts { setup: &setup, state: None }, true)
+            .await?;
+        wiring.notices.splice(0..0, notices);
+        let texts = options.inputs.values().chain(setup.files.values()).chain([&setup.source.text]);
+        wiring.notices.extend(secrets_in(&wiring.redactor, texts));
+        setup.settings = Arc::new(settings);
         let store = Store::open(&self.home)?;
         let lock = RunLock::take(&store.folder_of(&id))?.ok_or_else(|| Error::Held(id.clone()))?;
         let journal = Journal::begin(
@@ -81,7 +85,7 @@ impl Engine {
             Ok::<_, BadInput>((answers::step_of(state, id.as_deref(), it)?, it.clone()))
         });
         let answer = answer.transpose()?;
-        if from.is_none() && recovery(state, !options.inputs.is_empty()) == Recovery::Nothing {
+        if from.is_none() && has_an_end(state, !options.inputs.is_empty()) {
             return match state.stop.as_ref().and_then(|stop| stop.failure.as_ref()) {
                 None => Ok(None),
                 Some(failure) => Err(Error::from(BadInput::new(
@@ -93,13 +97,48 @@ impl Engine {
                 ))),
             };
         }
-        if !state.setup.workdir.is_dir() {
-            let message = format!("the run's folder {} is gone", state.setup.workdir.display());
-            return Err(BadInput::new(message, "put it back, or start a new run").into());
-        }
-        let pipeline = recompile(state, self.catalog(&config_of(&state.setup.settings)?))?;
+        let pipeline = recompile(state, self.catalog(&config_of(&state.setup.settings)?)?)?;
         answers::check_given(&pipeline, &options.answers)?;
         let from = from.map(|node| node_of(&pipeline, node)).transpose()?;
+        let mut settings = self.resettle(state, &pipeline, options)?;
+        // First, because it would end the MCP servers that are about to start.
+        if state.has_crashed() {
+            end_leftovers(&journal.run).await?;
+        }
+        let whereabouts = Whereabouts { setup: &state.setup, state: Some(state) };
+        let mut wiring =
+            self.wire(&journal.run, pipeline, &mut settings, whereabouts, false).await?;
+        wiring.notices.extend(secrets_in(&wiring.redactor, options.inputs.values()));
+        wiring.notices.extend(unused_inputs(&wiring.pipeline, options));
+        // Last, so that nothing is refused once the files have been changed.
+        let facts = match &wiring.repos.workspace {
+            Some(workspace) => take_up(workspace, state, &mut wiring.notices).await?,
+            None => Vec::new(),
+        };
+
+        let settings = (settings != *state.settings).then_some(settings);
+        let resumption = Resumption {
+            settings,
+            context: inputs::context_of(&options.inputs),
+            from,
+            answer,
+            facts,
+        };
+        journal.redactor = wiring.redactor.clone();
+        Ok(Some(Run::new(journal, wiring, Input::Resume(Box::new(resumption)))))
+    }
+
+    /// The run's settings, with these options laid over them.
+    pub(super) fn resettle(
+        &self,
+        state: &State,
+        pipeline: &Pipeline,
+        options: &Options,
+    ) -> Result<Settings, BadInput> {
+        if state.setup.workspace.is_none() && !state.setup.workdir.is_dir() {
+            let message = format!("the run's folder {} is gone", state.setup.workdir.display());
+            return Err(BadInput::new(message, "put it back, or start a new run"));
+        }
         let mut settings = Settings::clone(&state.settings);
         if options.config.is_some() {
             adopt(&mut settings, &self.configure(options.config.as_deref(), None)?)?;
@@ -112,23 +151,19 @@ impl Engine {
             &Discovery::new(None, &recorded, &self.home, Catalog::default()),
         )?;
         if let Some(limit) = options.max_visits {
-            raise_visits(&mut settings, state, &pipeline, limit);
+            raise_visits(&mut settings, state, pipeline, limit);
         }
-        // First, because it would end the MCP servers that are about to start.
-        if state.stop.as_ref().is_none_or(|stop| stop.status == RunStatus::Interrupted) {
-            end_leftovers(&journal.run).await?;
-        }
-        let mut wiring =
-            self.wire(&journal.run, pipeline, &mut settings, &state.setup.workdir).await?;
-        wiring.notices.extend(secrets_in(&wiring.redactor, options.inputs.values()));
-        wiring.notices.extend(unused_inputs(&wiring.pipeline, options));
-
-        let settings = (settings != *state.settings).then_some(settings);
-        let resumption =
-            Resumption { settings, context: inputs::context_of(&options.inputs), from, answer };
-        journal.redactor = wiring.redactor.clone();
-        Ok(Some(Run::new(journal, wiring, Input::Resume(Box::new(resumption)))))
+        Ok(settings)
     }
+}
+
+pub(super) fn new_id() -> RunId {
+    RunId(std::iter::repeat_with(|| fastrand::digit(16)).take(12).collect())
+}
+
+/// Whether going on would only come to the same end again.
+pub(super) fn has_an_end(state: &State, is_changed: bool) -> bool {
+    recovery(state, is_changed) == Recovery::Nothing
 }
 
 pub(super) async fn end_leftovers(run: &RunId) -> Result<(), BadInput> {
@@ -140,9 +175,13 @@ pub(super) async fn end_leftovers(run: &RunId) -> Result<(), BadInput> {
     })
 }
 
-fn checked_inputs(pipeline: &Pipeline, options: &Options) -> Result<inputs::Inputs, BadInput> {
-    let (missing, mut given) = (inputs::missing(pipeline, &options.inputs), options.inputs.clone());
-    if !missing.is_empty() && !options.simulate {
+pub(super) fn checked_inputs(
+    pipeline: &Pipeline,
+    given: &inputs::Inputs,
+    simulate: bool,
+) -> Result<inputs::Inputs, BadInput> {
+    let (missing, mut given) = (inputs::missing(pipeline, given), given.clone());
+    if !missing.is_empty() && !simulate {
         let arguments: Vec<_> = missing.iter().map(|name| format!("{name}=VALUE")).collect();
         let noun = if missing.len() == 1 { "input" } else { "inputs" };
         let message = format!("the pipeline needs the {noun} `{}`", missing.join("`, `"));
@@ -153,7 +192,7 @@ fn checked_inputs(pipeline: &Pipeline, options: &Options) -> Result<inputs::Inpu
 }
 
 /// A misspelt input would otherwise leave its default in force, unnoticed.
-fn unused_inputs(pipeline: &Pipeline, options: &Options) -> Vec<String> {
+pub(super) fn unused_inputs(pipeline: &Pipeline, options: &Options) -> Vec<String> {
     let uses = std::cell::LazyCell::new(|| inputs::uses(pipeline));
     let declared = || pipeline.inputs.iter().map(|input| input.name.as_str());
     let unused = options.inputs.keys().filter(|name| {
@@ -206,7 +245,7 @@ fn raise_visits(settings: &mut Settings, state: &State, pipeline: &Pipeline, lim
 }
 
 /// From the record alone, so that an edit since then changes nothing.
-fn recompile(state: &State, catalog: Catalog) -> Result<Pipeline, BadInput> {
+pub(super) fn recompile(state: &State, catalog: Catalog) -> Result<Pipeline, BadInput> {
     let mut recorded = Recorded { files: state.setup.files.clone(), catalog };
     let (pipeline, _) = runnable(lang::compile(&state.setup.source, &mut recorded))?;
     // Without its handler, a node would be taken for an LLM step.

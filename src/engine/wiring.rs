@@ -1,23 +1,27 @@
 //! Gives a pipeline all that its steps need: keys, tools, backends and handlers.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
 
 use super::backends::{Chooser, kind_of};
+use super::worksite::{Whereabouts, discard};
 use super::{Engine, Extensions};
 use crate::backend::Script;
 use crate::config::{BadInput, Config, Keys, Resolver};
-use crate::handler::{Codergen, Custom, Gate, Registry, Tool};
+use crate::handler::{Codergen, Custom, Gate, Registry, Repositories, Tool};
 use crate::lang::tool_of_server;
-use crate::model::{BackendKind, NodeKind, Pipeline, Redactor, RunId, Settings};
+use crate::machine::Editors;
+use crate::model::{BackendKind, NodeKind, Pipeline, Redactor, RunId, ScopeId, Settings};
 use crate::process::Supervisor;
 use crate::tools::{Launcher, McpClient};
 
 pub(super) struct Wiring {
     pub pipeline: Arc<Pipeline>,
+    pub editors: Editors,
     pub registry: Registry,
+    pub repos: Repositories,
     pub launcher: Arc<Launcher>,
     pub servers: Servers,
     pub redactor: Redactor,
@@ -37,17 +41,24 @@ impl Servers {
 }
 
 impl Engine {
+    /// If the run `is_new` and is refused, no worktree or branch of it is left.
     pub(super) async fn wire(
         &self,
         run: &RunId,
         pipeline: Pipeline,
         settings: &mut Settings,
-        workdir: &Path,
+        whereabouts: Whereabouts<'_>,
+        is_new: bool,
     ) -> Result<Wiring, BadInput> {
-        let config = config_of(settings)?;
-        let keys = Keys::load(&config, &settings.env_files)?;
+        let (config, setup) = (config_of(settings)?, whereabouts.setup);
+        let mut keys = Keys::load(&config, &settings.env_files)?;
         let redactor = keys.redactor();
         refuse_secret_commands(&pipeline, &redactor)?;
+        let repos = self.repositories(run, whereabouts, &config, &mut keys).await?;
+        let mut notices = match is_new && !settings.simulate {
+            true => self.foresee(&pipeline, setup, &repos).await?,
+            false => Vec::new(),
+        };
         let resolver = Resolver { config: &config, keys: &keys };
         settings.budget = settings.budget.or(config.budget.into());
         settings.keyed_provider =
@@ -55,17 +66,29 @@ impl Engine {
         let script =
             settings.script.as_ref().map(|source| Script::parse(source, &pipeline).map(Arc::new));
         let script = script.transpose().map_err(|bad| bad.masked(&redactor))?;
+        let has_agents = pipeline.all_nodes().any(|(_, node)| {
+            node.asks_a_model() && kind_of(node, settings, &config) == BackendKind::Agent
+        });
+        let sandbox = match settings.simulate {
+            true => None,
+            false => self.sandbox(&config, setup, has_agents, &mut notices)?,
+        };
 
         let [supervisor, of_agents] = [(); 2].map(|()| Arc::new(Supervisor::new(run)));
+        let workdir =
+            setup.workspace.as_ref().map_or(setup.workdir.clone(), |it| it.workdir(ScopeId::ROOT));
         let wanted =
             config.mcp.iter().filter(|(name, _)| is_wanted(name, &pipeline, settings, &config));
-        let clients = wanted
-            .map(|server| McpClient::new(server, &keys, workdir.to_owned(), of_agents.clone()));
+        let clients =
+            wanted.map(|server| McpClient::new(server, &keys, workdir.clone(), of_agents.clone()));
         let servers =
             Servers(clients.map(|client| client.map(Arc::new)).collect::<Result<_, _>>()?);
-        let (mut tools, mut notices) = (self.tools.clone(), Vec::new());
-        let backends = async {
-            tools.add_commands(&config.tools)?;
+        let chosen = async {
+            let mut tools = self.tools.configured(&config)?;
+            // The servers run in the worktree, which is otherwise made by the first step.
+            if let Some(workspace) = repos.workspace.as_ref().filter(|_| !servers.0.is_empty()) {
+                notices.extend(workspace.tree(ScopeId::ROOT).lock().await.make(None, &[]).await?);
+            }
             tools.add_servers(&servers.0).await?;
             let (script, client, notices) = (script.clone(), Arc::default(), &mut notices);
             Chooser {
@@ -79,10 +102,11 @@ impl Engine {
             }
             .choose_all(&pipeline)
         };
-        let backends = match backends.await {
-            Ok(backends) => backends,
+        let (backends, editors) = match chosen.await {
+            Ok(chosen) => chosen,
             Err(bad) => {
                 servers.close().await;
+                discard(repos.workspace.as_deref().filter(|_| is_new)).await;
                 return Err(bad.masked(&redactor));
             }
         };
@@ -92,13 +116,15 @@ impl Engine {
             (keys.child_environment(), keys.guarded_environment(&[], &Default::default()));
         Ok(Wiring {
             pipeline: Arc::new(pipeline),
+            editors,
             registry: Registry::new(
                 Tool { script: script.clone() },
                 Codergen { backends },
                 Gate { script },
                 Custom(self.extensions.handlers.clone()),
             ),
-            launcher: Arc::new(Launcher { supervisor, environment, of_agents, guarded }),
+            launcher: Arc::new(Launcher { supervisor, environment, of_agents, guarded, sandbox }),
+            repos,
             servers,
             redactor,
             home: self.home.clone(),

@@ -17,7 +17,13 @@ impl Step<'_> {
     /// The step is run again once these walks have ended.
     pub(super) fn fork(&self, kind: ForkKind, members: Vec<Member>) -> Trouble {
         let (scope, node) = (self.pending.id.scope, self.node.id.clone());
-        self.site.link.record(Event::Forked(Arc::new(Fork { scope, node, kind, members })));
+        self.site.link.record(Event::Forked(Arc::new(Fork {
+            scope,
+            node,
+            kind,
+            members,
+            isolated: Vec::new(),
+        })));
         Halt::Waiting.into()
     }
 }
@@ -51,8 +57,12 @@ impl StepHandler for Child {
         let context = context.map_err(|fault| fault.within("the child's goal"))?;
         let guidance =
             step.node.body.as_deref().filter(|_| child.steers).map(|it| step.render("prompt", it));
-        let kind =
-            ForkKind::Child { pipeline: child.pipeline.clone(), guidance: guidance.transpose()? };
+        let folder = child.folder.as_deref().map(|it| step.render("stack.child_workdir", it));
+        let kind = ForkKind::Child {
+            pipeline: child.pipeline.clone(),
+            guidance: guidance.transpose()?,
+            folder: folder.transpose()?,
+        };
         let (id, entry) = (child.pipeline.clone(), pipeline.start.clone());
         Err(step.fork(kind, vec![Member { id, entry, edge: None, context, after: Vec::new() }]))
     }

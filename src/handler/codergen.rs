@@ -20,7 +20,7 @@ use crate::prompt::{
 };
 use crate::store::StageFolder;
 
-const PROMPT: &str = "prompt.md";
+pub(super) const PROMPT: &str = "prompt.md";
 const SYSTEM: &str = "system.md";
 const RESPONSE: &str = "response.md";
 /// How often a model is shown its mistake.
@@ -31,8 +31,18 @@ pub(crate) struct Codergen {
     pub backends: HashMap<String, HashMap<NodeId, Arc<dyn Backend>>>,
 }
 
+impl Codergen {
+    pub(super) fn backend_of(&self, step: &Step) -> Result<&dyn Backend, Fault> {
+        let backend =
+            self.backends.get(&*step.pending.place.pipeline).and_then(|it| it.get(&step.node.id));
+        backend
+            .map(|it| &**it)
+            .ok_or_else(|| Fault::error(FaultKind::System, "the step has no backend"))
+    }
+}
+
 #[async_trait]
-impl StepHandler for Codergen {
+impl StepHandler for Arc<Codergen> {
     async fn run(&self, step: &Step<'_>) -> Result<StepResult, Trouble> {
         // A status file that was written before a crash or a pause is this attempt's own.
         let pending = step.pending;
@@ -43,12 +53,7 @@ impl StepHandler for Codergen {
         } else {
             &[StageFolder::STATUS, PROMPT, SYSTEM, RESPONSE]
         })?;
-        let no_backend = || Fault::error(FaultKind::System, "the step has no backend");
-        let backend = &**self
-            .backends
-            .get(&*pending.place.pipeline)
-            .and_then(|it| it.get(&step.node.id))
-            .ok_or_else(no_backend)?;
+        let backend = self.backend_of(step)?;
         // A person gives a chat its verdict, and the branches give a join theirs.
         let is_judged = step.node.kind == NodeKind::Codergen && !step.node.is_chat;
         let contract =
@@ -58,20 +63,7 @@ impl StepHandler for Codergen {
         let talk = Conversation::new(pending, &step.site.link, &bench);
         let mut exchange = Exchange { step, backend, contract, talk };
 
-        // The backend is asked to stop, not dropped, so that it ends its processes and counts its cost.
-        let deadline = async {
-            match step.node.timeout {
-                Some(timeout) => tokio::time::sleep(timeout).await,
-                None => std::future::pending().await,
-            }
-            bench.folder.cancel.cancel();
-            std::future::pending().await
-        };
-        let answered = tokio::select! {
-            biased;
-            answered = exchange.hold(prompt) => answered,
-            never = deadline => never,
-        };
+        let answered = step.until_its_timeout(&bench.folder.cancel, exchange.hold(prompt)).await;
         let has_timed_out = bench.folder.cancel.is_cancelled() && !step.cancel.is_cancelled();
         let (outcome, data) = match answered {
             Ok(answered) => answered,

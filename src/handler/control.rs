@@ -36,6 +36,9 @@ impl StepHandler for Exit {
     async fn run(&self, step: &Step<'_>) -> Result<StepResult, Trouble> {
         let report =
             step.node.body.as_deref().map(|report| step.render("report", report)).transpose()?;
+        if step.pending.ends_the_run_well {
+            step.conclude().await?;
+        }
         Ok(StepResult::new(Outcome::success(), report.map(Output::Report)))
     }
 }

@@ -2,15 +2,19 @@
 
 mod child;
 mod codergen;
+mod commit;
 mod control;
 mod custom;
 mod gate;
 mod items;
 mod promises;
+mod pull_request;
 mod step;
 mod tool;
+mod trees;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use async_trait::async_trait;
@@ -21,9 +25,10 @@ pub use custom::Handler;
 pub(crate) use gate::Gate;
 pub(crate) use step::{Site, Step};
 pub(crate) use tool::Tool;
+pub(crate) use trees::Repositories;
 
-use crate::backend::Trouble;
-use crate::model::{Fault, FaultKind, NodeKind, StepResult, Timestamp};
+use crate::backend::{Halt, Trouble};
+use crate::model::{Fault, FaultKind, NodeKind, Outcome, StepResult, Timestamp};
 
 #[async_trait]
 pub(crate) trait StepHandler: Send + Sync {
@@ -46,6 +51,9 @@ impl Registry {
         registry.register(NodeKind::Human, gate);
         registry.register(NodeKind::Custom, custom);
         registry.register(NodeKind::Tool, tool);
+        let codergen = Arc::new(codergen);
+        registry.register(NodeKind::Commit, commit::Commit(codergen.clone()));
+        registry.register(NodeKind::PullRequest, pull_request::PullRequest);
         registry.register(NodeKind::Codergen, codergen);
         registry
     }
@@ -55,12 +63,26 @@ impl Registry {
     }
 
     pub async fn run(&self, step: &Step<'_>) -> Result<StepResult, Trouble> {
-        match self.0.get(&step.pending.handler) {
-            Some(handler) => promises::keep(step, &**handler).await,
-            None => {
-                Err(Fault::error(FaultKind::System, "no handler runs this type of node").into())
+        let kind = step.pending.handler;
+        let handler = self
+            .0
+            .get(&kind)
+            .ok_or_else(|| Fault::error(FaultKind::System, "no handler runs this type of node"))?;
+        match step.enter().await {
+            // An agent that a fork or `resume` has taken up keeps its conversation.
+            Err(Trouble::Fault(fault)) => {
+                return Ok(StepResult {
+                    carries_over: !step.pending.turns.is_empty(),
+                    ..Outcome::from(fault).into()
+                });
             }
+            entered => entered?,
         }
+        let result = promises::keep(step, &**handler).await;
+        if kind.works() && !matches!(result, Err(Trouble::Halt(Halt::Waiting))) {
+            step.leave().await;
+        }
+        result
     }
 }
 

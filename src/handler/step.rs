@@ -6,21 +6,25 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use crate::backend::{Halt, Link};
+use super::Repositories;
+use crate::backend::{Halt, Link, Trouble};
 use crate::config::files;
 use crate::lang::template::Templates;
 use crate::lang::{MAX_SOURCE_BYTES, Schema, aliases};
 use crate::machine::PendingStep;
-use crate::model::{Fault, FaultKind, Node, Outcome, Pipeline};
+use crate::model::{Fault, FaultKind, Node, Outcome, Pipeline, text};
 use crate::process::Variables;
 use crate::prompt::read_status_file;
 use crate::store::{RunFolder, StageFolder};
 use crate::tools::{Folder, Launcher, Workbench};
+use crate::workspace::SharedTree;
 
 /// What all the steps of a run share.
 pub(crate) struct Site {
     pub pipeline: Arc<Pipeline>,
+    /// The user's own folder.
     pub workdir: PathBuf,
+    pub repos: Repositories,
     /// Canonical.
     pub home: PathBuf,
     pub folder: RunFolder,
@@ -47,6 +51,72 @@ impl Step<'_> {
         self.cancel.run_until_cancelled(sleep).await.flatten().ok_or(Halt::Cancelled)
     }
 
+    /// At the timeout the work is asked to stop, not dropped, so that it ends its processes and
+    /// counts its cost.
+    pub(super) async fn until_its_timeout<T>(
+        &self,
+        cancel: &CancellationToken,
+        work: impl Future<Output = T>,
+    ) -> T {
+        let deadline = async {
+            if let Some(timeout) = self.node.timeout {
+                tokio::time::sleep(timeout).await;
+                cancel.cancel();
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            done = work => done,
+            never = deadline => never,
+        }
+    }
+
+    /// The same, where whatever goes wrong after `cancel` is put down to it.
+    pub(super) async fn within_its_time<T>(
+        &self,
+        cancel: &CancellationToken,
+        work: impl Future<Output = Result<T, Trouble>>,
+    ) -> Result<T, Trouble> {
+        match self.until_its_timeout(cancel, work).await {
+            Err(_) if self.cancel.is_cancelled() => Err(Halt::Cancelled.into()),
+            Err(_) if cancel.is_cancelled() => {
+                let limit = text::duration(self.node.timeout.unwrap_or_default());
+                Err(Fault::error(FaultKind::Timeout, format!("it was still running after {limit}"))
+                    .into())
+            }
+            ended => ended,
+        }
+    }
+
+    pub(super) fn tree(&self) -> Option<SharedTree> {
+        Some(self.site.repos.workspace.as_ref()?.tree(self.pending.place.tree()))
+    }
+
+    /// The root of the step's workspace.
+    fn workdir(&self) -> PathBuf {
+        let workspace = self.site.repos.workspace.as_ref();
+        workspace.map_or_else(
+            || self.site.workdir.clone(),
+            |it| it.layout.workdir(self.pending.place.tree()),
+        )
+    }
+
+    fn repo_folders(&self) -> Vec<(String, PathBuf)> {
+        let Repositories { workspace, settings, .. } = &self.site.repos;
+        let folders = settings.repos.iter().filter_map(|(name, section)| {
+            let Some(layout) = workspace.as_ref().map(|it| &it.layout) else {
+                return Some((name.clone(), section.path.clone()));
+            };
+            let repo = layout.repos.iter().find(|it| it.name == *name)?;
+            Some((
+                name.clone(),
+                layout.worktree(self.pending.place.tree(), repo).join(&repo.prefix),
+            ))
+        });
+        folders.collect()
+    }
+
     pub(super) fn templates(&self) -> Templates<'_> {
         Templates::new(&self.pending.position.context, self.site.simulate)
     }
@@ -58,12 +128,14 @@ impl Step<'_> {
     /// The folder to run in, which no `..` or symbolic link can move out of the workspace.
     pub(super) fn cwd(&self) -> Result<PathBuf, Fault> {
         let relative = self.node.cwd.as_deref().map(|cwd| self.render("cwd", cwd)).transpose()?;
-        let wanted = self.site.workdir.join(relative.unwrap_or_default());
+        let (workdir, of_the_child) = (self.workdir(), self.pending.place.folder.clone());
+        let wanted =
+            workdir.join(of_the_child.unwrap_or_default()).join(relative.unwrap_or_default());
         let unusable = |why: &dyn std::fmt::Display| {
             Fault::error(FaultKind::System, format!("cannot run in {}: {why}", wanted.display()))
         };
         let real = wanted.canonicalize().map_err(|error| unusable(&error))?;
-        if real.starts_with(&self.site.workdir) {
+        if real.starts_with(&workdir) {
             Ok(real)
         } else {
             Err(unusable(&"it is outside the workspace"))
@@ -90,11 +162,12 @@ impl Step<'_> {
     pub(super) fn workbench(&self) -> Result<Workbench, Fault> {
         let site = self.site;
         let (live, id) = (site.link.live.clone(), self.pending.id.clone());
-        let has_own_folder = self.node.cwd.is_some() && !site.simulate;
+        let has_own_folder =
+            (self.node.cwd.is_some() || self.pending.place.folder.is_some()) && !site.simulate;
         Ok(Workbench {
             folder: Folder {
-                workspace: site.workdir.clone(),
-                cwd: if has_own_folder { self.cwd()? } else { site.workdir.clone() },
+                workspace: self.workdir(),
+                cwd: if has_own_folder { self.cwd()? } else { self.workdir() },
                 home: site.home.clone(),
                 redactor: site.link.redactor.clone(),
                 cancel: self.cancel.child_token(),
@@ -102,6 +175,9 @@ impl Step<'_> {
             stage: self.stage.clone(),
             launcher: site.launcher.clone(),
             variables: self.variables(),
+            tree: self.tree(),
+            owner: format!("{}/{}", site.link.run, self.pending.place.tree()),
+            repos: self.repo_folders(),
             live: Arc::new(move |bytes| live(&id, bytes)),
         })
     }

@@ -1,5 +1,6 @@
 //! A command step.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +10,6 @@ use serde_json::Value;
 use super::{Step, StepHandler};
 use crate::backend::{Entry, Halt, Script, Trouble};
 use crate::lang::shell;
-use crate::lang::template::RenderedCommand;
 use crate::model::{CommandOutput, Fault, FaultKind, Outcome, Output, Status, StepResult, text};
 use crate::process::{Capture, Ending, Job, Program};
 use crate::prompt::{Contract, Structured, read_structured};
@@ -39,8 +39,7 @@ impl StepHandler for Tool {
             .as_ref()
             .map(|it| text::head_and_tail(it.display.trim(), LONGEST_RECORDED_COMMAND));
         let command = command.unwrap_or_default().into_owned();
-        let mut output =
-            CommandOutput { command, stdout: String::new(), stderr: String::new(), exit_code: 0 };
+        let mut output = CommandOutput { command, ..CommandOutput::default() };
         if step.site.simulate {
             return Ok(StepResult::new(Outcome::success(), Some(Output::Command(output))));
         }
@@ -51,7 +50,10 @@ impl StepHandler for Tool {
                 stdout.trim().clone_into(&mut output.stdout);
                 Ending::Exited(i32::from(*exit))
             }
-            _ => self.execute(step, &rendered, timeout, &mut output).await?,
+            _ => {
+                step.execute(&rendered.script, &step.cwd()?, &step.stage, timeout, &mut output)
+                    .await?
+            }
         };
         let (outcome, data) = match ending {
             Ending::Cancelled => return Err(Halt::Cancelled.into()),
@@ -70,16 +72,16 @@ impl StepHandler for Tool {
     }
 }
 
-impl Tool {
-    async fn execute(
+impl Step<'_> {
+    /// Runs a command of the author's, with its files in `stage`.
+    pub(super) async fn execute(
         &self,
-        step: &Step<'_>,
-        command: &RenderedCommand,
+        shell::Script { definitions, body }: &shell::Script,
+        cwd: &Path,
+        stage: &StageFolder,
         timeout: Duration,
         output: &mut CommandOutput,
     ) -> Result<Ending, Trouble> {
-        let (stage, cwd) = (&step.stage, step.cwd()?);
-        let shell::Script { definitions, body } = &command.script;
         let prelude = match definitions.as_str() {
             "" => String::new(),
             // On the first line, so that the shell's line numbers are the author's.
@@ -89,14 +91,15 @@ impl Tool {
             ),
         };
         let script = stage.write(COMMAND, &format!("{prelude}{body}\n"))?;
-        let Launcher { supervisor, environment, .. } = &*step.site.launcher;
+        let Launcher { supervisor, environment, .. } = &*self.site.launcher;
         let job = Job {
-            variables: step.variables(),
+            variables: self.variables(),
             timeout,
-            ..Job::new(Program::Script(&script), &cwd, environment)
+            ..Job::new(Program::Script(&script), cwd, environment)
         };
-        let (mut stdout, mut stderr) = (capture(step, STDOUT)?, capture(step, STDERR)?);
-        let ending = supervisor.run(job, [&mut stdout, &mut stderr], step.cancel).await;
+        let (mut stdout, mut stderr) =
+            (capture(self, stage, STDOUT)?, capture(self, stage, STDERR)?);
+        let ending = supervisor.run(job, [&mut stdout, &mut stderr], self.cancel).await;
         let ending = ending.map_err(|source| match source.kind() {
             std::io::ErrorKind::StorageFull
             | std::io::ErrorKind::QuotaExceeded
@@ -108,24 +111,24 @@ impl Tool {
             }
         })?;
         (output.stdout, output.stderr) =
-            (kept_text(step, stdout, STDOUT), kept_text(step, stderr, STDERR));
+            (kept_text(self, stage, stdout, STDOUT), kept_text(self, stage, stderr, STDERR));
         Ok(ending)
     }
 }
 
-fn capture(step: &Step, name: &str) -> Result<Capture, StoreError> {
+fn capture(step: &Step, stage: &StageFolder, name: &str) -> Result<Capture, StoreError> {
     let (link, id) = (&step.site.link, step.pending.id.clone());
     let live = link.live.clone();
     Ok(Capture::new(
-        step.stage.create(name)?,
+        stage.create(name)?,
         link.redactor.stream(),
         Box::new(move |bytes| live(&id, bytes)),
     ))
 }
 
 /// The store holds only part of a long output, so its file gets a name that no later visit replaces.
-fn kept_text(step: &Step, capture: Capture, name: &str) -> String {
-    let (id, stage) = (&step.pending.id, &step.stage);
+fn kept_text(step: &Step, stage: &StageFolder, capture: Capture, name: &str) -> String {
+    let id = &step.pending.id;
     let lasting = format!("{}.{}.{name}", id.visit, id.attempt);
     let is_linked = capture.is_cut() && {
         let _ = std::fs::remove_file(stage.path.join(&lasting));

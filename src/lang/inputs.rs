@@ -54,11 +54,18 @@ impl Node {
     /// Each of its templates: the attribute's name, the text, and how it is rendered.
     pub fn templates(&self) -> impl Iterator<Item = (&str, Dialect)> {
         let body = if self.kind == NodeKind::Tool { Dialect::Command } else { Dialect::Text };
-        let others =
-            [&self.system_prompt, &self.agent.task, &self.cwd, &self.creates, &self.must_write]
-                .into_iter()
-                .flatten()
-                .map(String::as_str);
+        let others = [
+            &self.system_prompt,
+            &self.agent.task,
+            &self.cwd,
+            &self.creates,
+            &self.must_write,
+            &self.proposal.title,
+            &self.proposal.base,
+        ]
+        .into_iter()
+        .flatten()
+        .map(String::as_str);
         let others = others.chain(self.assignments.iter().map(|(_, source)| source.as_str()));
         let given = self.child.iter().flat_map(|child| &child.inputs);
         let others = others.chain(given.map(|(_, source)| source.as_str()));
@@ -72,6 +79,8 @@ pub(crate) fn uses(pipeline: &Pipeline) -> BTreeMap<String, bool> {
     let of_nodes = pipeline.nodes.iter().flat_map(Node::templates);
     let in_templates = of_nodes
         .chain([(pipeline.goal.as_str(), Dialect::Text)])
+        .chain(pipeline.workspace.include.as_deref().map(|it| (it, Dialect::Text)))
+        .chain(pipeline.workspace.setup.as_deref().map(|it| (it, Dialect::Command)))
         .flat_map(|(source, dialect)| template::names_used(source, dialect));
     let in_conditions = pipeline.condition_keys.iter().map(|key| {
         let is_input = pipeline.inputs.iter().any(|input| input.name == *key);

@@ -29,7 +29,6 @@ pub(crate) use decode::decode;
 pub use extend::Problem;
 pub(crate) use extend::{LintRule, Transform};
 pub use graph::Graph;
-pub(crate) use lint::UNSUPPORTED;
 pub(crate) use schema::Schema;
 
 use crate::model::{Diagnostic, Pipeline, Severity, SourceFile, Span};

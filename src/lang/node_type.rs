@@ -70,8 +70,9 @@ fn stated_kind(node: &GraphNode, custom: &[String]) -> NodeKind {
         "conditional" if !["prompt", "agent.task"].iter().any(|it| node.attributes.has(it)) => {
             NodeKind::Conditional
         }
-        "conditional" | "codergen" => NodeKind::Codergen,
-        _ => NodeKind::Unsupported,
+        "commit" => NodeKind::Commit,
+        "pull_request" => NodeKind::PullRequest,
+        _ => NodeKind::Codergen,
     }
 }
 

@@ -69,6 +69,15 @@ pub(crate) fn workspace(text: &str) -> Parsed<bool> {
     }
 }
 
+/// Whether only the best branch's edits are kept.
+pub(crate) fn merge(text: &str) -> Parsed<bool> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "best" => Ok(true),
+        "all" => Ok(false),
+        _ => Err("all or best"),
+    }
+}
+
 pub(crate) fn backend(text: &str) -> Parsed<BackendKind> {
     match aliases::resolve(Family::Backend, &text.trim().to_ascii_lowercase()) {
         "direct" => Ok(BackendKind::Direct),

@@ -133,7 +133,7 @@ fn implied_status(codes: &str) -> u16 {
     known.iter().find(|(word, _)| codes.contains(word)).map_or(500, |(_, status)| *status)
 }
 
-pub(super) fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+pub(crate) fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let header = |name: &str| headers.get(name)?.to_str().ok().map(str::trim);
     let scaled = |name, unit: f64| {
         Duration::try_from_secs_f64(header(name)?.parse::<f64>().ok()? * unit).ok()

@@ -13,7 +13,7 @@ mod transport;
 use serde_json::Value;
 
 pub(crate) use cost::priced;
-pub(crate) use error::{CallError, Remedy, kind_of_error, says_out_of_money};
+pub(crate) use error::{CallError, Remedy, kind_of_error, retry_after, says_out_of_money};
 pub(crate) use request::{Question, Request};
 pub(crate) use transport::{Client, http_client, root_cause};
 

@@ -32,9 +32,14 @@ impl Draft<'_> {
                 Member { id, entry, edge: Some(at), context, after }
             })
             .collect();
-        let fork =
-            Fork { scope, node: node.id.clone(), kind: ForkKind::Branches { join }, members };
-        (!fork.members.is_empty()).then(|| Event::Forked(Arc::new(fork)))
+        let (node, kind) = (node.id.clone(), ForkKind::Branches { join });
+        let fork = Fork { scope, node, kind, members, isolated: Vec::new() };
+        (!fork.members.is_empty()).then(|| self.forked(walk, fork))
+    }
+
+    pub(super) fn forked(&self, walk: &Walk, fork: Fork) -> Event {
+        let isolated = self.machine.isolated(&self.state, walk, &fork);
+        Event::Forked(Arc::new(Fork { isolated, ..fork }))
     }
 
     pub(super) fn tend(&self, walk: &Walk, group: &Group, node: &Node) -> Option<Event> {
@@ -57,7 +62,7 @@ impl Draft<'_> {
                 })
             }
             // The node's own handler ends its step.
-            (Progress::Settled(..), _) => None,
+            (Progress::Settled(..) | Progress::Merges(_), _) => None,
             (Progress::Waits, _) => self.guide(group, node, elapsed),
         }
     }

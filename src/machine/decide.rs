@@ -8,7 +8,7 @@ use super::walk::{Phase, Walk};
 use super::{Machine, Position, State, exit, limits, retry, simulate};
 use crate::lang::template::Templates;
 use crate::model::{
-    Answer, Event, Fault, FaultKind, Fidelity, Node, NodeId, NodeKind, Pipeline, RunStatus,
+    Answer, Event, Fault, FaultKind, Fidelity, Fork, Node, NodeId, NodeKind, Pipeline, RunStatus,
     ScopeId, Settings, StepEnded, StepId, StepResult, StepStarted, Stop, Timestamp, Values,
 };
 
@@ -29,6 +29,8 @@ pub(crate) struct Resumption {
     pub context: Values,
     pub from: Option<NodeId>,
     pub answer: Option<(StepId, Answer)>,
+    /// What has happened while the run stood still.
+    pub facts: Vec<Event>,
 }
 
 /// All that the machine learns of the world beside its input.
@@ -41,7 +43,7 @@ pub(crate) struct Moment {
 
 /// A copy of the state that each new event is applied to, so that the next can follow from it.
 pub(super) struct Draft<'a> {
-    machine: &'a Machine,
+    pub machine: &'a Machine,
     pub state: State,
     pub moment: Moment,
     events: Vec<Event>,
@@ -55,8 +57,14 @@ impl Machine {
                 // It may have been answered another way, or its branch cancelled.
                 Event::Answered { step, .. } if state.questions().all(|(open, _)| open != step) => {
                 }
-                Event::Forked(fork) if !state.active.contains(&fork.scope) => {}
-                Event::Forked(_) | Event::Asked { .. } => draft.emit(*event),
+                Event::Forked(fork) => {
+                    if let Some(walk) = state.walks.get(&fork.scope)
+                        && state.active.contains(&fork.scope)
+                    {
+                        draft.emit(draft.forked(walk, Fork::clone(fork)));
+                    }
+                }
+                Event::Merged(_) | Event::Asked { .. } => draft.emit(*event),
                 _ => return vec![*event],
             },
             Input::Stop(stop) => return vec![Event::RunStopped(stop)],
@@ -85,7 +93,7 @@ impl<'a> Draft<'a> {
         self.machine.pipeline.part(&walk.place.pipeline)
     }
 
-    fn resume(&mut self, Resumption { settings, context, from, answer }: Resumption) {
+    fn resume(&mut self, Resumption { settings, context, from, answer, facts }: Resumption) {
         if self.state.stop.is_none() {
             self.emit(Event::RunStopped(Stop::new(RunStatus::Interrupted)));
         }
@@ -107,6 +115,7 @@ impl<'a> Draft<'a> {
                 self.emit(Event::ScopeResumed { scope, node, repeat, from });
             }
         }
+        facts.into_iter().for_each(|fact| self.emit(fact));
         // First, so that it outranks a timeout which nothing has acted on yet.
         if let Some((step, answer)) = answer {
             self.emit(Event::Answered { step, answer: Some(answer), given: None });
@@ -157,6 +166,7 @@ impl<'a> Draft<'a> {
                 Phase::Running(attempt) if walk.group.is_none() => {
                     return self.answer_unasked(attempt);
                 }
+                Phase::Ended(_) if walk.awaited_pick().is_some() => return None,
                 Phase::Running(attempt) | Phase::Retrying(attempt, _) => &attempt.started.step.node,
                 Phase::Arriving(id) | Phase::Ended(id) | Phase::Unjoined(id) => id,
             };

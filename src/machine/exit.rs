@@ -39,15 +39,23 @@ pub(super) fn unmet_gate(position: &Position) -> Option<Stop> {
     position.unmet_gates.iter().next().map(|(gate, how)| stop_at(gate, how))
 }
 
-/// Gives an exit's step the outcome of the run.
-pub(super) fn judge(router: &Router, node: &Node, position: &Position, ended: &mut StepEnded) {
-    let excused = match node.exit_code {
+fn passes_on_a_fail(router: &Router, node: &Node, position: &Position) -> bool {
+    let is_excused = match node.exit_code {
         Some(code) => code == 0,
         None => router.continues_after(node, position),
     };
+    position.outcome.is_fail() && !is_excused
+}
+
+pub(super) fn accepts(router: &Router, node: &Node, position: &Position) -> bool {
+    node.is_good_exit() && !passes_on_a_fail(router, node, position)
+}
+
+/// Gives an exit's step the outcome of the run.
+pub(super) fn judge(router: &Router, node: &Node, position: &Position, ended: &mut StepEnded) {
     if ended.outcome.is_fail() {
         // Its own report would not render.
-    } else if position.outcome.is_fail() && !excused {
+    } else if passes_on_a_fail(router, node, position) {
         ended.outcome = position.outcome.clone();
         ended.passed_from.clone_from(&position.origin);
     } else if let Some(code) = node.exit_code.filter(|&code| code != 0) {

@@ -8,8 +8,8 @@ use super::route::Router;
 use super::walk::{Ending, Group, Walk};
 use crate::lang::label;
 use crate::model::{
-    ErrorPolicy, Event, Fault, FaultKind, ForkKind, GroupRules, JoinPolicy, Node, Outcome, Output,
-    RunStatus, ScopeId, Status, StepResult, Stop, text,
+    ErrorPolicy, Event, Fault, FaultKind, ForkKind, GroupRules, JoinPolicy, Node, NodeKind,
+    Outcome, Output, RunStatus, ScopeId, Status, StepResult, Stop, text,
 };
 
 const BRANCHES_AT_ONCE: u32 = 4;
@@ -17,6 +17,8 @@ const BRANCHES_AT_ONCE: u32 = 4;
 pub(super) enum Progress {
     Waits,
     Needs(Event),
+    /// The places of the members whose edits are to be merged first.
+    Merges(Vec<usize>),
     /// With the place of the best member.
     Settled(Outcome, Option<usize>),
 }
@@ -25,6 +27,8 @@ pub(super) struct Judge<'a> {
     group: &'a Group,
     node: &'a Node,
     rules: GroupRules,
+    /// Its join has a model pick the best.
+    has_a_picker: bool,
     /// By the members' places.
     walks: Vec<Option<&'a Arc<Walk>>>,
     state: &'a State,
@@ -58,7 +62,8 @@ impl<'a> Judge<'a> {
         {
             rules.error_policy.get_or_insert(ErrorPolicy::Continue);
         }
-        Self { group, node, rules, walks, state }
+        let has_a_picker = join.is_some_and(|it| it.kind == NodeKind::FanIn && it.asks_a_model());
+        Self { group, node, rules, has_a_picker, walks, state }
     }
 
     fn endings(&self) -> impl Iterator<Item = (usize, &'a Ending)> + '_ {
@@ -142,11 +147,28 @@ impl<'a> Judge<'a> {
             let (node, name) = (self.node.id.clone(), self.group.fork.members[member].id.clone());
             return Progress::Needs(Event::ScopeOpened { scope, parent, node, member, name });
         }
-        if open.is_empty() {
-            Progress::Settled(self.outcome(elapsed), self.best())
-        } else {
-            Progress::Waits
+        if open.is_empty() { self.settle(self.outcome(elapsed)) } else { Progress::Waits }
+    }
+
+    fn settle(&self, outcome: Outcome) -> Progress {
+        let (best, only_the_best) = (self.best(), self.rules.merges_the_best == Some(true));
+        let is_picked_later = only_the_best && self.has_a_picker && !outcome.is_fail();
+        if self.group.awaits_a_merge() && !is_picked_later {
+            // After a fail, `resume` may yet find another winner.
+            let is_kept = |at: &usize| !only_the_best || (best == Some(*at) && !outcome.is_fail());
+            let passed = self.endings().filter(|(_, ending)| has_passed(ending));
+            return Progress::Merges(passed.map(|(at, _)| at).filter(is_kept).collect());
         }
+        let of_the_merge = self.group.merged.as_ref().and_then(|merged| merged.fault.clone());
+        let outcome = match (outcome.fault.clone(), of_the_merge) {
+            (_, None) => outcome,
+            (None, Some(fault)) => fault.into(),
+            (Some(first), Some(second)) => {
+                Fault { message: format!("{}; and {}", first.message, second.message), ..first }
+                    .into()
+            }
+        };
+        Progress::Settled(outcome, best)
     }
 
     fn next_ready(&self) -> Option<usize> {

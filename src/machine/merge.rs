@@ -8,6 +8,8 @@ use super::walk::{Group, Place, Walk};
 use super::{Position, RecentStep};
 use crate::model::{EdgeRef, Fork, ForkKind, Member, RunStatus, Values, value_text};
 
+pub(super) const CONFLICTS: &str = "parallel.merge_conflicts";
+
 /// A member of a group, and its walk if it was ever opened.
 pub(super) type Part<'a> = (&'a Member, Option<Arc<Walk>>);
 
@@ -23,6 +25,7 @@ impl Walk {
         place.ancestors.push_back(fork.scope);
         position.unmet_gates.clear();
         position.written.clear();
+        position.unmerged = None;
         match &fork.kind {
             ForkKind::Branches { .. } => {}
             ForkKind::Items { in_turn } => {
@@ -36,7 +39,7 @@ impl Walk {
                 place.item =
                     Some(place.item.map_or_else(|| id.clone(), |outer| format!("{outer}, {id}")));
             }
-            ForkKind::Child { pipeline, .. } => {
+            ForkKind::Child { pipeline, folder, .. } => {
                 let (recent, steps_worked) = (position.recent, position.steps_worked);
                 position = Position::new(position.context);
                 (position.recent, position.steps_worked) = (recent, steps_worked);
@@ -46,6 +49,9 @@ impl Walk {
                     ..place
                 };
                 place.children.push_back(place.pipeline.clone());
+                if let Some(folder) = folder {
+                    place.folder = Some(place.folder.unwrap_or_default().join(folder));
+                }
             }
         }
         position.context.extend(&member.context);
@@ -94,6 +100,10 @@ impl Walk {
             (&group.fork.node, || parts.iter().filter_map(|(_, walk)| walk.as_deref()));
         walks().for_each(|walk| self.path.append(walk.path.clone()));
         let context = &mut self.position.context;
+        if group.merged.is_some() || context.get(CONFLICTS).is_some() {
+            let conflicts = group.merged.iter().flat_map(|merged| merged.conflicts.clone());
+            context.set(CONFLICTS, conflicts.collect::<Value>());
+        }
         match &group.fork.kind {
             ForkKind::Child { .. } => {
                 let Some((child, Some(ending))) = walks().next().map(|it| (it, &it.ending)) else {

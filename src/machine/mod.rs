@@ -10,6 +10,7 @@ mod branches;
 mod decide;
 mod exit;
 mod group;
+mod isolation;
 pub(crate) mod limits;
 mod merge;
 mod people;
@@ -26,9 +27,10 @@ mod walk;
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
-use imbl::{OrdMap, Vector};
+use imbl::{OrdMap, OrdSet, Vector};
 
 pub(crate) use decide::{Input, Moment, Resumption};
+pub(crate) use isolation::{Editors, PendingMerge};
 pub(crate) use position::{Position, RecentStep};
 pub(crate) use recovery::{Recovery, recovery};
 pub(crate) use state::State;
@@ -36,7 +38,7 @@ pub(crate) use thread::{OpenTurn, Thread, Turns};
 pub(crate) use walk::Place;
 
 use crate::model::{
-    Answer, Edge, Fidelity, Node, NodeKind, Pipeline, StepId, StepResult, Timestamp, Usage,
+    Answer, Edge, Edits, Fidelity, Node, NodeKind, Pipeline, StepId, StepResult, Timestamp, Usage,
 };
 use group::{Judge, Progress};
 use route::Router;
@@ -44,6 +46,7 @@ use walk::Walk;
 
 pub(crate) struct Machine {
     pub pipeline: Arc<Pipeline>,
+    editors: Editors,
     /// By file.
     ways_out: OnceLock<HashMap<String, simulate::WaysOut>>,
 }
@@ -75,11 +78,17 @@ pub(crate) struct PendingStep {
     pub joined: Option<StepResult>,
     /// How many of the node's earlier attempts were answered, in the whole run.
     pub earlier_attempts: usize,
+    /// What its tree is to be made with, if it has yet to be made.
+    pub needed_edits: Vec<Edits>,
+    /// The files that have ever been in conflict.
+    pub conflicts: OrdSet<String>,
+    /// It is an exit, and the run is about to succeed.
+    pub ends_the_run_well: bool,
 }
 
 impl Machine {
-    pub fn new(pipeline: Arc<Pipeline>) -> Self {
-        Self { pipeline, ways_out: OnceLock::new() }
+    pub fn new(pipeline: Arc<Pipeline>, editors: Editors) -> Self {
+        Self { pipeline, editors, ways_out: OnceLock::new() }
     }
 
     /// Those that `is_wanted`, and that wait neither for a person nor for other walks.
@@ -117,6 +126,10 @@ impl Machine {
                 answers: attempt.answers.clone(),
                 joined,
                 earlier_attempts: attempt.entry,
+                needed_edits: state.needed_by(walk.place.tree()),
+                conflicts: state.conflicts.clone(),
+                ends_the_run_well: (walk.origin.is_none() || node.halt)
+                    && exit::accepts(&router, node, &walk.position),
             })
         });
         running.collect()

@@ -6,6 +6,7 @@ use imbl::{OrdMap, OrdSet, Vector};
 use serde_json::Value;
 
 use super::thread::Threads;
+use super::walk::Group;
 use crate::model::{
     Context, Edge, EdgeRef, NodeId, NodeKind, Outcome, Output, Status, StepEnded, StepStarted,
 };
@@ -35,6 +36,8 @@ pub(crate) struct Position {
     pub(super) restarts: u32,
     /// The context keys that this walk's steps have set.
     pub(super) written: OrdSet<String>,
+    /// Branches whose edits wait for a model to pick the best.
+    pub(super) unmerged: Option<Group>,
 }
 
 #[derive(Clone, Debug)]

@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::walk::Walk;
-use super::{Position, State, Turns};
-use crate::model::{NodeId, Question, ScopeId, StepId, StepStarted, Timestamp, Usage};
+use super::walk::{Phase, Walk};
+use super::{OpenTurn, Position, State, Turns};
+use crate::model::{
+    Fork, ForkKind, NodeId, Question, ScopeId, StepId, StepStarted, Timestamp, Turn, Usage,
+};
 
 impl State {
     pub(super) fn root(&self) -> &Walk {
@@ -91,6 +93,47 @@ impl State {
             waiting.extend(inside.into_iter().rev());
         }
         path.into_iter()
+    }
+
+    pub fn is_first_after_a_fork(&self, turn: &Turn) -> bool {
+        self.origin.as_ref().is_some_and(|(origin, _)| turn.number == origin.at + 2)
+    }
+
+    pub fn latest_time(&self) -> Timestamp {
+        self.latest
+    }
+
+    /// The steps that are in the middle of a conversation.
+    pub fn conversing(&self) -> impl Iterator<Item = (&StepId, Option<&OpenTurn>)> {
+        let attempts = self.active().filter_map(|(_, walk)| walk.attempt());
+        let begun = attempts.filter(|it| it.open_turn.is_some() || !it.turns.is_empty());
+        begun.map(|it| (&it.started.step, it.open_turn.as_ref()))
+    }
+
+    /// The nodes that its walks are at or are bound for: each one's file, and whether it has begun.
+    pub fn footholds(&self) -> Vec<(&str, &NodeId, bool)> {
+        let mut all = Vec::new();
+        for (_, walk) in self.active() {
+            let file = &*walk.place.pipeline;
+            all.push(match &walk.phase {
+                Phase::Running(it) | Phase::Retrying(it, _) => (file, &it.started.step.node, true),
+                Phase::Arriving(node) | Phase::Ended(node) | Phase::Unjoined(node) => {
+                    (file, node, false)
+                }
+            });
+            if let Some(Fork { kind: ForkKind::Branches { join }, members, .. }) =
+                walk.group.as_ref().map(|it| &*it.fork)
+            {
+                all.extend(
+                    members
+                        .iter()
+                        .map(|it| &it.entry)
+                        .chain([join])
+                        .map(|node| (file, node, false)),
+                );
+            }
+        }
+        all
     }
 
     /// Time spent running. A pause, or the time until a crash is resumed, does not count.

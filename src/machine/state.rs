@@ -5,17 +5,20 @@ use std::time::Duration;
 
 use imbl::{OrdMap, OrdSet, Vector};
 
-use super::merge::{Part, failed_output, item_results};
+use super::merge::{CONFLICTS, Part, failed_output, item_results};
 use super::walk::{Attempt, Ending, Group, Phase, Walk};
 use super::{OpenTurn, Position};
 use crate::model::{
-    Context, EdgeRef, Event, ForkKind, NodeId, NodeKind, Outcome, PauseKind, RunStatus, ScopeId,
-    Settings, Setup, Steering, StepEnded, StepId, Stop, Timestamp, Usage,
+    Context, EdgeRef, Event, ForkKind, Merged, NodeId, NodeKind, Origin, Outcome, PauseKind,
+    RunStatus, ScopeId, Settings, Setup, Steering, StepEnded, StepId, Stop, Timestamp, TreeRecord,
+    Usage,
 };
 
 #[derive(Clone, Debug)]
 pub(crate) struct State {
     pub setup: Arc<Setup>,
+    /// Of a fork: its first turn, and what had been used by then.
+    pub origin: Option<(Arc<Origin>, Usage)>,
     pub settings: Arc<Settings>,
     pub started: Timestamp,
     pub usage: Usage,
@@ -25,6 +28,12 @@ pub(crate) struct State {
     pub known_cost: f64,
     /// Messages from `steer` and from managers that no model has been sent yet.
     pub steering: Vector<Steering>,
+    pub trees: OrdMap<ScopeId, TreeRecord>,
+    /// The trees whose edits a join has taken.
+    pub(super) merged: OrdSet<ScopeId>,
+    pub(super) conflicts: OrdSet<String>,
+    /// Its process died, and it has not been resumed since.
+    pub(super) has_crashed: bool,
     pub(super) sessions: OrdMap<String, Usage>,
     /// Since the run was last started or resumed, a reply has come with no cost.
     pub(super) has_unpriced_reply: bool,
@@ -45,7 +54,8 @@ pub(crate) struct State {
 
 impl State {
     pub fn new(time: Timestamp, setup: Arc<Setup>) -> Self {
-        let root = Walk::new(setup.start.clone(), Position::new(Context::from(&setup.context)));
+        let mut root = Walk::new(setup.start.clone(), Position::new(Context::from(&setup.context)));
+        setup.workspace.iter().for_each(|layout| root.lay_over(&layout.context(ScopeId::ROOT)));
         Self {
             settings: setup.settings.clone(),
             setup,
@@ -54,6 +64,11 @@ impl State {
             stop: None,
             known_cost: 0.0,
             steering: Vector::new(),
+            origin: None,
+            trees: OrdMap::new(),
+            merged: OrdSet::new(),
+            conflicts: OrdSet::new(),
+            has_crashed: false,
             sessions: OrdMap::new(),
             has_unpriced_reply: false,
             walks: OrdMap::unit(ScopeId::ROOT, Arc::new(root)),
@@ -70,13 +85,22 @@ impl State {
         // A death is recorded when it is found, which may be days after it happened.
         let is_death =
             matches!(event, Event::RunStopped(stop) if stop.status == RunStatus::Interrupted);
-        if self.stop.is_none() && !is_death {
+        self.has_crashed |= is_death;
+        if self.stop.is_none() && !is_death && !matches!(event, Event::RunForked(_)) {
             self.elapsed += time.since(self.latest);
         }
         self.latest = time;
         let now = self.elapsed;
         match event {
-            Event::RunStarted(_) | Event::Warned { .. } => {}
+            Event::RunStarted(_) | Event::Warned { .. } | Event::Rescued { .. } => {}
+            Event::RunForked(origin) => self.fork(time, origin),
+            Event::Snapshot { tree, repos } => {
+                self.trees.insert(*tree, TreeRecord::after(self.trees.get(tree), repos));
+            }
+            Event::SnapshotFailed { tree, .. } => {
+                self.trees.get_mut(tree).into_iter().for_each(|it| it.is_behind = true)
+            }
+            Event::Merged(merged) => self.take_in(merged),
             Event::StepStarted(started) => {
                 // A `for_each` asks nothing itself: its entries are its items'.
                 let is_whole = started.handler == NodeKind::Items;
@@ -114,7 +138,8 @@ impl State {
             }
             Event::Forked(fork) => self.in_scope(fork.scope, |walk| {
                 let scopes = fork.members.iter().map(|_| None).collect();
-                walk.group = Some(Group { fork: fork.clone(), scopes, since: now, steers: 0 });
+                walk.group =
+                    Some(Group { fork: fork.clone(), scopes, since: now, steers: 0, merged: None });
             }),
             Event::ScopeOpened { scope, parent, member, .. } => {
                 _ = self.open(*scope, *parent, *member)
@@ -170,6 +195,7 @@ impl State {
             Event::RunResumed { settings, context, repeat, from } => {
                 self.stop = None;
                 self.has_unpriced_reply = false;
+                self.has_crashed = false;
                 self.settings = settings.clone().unwrap_or_else(|| self.settings.clone());
                 self.set_active(ScopeId::ROOT, false);
                 self.in_scope(ScopeId::ROOT, |walk| {
@@ -183,6 +209,31 @@ impl State {
                     .for_each(|scope| self.in_scope(scope, |walk| walk.take_inputs(context)));
             }
         }
+    }
+
+    /// It stands still, as if cancelled, until the `RunResumed` that follows.
+    fn fork(&mut self, time: Timestamp, origin: &Arc<Origin>) {
+        (self.setup, self.started) = (origin.setup.clone(), time);
+        (self.origin, self.has_crashed) = (Some((origin.clone(), self.usage)), false);
+        self.stop.get_or_insert(Stop::new(RunStatus::Cancelled));
+        let Some(layout) = &origin.setup.workspace else { return };
+        for scope in self.walks.keys().copied().collect::<Vec<_>>() {
+            self.in_scope(scope, |walk| walk.lay_over(&layout.context(walk.place.tree())));
+        }
+    }
+
+    fn take_in(&mut self, merged: &Arc<Merged>) {
+        self.merged.extend(merged.edits.iter().map(|it| it.tree));
+        self.conflicts.extend(merged.conflicts.iter().cloned());
+        self.in_scope(merged.scope, |walk| match (&mut walk.group, &walk.phase) {
+            (Some(group), _) => group.merged = Some(merged.clone()),
+            (None, Phase::Ended(join)) => {
+                walk.position.unmerged = None;
+                walk.position.context.set(CONFLICTS, merged.conflicts.clone());
+                merged.fault.iter().for_each(|it| walk.position.join(join, &it.clone().into()));
+            }
+            (None, _) => {}
+        });
     }
 
     fn next_entry(&mut self, step: &StepId) -> usize {
@@ -228,7 +279,13 @@ impl State {
                 &self.parts(group).into_iter().filter(|it| it.1.is_some()).collect::<Vec<_>>(),
             )
         };
-        let walk = from.branch_off(&group.fork, member, earlier)?;
+        let mut walk = from.branch_off(&group.fork, member, earlier)?;
+        if let Some(layout) = &self.setup.workspace
+            && group.fork.isolated.binary_search(&member).is_ok()
+        {
+            walk.place.trees.push_front(scope);
+            walk.lay_over(&layout.context(scope));
+        }
         self.walks.insert(scope, Arc::new(walk));
         self.active.insert(scope);
         self.in_scope(parent, |walk| {
@@ -277,6 +334,7 @@ impl State {
                 walk.position.result = failed_output(&parts);
             }
             walk.position.join(node, outcome);
+            walk.position.unmerged = group.awaits_a_merge().then(|| group.clone());
             match to {
                 Some(join) => walk.head_for(join, None),
                 None => walk.phase = Phase::Unjoined(group.fork.node.clone()),

@@ -1,5 +1,6 @@
 //! One scope's progress.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,8 +8,8 @@ use imbl::{OrdMap, Vector};
 
 use super::{OpenTurn, Position, Turns};
 use crate::model::{
-    Answer, Context, EdgeRef, Fork, ForkKind, Member, NodeId, Question, RunStatus, ScopeId, Status,
-    StepEnded, StepId, StepStarted, Stop, Timestamp, Usage, Values,
+    Answer, Context, EdgeRef, Fork, ForkKind, Member, Merged, NodeId, NodeKind, Question,
+    RunStatus, ScopeId, Status, StepEnded, StepId, StepStarted, Stop, Timestamp, Usage, Values,
 };
 
 #[derive(Clone, Debug)]
@@ -50,6 +51,16 @@ pub(crate) struct Place {
     pub children: Vector<Arc<str>>,
     /// The context keys that hold the results of earlier items.
     pub(super) lent: Vector<String>,
+    /// The trees from its own to the run's, each made from the next, and without the run's.
+    pub trees: Vector<ScopeId>,
+    /// Where a child pipeline runs, in the workspace.
+    pub folder: Option<PathBuf>,
+}
+
+impl Place {
+    pub fn tree(&self) -> ScopeId {
+        self.trees.front().copied().unwrap_or(ScopeId::ROOT)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -60,6 +71,13 @@ pub(super) struct Group {
     /// The run's elapsed time when it began, or was taken up again.
     pub since: Duration,
     pub steers: u32,
+    pub merged: Option<Arc<Merged>>,
+}
+
+impl Group {
+    pub fn awaits_a_merge(&self) -> bool {
+        !self.fork.isolated.is_empty() && self.merged.is_none()
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -206,7 +224,7 @@ impl Walk {
             Some(at) => self.phase = Phase::Retrying(attempt, at),
             None => {
                 self.position.end(&attempt.started, ended, attempt.usage.cost_usd);
-                if !attempt.turns.is_empty() {
+                if !attempt.turns.is_empty() && attempt.started.handler != NodeKind::Commit {
                     let Position { threads, steps_worked, .. } = &mut self.position;
                     threads.extend(&attempt.started, &attempt.turns, *steps_worked);
                 }
@@ -262,7 +280,8 @@ impl Walk {
             self.path.truncate(mark.path_length);
             self.head_for(&mark.node, mark.arrived_by.clone());
             if let Some((phase, group)) = mark.waiting.clone() {
-                (self.phase, self.group) = (phase, Some(Group { since: now, ..group }));
+                (self.phase, self.group) =
+                    (phase, Some(Group { since: now, merged: None, ..group }));
             }
         }
         if let Some(node) = from {
@@ -274,6 +293,11 @@ impl Walk {
     pub fn take_inputs(&mut self, inputs: &Values) {
         // New inputs may change the prompt.
         self.carried = None;
+        self.lay_over(inputs);
+    }
+
+    /// Sets these keys everywhere that the walk could go back to.
+    pub fn lay_over(&mut self, inputs: &Values) {
         self.base.extend(inputs);
         self.restart_base.extend(inputs);
         self.position.context.extend(inputs);

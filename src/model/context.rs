@@ -117,7 +117,11 @@ pub(crate) fn value_text(value: &Value) -> Cow<'_, str> {
 /// Keys that report what really happened, which a step's own word must not overwrite.
 pub(crate) fn is_engine_key(key: &str) -> bool {
     const TOOL: [&str; 4] = ["tool.output", "tool.stderr", "tool.exit_code", "tool.last_line"];
-    const SINGLE: [&str; 9] = [
+    const SINGLE: [&str; 13] = [
+        "workspace.path",
+        "workspace.branch",
+        "workspace.base",
+        "parallel.merge_conflicts",
         "parallel.results",
         "parallel.fail_count",
         "outcome",

@@ -53,6 +53,8 @@ pub(crate) struct Session {
     pub id: String,
     /// An agent finds its sessions by the folder that they ran in. From the workspace's root.
     pub cwd: String,
+    /// The run and the tree that it belongs to. A fork or a branch must not add to another's.
+    pub owner: String,
     /// Of the whole session so far, where the agent reports running totals.
     pub totals: Usage,
 }

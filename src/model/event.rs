@@ -10,8 +10,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    AgentTurn, Answer, FailedRequest, Fault, Fork, NodeId, NodeKind, Outcome, Output, Question,
-    ScopeId, Settings, SourceFile, Status, Steering, StepId, Timestamp, ToolEnded, Usage, Values,
+    AgentTurn, Answer, FailedRequest, Fault, Fork, Layout, Merged, NodeId, NodeKind, Outcome,
+    Output, Question, RunId, ScopeId, Settings, Snapshot, SourceFile, Status, Steering, StepId,
+    Timestamp, ToolEnded, Usage, Values,
 };
 
 /// An event, with its place in a run.
@@ -27,6 +28,8 @@ pub(crate) struct Turn {
 #[serde(tag = "type", rename_all = "snake_case")]
 pub(crate) enum Event {
     RunStarted(Arc<Setup>),
+    /// The first turn of a fork's own. All before it are shared with the run that it came from.
+    RunForked(Arc<Origin>),
     StepStarted(StepStarted),
     /// A turn as far as it has come: a reply whose calls have yet to run, or a CLI agent's session.
     TurnBegun {
@@ -104,6 +107,21 @@ pub(crate) enum Event {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         unmet_gate: Option<NodeId>,
     },
+    /// It comes just before the end of the call, the turn or the step that changed the tree.
+    Snapshot {
+        tree: ScopeId,
+        repos: Snapshot,
+    },
+    SnapshotFailed {
+        tree: ScopeId,
+        reason: String,
+    },
+    /// After a crash, what a tree held was saved under these refs, and its latest snapshot restored.
+    Rescued {
+        tree: ScopeId,
+        refs: Vec<String>,
+    },
+    Merged(Arc<Merged>),
     RequestFailed(FailedRequest),
     StepEnded(Box<StepEnded>),
     Routed {
@@ -184,10 +202,22 @@ pub(crate) struct Setup {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub custom_types: Vec<String>,
     pub workdir: PathBuf,
+    /// None for a run that works in `workdir` itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workspace: Option<Arc<Layout>>,
     pub start: NodeId,
     /// The graph's attributes, the goal and the inputs.
     pub context: Values,
     pub settings: Arc<Settings>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Origin {
+    pub from: RunId,
+    /// The last turn that the two share.
+    pub at: u64,
+    /// It takes the place of the first run's.
+    pub setup: Arc<Setup>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

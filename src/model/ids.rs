@@ -51,7 +51,9 @@ impl fmt::Display for RunId {
 }
 
 /// One walk through a graph, with its own context and visit counts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub(crate) struct ScopeId(u32);
 
 impl ScopeId {

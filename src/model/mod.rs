@@ -15,6 +15,7 @@ mod secrets;
 mod settings;
 pub(crate) mod text;
 mod usage;
+mod workspace;
 
 pub(crate) use condition::{Comparison, Condition, Operand};
 pub(crate) use context::{Context, Values, is_engine_key, value_text};
@@ -24,8 +25,8 @@ pub(crate) use conversation::{
 };
 pub(crate) use diagnostic::{Diagnostic, Finding, Severity, SourceFile, Span};
 pub(crate) use event::{
-    EdgeRef, Event, Pause, PauseKind, RouteReason, RunStatus, Setup, StepEnded, StepStarted, Stop,
-    Turn,
+    EdgeRef, Event, Origin, Pause, PauseKind, RouteReason, RunStatus, Setup, StepEnded,
+    StepStarted, Stop, Turn,
 };
 pub(crate) use ids::{NodeId, RunId, ScopeId, StepId, Timestamp};
 pub use message::ToolSpec;
@@ -33,10 +34,11 @@ pub(crate) use message::{Message, Native, Role, ToolCall, ToolResult};
 pub(crate) use outcome::{CommandOutput, Fault, FaultKind, Outcome, Output, Status, StepResult};
 pub(crate) use pipeline::{
     AgentParts, Backoff, Child, DeclaredInput, Edge, Fidelity, ForEach, Gate, GateMode, Hooks,
-    Node, NodeKind, Pipeline, RetryRules,
+    Node, NodeKind, Pipeline, Proposal, RetryRules, WorkspaceRules,
 };
 pub use question::{Answer, Choice, Question, QuestionKind};
 pub(crate) use scope::{ErrorPolicy, Fork, ForkKind, GroupRules, JoinPolicy, Member};
 pub(crate) use secrets::{REDACTED, Redactor, StreamRedactor};
 pub(crate) use settings::{BackendKind, Budget, ModelChoice, Settings};
 pub(crate) use usage::Usage;
+pub(crate) use workspace::{Edits, Layout, Merged, Repo, Saved, Snapshot, TreeRecord};

@@ -93,6 +93,13 @@ pub(crate) enum FaultKind {
     Item,
     Child,
     ForEach,
+    Workspace,
+    Setup,
+    MergeConflict,
+    Commit,
+    NoRemote,
+    Push,
+    Forge,
     Handler,
     Template,
     StatusFile,
@@ -219,7 +226,7 @@ impl From<Fault> for Outcome {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct CommandOutput {
     /// With its values in place, for people to read.
     pub command: String,

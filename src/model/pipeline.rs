@@ -27,6 +27,7 @@ pub(crate) struct Pipeline {
     /// For nodes with no limit of their own; zero for none.
     pub max_visits: u32,
     pub continue_on_failure: bool,
+    pub workspace: WorkspaceRules,
     /// The words, beyond the standard ones, that conditions compare `outcome` with.
     pub custom_outcomes: BTreeSet<String>,
     /// The context keys that conditions read.
@@ -74,6 +75,14 @@ impl Pipeline {
     }
 }
 
+/// The graph's `workspace` and `workspace.*`.
+#[derive(Debug)]
+pub(crate) struct WorkspaceRules {
+    pub wants_a_worktree: Option<bool>,
+    pub include: Option<String>,
+    pub setup: Option<String>,
+}
+
 #[derive(Debug, PartialEq)]
 pub(crate) struct DeclaredInput {
     pub name: String,
@@ -94,12 +103,12 @@ pub(crate) enum NodeKind {
     FanIn,
     Child,
     Wait,
+    Commit,
+    PullRequest,
     /// A type that the program has added.
     Custom,
     /// Of no node: the handler that starts the items of any node with a `for_each`.
     Items,
-    /// A type of the language that has no handler yet. A pipeline with one never starts.
-    Unsupported,
 }
 
 impl NodeKind {
@@ -113,7 +122,8 @@ impl NodeKind {
 pub(crate) struct Node {
     pub id: NodeId,
     pub kind: NodeKind,
-    /// A prompt, a tool's command, a gate's question, or an exit's report.
+    /// A prompt, a command, a gate's question, an exit's report, a commit's message or a pull
+    /// request's description.
     pub body: Option<String>,
     pub system_prompt: Option<String>,
     pub agent: AgentParts,
@@ -145,6 +155,8 @@ pub(crate) struct Node {
     pub join: Option<NodeId>,
     pub child: Option<Child>,
     pub gate: Gate,
+    pub proposal: Proposal,
+    pub isolate: Option<bool>,
     pub is_chat: bool,
     pub duration: Duration,
     /// Kept only for a handler or a backend of the program's own.
@@ -168,6 +180,15 @@ pub(crate) struct Child {
     pub steers: bool,
     pub poll_interval: Duration,
     pub max_cycles: u32,
+    pub folder: Option<String>,
+}
+
+/// What a `pull_request` node says, beside its description.
+#[derive(Debug, Default)]
+pub(crate) struct Proposal {
+    pub title: Option<String>,
+    pub base: Option<String>,
+    pub is_draft: bool,
 }
 
 #[derive(Debug, Default)]
@@ -202,7 +223,12 @@ pub(crate) struct Hooks {
 
 impl Node {
     pub fn asks_a_model(&self) -> bool {
-        self.kind == NodeKind::Codergen || (self.kind == NodeKind::FanIn && self.body.is_some())
+        match self.kind {
+            NodeKind::Codergen => true,
+            NodeKind::FanIn => self.body.is_some(),
+            NodeKind::Commit => self.body.is_none(),
+            _ => false,
+        }
     }
 
     /// An exit whose code makes the run a failed one.

@@ -13,6 +13,9 @@ pub(crate) struct Fork {
     pub kind: ForkKind,
     /// In file order, or the list's.
     pub members: Vec<Member>,
+    /// The places of those that get a tree of their own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub isolated: Vec<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -30,6 +33,9 @@ pub(crate) enum ForkKind {
         /// What the manager says to the child's agent.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         guidance: Option<String>,
+        /// The folder that it runs in, from its parent's.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        folder: Option<String>,
     },
 }
 
@@ -56,6 +62,7 @@ pub(crate) struct GroupRules {
     pub k: Option<u32>,
     pub quorum_percent: Option<f64>,
     pub error_policy: Option<ErrorPolicy>,
+    pub merges_the_best: Option<bool>,
 }
 
 impl GroupRules {
@@ -66,6 +73,7 @@ impl GroupRules {
             k: self.k.or(other.k),
             quorum_percent: self.quorum_percent.or(other.quorum_percent),
             error_policy: self.error_policy.or(other.error_policy),
+            merges_the_best: self.merges_the_best.or(other.merges_the_best),
         }
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::sync::CancellationToken;
 
-use crate::model::StreamRedactor;
+use crate::model::{Redactor, StreamRedactor};
 
 const HALF_KEPT: usize = 512 * 1024;
 /// For a `>(tee log)` that writes just after its shell has exited.
@@ -21,7 +21,7 @@ const CHUNK: u64 = 64 * 1024;
 type Listener = Box<dyn Fn(&[u8]) + Send + Sync>;
 
 pub(crate) struct Capture {
-    file: File,
+    file: Option<File>,
     redactor: StreamRedactor,
     listener: Listener,
     head: Vec<u8>,
@@ -31,7 +31,13 @@ pub(crate) struct Capture {
 
 impl Capture {
     pub fn new(file: File, redactor: StreamRedactor, listener: Listener) -> Self {
-        Self { file, redactor, listener, head: Vec::new(), tail: VecDeque::new(), cut: 0 }
+        Self { file: Some(file), redactor, listener, ..Self::unrecorded(Box::new(|_| {})) }
+    }
+
+    /// For the engine's own programs, whose output is data.
+    pub fn unrecorded(listener: Listener) -> Self {
+        let (file, head, tail, cut) = Default::default();
+        Self { file, redactor: Redactor::default().stream(), listener, head, tail, cut }
     }
 
     pub fn is_cut(&self) -> bool {
@@ -120,7 +126,7 @@ impl Capture {
     }
 
     fn keep(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.file.write_all(bytes)?;
+        self.file.iter_mut().try_for_each(|file| file.write_all(bytes))?;
         (self.listener)(bytes);
         let (head, tail) = bytes.split_at(bytes.len().min(HALF_KEPT - self.head.len()));
         self.head.extend(head);

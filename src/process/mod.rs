@@ -3,6 +3,8 @@
 
 mod capture;
 mod family;
+mod landlock;
+mod sandbox;
 mod server;
 mod watchdog;
 
@@ -20,6 +22,7 @@ use tokio_util::sync::CancellationToken;
 
 pub(crate) use capture::Capture;
 use family::Family;
+pub(crate) use sandbox::{Confinement, Sandbox};
 pub(crate) use server::Server;
 use watchdog::Watchdog;
 
@@ -51,13 +54,14 @@ pub(crate) struct Job<'a> {
     pub timeout: Duration,
     /// Between asking it to stop and killing it.
     pub grace: Duration,
+    pub confinement: Option<Confinement>,
 }
 
 impl<'a> Job<'a> {
     pub fn new(program: Program<'a>, cwd: &'a Path, environment: &'a Environment) -> Self {
-        let (variables, stdin, spool) = Default::default();
+        let (variables, stdin, spool, confinement) = Default::default();
         let (timeout, grace) = (Duration::MAX, family::GRACE);
-        Self { program, cwd, environment, variables, stdin, spool, timeout, grace }
+        Self { program, cwd, environment, variables, stdin, spool, timeout, grace, confinement }
     }
 }
 
@@ -174,6 +178,9 @@ impl Supervisor {
         command.envs(job.variables.iter().cloned()).env(MARKER, &mark);
         command.stdin(stdin).stdout(stdout).stderr(Stdio::piped());
         in_own_session(&mut command);
+        if let Some(Confinement { writable, has_tcp, variables }) = &job.confinement {
+            landlock::confine(command.envs(variables.iter().cloned()), writable, *has_tcp)?;
+        }
         let child = tokio::process::Command::from(command).spawn()?;
         child.id().into_iter().for_each(|group| watchdog.watch(group));
         let family = Family::new(format!("{MARKER}={mark}"), child.id());

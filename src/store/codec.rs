@@ -2,6 +2,7 @@
 //! and stands in the payload as an extension value that holds its BLAKE3 hash.
 
 use std::cell::RefCell;
+use std::collections::HashSet;
 
 use rmpv::ValueRef as Packed;
 use rusqlite::{Connection, OptionalExtension, params};
@@ -22,6 +23,21 @@ pub(super) struct Blobs {
 
 fn damaged(what: impl std::fmt::Display) -> StoreError {
     StoreError::Damaged(what.to_string())
+}
+
+/// Adds the hashes that a payload names. False if it cannot be read.
+pub(super) fn blobs_in(mut bytes: &[u8], hashes: &mut HashSet<Vec<u8>>) -> bool {
+    let Ok(payload) = rmpv::decode::read_value_ref(&mut bytes) else { return false };
+    let mut waiting = vec![payload];
+    while let Some(value) = waiting.pop() {
+        match value {
+            Packed::Ext(BLOB_EXTENSION, hash) => _ = hashes.insert(hash.to_vec()),
+            Packed::Array(items) => waiting.extend(items),
+            Packed::Map(fields) => waiting.extend(fields.into_iter().map(|(_, field)| field)),
+            _ => {}
+        }
+    }
+    true
 }
 
 impl Blobs {

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::StoreError;
-use crate::model::{NodeId, Redactor};
+use crate::model::{NodeId, Redactor, ScopeId};
 
 #[derive(Clone)]
 pub(crate) struct RunFolder {
@@ -23,6 +23,12 @@ impl RunFolder {
 
     pub fn stage(&self, node: &NodeId) -> StageFolder {
         let name = folder_name(node.as_str());
+        StageFolder { path: self.path.join(&name), name, redactor: self.redactor.clone() }
+    }
+
+    /// For the output of `workspace.setup`. No node's folder starts with a dot.
+    pub fn of_setup(&self, tree: ScopeId) -> StageFolder {
+        let name = format!(".setup-{tree}");
         StageFolder { path: self.path.join(&name), name, redactor: self.redactor.clone() }
     }
 

@@ -5,6 +5,7 @@
 mod codec;
 mod folder;
 mod lock;
+mod removal;
 mod runs;
 mod schema;
 #[cfg(test)]

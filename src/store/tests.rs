@@ -15,6 +15,7 @@ fn first_turn(context: serde_json::Value) -> (Turn, Summary) {
         files: Default::default(),
         custom_types: Vec::new(),
         workdir: "/".into(),
+        workspace: None,
         start: "start".into(),
         context: serde_json::from_value(context).unwrap(),
         settings: Arc::default(),

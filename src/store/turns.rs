@@ -15,6 +15,18 @@ const VERSION: i64 = 1;
 pub(crate) struct Head {
     id: Option<i64>,
     pub number: u64,
+    /// It is another run's, and the next append makes a fork.
+    is_shared: bool,
+}
+
+impl Head {
+    pub fn shared(self) -> Self {
+        Self { is_shared: true, ..self }
+    }
+
+    pub fn is_of_a_run(self) -> bool {
+        self.id.is_some() && !self.is_shared
+    }
 }
 
 impl Store {
@@ -29,6 +41,10 @@ impl Store {
     ) -> Result<Head, StoreError> {
         let db = Transaction::new_unchecked(&self.connection, TransactionBehavior::Immediate)?;
         let mut head = from;
+        // `cleanup` may have taken it since it was read.
+        if from.is_shared && !db.prepare("SELECT 1 FROM turns WHERE id = ?")?.exists([from.id])? {
+            return Err(StoreError::Overtaken);
+        }
         for turn in turns {
             let mut payload = serde_json::to_value(&turn.event)?;
             let kind = payload.as_object_mut().and_then(|fields| fields.shift_remove("type"));
@@ -37,10 +53,10 @@ impl Store {
             let id = db
                 .prepare_cached("INSERT INTO turns (parent, number, type, version, time, payload) VALUES (?, ?, ?, ?, ?, ?)")?
                 .insert(params![head.id, number, kind, VERSION, turn.time.0, payload])?;
-            head = Head { id: Some(id), number: turn.number };
+            head = Head { id: Some(id), number: turn.number, is_shared: false };
         }
         let summary = serde_json::to_string(summary)?;
-        let changed = match from.id {
+        let changed = match from.id.filter(|_| !from.is_shared) {
             None => db
                 .prepare_cached(
                     "INSERT INTO runs (id, project, head, summary) VALUES (?, ?, ?, ?)",
@@ -63,6 +79,16 @@ impl Store {
         &self,
         run: &RunId,
         after: Head,
+        visit: impl FnMut(Turn),
+    ) -> Result<Head, StoreError> {
+        self.read_some(run, after, usize::MAX, visit)
+    }
+
+    pub fn read_some(
+        &self,
+        run: &RunId,
+        after: Head,
+        most: usize,
         mut visit: impl FnMut(Turn),
     ) -> Result<Head, StoreError> {
         let db = self.connection.unchecked_transaction()?;
@@ -81,8 +107,8 @@ impl Store {
             "SELECT number, type, version, time, payload FROM turns WHERE id = ?",
         )?;
         let mut head = after;
-        for id in ids.into_iter().rev() {
-            head = Head { id: Some(id), number: head.number + 1 };
+        for id in ids.into_iter().rev().take(most) {
+            head = Head { id: Some(id), number: head.number + 1, is_shared: false };
             visit(select.query_row([id], |row| Ok(self.turn(row, head.number)))??);
         }
         Ok(head)

@@ -19,16 +19,22 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// Changes neither the index nor anything else, and runs none of the repository's own programs.
 const GIT_DIFF: &str = r#"
-git rev-parse --git-dir >/dev/null || exit
 g() { git --no-pager --no-optional-locks -c core.fsmonitor=false -c diff.autoRefreshIndex=false -c core.quotePath=false "$@"; }
-d() { g diff --no-ext-diff --no-textconv --no-color "$@"; }
-base=$(git rev-parse -q --verify HEAD || git hash-object -t tree /dev/null)
-d --relative "$base" -- . || exit
-new=0
-g ls-files --others --exclude-standard | while IFS= read -r file; do
-  if [ $((new += 1)) -le 100 ] && [ -f "$file" ]; then d --no-index -- /dev/null "$file"; else printf 'new: %s\n' "$file"; fi
-done
-exit 0
+d() { g diff --no-ext-diff --no-textconv --no-color --src-prefix="a/$repo" --dst-prefix="b/$repo" "$@"; }
+changes() {
+  git rev-parse --git-dir >/dev/null || exit
+  base=$(git rev-parse -q --verify HEAD || git hash-object -t tree /dev/null)
+  d --relative "$base" -- . || exit
+  new=0
+  g ls-files --others --exclude-standard | while IFS= read -r file; do
+    if [ $((new += 1)) -le 100 ] && [ -f "$file" ]; then d --no-index -- /dev/null "$file"; else printf 'new: %s\n' "$repo$file"; fi
+  done
+  exit 0
+}
+repo=
+set -- */.git
+if [ ! -e "$1" ] || git rev-parse --git-dir >/dev/null 2>&1; then changes; fi
+for repo; do repo=${repo%.git}; (cd "./$repo" && changes) || exit; done
 "#;
 
 async fn run(
@@ -37,9 +43,8 @@ async fn run(
     code: &str,
     timeout: Duration,
 ) -> Result<String, Failure> {
-    let environment = &bench.launcher.guarded;
     bench
-        .run(Script { label, code, environment, variables: Vec::new(), stdin: None, timeout })
+        .run(Script { label, code, is_directed: true, variables: Vec::new(), stdin: None, timeout })
         .await
 }
 

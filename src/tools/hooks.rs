@@ -23,7 +23,7 @@ pub(super) async fn run(
     let script = Script {
         label,
         code,
-        environment: &bench.launcher.environment,
+        is_directed: false,
         variables: vec![("ORCHESTRA_TOOL_NAME", call.name.as_str().into())],
         stdin: Some(&format!("{facts}\n")),
         timeout: DEFAULT_TIMEOUT,

@@ -14,6 +14,8 @@ mod toolbox;
 mod tracker;
 mod workbench;
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -56,14 +58,23 @@ trait Runner: Send + Sync {
 /// A tool of any kind.
 struct Entry {
     spec: ToolSpec,
-    runner: Box<dyn Runner>,
+    runner: Arc<dyn Runner>,
+    /// The repository that it works in, for a `REPO__NAME`.
+    repo: Option<String>,
     /// It writes the file that its `path` argument names and no other, so no search is needed.
     writes_its_path: bool,
 }
 
 impl Entry {
     fn new(spec: ToolSpec, runner: impl Runner + 'static) -> Self {
-        Self { spec, runner: Box::new(runner), writes_its_path: false }
+        Self { spec, runner: Arc::new(runner), repo: None, writes_its_path: false }
+    }
+
+    fn within(&self, repo: &str) -> Self {
+        let name = format!("{repo}__{}", self.spec.name);
+        let description = format!("In the repository `{repo}`. {}", self.spec.description);
+        let spec = ToolSpec { name, description, ..self.spec.clone() };
+        Self { spec, runner: self.runner.clone(), repo: Some(repo.to_owned()), ..*self }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Entry, McpClient, Tool, Toolbox, commands, edit, files, mcp, search};
-use crate::config::{BadInput, CommandTool};
+use crate::config::{BadInput, Config};
 use crate::lang::tool_of_server;
 use crate::model::{AgentParts, ToolSpec, text};
 
@@ -13,25 +13,37 @@ pub(crate) struct Registry {
     entries: Vec<(Arc<Entry>, Option<String>)>,
 }
 
+fn built_in() -> impl Iterator<Item = Entry> {
+    let all = [
+        files::read_file,
+        files::write_file,
+        edit::edit_file,
+        search::search_code,
+        search::list_files,
+        commands::shell,
+        commands::git_diff,
+    ];
+    all.into_iter().map(|entry| entry())
+}
+
 impl Registry {
     pub fn new(of_the_program: &[Arc<dyn Tool>]) -> Result<Self, BadInput> {
         let mut registry = Self { entries: Vec::new() };
-        let built_in = [
-            files::read_file(),
-            files::write_file(),
-            edit::edit_file(),
-            search::search_code(),
-            search::list_files(),
-            commands::shell(),
-            commands::git_diff(),
-        ];
+
         let added = of_the_program.iter().map(|tool| Entry::new(tool.spec(), tool.clone()));
-        built_in.into_iter().chain(added).try_for_each(|entry| registry.add(entry, None))?;
+        built_in().chain(added).try_for_each(|entry| registry.add(entry, None))?;
         Ok(registry)
     }
 
-    pub fn add_commands(&mut self, tools: &[CommandTool]) -> Result<(), BadInput> {
-        tools.iter().try_for_each(|tool| self.add(commands::configured(tool), None))
+    /// With those of `tools`, and each repository's.
+    pub fn configured(&self, config: &Config) -> Result<Self, BadInput> {
+        let mut registry = self.clone();
+        config.tools.iter().try_for_each(|tool| registry.add(commands::configured(tool), None))?;
+        for repo in config.workspace.repos.keys() {
+            let own = config.workspace.tools_of(repo).map(|tool| commands::configured(&tool));
+            built_in().chain(own).try_for_each(|entry| registry.add(entry.within(repo), None))?;
+        }
+        Ok(registry)
     }
 
     /// Starts them all at once, and asks each for its tools.

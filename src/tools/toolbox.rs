@@ -45,6 +45,10 @@ impl Toolbox {
         }
     }
 
+    pub fn can_write(&self) -> bool {
+        self.specs.iter().any(|spec| !spec.is_read_only)
+    }
+
     /// A call that will be refused changes nothing.
     pub fn only_reads(&self, call: &ToolCall) -> bool {
         self.entry(call).ok().is_none_or(|entry| entry.spec.is_read_only)
@@ -52,7 +56,7 @@ impl Toolbox {
 
     /// Whether making the call twice does just what making it once does.
     pub fn is_repeatable(&self, call: &ToolCall) -> bool {
-        self.only_reads(call) || call.name == "write-file"
+        self.only_reads(call) || call.name.rsplit("__").next() == Some("write-file")
     }
 
     /// The result, cut to about `limit` bytes, and whether the tool ran. `None` if the step stopped first.
@@ -123,6 +127,11 @@ async fn run(
     bench: &Workbench,
     label: &str,
 ) -> (Result<String, Failure>, Vec<String>) {
+    let within = match entry.repo.as_deref().map(|repo| bench.within(repo)).transpose() {
+        Ok(within) => within,
+        Err(why) => return (Err(why.into()), Vec::new()),
+    };
+    let bench = within.as_ref().unwrap_or(bench);
     let (folder, arguments) = match retyped(&call.arguments, &entry.spec.parameters) {
         Ok(arguments) => (&bench.folder, arguments),
         Err(why) => return (Err(why.into()), Vec::new()),

@@ -1,14 +1,16 @@
 //! Where one step's tools, hooks and CLI agent work.
 
 use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Failure, Folder};
 use crate::config::Environment;
 use crate::model::text;
-use crate::process::{Capture, Ending, Job, Program, Supervisor, Variables};
+use crate::process::{Capture, Confinement, Ending, Job, Program, Sandbox, Supervisor, Variables};
 use crate::store::{StageFolder, StoreError};
+use crate::workspace::{SharedTree, writable_for_git};
 
 type LiveOutput = Arc<dyn Fn(&[u8]) + Send + Sync>;
 
@@ -20,21 +22,30 @@ pub(crate) struct Launcher {
     /// For whatever a model directs, all of which ends when the run stops.
     pub of_agents: Arc<Supervisor>,
     pub guarded: Environment,
+    pub sandbox: Option<Sandbox>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Workbench {
     pub folder: Folder,
     pub stage: StageFolder,
     pub launcher: Arc<Launcher>,
     pub variables: Variables,
     pub live: LiveOutput,
+    /// None in the user's own folder.
+    pub tree: Option<SharedTree>,
+    /// The run and the tree, for a CLI agent's session.
+    pub owner: String,
+    /// The folders of the configured repositories, by name.
+    pub repos: Vec<(String, PathBuf)>,
 }
 
 pub(super) struct Script<'a> {
     /// Of its files in the stage folder.
     pub label: &'a str,
     pub code: &'a str,
-    pub environment: &'a Environment,
+    /// A model has chosen what it does, so it gets no secrets, and runs in the sandbox.
+    pub is_directed: bool,
     pub variables: Variables,
     pub stdin: Option<&'a str>,
     pub timeout: Duration,
@@ -75,6 +86,29 @@ impl Workbench {
         Err(format!("{output}\n{how}").trim_start().into())
     }
 
+    /// For a repository's own tools. A node's `cwd` still holds.
+    pub(super) fn within(&self, repo: &str) -> Result<Self, String> {
+        let Folder { cwd, workspace, .. } = &self.folder;
+        let path =
+            self.repos.iter().find(|it| it.0 == repo).and_then(|it| it.1.canonicalize().ok());
+        let cwd = match path.ok_or_else(|| format!("The repository `{repo}` is not here."))? {
+            path if cwd != workspace && cwd.starts_with(&path) => cwd.clone(),
+            path if cwd == workspace || path.starts_with(cwd) => path,
+            _ => return Err(format!("The repository `{repo}` is outside the working folder.")),
+        };
+        Ok(Self { folder: Folder { cwd, ..self.folder.clone() }, ..self.clone() })
+    }
+
+    async fn confinement(&self) -> Option<Confinement> {
+        let (sandbox, run_folder) = (self.launcher.sandbox.as_ref()?, self.stage.path.parent()?);
+        let mut own = match &self.tree {
+            Some(tree) => tree.lock().await.writable_for_git(),
+            None => writable_for_git(&self.folder.cwd),
+        };
+        own.extend([self.folder.cwd.clone(), run_folder.to_owned()]);
+        Some(sandbox.confinement(own, run_folder.join(".tmp")))
+    }
+
     async fn execute(
         &self,
         script: &Script<'_>,
@@ -92,11 +126,17 @@ impl Workbench {
             self.capture(name, move |bytes| live(bytes)).map_err(io::Error::other)
         };
         let (mut stdout, mut stderr) = (capture(log)?, capture(errors)?);
+        let Launcher { environment, guarded, .. } = &*self.launcher;
+        let (environment, confinement) = match script.is_directed {
+            true => (guarded, self.confinement().await),
+            false => (environment, None),
+        };
         let job = Job {
+            confinement,
             variables: [self.variables.clone(), script.variables.clone()].concat(),
             stdin: stdin.as_deref(),
             timeout: script.timeout,
-            ..Job::new(Program::Script(&file), &self.folder.cwd, script.environment)
+            ..Job::new(Program::Script(&file), &self.folder.cwd, environment)
         };
         let ending =
             self.launcher.of_agents.run(job, [&mut stdout, &mut stderr], &self.folder.cancel);

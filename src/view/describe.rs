@@ -68,6 +68,33 @@ pub(crate) fn describe(turn: &Turn) -> String {
         Event::RunStarted(setup) => {
             format!("{} started in {}", setup.pipeline, setup.workdir.display())
         }
+        Event::RunForked(origin) => {
+            format!("forked from run {} at turn {}", origin.from, origin.at)
+        }
+        Event::Snapshot { repos, .. } => {
+            let commits = repos
+                .iter()
+                .map(|(name, it)| format!("{name} {}", it.commit.get(..8).unwrap_or_default()));
+            format!("snapshot of {}", commits.collect::<Vec<_>>().join(", "))
+        }
+        Event::SnapshotFailed { reason, .. } => {
+            format!("warning: no snapshot could be taken: {reason}")
+        }
+        Event::Rescued { refs, .. } => format!(
+            "the files are back at the last snapshot; what the crash left is saved as {}",
+            refs.join(", ")
+        ),
+        Event::Merged(merged) => {
+            let names: Vec<_> = merged.edits.iter().map(|it| it.name.as_str()).collect();
+            let names = if names.is_empty() {
+                "no branch".to_owned()
+            } else {
+                text::one_line(&names.join(", "), 200)
+            };
+            let fault =
+                merged.fault.as_ref().map(|fault| format!(" ({fault})")).unwrap_or_default();
+            format!("{}: merged the edits of {names}{fault}", merged.node)
+        }
         Event::StepStarted(started) => format!("{}: started", started.step),
         Event::TurnBegun { step, so_far } => match &so_far.agent_state.session {
             Some(session) => {

@@ -1,12 +1,12 @@
 //! The JSON object that stands for a run.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::machine::State;
-use crate::model::{Context, NodeId, Pause, Question, RunId, RunStatus, Usage};
+use crate::model::{Context, NodeId, Pause, Question, RunId, RunStatus, ScopeId, Usage};
 
 /// Small, and stored beside each run's head, so that listing runs reads no logs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -21,12 +21,30 @@ pub(crate) struct Summary {
     pub exit_code: Option<u8>,
     pub simulated: bool,
     pub scripted: bool,
+    /// None for a run in the user's own folder.
+    pub workspace: Option<WorkspaceSummary>,
+    pub forked_from: Option<OriginSummary>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct FailureSummary {
     pub node: NodeId,
     pub reason: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct WorkspaceSummary {
+    pub path: PathBuf,
+    /// Of the first repository.
+    pub branch: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct OriginSummary {
+    pub run: RunId,
+    pub turn: u64,
+    /// The part of the run's usage that it shares with that run.
+    pub usage: Usage,
 }
 
 impl Summary {
@@ -51,6 +69,17 @@ impl Summary {
             exit_code: stop.map(|stop| stop.exit_code),
             simulated: state.settings.simulate,
             scripted: state.settings.script.is_some(),
+            workspace: state.setup.workspace.as_ref().and_then(|layout| {
+                Some(WorkspaceSummary {
+                    path: layout.path(ScopeId::ROOT),
+                    branch: layout.repos.first()?.branch.clone(),
+                })
+            }),
+            forked_from: state.origin.as_ref().map(|(it, usage)| OriginSummary {
+                run: it.from.clone(),
+                turn: it.at,
+                usage: *usage,
+            }),
         }
     }
 }
@@ -61,8 +90,7 @@ pub(crate) struct Report<'a> {
     #[serde(flatten)]
     summary: &'a Summary,
     dir: String,
-    /// Null for a run in the current folder.
-    workspace: Option<Value>,
+
     #[serde(flatten)]
     detail: Option<Detail<'a>>,
 }
@@ -84,6 +112,6 @@ impl<'a> Report<'a> {
             path: state.path().collect(),
             context: &state.position().context,
         });
-        Self { run, summary, dir: dir.display().to_string(), workspace: None, detail }
+        Self { run, summary, dir: dir.display().to_string(), detail }
     }
 }

@@ -4,9 +4,23 @@ use regex::Regex;
 
 use crate::support::{files_under, repository};
 
-const LAYERS: [&str; 15] = [
-    "model", "lang", "machine", "view", "config", "store", "process", "llm", "prompt", "tools",
-    "backend", "human", "handler", "engine", "cli",
+const LAYERS: [&str; 16] = [
+    "model",
+    "lang",
+    "machine",
+    "view",
+    "config",
+    "store",
+    "process",
+    "llm",
+    "workspace",
+    "prompt",
+    "tools",
+    "backend",
+    "human",
+    "handler",
+    "engine",
+    "cli",
 ];
 const PURE: [&str; 5] = ["model", "lang", "machine", "view", "prompt"];
 

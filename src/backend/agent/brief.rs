@@ -1,6 +1,6 @@
 //! What an agent is told before its node's own system prompt.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::backend::Conversation;
 use crate::config::files;
@@ -17,16 +17,30 @@ const LONGEST_FILE: usize = 32 * 1024;
 pub(super) fn of(node: &Node, toolbox: &Toolbox, talk: &Conversation) -> Vec<Message> {
     let ending = if node.is_chat { IN_A_CHAT } else { ALONE };
     let general = (!toolbox.specs.is_empty()).then(|| format!("{HOW_TO_WORK}\n{ending}"));
-    let parts = general.into_iter().chain(project_instructions(talk));
+    let parts = general.into_iter().chain(repositories(talk)).chain(project_instructions(talk));
     parts.map(|part| Message::new(Role::System, talk.link.redactor.text(&part))).collect()
 }
 
-/// Each `AGENTS.md` from the repository's root down to the step's folder.
+/// The configured repositories that are inside the step's folder.
+fn inner_repos<'a>(talk: &'a Conversation) -> impl Iterator<Item = &'a (String, PathBuf)> {
+    let cwd = &talk.bench.folder.cwd;
+    talk.bench.repos.iter().filter(move |(_, path)| path != cwd && path.starts_with(cwd))
+}
+
+fn repositories(talk: &Conversation) -> Option<String> {
+    let names: Vec<_> = inner_repos(talk).map(|(name, _)| format!("`{name}`")).collect();
+    (names.len() > 1)
+        .then(|| format!("The working folder holds these git repositories: {}.", names.join(", ")))
+}
+
+/// Each `AGENTS.md` from the repository's root down to the step's folder, and each inner repository's.
 fn project_instructions(talk: &Conversation) -> Vec<String> {
     let folder = &talk.bench.folder;
-    let repository = folder.workspace.ancestors().find(|it| it.join(".git").exists());
+    let around = folder.workspace.ancestors().take_while(|it| *it != folder.home);
+    let repository = around.into_iter().find(|it| it.join(".git").exists());
     let root = repository.unwrap_or(&folder.workspace);
     let folders = folder.cwd.ancestors().take_while(|it| it.starts_with(root));
+    let folders = inner_repos(talk).map(|(_, path)| &**path).chain(folders);
     let paths = folders.map(|it| it.join(FILE_NAME)).filter(|path| path.is_file());
     let parts = paths.filter_map(|path| {
         let name = path.strip_prefix(root).unwrap_or(&path).display();

@@ -33,6 +33,9 @@ pub(super) async fn answer(
         if may_have_begun == Some(at) {
             result.output = format!("{}\n{REPEATED}", result.output);
         }
+        if !only_reads(at) {
+            link.snapshot(bench.tree.as_ref(), step).await;
+        }
         let (step, tool) = (step.clone(), call.name.clone());
         link.record(Event::ToolEnded(ToolEnded {
             step: step.clone(),
@@ -40,12 +43,12 @@ pub(super) async fn answer(
             tool,
             result: result.clone(),
         }));
-        if has_run
-            && toolbox.has_post_hook()
-            && link.permit(Work::ToolCall).await.is_ok()
-            && let Some(message) = toolbox.after(call, &result, bench, &label).await
-        {
-            link.record(Event::Warned { step, message });
+        if has_run && toolbox.has_post_hook() && link.permit(Work::ToolCall).await.is_ok() {
+            let complaint = toolbox.after(call, &result, bench, &label).await;
+            link.snapshot(bench.tree.as_ref(), &step).await;
+            complaint
+                .into_iter()
+                .for_each(|message| link.record(Event::Warned { step: step.clone(), message }));
         }
         Some((at, result))
     };

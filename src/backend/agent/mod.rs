@@ -30,6 +30,10 @@ pub(crate) struct Agent {
 
 #[async_trait]
 impl Backend for Agent {
+    fn can_edit(&self, _: &Node) -> bool {
+        self.toolbox.as_ref().is_some_and(Toolbox::can_write)
+    }
+
     async fn run(
         &self,
         node: &Node,

@@ -90,7 +90,7 @@ impl Launch<'_> {
         };
         let ending = {
             let running = bench.launcher.of_agents.run(job, [&mut stdout, &mut stderr], &cancel);
-            let mut running = std::pin::pin!(running);
+            let (mut running, mut saved) = (std::pin::pin!(running), 0);
             loop {
                 tokio::select! {
                     biased;
@@ -98,6 +98,11 @@ impl Launch<'_> {
                     ending = &mut running => break ending,
                 }
                 self.follow(&mut listener, turn, talk);
+                // After a crash its session goes on, and must find the files that it has written.
+                let finished = listener.report.finished_calls();
+                if std::mem::replace(&mut saved, finished) < finished {
+                    talk.link.snapshot(bench.tree.as_ref(), &talk.step.id).await;
+                }
             }
         };
         std::iter::from_fn(|| output.try_recv().ok()).for_each(|bytes| listener.hear(&bytes));
@@ -139,7 +144,13 @@ impl Launch<'_> {
         if let Some(id) = session.filter(|_| turn.agent_state.counted.is_none()) {
             let (folder, totals) = (&talk.bench.folder, report.totals_before);
             let cwd = folder.in_workspace(&folder.cwd);
-            turn.agent_state.session = Some(Session { agent: cli.name.clone(), id, cwd, totals });
+            turn.agent_state.session = Some(Session {
+                agent: cli.name.clone(),
+                id,
+                cwd,
+                owner: talk.bench.owner.clone(),
+                totals,
+            });
             talk.begin(turn.clone());
         }
         if report.end.is_some() {

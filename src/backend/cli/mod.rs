@@ -23,12 +23,13 @@ use crate::config::{CliAgent, Environment, Price};
 use crate::llm::priced;
 use crate::machine::limits::Work;
 use crate::model::{
-    AgentTurn, Context, Fault, FaultKind, Finish, Message, Node, PauseKind, Role, Session, Usage,
-    distinct, text,
+    AgentTurn, Context, Fault, FaultKind, Finish, Message, Node, NodeKind, PauseKind, Role,
+    Session, Usage, distinct, text,
 };
 use crate::prompt::transcript;
 use crate::tools::Snapshot;
 
+const READING: [&str; 4] = ["read-file", "search-code", "list-files", "git-diff"];
 const GO_ON: &str = "You were interrupted while working on this. Check what is already done, and go \
     on from there.";
 /// Of each tool result, in the transcript of a conversation that the agent cannot continue itself.
@@ -47,6 +48,14 @@ pub(crate) struct Cli {
 
 #[async_trait]
 impl Backend for Cli {
+    /// Only an adapter can hold it to an allowlist.
+    fn can_edit(&self, node: &Node) -> bool {
+        let only_read = |tools: &Vec<String>| tools.iter().all(|it| READING.contains(&it.as_str()));
+        let is_held =
+            self.agent.adapter.is_some() && node.agent.tools.as_ref().is_some_and(only_read);
+        node.kind != NodeKind::Commit && !is_held
+    }
+
     async fn run(
         &self,
         node: &Node,
@@ -76,6 +85,7 @@ impl Backend for Cli {
                 continue;
             }
             let found = before.written_since(&talk.bench.folder).await.unwrap_or_default();
+            talk.link.snapshot(talk.bench.tree.as_ref(), &talk.step.id).await;
             self.complete(&mut turn, report, found, message.len(), talk);
             let halt = self.conclude(&mut turn, stop, talk);
             session.clone_from(&turn.agent_state.session);
@@ -103,8 +113,9 @@ impl Cli {
         if known.tokens() > session.totals.tokens() {
             session.totals = known;
         }
-        (session.agent == self.name && session.cwd == folder.in_workspace(&folder.cwd))
-            .then_some(session)
+        let is_here =
+            session.owner == talk.bench.owner && session.cwd == folder.in_workspace(&folder.cwd);
+        (session.agent == self.name && is_here).then_some(session)
     }
 
     /// The system prompt, unless the session has it already, and the message.

@@ -81,6 +81,10 @@ impl Report {
         usage
     }
 
+    pub fn finished_calls(&self) -> usize {
+        self.calls.len() - self.waiting.len()
+    }
+
     pub fn say(&mut self, text: &str) {
         text.clone_into(&mut self.text);
         self.shown.extend([text, "\n"]);

@@ -1,6 +1,7 @@
 //! Turns a graph's text attributes into a typed [`Pipeline`]. A malformed value is reported and
 //! left unset, so that the lints can still run and everything is reported at once.
 
+mod git;
 mod scopes;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -11,7 +12,7 @@ use super::values::{self, Parsed};
 use super::{Catalog, NONE, attributes, condition, inputs, join, node_type, schema, template};
 use crate::model::{
     AgentParts, BackendKind, Backoff, Condition, Edge, Fidelity, Finding, Gate, Hooks, ModelChoice,
-    Node, NodeId, NodeKind, Pipeline, RetryRules, Span, Status, text,
+    Node, NodeId, NodeKind, Pipeline, Proposal, RetryRules, Span, Status, text,
 };
 
 const DEFAULT_MAX_VISITS: u32 = 25;
@@ -72,6 +73,7 @@ pub(super) fn pipeline(graph: &Graph, catalog: &Catalog, found: &mut Vec<Finding
     let mut pipeline = Pipeline {
         children: BTreeMap::new(),
         name: graph.name.clone(),
+        workspace: builder.workspace(own),
         start: start.map_or_else(|| "".into(), |node| node.id.clone()),
         goal: own.text("goal").unwrap_or_default().to_owned(),
         attributes: (own.iter())
@@ -111,7 +113,6 @@ impl Builder<'_> {
         let own = &self.graph.attributes;
         let policy = self.read(own, "retry_policy", values::retry_policy);
         let (retries, backoff) = policy.unwrap_or((0, values::STANDARD_BACKOFF));
-        self.read(own, "workspace", values::workspace);
         Inherited {
             model: self.model(own),
             fidelity: self.fidelity(own, "default_fidelity").unwrap_or_default(),
@@ -125,6 +126,8 @@ impl Builder<'_> {
         let body = match kind {
             NodeKind::Tool => own.text("tool_command"),
             NodeKind::Exit => own.text("report"),
+            NodeKind::Commit => own.text("message"),
+            NodeKind::PullRequest => own.text("body"),
             NodeKind::FanIn | NodeKind::Child => own.text("prompt"),
             NodeKind::Human => ["question", "prompt", "label"]
                 .iter()
@@ -138,10 +141,12 @@ impl Builder<'_> {
             }
             _ => None,
         };
-        for name in ["isolate", "draft", "stack.child_autostart"] {
-            self.flag(own, name);
+        self.flag(own, "stack.child_autostart");
+        let mut model = self.model(own);
+        if kind == NodeKind::Commit {
+            model.model.get_or_insert_with(|| "cheap".to_owned());
         }
-        let model = self.model(own).or(&inherited.model);
+        let model = model.or(&inherited.model);
         let is_custom = kind == NodeKind::Custom || model.backend == Some(BackendKind::Custom);
         let attributes = own
             .iter()
@@ -158,11 +163,17 @@ impl Builder<'_> {
             kind,
             body: body.map(str::to_owned),
             system_prompt: own.text("system_prompt").map(str::to_owned),
-            agent: if matches!(kind, NodeKind::Codergen | NodeKind::FanIn) {
-                self.agent(own)
-            } else {
-                AgentParts::default()
+            agent: match kind {
+                NodeKind::Codergen | NodeKind::FanIn => self.agent(own),
+                NodeKind::Commit => AgentParts { tools: Some(Vec::new()), ..AgentParts::default() },
+                _ => AgentParts::default(),
             },
+            proposal: if kind == NodeKind::PullRequest {
+                self.proposal(own)
+            } else {
+                Proposal::default()
+            },
+            isolate: self.read(own, "isolate", values::boolean),
             output_schema: self.schema(own),
             cwd: own.text("cwd").map(str::to_owned),
             timeout: self.read(own, "timeout", values::duration),

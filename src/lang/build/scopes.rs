@@ -20,6 +20,7 @@ impl Builder<'_> {
             k: self.read(own, "k", values::positive),
             quorum_percent: self.read(own, "quorum_percent", values::percent),
             error_policy: self.read(own, "error_policy", values::error_policy),
+            merges_the_best: self.read(own, "merge", values::merge),
         }
     }
 
@@ -36,6 +37,8 @@ impl Builder<'_> {
         });
         Some(Child {
             inputs: inputs.collect(),
+            folder: name_in(own, "stack.child_workdir")
+                .or_else(|| name_in(&self.graph.attributes, "stack.child_workdir")),
             stop_condition: self.condition(own, "manager.stop_condition"),
             steers: values::list(own.text("manager.actions").unwrap_or_default())
                 .any(|it| it == "steer"),

@@ -7,16 +7,12 @@ mod placement;
 mod scopes;
 mod structure;
 mod templates;
-mod unsupported;
 
 use std::collections::HashSet;
 
 use super::Catalog;
 use super::graph::{Graph, GraphNode};
 use crate::model::{Finding, Node, Pipeline};
-
-/// The rule for valid language that this version cannot run. `run` treats it as an error.
-pub(crate) const UNSUPPORTED: &str = "unsupported";
 
 /// A pipeline in both its forms: the graph has the places, the pipeline the meanings.
 struct Subject<'a> {
@@ -33,7 +29,7 @@ impl<'a> Subject<'a> {
 
 type Lint = fn(&Subject, &mut Vec<Finding>);
 
-const LINTS: [Lint; 20] = [
+const LINTS: [Lint; 18] = [
     structure::one_start_and_an_exit,
     structure::edges_respect_start_and_exits,
     structure::every_node_is_reached,
@@ -52,8 +48,6 @@ const LINTS: [Lint; 20] = [
     placement::attributes_apply,
     placement::assignments_are_allowed,
     templates::are_sound,
-    unsupported::steps,
-    unsupported::attributes,
 ];
 
 pub(super) fn check(

@@ -11,24 +11,26 @@ fn own<'a>(node: &'a GraphNode, name: &str) -> Option<&'a Attribute> {
 }
 
 pub(super) fn attributes_apply(subject: &Subject, found: &mut Vec<Finding>) {
-    use NodeKind::{Child, Codergen, Exit, FanIn, Human, Tool};
+    use NodeKind::{Child, Codergen, Commit, Exit, FanIn, Human, PullRequest, Tool};
     const LLM_STEP: &str = "an LLM step (`shape=box`)";
     const STEP: &str = "an LLM step or a tool";
-    const HOMES: [(&str, &[NodeKind], &str); 9] = [
+    const PULL_REQUEST: &str = "a node with `type=pull_request`";
+    const HOMES: [(&str, &[NodeKind], &str); 13] = [
         ("prompt", &[Codergen, Human, FanIn, Child], LLM_STEP),
         ("agent", &[Codergen, FanIn], LLM_STEP),
         ("agent.task", &[Codergen], LLM_STEP),
         ("agent.tools", &[Codergen, FanIn], LLM_STEP),
         ("tool_command", &[Tool], "a tool (`shape=parallelogram`)"),
-        ("cwd", &[Codergen, Tool], STEP),
+        ("cwd", &[Codergen, Tool, Commit, PullRequest], STEP),
+        ("message", &[Commit], "a node with `type=commit`"),
+        ("body", &[PullRequest], PULL_REQUEST),
+        ("base", &[PullRequest], PULL_REQUEST),
+        ("draft", &[PullRequest], PULL_REQUEST),
         ("output_schema", &[Codergen, Tool], STEP),
         ("exit_code", &[Exit], "an exit (`shape=Msquare`)"),
         ("report", &[Exit], "an exit (`shape=Msquare`)"),
     ];
-    for (written, node) in subject
-        .nodes()
-        .filter(|(_, node)| !matches!(node.kind, NodeKind::Unsupported | NodeKind::Custom))
-    {
+    for (written, node) in subject.nodes().filter(|(_, node)| node.kind != NodeKind::Custom) {
         let role = match node.kind {
             NodeKind::Start => Some("start"),
             NodeKind::Exit => Some("exit"),

@@ -103,10 +103,9 @@ fn chosen_by_alphabet(node: &Node) -> Option<&str> {
     let plain = || node.edges.iter().filter(|edge| edge.is_plain());
     let heaviest = plain().map(|edge| edge.weight).reduce(f64::max)?;
     let tied: Vec<_> = plain().filter(|edge| edge.weight == heaviest).collect();
-    let arbitrary =
-        !matches!(node.kind, NodeKind::Unsupported | NodeKind::Human | NodeKind::Parallel)
-            && join::is_undecided(&tied)
-            && node.join.is_none();
+    let arbitrary = !matches!(node.kind, NodeKind::Human | NodeKind::Parallel)
+        && join::is_undecided(&tied)
+        && node.join.is_none();
     tied.iter().map(|edge| edge.to.as_str()).min().filter(|_| arbitrary)
 }
 

@@ -8,6 +8,8 @@ use crate::model::{Finding, NodeKind, Pipeline, text};
 pub(super) fn are_sound(subject: &Subject, found: &mut Vec<Finding>) {
     let mut linter = Linter { pipeline: subject.pipeline, found };
     subject.graph.attributes.get("goal").into_iter().for_each(|goal| linter.jinja(goal));
+    subject.graph.attributes.get("workspace.include").into_iter().for_each(|it| linter.jinja(it));
+    subject.graph.attributes.get("workspace.setup").into_iter().for_each(|it| linter.command(it));
     for (written, node) in subject.nodes() {
         let label_is_prompt = node.kind == NodeKind::Codergen
             && !written.attributes.has("prompt")
@@ -18,6 +20,10 @@ pub(super) fn are_sound(subject: &Subject, found: &mut Vec<Finding>) {
                 "prompt" | "system_prompt" => linter.prompt(attribute),
                 "agent.task" if node.agent.task.is_some() => linter.prompt(attribute),
                 "label" if label_is_prompt => linter.prompt(attribute),
+                "message" if node.kind == NodeKind::Commit => linter.jinja(attribute),
+                "title" | "body" | "base" if node.kind == NodeKind::PullRequest => {
+                    linter.jinja(attribute)
+                }
                 "cwd" | "report" | "question" | "creates" | "must_write" => linter.jinja(attribute),
                 _ if name.starts_with("set.") || name.starts_with("input.") => {
                     linter.jinja(attribute)

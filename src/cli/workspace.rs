@@ -1,0 +1,33 @@
+//! Where a run's work is, and how to take it.
+
+use super::summary::word;
+use crate::machine::State;
+use crate::model::{RunStatus, ScopeId};
+
+/// Rows of the summary. `diffstats` are by repository.
+pub(super) fn rows(state: &State, diffstats: &[(String, String)]) -> Vec<(&'static str, String)> {
+    let Some(layout) = &state.setup.workspace else { return Vec::new() };
+    let (path, record) = (layout.path(ScopeId::ROOT), state.trees.get(&ScopeId::ROOT));
+    let mut rows = Vec::from_iter(path.exists().then(|| ("tree", path.display().to_string())));
+    let has_succeeded = state.stop.as_ref().is_some_and(|stop| stop.status == RunStatus::Succeeded);
+    for repo in &layout.repos {
+        let Some(saved) = record.and_then(|it| it.latest.get(&repo.name)) else { continue };
+        let is_named = layout.repos.len() > 1;
+        let of = if is_named { format!(" in {}", repo.name) } else { String::new() };
+        let has_commits = saved.head != repo.base;
+        let remark = if has_succeeded && !has_commits { ", with no changes" } else { "" };
+        rows.push(("branch", format!("{}{of}{remark}", repo.branch)));
+        let stat = diffstats.iter().filter(|it| it.0 == repo.name).flat_map(|it| it.1.lines());
+        rows.extend(stat.map(|line| ("", line.trim_start().to_owned())));
+        if has_succeeded && has_commits {
+            let is_elsewhere = is_named || !state.setup.workdir.starts_with(&repo.checkout);
+            let place =
+                is_elsewhere.then(|| format!(" -C {}", word(&repo.checkout.to_string_lossy())));
+            rows.push((
+                "merge",
+                format!("git{} merge {}", place.unwrap_or_default(), word(&repo.branch)),
+            ));
+        }
+    }
+    rows
+}

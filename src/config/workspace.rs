@@ -1,0 +1,159 @@
+//! The sections of `orchestra.yaml` that describe repositories, their forge, and the sandbox.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::CommandTool;
+use super::agents::command;
+use super::scalars::{Seconds, address, checked, duration, or_default, variable};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct WorkspaceSection {
+    #[serde(deserialize_with = "or_default")]
+    pub repos: BTreeMap<String, RepoSection>,
+    /// By repository, and then by name.
+    #[serde(deserialize_with = "or_default")]
+    pub tools: BTreeMap<String, BTreeMap<String, RepoTool>>,
+    pub setup: Option<String>,
+    #[serde(deserialize_with = "or_default")]
+    pub include: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct RepoSection {
+    pub path: PathBuf,
+    pub branch_prefix: Option<String>,
+    #[serde(default, deserialize_with = "remote")]
+    pub remote: Option<String>,
+    /// With none, only a `pull_request` node pushes.
+    pub push: Option<Push>,
+    pub setup: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Push {
+    OnCompletion,
+    OnCheckpoint,
+    Never,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct RepoTool {
+    #[serde(deserialize_with = "command")]
+    command: String,
+    description: Option<String>,
+    #[serde(default, deserialize_with = "duration")]
+    timeout: Option<Seconds>,
+    #[serde(default)]
+    read_only: bool,
+}
+
+impl WorkspaceSection {
+    pub fn tools_of(&self, repo: &str) -> impl Iterator<Item = CommandTool> {
+        self.tools.get(repo).into_iter().flatten().map(|(name, tool)| {
+            let RepoTool { command, description, timeout, read_only } = tool.clone();
+            CommandTool { name: name.clone(), command, description, timeout, read_only }
+        })
+    }
+
+    /// A project that names repositories has those alone.
+    pub(super) fn laid_over(self, under: Self) -> Self {
+        let (repos, tools) = match self.repos.is_empty() {
+            true => (under.repos, under.tools.into_iter().chain(self.tools).collect()),
+            false => (self.repos, self.tools),
+        };
+        let include = [under.include, self.include].concat();
+        Self { repos, tools, setup: self.setup.or(under.setup), include }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct ForgeSection {
+    pub kind: Option<ForgeKind>,
+    #[serde(deserialize_with = "address")]
+    pub api_base: Option<String>,
+    #[serde(deserialize_with = "variable")]
+    pub token_env: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum ForgeKind {
+    Github,
+    Gitlab,
+    Gitea,
+}
+
+impl ForgeKind {
+    /// Where its token is sought, unless `token_env` says.
+    pub fn token_variables(self) -> &'static [&'static str] {
+        match self {
+            Self::Github => &["GITHUB_TOKEN", "GH_TOKEN"],
+            Self::Gitlab => &["GITLAB_TOKEN"],
+            Self::Gitea => &["GITEA_TOKEN"],
+        }
+    }
+}
+
+impl ForgeSection {
+    /// All that may hold a forge's token.
+    pub fn token_variables(&self) -> Vec<&str> {
+        let usual = [ForgeKind::Github, ForgeKind::Gitlab, ForgeKind::Gitea]
+            .map(ForgeKind::token_variables);
+        [usual.concat(), Vec::from_iter(self.token_env.as_deref())].concat()
+    }
+
+    /// Whole, so that one forge's token is never sent to another.
+    pub(super) fn laid_over(self, under: Self) -> Self {
+        if self.kind.is_some() || self.api_base.is_some() {
+            return self;
+        }
+        Self { token_env: self.token_env.or(under.token_env), ..under }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct SandboxSection {
+    pub mode: Option<SandboxMode>,
+    #[serde(deserialize_with = "or_default")]
+    pub writable: Vec<PathBuf>,
+    pub network: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum SandboxMode {
+    #[default]
+    Auto,
+    Required,
+    Off,
+}
+
+impl SandboxSection {
+    pub(super) fn laid_over(self, under: Self) -> Self {
+        Self {
+            mode: self.mode.or(under.mode),
+            writable: [self.writable, under.writable].concat(),
+            network: self.network.or(under.network),
+        }
+    }
+}
+
+/// A run records its configuration, so a secret may not stand in it.
+fn remote<'de, D: Deserializer<'de>>(d: D) -> Result<Option<String>, D::Error> {
+    checked(d, |text| match reqwest::Url::parse(text) {
+        Ok(url) if url.password().is_some() => Err(
+            "an address with no password in it; use a git credential helper, or `forge.token_env`",
+        ),
+        _ if text.trim().is_empty() || text.starts_with('-') => Err("a git address"),
+        _ => Ok(text.trim().to_owned()),
+    })
+}

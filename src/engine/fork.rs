@@ -1,0 +1,211 @@
+//! A new run from any turn of another.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::journal::Journal;
+use super::load::{Found, runnable};
+use super::open::{checked_inputs, has_an_end, new_id, recompile, unused_inputs};
+use super::wiring::{config_of, secrets_in};
+use super::worksite::{Whereabouts, discard};
+use super::{Engine, Error, Options, Run, answers, now};
+use crate::config::BadInput;
+use crate::lang::inputs;
+use crate::machine::{Input, Resumption, State};
+use crate::model::{
+    Event, Origin, Pipeline, ScopeId, Settings, Setup, Steering, Values, value_text,
+};
+use crate::store::RunLock;
+use crate::view::{Cut, CutFinder};
+use crate::workspace::Workspace;
+
+pub(crate) struct Departure {
+    /// A turn's number, `NODE`, or `NODE:AGENT_TURN`.
+    pub at: String,
+    pub pipeline: Option<PathBuf>,
+    pub message: Option<String>,
+}
+
+impl Engine {
+    pub async fn fork(
+        &self,
+        name: &str,
+        departure: &Departure,
+        options: &Options,
+    ) -> Result<Run, Error> {
+        let history = self.history()?;
+        let (from, mut finder) = (history.find(name)?, CutFinder::new(&departure.at));
+        history.fold(&from, |turn| finder.see(turn))?;
+        let Cut { turn, scope, cli_agents } = finder.found().map_err(|(message, fix)| {
+            BadInput::new(
+                format!("--at: {message}"),
+                fix.unwrap_or_else(|| format!("`orchestra log {from}` lists its turns")),
+            )
+        })?;
+        let (state, head) = history.fold_up_to(&from, turn, |_| {})?;
+        let is_changed = !options.inputs.is_empty() || departure.pipeline.is_some();
+        if has_an_end(&state, is_changed) {
+            let message =
+                format!("run {from} had ended by turn {turn}, so a fork would have nothing to do");
+            return Err(
+                BadInput::new(message, "choose an earlier turn, or a node to run again").into()
+            );
+        } else if state.setup.workspace.is_some()
+            && (options.worktree == Some(false) || options.base.is_some())
+        {
+            let message =
+                format!("a fork of run {from} starts in a new worktree, from that turn's commits");
+            return Err(BadInput::new(message, "leave out `--workspace` and `--base`").into());
+        }
+
+        let mut setup = Setup::clone(&state.setup);
+        let mut pipeline = recompile(&state, self.catalog(&config_of(&setup.settings)?)?)?;
+        let mut settings = self.resettle(&state, &pipeline, options)?;
+        // Or the first run's answer would be taken before the new one.
+        let earlier = settings.answers.iter_mut().take(state.settings.answers.len());
+        earlier
+            .filter(|it| options.answers.iter().any(|new| new.0 == it.0))
+            .for_each(|it| it.0.clear());
+        let mut context = inputs::context_of(&options.inputs);
+        if let Some(file) = &departure.pipeline {
+            let edited =
+                self.compile_under(file, options.config.as_deref(), Some(config_of(&settings)?))?;
+            (pipeline, context) =
+                adopt_edit(edited, &pipeline, &state, options, (&mut setup, &settings))?;
+        }
+        answers::check_given(&pipeline, &options.answers)?;
+        setup.context.extend(context.clone());
+
+        let (id, mut notices) = (new_id(), Vec::new());
+        if state.setup.workspace.is_some()
+            || options.worktree == Some(true)
+            || options.base.is_some()
+        {
+            setup.workspace =
+                self.lay_out(&id, &setup, (&pipeline, &settings, options), &mut notices).await?;
+        }
+        notices.extend(unrestored(&state, &setup, &cli_agents, is_changed));
+        let mut wiring = self
+            .wire(
+                &id,
+                pipeline,
+                &mut settings,
+                Whereabouts { setup: &setup, state: Some(&state) },
+                true,
+            )
+            .await?;
+        wiring
+            .notices
+            .splice(0..0, notices.into_iter().chain(unused_inputs(&wiring.pipeline, options)));
+        wiring.notices.extend(secrets_in(&wiring.redactor, options.inputs.values()));
+        if let Some(workspace) = wiring.repos.workspace.as_deref()
+            && let Err(error) = restore(workspace, &state).await
+        {
+            discard(Some(workspace)).await;
+            return Err(BadInput::from(error).into());
+        }
+
+        let scope = scope.filter(|&scope| scope != ScopeId::ROOT);
+        let message =
+            departure.message.clone().map(|text| Steering { id: fastrand::u32(..), text, scope });
+        let facts = message.map(Event::Steered).into_iter().collect();
+        let settings = (settings != *state.settings).then_some(settings);
+        let resumption = Resumption { settings, context, facts, ..Resumption::default() };
+        let lock =
+            RunLock::take(&history.store.folder_of(&id))?.ok_or_else(|| Error::Held(id.clone()))?;
+        let project = crate::config::files::project(&setup.workdir).display().to_string();
+        let mut journal = Journal::after(history.store, lock, id, project, (state, head.shared()));
+        journal.redactor = wiring.redactor.clone();
+        journal.add(
+            now(),
+            Event::RunForked(Arc::new(Origin { from, at: turn, setup: Arc::new(setup) })),
+        )?;
+        Ok(Run::new(journal, wiring, Input::Resume(Box::new(resumption))))
+    }
+}
+
+async fn restore(workspace: &Workspace, state: &State) -> Result<(), crate::workspace::Error> {
+    for &id in state.trees.keys() {
+        workspace.tree(id).lock().await.pin().await?;
+    }
+    workspace.tree(ScopeId::ROOT).lock().await.make(None, &[]).await.map(drop)
+}
+
+/// The edited pipeline, and the context keys that it and the new inputs change.
+fn adopt_edit(
+    Found { source, compiled, discovery, .. }: Found,
+    before: &Pipeline,
+    state: &State,
+    options: &Options,
+    (setup, settings): (&mut Setup, &Settings),
+) -> Result<(Pipeline, Values), BadInput> {
+    let (pipeline, _) = runnable(compiled)?;
+    for (file, id, has_begun) in state.footholds() {
+        let kind_in = |pipeline: &Pipeline| {
+            let part = if file.is_empty() { Some(pipeline) } else { pipeline.children.get(file) };
+            part?.node(id.as_str()).map(|node| (node.kind, node.for_each.is_some()))
+        };
+        let what = match kind_in(&pipeline) {
+            None => "has no such node",
+            kind if has_begun && kind != kind_in(before) => "makes it another type of step",
+            _ => continue,
+        };
+        let message = format!("at that turn the run is at `{id}`, and {} {what}", source.name);
+        return Err(BadInput::new(message, "fork at an earlier turn"));
+    }
+    // An input that was left at its default takes the new default.
+    let is_default = |name: &str, value: &str| {
+        before.inputs.iter().any(|it| it.name == name && it.default.as_deref() == Some(value))
+    };
+    let given = state.position().context.under("inputs.").filter_map(|(key, value)| {
+        let (name, value) = (key.strip_prefix("inputs.")?, value_text(value));
+        (!is_default(name, &value)).then(|| (name.to_owned(), value.into_owned()))
+    });
+    let given = checked_inputs(
+        &pipeline,
+        &given.chain(options.inputs.clone()).collect(),
+        settings.simulate,
+    )?;
+    let mut context = inputs::initial_context(&pipeline, &given, settings.simulate)
+        .map_err(|fault| BadInput::bare(fault.within("the goal").message))?;
+    context.retain(|key, value| setup.context.get(key) != Some(value));
+    context.extend(inputs::context_of(&options.inputs));
+    (setup.source, setup.files) = (source, discovery.recorded.files);
+    setup.settings = Arc::new(settings.clone());
+    Ok((pipeline, context))
+}
+
+/// What a fork cannot bring back.
+fn unrestored(
+    state: &State,
+    setup: &Setup,
+    cli_agents: &[String],
+    is_changed: bool,
+) -> Vec<String> {
+    let mut notices = Vec::new();
+    notices.extend(match (&state.setup.workspace, &setup.workspace) {
+        _ if state.settings.simulate => None,
+        (Some(_), _) => state.trees.values().any(|it| it.is_behind).then(|| {
+            "a snapshot had failed by that turn, so the files are those of the last one that was taken".to_owned()
+        }),
+        (None, Some(_)) => Some("the run had no worktree, so its files and commits are not restored: the fork's worktree starts from your last commit".to_owned()),
+        (None, None) => Some(format!(
+            "the run had no worktree, so its files and commits are not restored: the fork works in {} as it is now",
+            setup.workdir.display()
+        )),
+    });
+    for (step, open) in state.conversing() {
+        if let Some(session) = open.and_then(|it| it.turn.agent_state.session.as_ref()) {
+            notices.push(format!("`{step}` was in the middle of a run of {}, whose inner turns are not restored: it gets its prompt again, in a new session", session.agent));
+        } else if is_changed {
+            notices.push(format!(
+                "`{step}` goes on with the prompt that it had; for a new one, fork with `--at {}`",
+                step.name()
+            ));
+        }
+    }
+    notices.extend(cli_agents.iter().map(|agent| {
+        format!("the sessions of {agent} are not restored: a step that goes on with one gets a transcript of its prompts and replies")
+    }));
+    notices
+}

@@ -1,0 +1,195 @@
+//! What happens in a run's worktrees around its steps: `setup`, snapshots, merges and pushes.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Site, Step};
+use crate::backend::{Halt, Trouble};
+use crate::config::{Push, RepoSection, WorkspaceSection};
+use crate::lang::shell::Script;
+use crate::machine::PendingMerge;
+use crate::model::{CommandOutput, Edits, Event, Fault, FaultKind, Merged, ScopeId, text};
+use crate::process::Ending;
+use crate::workspace::{Checkout, Forges, Git, Tree, Workspace, still_marked};
+
+const SETUP_TIMEOUT: Duration = Duration::from_secs(3600);
+
+/// All that steps need of git.
+pub(crate) struct Repositories {
+    /// None for a run in the user's own folder.
+    pub workspace: Option<Arc<Workspace>>,
+    pub git: Git,
+    pub forges: Forges,
+    pub settings: WorkspaceSection,
+    /// By repository, the commit that `on_checkpoint` last tried to push.
+    pub pushed: tokio::sync::Mutex<HashMap<String, String>>,
+    /// Held by the step that is using git in the user's own checkout.
+    pub turn: tokio::sync::Mutex<()>,
+}
+
+impl Repositories {
+    pub(super) fn section(&self, checkout: &Checkout) -> Option<&RepoSection> {
+        self.settings.repos.get(checkout.name()?)
+    }
+}
+
+impl Step<'_> {
+    pub(super) fn warn(&self, message: String) {
+        self.site.link.record(Event::Warned { step: self.pending.id.clone(), message });
+    }
+
+    /// Makes the step's tree and sets it up, unless that has been done.
+    pub(super) async fn enter(&self) -> Result<(), Trouble> {
+        let Some(workspace) = &self.site.repos.workspace else { return Ok(()) };
+        let (place, link) = (&self.pending.place, &self.site.link);
+        let shared = workspace.tree(place.tree());
+        let (mut parent, mut needs) = (None, Vec::new());
+        if !place.trees.is_empty() && !shared.lock().await.is_recorded() {
+            workspace.sweep().await;
+            let from = workspace.tree(place.trees.get(1).copied().unwrap_or(ScopeId::ROOT));
+            parent = from.lock().await.current().await?.map(|record| record.latest);
+            needs = workspace.sources(&self.pending.needed_edits).await?;
+        }
+        let mut tree = shared.lock().await;
+        if !tree.is_in_place() {
+            tree.make(parent.as_ref(), &needs).await?.into_iter().for_each(|it| self.warn(it));
+            if tree.is_recorded() {
+                tree.try_snapshot().await?.into_iter().for_each(|event| link.record(event));
+            }
+        }
+        self.set_up(&mut tree, &workspace.layout.workdir(place.tree())).await?;
+        if !tree.is_recorded() {
+            tree.try_snapshot().await?.into_iter().for_each(|event| link.record(event));
+        }
+        Ok(())
+    }
+
+    /// Each repository's own command in its worktree, and then the workspace's.
+    async fn set_up(&self, tree: &mut Tree, workdir: &Path) -> Result<(), Trouble> {
+        let (new, settings) = (tree.not_set_up(), &self.site.repos.settings);
+        if new.is_empty() {
+            return Ok(());
+        }
+        let as_written = |code: &String| Script { definitions: String::new(), body: code.clone() };
+        let own = new.iter().filter_map(|(repo, path)| {
+            Some((
+                as_written(settings.repos.get(&repo.name)?.setup.as_ref()?),
+                path.join(&repo.prefix),
+            ))
+        });
+        let common = match &self.site.pipeline.workspace.setup {
+            Some(source) => Some(
+                self.templates().command(source).map_err(|it| it.within("workspace.setup"))?.script,
+            ),
+            None => settings.setup.as_ref().map(as_written),
+        };
+        let commands: Vec<_> =
+            own.chain(common.map(|script| (script, workdir.to_owned()))).collect();
+        for (script, cwd) in &commands {
+            let folder = self.site.folder.of_setup(self.pending.place.tree());
+            folder.prepare(&[])?;
+            let mut output = CommandOutput::default();
+            let how = match self.execute(script, cwd, &folder, SETUP_TIMEOUT, &mut output).await? {
+                Ending::Exited(0) => continue,
+                Ending::Cancelled => return Err(Halt::Cancelled.into()),
+                Ending::Exited(code) => format!("exited with {code}"),
+                Ending::TimedOut => {
+                    format!("was still running after {}", text::duration(SETUP_TIMEOUT))
+                }
+            };
+            let said =
+                [&output.stderr, &output.stdout].map(|it| text::one_line(text::last_line(it), 200));
+            let said = said
+                .iter()
+                .find(|it| !it.is_empty())
+                .map(|it| format!(": {it}"))
+                .unwrap_or_default();
+            let message = format!(
+                "the workspace's setup {how}{said} (its output is in {})",
+                folder.path.display()
+            );
+            return Err(Fault::error(FaultKind::Setup, message).into());
+        }
+        if !commands.is_empty() {
+            tree.undo_setup().await?;
+        }
+        Ok(tree.mark_set_up()?)
+    }
+
+    /// The snapshot comes last, so that it shares a commit with the step's end.
+    pub(super) async fn leave(&self) {
+        if self.pending.place.trees.is_empty() && !self.cancel.is_cancelled() {
+            self.push_checkpoint().await.unwrap_or_else(|error| self.warn(error.to_string()));
+        }
+        self.site.link.snapshot(self.tree().as_ref(), &self.pending.id).await;
+    }
+
+    async fn push_checkpoint(&self) -> Result<(), crate::workspace::Error> {
+        let repos = &self.site.repos;
+        let is_wanted = |section: &RepoSection| section.push == Some(Push::OnCheckpoint);
+        let Some(workspace) =
+            repos.workspace.as_ref().filter(|_| repos.settings.repos.values().any(is_wanted))
+        else {
+            return Ok(());
+        };
+        let tree = workspace.tree(ScopeId::ROOT);
+        let (tree, mut pushed) = (tree.lock().await, repos.pushed.lock().await);
+        for checkout in tree.checkouts(&workspace.layout.folder) {
+            let section = repos.section(&checkout).filter(|it| is_wanted(it));
+            if let Some((name, tip)) =
+                checkout.name().filter(|_| section.is_some()).zip(checkout.new_tip().await?)
+                && pushed.insert(name.to_owned(), tip.clone()) != Some(tip)
+            {
+                checkout.remote(section, &repos.forges, self.cancel).await?.push().await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Site {
+    /// Does the merge that a join waits for, and records how it went.
+    pub async fn merge(&self, PendingMerge { id, tree, edits, conflicts }: PendingMerge) {
+        let (edits, conflicts, fault) = match self.bring_in(&edits, tree, &conflicts).await {
+            Ok(found) => (edits, found.clone(), conflict_in(&found)),
+            Err(error) => (Vec::new(), Vec::new(), Some(error.into())),
+        };
+        let merged = Merged { scope: id.scope, node: id.node, edits, conflicts, fault };
+        self.link.record(Event::Merged(Arc::new(merged)));
+    }
+
+    /// Returns the files in conflict, with those of the `earlier` that nobody has resolved.
+    pub(super) async fn bring_in(
+        &self,
+        edits: &[Edits],
+        into: ScopeId,
+        earlier: &imbl::OrdSet<String>,
+    ) -> Result<Vec<String>, crate::workspace::Error> {
+        let Some(workspace) = &self.repos.workspace else { return Ok(Vec::new()) };
+        let sources = workspace.sources(edits).await?;
+        workspace.sweep().await;
+        let tree = workspace.tree(into);
+        let mut tree = tree.lock().await;
+        tree.make(None, &[]).await?;
+        let mut conflicts = tree.merge(&sources).await?;
+        conflicts.extend(still_marked(&workspace.layout.path(into), earlier));
+        conflicts.sort();
+        conflicts.dedup();
+        tree.snapshot().await.into_iter().for_each(|event| self.link.record(event));
+        Ok(conflicts)
+    }
+}
+
+pub(super) fn conflict_in(files: &[String]) -> Option<Fault> {
+    let message =
+        format!("the branches' edits conflict in {}", text::one_line(&files.join(", "), 400));
+    (!files.is_empty()).then(|| Fault::failure(FaultKind::MergeConflict, message))
+}
+
+impl From<crate::workspace::Error> for Trouble {
+    fn from(error: crate::workspace::Error) -> Self {
+        Self::Fault(error.into())
+    }
+}

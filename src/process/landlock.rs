@@ -1,0 +1,71 @@
+//! The kernel's side of the sandbox.
+
+#[cfg(target_os = "linux")]
+pub(super) use linux::*;
+#[cfg(not(target_os = "linux"))]
+pub(super) use other::*;
+
+#[cfg(target_os = "linux")]
+mod linux {
+    use std::io;
+    use std::os::unix::process::CommandExt;
+    use std::path::PathBuf;
+    use std::process::Command;
+
+    use landlock::{
+        ABI, AccessFs, AccessNet, CompatLevel, Compatible, Ruleset, RulesetAttr,
+        RulesetCreatedAttr, RulesetStatus, path_beneath_rules,
+    };
+
+    fn strictly() -> Ruleset {
+        Ruleset::default().set_compatibility(CompatLevel::HardRequirement)
+    }
+
+    /// The first version forbids moving a file to another folder, which every build does.
+    pub fn confines_writes() -> bool {
+        strictly().handle_access(AccessFs::from_write(ABI::V2)).and_then(Ruleset::create).is_ok()
+    }
+
+    pub fn blocks_tcp() -> bool {
+        strictly().handle_access(AccessNet::ConnectTcp).and_then(Ruleset::create).is_ok()
+    }
+
+    /// A path that does not exist is passed over.
+    pub fn confine(command: &mut Command, writable: &[PathBuf], has_tcp: bool) -> io::Result<()> {
+        let writes = AccessFs::from_write(ABI::V3);
+        let mut ruleset = Ruleset::default().handle_access(writes);
+        if !has_tcp {
+            ruleset =
+                ruleset.and_then(|it| it.handle_access(AccessNet::BindTcp | AccessNet::ConnectTcp));
+        }
+        let rules =
+            ruleset.and_then(|it| it.create()?.add_rules(path_beneath_rules(writable, writes)));
+        let mut rules = Some(rules.map_err(io::Error::other)?);
+        let restrict = move || match rules.take().map(|rules| rules.restrict_self()) {
+            Some(Ok(status)) if status.ruleset != RulesetStatus::NotEnforced => Ok(()),
+            _ => Err(io::ErrorKind::PermissionDenied.into()),
+        };
+        // SAFETY: the rules are built already. What is left is system calls, which neither allocate
+        // nor lock, and so are safe after a fork.
+        unsafe { command.pre_exec(restrict) };
+        Ok(())
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod other {
+    use std::path::PathBuf;
+    use std::{io, process};
+
+    pub fn confines_writes() -> bool {
+        false
+    }
+
+    pub fn blocks_tcp() -> bool {
+        false
+    }
+
+    pub fn confine(_: &mut process::Command, _: &[PathBuf], _: bool) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+}

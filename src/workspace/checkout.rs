@@ -1,0 +1,169 @@
+//! Deliberate commits, in one of the run's worktrees or in the user's own checkout.
+
+use std::path::{Path, PathBuf};
+
+use tokio_util::sync::CancellationToken;
+
+use super::worktree::Worktree;
+use super::{Error, Git, Result, refs_of};
+use crate::model::{FaultKind, RunId, text};
+
+const LONGEST_DIFF: usize = 40_000;
+
+#[derive(Clone)]
+pub(crate) struct Checkout<'a> {
+    pub(super) git: Git,
+    /// None in the user's own.
+    pub(super) worktree: Option<&'a Worktree>,
+    pub(super) refs: String,
+    /// What a commit takes in.
+    paths: Vec<String>,
+}
+
+/// Whether a commit goes through the user's hooks and signing.
+#[derive(Clone, Copy)]
+pub(crate) enum Ceremony<'a> {
+    Usual(&'a CancellationToken),
+    None,
+}
+
+impl<'a> Checkout<'a> {
+    pub(super) fn of(worktree: &'a Worktree) -> Self {
+        // Found by git itself, so that hooks get the variables that they always do.
+        let git = worktree.shared.at(&worktree.path);
+        let git =
+            git.with("GIT_CEILING_DIRECTORIES", worktree.path.parent().unwrap_or(&worktree.path));
+        Self { git, worktree: Some(worktree), refs: worktree.refs.clone(), paths: Vec::new() }
+    }
+
+    /// The user's own, from `cwd` down, without Orchestra's `home`.
+    pub async fn here(git: &Git, run: &RunId, cwd: &Path, home: &Path) -> Result<Self> {
+        let git = git.at(cwd);
+        let prefix = git.call("rev-parse --show-prefix").text().await;
+        let prefix = prefix.map_err(|error| error.fix("run the pipeline in a git repository"))?;
+        let mut paths = Vec::from_iter((!prefix.is_empty()).then(|| ".".to_owned()));
+        if let Some(home) = home.strip_prefix(cwd).ok().and_then(Path::to_str)
+            && git.call("check-ignore -q --").arg(home).answer().await?.is_none()
+        {
+            paths = vec![".".to_owned(), format!(":(exclude,literal){home}")];
+        }
+        Ok(Self { git, worktree: None, refs: refs_of(run), paths })
+    }
+
+    /// Its name among the run's repositories.
+    pub fn name(&self) -> Option<&'a str> {
+        self.worktree.map(|it| it.repo.name.as_str())
+    }
+
+    pub async fn head(&self) -> Result<Option<String>> {
+        self.git.resolve("HEAD").await
+    }
+
+    /// The one to push. In a worktree it is the run's, wherever a step has left HEAD.
+    pub(super) async fn branch(&self) -> Result<Option<String>> {
+        match self.worktree {
+            Some(worktree) => Ok(worktree.branch()),
+            None => self.current_branch().await,
+        }
+    }
+
+    /// Of that branch, unless it is still at the run's base.
+    pub async fn new_tip(&self) -> Result<Option<String>> {
+        Ok(self.tip().await?.filter(|tip| self.worktree.is_none_or(|it| it.repo.base != *tip)))
+    }
+
+    pub(super) async fn tip(&self) -> Result<Option<String>> {
+        self.git.resolve(self.branch().await?.as_deref().unwrap_or("HEAD")).await
+    }
+
+    async fn current_branch(&self) -> Result<Option<String>> {
+        self.git.call("symbolic-ref -q HEAD").answer().await
+    }
+
+    /// Brings the run's branch to HEAD, if a step has left it. Returns a warning if so.
+    pub async fn return_to_the_branch(&self) -> Result<Option<String>> {
+        let Some(worktree) = self.worktree else { return Ok(None) };
+        let (current, head) = (self.current_branch().await?, self.head().await?);
+        let Some(head) = head.filter(|_| current != worktree.branch()) else { return Ok(None) };
+        worktree.move_head(&head).await?;
+        Ok(Some(format!(
+            "a step had moved to {}; the run goes on from that commit, on its own branch",
+            current.as_deref().map_or("a detached HEAD", |it| it.trim_start_matches("refs/heads/"))
+        )))
+    }
+
+    pub async fn has_changes(&self) -> Result<bool> {
+        let status =
+            self.git.call("status --porcelain --untracked-files=normal --").args(&self.paths);
+        Ok(!status.text().await?.is_empty())
+    }
+
+    /// Stages everything, and says whether there is anything to commit.
+    pub async fn stage(&self) -> Result<bool> {
+        // Adding them would mark them as resolved.
+        let unmerged = self.git.call("diff -z --name-only --diff-filter=U").names().await?;
+        if let Some(file) = unmerged.first() {
+            let message = format!("a git command has left {file} in conflict");
+            return Err(Error::new(message)
+                .fix("resolve it, and `git add` it")
+                .of_kind(FaultKind::MergeConflict));
+        }
+        self.git
+            .call("add -A --")
+            .set([("core.safecrlf", "false")])
+            .args(&self.paths)
+            .run()
+            .await?;
+        let is_same = self
+            .git
+            .call("diff --cached --quiet --no-ext-diff --")
+            .args(&self.paths)
+            .answer()
+            .await?;
+        Ok(is_same.is_none() || self.git.resolve("MERGE_HEAD").await?.is_some())
+    }
+
+    /// For a model that is to write the message: recent subjects, and what is staged.
+    pub async fn staged_text(&self) -> Result<String> {
+        let recent = self
+            .git
+            .call("log --no-show-signature --no-merges -8 --format=%s")
+            .text()
+            .await
+            .unwrap_or_default();
+        let diff = self
+            .git
+            .call("diff --cached --no-ext-diff --no-color --stat=100,80,200 --patch --")
+            .args(&self.paths);
+        let diff = diff.text().await?;
+        let diff = text::head_and_tail(&diff, LONGEST_DIFF);
+        Ok(format!("### Recent subjects\n\n{recent}\n\n### The change\n\n{diff}"))
+    }
+
+    /// Commits what [`Self::stage`] has staged.
+    pub async fn commit(&self, message: &str, ceremony: Ceremony<'_>) -> Result<()> {
+        let message = message.replace('\0', "");
+        let commit = self.git.call("commit -q --cleanup=whitespace -F -").input(&message);
+        let commit = match ceremony {
+            Ceremony::Usual(cancel) => commit.for_the_user(cancel),
+            Ceremony::None => commit.arg("--no-gpg-sign"),
+        };
+        let commit = commit.set(self.git.missing_identity().await?).arg("--").args(&self.paths);
+        commit.run().await.map_err(|error| error.of_kind(FaultKind::Commit))
+    }
+}
+
+/// The git folders of the checkout that holds `cwd`, found without running git.
+pub(crate) fn writable_for_git(cwd: &Path) -> Vec<PathBuf> {
+    let Some(link) = cwd.ancestors().map(|it| it.join(".git")).find(|it| it.exists()) else {
+        return Vec::new();
+    };
+    let named_in = |file: &Path| {
+        let text = std::fs::read_to_string(file).ok()?;
+        file.parent()?.join(text.trim().trim_start_matches("gitdir: ")).canonicalize().ok()
+    };
+    let own = named_in(&link).unwrap_or(link);
+    let folders = named_in(&own.join("commondir")).into_iter().chain([own]);
+    // A step can rewrite the link, and must not gain any other folder by that.
+    folders.filter(|folder| folder.join("HEAD").is_file()).collect()
+}

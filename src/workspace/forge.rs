@@ -1,0 +1,345 @@
+//! Pull requests, over the REST APIs of GitHub, GitLab and Gitea.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use reqwest::header::{HeaderValue, LINK};
+use reqwest::{Method, StatusCode, Url};
+use serde_json::{Value, json};
+
+use super::{Error, Git, Result};
+use crate::config::{ForgeKind, ForgeSection, Keys, RepoSection};
+use crate::llm::{http_client, retry_after, root_cause};
+use crate::model::{FaultKind, text};
+
+const KNOWN: [(&str, ForgeKind, &str); 4] = [
+    ("github.com", ForgeKind::Github, "https://api.github.com"),
+    ("gitlab.com", ForgeKind::Gitlab, "https://gitlab.com/api/v4"),
+    ("gitea.com", ForgeKind::Gitea, "https://gitea.com/api/v1"),
+    ("codeberg.org", ForgeKind::Gitea, "https://codeberg.org/api/v1"),
+];
+const TIMEOUT: Duration = Duration::from_secs(60);
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+const RETRIES: u32 = 3;
+const MOST_PAGES: u32 = 200;
+/// The shortest of the three forges' limits.
+const LONGEST_TITLE: usize = 240;
+const LONGEST_BODY: usize = 65_000;
+
+/// The settings and the tokens, from which a remote's address picks a forge.
+pub(crate) struct Forges {
+    settings: ForgeSection,
+    tokens: BTreeMap<String, String>,
+}
+
+pub(crate) struct Forge<'a> {
+    kind: ForgeKind,
+    /// Of the project's pull requests.
+    url: Url,
+    owner: String,
+    variable: &'a str,
+    token: &'a str,
+}
+
+pub(crate) struct Request<'a> {
+    pub head: &'a str,
+    pub base: &'a str,
+    pub title: &'a str,
+    pub body: &'a str,
+    pub is_draft: bool,
+}
+
+pub(crate) struct Opened {
+    pub url: String,
+    pub number: Value,
+}
+
+fn unusable(message: impl Into<String>) -> Error {
+    Error::new(message).of_kind(FaultKind::Forge)
+}
+
+/// The host, unless it is a folder, and the parts of the path.
+fn parts_of(address: &str) -> (Option<String>, Vec<String>) {
+    let (host, path) = match (Url::parse(address), address.split_once(':')) {
+        (Ok(url), _) if address.contains("://") => {
+            (url.host_str().map(str::to_owned), url.path().to_owned())
+        }
+        (_, Some((host, path))) if !host.contains('/') => {
+            (host.rsplit('@').next().map(str::to_lowercase), path.to_owned())
+        }
+        _ => (None, address.to_owned()),
+    };
+    let path = path.trim_end_matches('/').trim_end_matches(".git");
+    (host, path.split('/').filter(|part| !part.is_empty()).map(str::to_owned).collect())
+}
+
+impl Forges {
+    pub fn new(settings: &ForgeSection, keys: &Keys) -> Self {
+        let names = settings.token_variables().into_iter();
+        let tokens = names.filter_map(|name| Some((name.to_owned(), keys.get(name)?.to_owned())));
+        Self { settings: settings.clone(), tokens: tokens.collect() }
+    }
+
+    /// A token goes only to a well-known host, or to the one that the user has named.
+    pub fn of(&self, address: &str) -> Result<Forge<'_>> {
+        let (host, mut path) = parts_of(address);
+        let known = KNOWN.iter().find(|(name, kind, _)| {
+            host.as_deref() == Some(name) && self.settings.kind.is_none_or(|it| it == *kind)
+        });
+        let api = self
+            .settings
+            .api_base
+            .as_deref()
+            .or(known.map(|it| it.2))
+            .and_then(|it| Url::parse(it).ok());
+        let Some((kind, mut url)) = self.settings.kind.or(known.map(|it| it.1)).zip(api) else {
+            return Err(unusable(format!(
+                "the forge of {} is not known",
+                host.as_deref().unwrap_or("the remote")
+            ))
+            .fix("add `forge: {kind: github | gitlab | gitea, api_base: URL}` to orchestra.yaml"));
+        };
+        let names = self
+            .settings
+            .token_env
+            .as_deref()
+            .map_or(kind.token_variables().to_vec(), |name| vec![name]);
+        let Some((variable, token)) =
+            names.iter().find_map(|name| self.tokens.get_key_value(*name))
+        else {
+            let missing = Error::new("there is no token for the forge").of_kind(FaultKind::Auth);
+            return Err(
+                missing.fix(format!("set {} in the environment, or in .env", names.join(" or ")))
+            );
+        };
+        // Only GitLab has groups within groups, and a server may stand under a path of its own.
+        let under = url
+            .path()
+            .split('/')
+            .filter(|it| !it.is_empty())
+            .zip(&path)
+            .take_while(|(a, b)| a == b)
+            .count();
+        let is_nested = kind == ForgeKind::Gitlab && host.is_some();
+        path.drain(..if is_nested { under } else { path.len().saturating_sub(2) });
+        let [owner, .., name] = path.as_slice() else {
+            return Err(unusable("the remote's address does not end with OWNER/NAME"));
+        };
+        let is_bare = url.path() == "/";
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.pop_if_empty();
+            match kind {
+                ForgeKind::Gitlab if is_bare => segments.extend(["api", "v4"]),
+                ForgeKind::Gitea if is_bare => segments.extend(["api", "v1"]),
+                _ => &mut segments,
+            };
+            match kind {
+                ForgeKind::Gitlab => {
+                    segments.extend(["projects", &path.join("/"), "merge_requests"])
+                }
+                _ => segments.extend(["repos", owner, name, "pulls"]),
+            };
+        }
+        Ok(Forge { kind, url, owner: owner.clone(), variable, token })
+    }
+
+    /// For a push over HTTP to the forge's own host.
+    pub(super) fn token_for(&self, address: &str) -> Option<&str> {
+        let (forge, remote) = (self.of(address).ok()?, Url::parse(address).ok()?);
+        let is_github = forge.url.host_str() == Some("api.github.com")
+            && address.starts_with("https://github.com/");
+        (is_github || forge.url.origin() == remote.origin()).then_some(forge.token)
+    }
+
+    /// Why a pull request from this checkout is bound to fail, as far as can be told offline.
+    pub async fn check(
+        &self,
+        git: &Git,
+        checkout: &Path,
+        section: Option<&RepoSection>,
+    ) -> Result<()> {
+        self.of(&git.at(checkout).remote(section).await?.1).map(drop)
+    }
+}
+
+/// A request that did not succeed.
+struct Refusal {
+    error: Error,
+    /// How long to wait, if another try may do better.
+    retry_in: Option<Duration>,
+}
+
+impl Forge<'_> {
+    /// Each try looks first, so that neither a lost reply nor a crash can open a second one.
+    pub async fn find_or_open(&self, request: &Request<'_>) -> Result<Opened> {
+        let client = http_client(&self.url).map_err(unusable)?;
+        let mut tries = 0;
+        loop {
+            let refusal = match self.try_to_open(&client, request).await {
+                Ok(found) => {
+                    let url = found["html_url"].as_str().or(found["web_url"].as_str());
+                    let url = url.ok_or_else(|| {
+                        unusable("the forge's reply has no address for the pull request")
+                    })?;
+                    let number = found.get("iid").unwrap_or(&found["number"]).clone();
+                    return Ok(Opened { url: url.to_owned(), number });
+                }
+                Err(refusal) => refusal,
+            };
+            match refusal.retry_in.filter(|wait| tries < RETRIES && *wait <= LONGEST_WAIT) {
+                Some(wait) => {
+                    tokio::time::sleep(wait.max(Duration::from_millis(250 << tries))).await
+                }
+                None => return Err(refusal.error),
+            }
+            tries += 1;
+        }
+    }
+
+    async fn try_to_open(
+        &self,
+        client: &reqwest::Client,
+        request: &Request<'_>,
+    ) -> std::result::Result<Value, Refusal> {
+        let Request { head, base, .. } = *request;
+        for page in 1..=MOST_PAGES {
+            let mut url = self.url.clone();
+            let own = format!("{}:{head}", self.owner);
+            url.query_pairs_mut()
+                .extend_pairs(match self.kind {
+                    ForgeKind::Github => [("state", "open"), ("head", &*own)],
+                    ForgeKind::Gitlab => [("state", "opened"), ("source_branch", head)],
+                    ForgeKind::Gitea => [("state", "open"), ("limit", "50")],
+                })
+                .extend_pairs((page > 1).then(|| ("page", page.to_string())));
+            let (listed, has_more) = self.send(client.request(Method::GET, url)).await?;
+            if let Some(found) =
+                listed.as_array().into_iter().flatten().find(|it| is_the_same(it, head, base))
+            {
+                return Ok(found.clone());
+            } else if !has_more {
+                break;
+            }
+        }
+        Ok(self
+            .send(client.request(Method::POST, self.url.clone()).json(&self.body(request)))
+            .await?
+            .0)
+    }
+
+    fn body(&self, &Request { head, base, title, body, is_draft }: &Request) -> Value {
+        let (title, body) =
+            (text::one_line(title, LONGEST_TITLE), text::head_and_tail(body, LONGEST_BODY));
+        let marked = |mark| if is_draft { format!("{mark}: {title}") } else { title.clone() };
+        match self.kind {
+            ForgeKind::Github => {
+                json!({"title": title, "body": body, "head": head, "base": base, "draft": is_draft})
+            }
+            ForgeKind::Gitea => {
+                json!({"title": marked("WIP"), "body": body, "head": head, "base": base})
+            }
+            ForgeKind::Gitlab => {
+                // GitLab obeys a line such as `/merge`. The backslash does not show in Markdown.
+                let is_an_order = |line: &str| {
+                    line.strip_prefix('/').is_some_and(|it| {
+                        let word = it.split_whitespace().next().filter(|_| !it.starts_with(' '));
+                        word.is_some_and(|word| {
+                            word.chars().all(|c| c.is_ascii_alphabetic() || c == '_')
+                        })
+                    })
+                };
+                let lines = body
+                    .trim_start()
+                    .lines()
+                    .map(|it| if is_an_order(it) { format!("\\{it}") } else { it.to_owned() });
+                let description = lines.collect::<Vec<_>>().join("\n");
+                json!({"title": marked("Draft"), "description": description, "source_branch": head, "target_branch": base})
+            }
+        }
+    }
+
+    /// The reply, and whether there is another page.
+    async fn send(
+        &self,
+        request: reqwest::RequestBuilder,
+    ) -> std::result::Result<(Value, bool), Refusal> {
+        let (name, value) = match self.kind {
+            ForgeKind::Github => ("authorization", format!("Bearer {}", self.token)),
+            ForgeKind::Gitlab => ("private-token", self.token.to_owned()),
+            ForgeKind::Gitea => ("authorization", format!("token {}", self.token)),
+        };
+        let malformed = |_| Refusal {
+            error: unusable(format!("{} is not a token", self.variable)),
+            retry_in: None,
+        };
+        let mut value = HeaderValue::try_from(value).map_err(malformed)?;
+        value.set_sensitive(true);
+        let request = match self.kind {
+            ForgeKind::Github => request
+                .header("accept", "application/vnd.github+json")
+                .header("x-github-api-version", "2022-11-28"),
+            _ => request.header("accept", "application/json"),
+        };
+        let broken = |error: reqwest::Error| {
+            let message = format!(
+                "cannot reach {}: {}",
+                self.url.authority(),
+                root_cause(&error.without_url())
+            );
+            Refusal {
+                error: Error::new(message).of_kind(FaultKind::Network),
+                retry_in: Some(Duration::ZERO),
+            }
+        };
+        let response = request.header(name, value).timeout(TIMEOUT).send().await.map_err(broken)?;
+        let (status, wait) = (response.status(), retry_after(response.headers()));
+        let link = response.headers().get(LINK).and_then(|it| it.to_str().ok());
+        let has_more = link.is_some_and(|it| it.contains("rel=\"next\""));
+        let text = response.text().await.map_err(broken)?;
+        match serde_json::from_str(&text) {
+            Ok(reply) if status.is_success() => Ok((reply, has_more)),
+            reply => Err(self.refusal(status, wait, reply.unwrap_or(text.into()))),
+        }
+    }
+
+    fn refusal(&self, status: StatusCode, wait: Option<Duration>, reply: Value) -> Refusal {
+        let details = reply["errors"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|it| it.get("message").unwrap_or(it));
+        let said = [reply.get("message").unwrap_or(&reply)]
+            .into_iter()
+            .chain(details)
+            .map(crate::model::value_text);
+        let said = text::one_line(&said.collect::<Vec<_>>().join(": "), 400);
+        let (error, soon) = (
+            unusable(format!("the forge answered {}: {said}", status.as_u16())),
+            Some(wait.unwrap_or_default()),
+        );
+        let rights =
+            format!("check that {} is valid, and may write to {}", self.variable, self.url.path());
+        let (error, retry_in) = match status.as_u16() {
+            429 => (error.of_kind(FaultKind::RateLimit), soon),
+            403 if wait.is_some() => (error.of_kind(FaultKind::RateLimit), soon),
+            401 | 403 => (error.fix(rights).of_kind(FaultKind::Auth), None),
+            404 => (error.fix(format!("{rights}, and that `base` is a branch there")), None),
+            408 | 500.. => (error.of_kind(FaultKind::Network), soon),
+            // Someone has just opened it, and the next look will find it.
+            409 | 422 if said.contains("already exists") => (error, soon),
+            _ => (error, None),
+        };
+        Refusal { error, retry_in }
+    }
+}
+
+/// Not one from a fork's branch of the same name.
+fn is_the_same(pull: &Value, head: &str, base: &str) -> bool {
+    let is =
+        |a: &Value, b: &Value, name: &str| a.as_str().or(b.as_str()).is_none_or(|it| it == name);
+    is(&pull["head"]["ref"], &pull["source_branch"], head)
+        && is(&pull["base"]["ref"], &pull["target_branch"], base)
+        && pull["head"]["repo_id"] == pull["base"]["repo_id"]
+        && pull["source_project_id"] == pull["target_project_id"]
+}

@@ -1,0 +1,228 @@
+//! Chooses a run's repositories, bases and branches. It writes nothing, but for a missing clone.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use super::git::LOCATING;
+use super::{Error, Git, Result, include, slug};
+use crate::config::{RepoSection, WorkspaceSection};
+use crate::model::{Layout, Redactor, Repo, RunId, text};
+
+const DEFAULT_PREFIX: &str = "orchestra/";
+const FILES_NAMED: usize = 3;
+
+pub(crate) struct Plan<'a> {
+    pub git: &'a Git,
+    pub run: &'a RunId,
+    pub pipeline: &'a str,
+    pub settings: &'a WorkspaceSection,
+    /// Canonical.
+    pub home: &'a Path,
+    pub notices: &'a mut Vec<String>,
+}
+
+impl Plan<'_> {
+    /// `base` is from `--base`, and `include` holds patterns from the folder that steps run in.
+    pub async fn afresh(
+        mut self,
+        cwd: &Path,
+        base: Option<&str>,
+        include: &[String],
+        redactor: &Redactor,
+    ) -> Result<Layout> {
+        self.git.check_version().await?;
+        let mut repos = Vec::new();
+        if self.settings.repos.is_empty() {
+            repos.push(self.repo(None, cwd, base).await?);
+        }
+        for (name, section) in &self.settings.repos {
+            self.clone_if_absent(name, section).await?;
+            let repo = self.repo(Some(name), &section.path, base).await?;
+            if let Some(twin) = repos.iter().find(|it: &&Repo| it.git_dir == repo.git_dir) {
+                let message = format!("`{}` and `{name}` are the same repository", twin.name);
+                return Err(Error::new(message).fix("keep one of them in `workspace.repos`"));
+            }
+            repos.push(repo);
+        }
+        include::choose(self.git, &mut repos, include, redactor, self.notices).await?;
+        for repo in &repos {
+            let unseen =
+                uncommitted_in(self.git, &repo.checkout, self.home, &repo.included).await?;
+            self.notices.extend(unseen.map(|files| format!(
+                "{} has uncommitted work that the run will not see ({files}); commit it, or list it in `workspace.include`",
+                repo.checkout.display()
+            )));
+        }
+        self.layout(repos)
+    }
+
+    /// The same repositories and bases, on new branches.
+    pub async fn after(self, earlier: &Layout) -> Result<Layout> {
+        self.git.check_version().await?;
+        let mut repos = earlier.repos.clone();
+        for repo in &mut repos {
+            repo.branch = self.branch(&repo.name, &self.git.of_repository(&repo.git_dir)).await?;
+        }
+        self.layout(repos)
+    }
+
+    fn layout(&self, repos: Vec<Repo>) -> Result<Layout> {
+        let folder = self.home.join("worktrees").join(&self.run.0);
+        if folder.to_str().is_none() {
+            return Err(Error::new("ORCHESTRA_HOME is not UTF-8").fix("name another folder"));
+        }
+        Ok(Layout { folder, repos })
+    }
+
+    async fn repo(&self, name: Option<&str>, folder: &Path, base: Option<&str>) -> Result<Repo> {
+        let git = self.git.at(folder);
+        let found = git
+            .call("rev-parse --path-format=absolute --show-toplevel --git-common-dir --show-prefix")
+            .ran()
+            .await?;
+        let lines: Vec<_> = found.stdout.lines().map(PathBuf::from).collect();
+        let (0, [checkout, git_dir, prefix]) = (found.code, lines.as_slice()) else {
+            return Err(match found.stderr.contains("not a git repository") {
+                true => Error::new(format!(
+                    "{} is not in a git repository, so there can be no worktree",
+                    folder.display()
+                ))
+                .fix("run `git init` and make a commit, or add `--workspace here`"),
+                false => found.complaint(),
+            });
+        };
+        let git_dir = git_dir.canonicalize().map_err(Error::at(git_dir))?;
+        let name = name.map_or_else(
+            || slug(&checkout.file_name().unwrap_or_default().to_string_lossy()),
+            str::to_owned,
+        );
+        let commit = git.resolve(base.unwrap_or("HEAD")).await?.ok_or_else(|| match base {
+            Some(base) => Error::new(format!("--base: {} has no commit `{base}`", checkout.display()))
+                .fix("name a branch, a tag or a commit, and fetch it first if it is a remote's"),
+            None => Error::new(format!("{} has no commits yet, and a worktree starts from one", checkout.display()))
+                .fix("make the first, even with `git commit --allow-empty -m Start`, or add `--workspace here`"),
+        })?;
+        let full = git
+            .call("rev-parse -q --verify --symbolic-full-name --end-of-options")
+            .arg(base.unwrap_or("HEAD"))
+            .answer()
+            .await?;
+        let base_branch = full.as_deref().and_then(|full| {
+            full.strip_prefix("refs/heads/")
+                .or_else(|| Some(full.strip_prefix("refs/remotes/")?.split_once('/')?.1))
+        });
+        Ok(Repo {
+            branch: self.branch(&name, &git).await?,
+            name,
+            checkout: checkout.clone(),
+            git_dir,
+            prefix: prefix.clone(),
+            base: commit,
+            base_branch: base_branch.map(str::to_owned),
+            included: Vec::new(),
+        })
+    }
+
+    async fn branch(&self, repo: &str, git: &Git) -> Result<String> {
+        let prefix = self.settings.repos.get(repo).and_then(|it| it.branch_prefix.as_deref());
+        let branch =
+            format!("{}{}/{}", prefix.unwrap_or(DEFAULT_PREFIX), slug(self.pipeline), self.run);
+        let fix = "give the repository another `branch_prefix` under `workspace.repos`";
+        let is_valid = git
+            .call("check-ref-format")
+            .arg(format!("refs/heads/{branch}"))
+            .answer()
+            .await?
+            .is_some();
+        if !is_valid || branch.starts_with('-') {
+            return Err(Error::new(format!("`{branch}` cannot be the name of a branch")).fix(fix));
+        }
+        for outer in branch.match_indices('/').map(|(at, _)| &branch[..at]) {
+            if git.resolve(&format!("refs/heads/{outer}")).await?.is_some() {
+                let message =
+                    format!("git cannot have a branch `{branch}` beside your branch `{outer}`");
+                return Err(Error::new(message).fix(format!("rename yours, or {fix}")));
+            }
+        }
+        Ok(branch)
+    }
+
+    /// Under another name first, so that a clone that breaks off is never taken for a whole one.
+    async fn clone_if_absent(&mut self, name: &str, section: &RepoSection) -> Result<()> {
+        let path = &section.path;
+        if path.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
+            return Ok(());
+        }
+        let Some((remote, parent)) = section.remote.as_ref().zip(path.parent()) else {
+            let message = format!("there is no repository `{name}` at {}", path.display());
+            return Err(
+                Error::new(message).fix("correct its `path`, or give it a `remote` to clone")
+            );
+        };
+        std::fs::create_dir_all(parent).map_err(Error::at(parent))?;
+        let draft = tempfile::Builder::new()
+            .prefix(".cloning-")
+            .tempdir_in(parent)
+            .map_err(Error::at(parent))?;
+        let (git, clone) = (self.git.at(parent), draft.path().join("clone"));
+        let cloned = git.call("clone -q --").arg(remote).path(&clone).run().await;
+        cloned.map_err(|error| {
+            error.fix(format!("check the `remote` of `{name}`, and your access to it"))
+        })?;
+        std::fs::rename(&clone, path).map_err(Error::at(path))?;
+        self.notices
+            .push(format!("`{name}` was absent, and has been cloned into {}", path.display()));
+        Ok(())
+    }
+}
+
+/// A few of the files that differ from HEAD, but for those that are `included` and Orchestra's own.
+pub(crate) async fn uncommitted_in(
+    git: &Git,
+    checkout: &Path,
+    home: &Path,
+    included: &[String],
+) -> Result<Option<String>> {
+    let git = git.at(checkout);
+    let entries =
+        git.call("status --porcelain -z --no-renames --untracked-files=all -- .").names().await?;
+    let files = entries.iter().filter_map(|entry| entry.get(3..));
+    let files: Vec<_> = files
+        .filter(|file| {
+            !checkout.join(file).starts_with(home)
+                && included.binary_search_by(|it| it.as_str().cmp(file)).is_err()
+        })
+        .collect();
+    let mut named: Vec<_> =
+        files.iter().take(FILES_NAMED).map(|file| text::one_line(file, 80)).collect();
+    named.extend(
+        (files.len() > FILES_NAMED).then(|| format!("and {} more", files.len() - FILES_NAMED)),
+    );
+    Ok((!named.is_empty()).then(|| named.join(", ")))
+}
+
+impl Git {
+    /// What keeps a child's git in the run's worktrees, and lets it commit with no identity.
+    pub async fn variables_for_children(
+        &self,
+        layout: &Layout,
+    ) -> Result<Vec<(String, Option<OsString>)>> {
+        let mut variables: Vec<_> =
+            LOCATING.iter().map(|name| ((*name).to_owned(), None)).collect();
+        // The folder that holds several worktrees may itself be inside some repository.
+        variables
+            .push(("GIT_CEILING_DIRECTORIES".to_owned(), layout.folder.parent().map(Into::into)));
+        let mut missing = super::git::IDENTITY.to_vec();
+        for repo in &layout.repos {
+            let here = self.of_repository(&repo.git_dir).missing_identity().await?;
+            missing.retain(|setting| here.contains(setting));
+        }
+        let given = std::env::var("GIT_CONFIG_COUNT").ok().and_then(|it| it.parse::<u16>().ok());
+        for (at, (key, value)) in (usize::from(given.unwrap_or(0))..).zip(missing) {
+            variables.push((format!("GIT_CONFIG_KEY_{at}"), Some(key.into())));
+            variables.push((format!("GIT_CONFIG_VALUE_{at}"), Some(value.into())));
+            variables.push(("GIT_CONFIG_COUNT".to_owned(), Some((at + 1).to_string().into())));
+        }
+        Ok(variables)
+    }
+}

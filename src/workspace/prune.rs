@@ -1,0 +1,204 @@
+//! What `cleanup` asks of git: whether a run holds work that is nowhere else, and how to remove it.
+
+use std::path::Path;
+
+use super::worktree::Worktree;
+use super::{Git, Result, Tree, Workspace, refs_of};
+use crate::model::{RunId, Saved, ScopeId};
+
+/// A run's id, which ends the name of its branch.
+const ID_LENGTH: usize = 12;
+
+fn is_a_runs_branch(name: &str) -> bool {
+    let last = name.rsplit('/').next().unwrap_or_default();
+    last.len() == ID_LENGTH && last.chars().all(|c| c.is_ascii_hexdigit())
+}
+
+impl Tree {
+    /// What its worktrees hold, if they are on disk, or else its latest snapshot. It writes nothing.
+    async fn has_uncommitted_work(&mut self) -> Result<bool> {
+        let record = self.record.clone();
+        for worktree in &mut self.worktrees {
+            let has_work = if worktree.is_in_place() {
+                let git = worktree.git()?;
+                let status = git
+                    .call("status --porcelain --untracked-files=normal --ignore-submodules=none");
+                // A nested repository has its commits in the worktree alone.
+                let entries = git.call("ls-files -z --stage").names().await?;
+                let links = entries
+                    .iter()
+                    .filter_map(|it| Some(it.strip_prefix("160000 ")?.split_once('\t')?.1));
+                let has_nested =
+                    links.into_iter().any(|it| worktree.path.join(it).join(".git").is_dir());
+                has_nested || !status.text().await?.is_empty()
+            } else if worktree.path.exists() {
+                true
+            } else if let Some(saved) =
+                record.as_ref().and_then(|it| it.latest.get(&worktree.repo.name))
+            {
+                worktree.repo.git_dir.is_dir() && differs_from_its_head(worktree, saved).await?
+            } else {
+                false
+            };
+            if has_work {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn has_edits(&self) -> bool {
+        self.record.as_ref().is_some_and(|it| it.is_behind || it.first != it.latest)
+    }
+}
+
+async fn differs_from_its_head(worktree: &Worktree, saved: &Saved) -> Result<bool> {
+    let same = worktree.shared.call("diff-tree --quiet").args([&saved.head, &saved.files]).answer();
+    Ok(same.await?.is_none())
+}
+
+/// By a merge or a rebase into any branch but a run's, or by a squash into one that it is near.
+async fn is_merged(worktree: &Worktree, commit: &str) -> Result<bool> {
+    let (git, repo) = (&worktree.shared, &worktree.repo);
+    let holders = git.call("for-each-ref --format=%(refname) --contains").args([
+        commit,
+        "refs/heads",
+        "refs/remotes",
+        "refs/tags",
+    ]);
+    if commit == repo.base || holders.text().await?.lines().any(|name| !is_a_runs_branch(name)) {
+        return Ok(true);
+    }
+    let bases = repo.base_branch.iter().filter(|it| !is_a_runs_branch(it));
+    let bases =
+        bases.flat_map(|it| [format!("refs/heads/{it}"), format!("refs/remotes/origin/{it}")]);
+    let current =
+        git.call("symbolic-ref -q HEAD").answer().await?.filter(|it| !is_a_runs_branch(it));
+    for base in bases.chain(current) {
+        let Some(tip) = git.resolve(&base).await? else { continue };
+        let merged = git.call("merge-tree --write-tree").args([&tip, commit]).ran().await?;
+        if merged.code == 0
+            && git
+                .call("diff-tree --quiet")
+                .args([&tip, merged.stdout.trim()])
+                .answer()
+                .await?
+                .is_some()
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+impl Workspace {
+    /// The run's own tree, and any other that has a record or a folder.
+    fn known_trees(&self) -> Vec<ScopeId> {
+        let beside = self
+            .layout
+            .folder
+            .parent()
+            .and_then(|it| it.read_dir().ok())
+            .into_iter()
+            .flatten()
+            .flatten();
+        let on_disk = beside.filter_map(|entry| {
+            entry
+                .file_name()
+                .to_str()?
+                .strip_prefix(&format!("{}-", self.run))?
+                .parse()
+                .ok()
+                .map(ScopeId::nth)
+        });
+        let mut ids: Vec<_> = on_disk.chain([ScopeId::ROOT]).collect();
+        ids.extend(self.trees().all.keys());
+        ids.sort();
+        ids.dedup();
+        ids
+    }
+
+    pub fn is_on_disk(&self) -> bool {
+        self.known_trees().into_iter().any(|id| self.layout.folder_of(id).exists())
+    }
+
+    /// Work that no commit of the run's branch holds. `is_wanted` says whether a branch's or an
+    /// item's edits might still be merged.
+    pub async fn uncommitted_work(
+        &self,
+        is_wanted: impl Fn(ScopeId) -> bool,
+    ) -> Result<Option<String>> {
+        for id in self.known_trees() {
+            let tree = self.tree(id);
+            let mut tree = tree.lock().await;
+            let (is_root, path) = (id == ScopeId::ROOT, self.layout.path(id));
+            if is_root && tree.has_uncommitted_work().await? {
+                return Ok(Some(if path.exists() {
+                    format!("uncommitted work in {}", path.display())
+                } else {
+                    "uncommitted work in its snapshots".to_owned()
+                }));
+            } else if !is_root && is_wanted(id) && tree.has_edits() {
+                return Ok(Some("a branch's edits that no join has merged".to_owned()));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The run's branch, if it holds commits that no other does. So does its last snapshot, if the
+    /// user has deleted the branch; but that was their choice.
+    pub async fn unmerged_branch(&self) -> Result<Option<String>> {
+        let tree = self.tree(ScopeId::ROOT);
+        for worktree in tree.lock().await.worktrees.iter().filter(|it| it.repo.git_dir.is_dir()) {
+            if let Some(tip) =
+                worktree.shared.resolve(&worktree.branch().unwrap_or_default()).await?
+                && !is_merged(worktree, &tip).await?
+            {
+                return Ok(Some(format!("the unmerged branch {}", worktree.repo.branch)));
+            }
+        }
+        Ok(None)
+    }
+
+    pub async fn remove_worktrees(&self) -> Result<()> {
+        for id in self.known_trees() {
+            self.tree(id).lock().await.remove().await?;
+            let folder = self.layout.folder_of(id);
+            if folder.exists() {
+                std::fs::remove_dir_all(&folder).map_err(super::Error::at(&folder))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Its branches and its private refs. Git refuses a branch that the user has checked out.
+    pub async fn remove_refs(&self) -> Result<()> {
+        for repo in self.layout.repos.iter().filter(|it| it.git_dir.is_dir()) {
+            let git = self.git.of_repository(&repo.git_dir);
+            if git.resolve(&format!("refs/heads/{}", repo.branch)).await?.is_some() {
+                git.call("branch -q -D --").arg(&repo.branch).run().await?;
+            }
+            git.remove_refs_of(&self.run).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Git {
+    async fn remove_refs_of(&self, run: &RunId) -> Result<()> {
+        let orders: String = self
+            .refs_under(&refs_of(run))
+            .await?
+            .iter()
+            .map(|it| format!("delete {it}\n"))
+            .collect();
+        self.call("update-ref --stdin").input(&orders).run().await
+    }
+
+    /// Those that a `pull_request` node has left in the user's own checkout, if it is still there.
+    pub async fn forget(&self, run: &RunId, checkout: &Path) {
+        if checkout.ancestors().any(|it| it.join(".git").exists()) {
+            let _ = self.at(checkout).remove_refs_of(run).await;
+        }
+    }
+}
