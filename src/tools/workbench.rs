@@ -75,7 +75,19 @@ impl Workbench {
         let (ending, output) = ran.map_err(|error| format!("Cannot run the command: {error}."))?;
         let output =
             output.replace(&format!("{}: ", self.stage.path.join(&names[0]).display()), "");
+        let confined_in =
+            self.tree.as_ref().filter(|_| script.is_directed && self.launcher.sandbox.is_some());
+        if let Some(tree) = confined_in {
+            tree.lock().await.clear_up_after_git();
+        }
         let how = match ending {
+            // Git says this on every commit, of markers that have now been cleared for it.
+            Ending::Exited(0) if confined_in.is_some() => {
+                let lines = output
+                    .lines()
+                    .filter(|it| !it.ends_with("/packed-refs.lock': Permission denied"));
+                return Ok(lines.collect::<Vec<_>>().join("\n"));
+            }
             Ending::Exited(0) => return Ok(output),
             Ending::Cancelled => return Err(Failure::Stopped),
             Ending::Exited(code) => format!("[exit code {code}]"),

@@ -206,6 +206,10 @@ impl Tree {
         self.worktrees.iter().flat_map(Worktree::writable_for_git).collect()
     }
 
+    pub fn clear_up_after_git(&self) {
+        self.worktrees.iter().for_each(Worktree::clear_up_after_git);
+    }
+
     /// For each repository that differs from the run's base, what `git diff --stat` says.
     pub async fn diffstat(&self) -> Result<Vec<(String, String)>> {
         let mut stats = Vec::new();

@@ -213,6 +213,17 @@ impl Worktree {
         let stores = ["objects", "lfs", "rr-cache", "reftable"].map(|name| shared.join(name));
         stores.into_iter().chain(self.admin.clone()).chain(own_branches).collect()
     }
+
+    /// In the sandbox git cannot lock the shared `packed-refs`, and so cannot delete even the
+    /// worktree's own markers. It does remove `MERGE_MSG` once a pick is over.
+    pub fn clear_up_after_git(&self) {
+        let Ok(admin) = self.admin() else { return };
+        if !["MERGE_MSG", "rebase-merge", "rebase-apply"].iter().any(|it| admin.join(it).exists()) {
+            for marker in ["CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD", "AUTO_MERGE"] {
+                let _ = fs::remove_file(admin.join(marker));
+            }
+        }
+    }
 }
 
 /// Outside the run's folders, so that `cleanup` leaves it.

@@ -234,11 +234,11 @@ fn the_system_prompt_has_the_projects_instructions_from_its_root_down() {
 #[test]
 fn steer_reaches_the_agent_between_turns_once() {
     let api = Api::Responses;
-    let wait = "echo $$ > ../waiting; until [ -e ../go ]; do sleep 0.01; done";
+    let wait = "echo $$ > ~/.cache/waiting; until [ -e ../go ]; do sleep 0.01; done";
     let provider = Provider::answering([api.runs(wait), api.runs("true"), api.says("Done.")]);
     let project = agent("", &provider, api);
     let running = project.spawn("run p.dot --json");
-    project.process_in("../waiting");
+    project.process_in("../.cache/waiting");
     project.bash(&format!("orchestra steer last 'Use tabs. {KEY}'")).exits(0).prints("next turn");
     project.write("../go", "");
     running.finish().succeeds().says("steered: Use tabs.");

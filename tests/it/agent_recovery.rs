@@ -16,7 +16,8 @@ fn a_kill_in_mid_turn_repeats_no_reply_and_no_finished_call() {
     for (api, signal) in
         APIS.into_iter().map(|api| (api, Signal::KILL)).chain([(Api::Chat, Signal::INT)])
     {
-        let hang = "echo third >> log; [ -e ../pid ] || { echo $$ > ../pid; sleep 60; }";
+        let hang =
+            "echo third >> log; [ -e ~/.cache/pid ] || { echo $$ > ~/.cache/pid; sleep 60; }";
         let provider = Provider::answering([
             api.runs("echo first >> log"),
             api.calls(&[shell("echo second >> log"), shell(hang), shell("echo fourth >> log")]),
@@ -24,7 +25,7 @@ fn a_kill_in_mid_turn_repeats_no_reply_and_no_finished_call() {
         ]);
         let project = Project::agent("").configured(provider.config(api)).file("AGENTS.md", "OLD");
         let running = project.spawn("run p.dot");
-        let command = project.process_in("../pid");
+        let command = project.process_in("../.cache/pid");
         running.end_with(signal);
         project.orchestra("show last a").prints("echo fourth").prints("(no result yet)");
         assert_eq!(project.orchestra("show last --json").json["usage"]["input_tokens"], 2000);
@@ -123,11 +124,12 @@ fn a_retry_of_a_verdict_starts_a_new_conversation() {
 #[test]
 fn a_timeout_ends_the_running_tool_and_still_gives_each_call_a_result() {
     let api = Api::Anthropic;
-    let calls = [shell("touch made"), shell("echo $$ > ../pid; sleep 60"), shell("touch never")];
+    let calls =
+        [shell("touch made"), shell("echo $$ > ~/.cache/pid; sleep 60"), shell("touch never")];
     let provider = Provider::answering([api.calls(&calls), api.says("Done.")]);
     let project = Project::agent("timeout=\"5s\"").configured(provider.config(api));
     project.run().fails_at("a", "timeout").says("the call `shell echo $$");
-    assert!(!project.process_in("../pid").is_alive());
+    assert!(!project.process_in("../.cache/pid").is_alive());
     let turn = &project.turns("agent_turn")[0];
     assert_eq!(turn["files_written"], json!(["made"]));
     gave(&turn["tool_calls"][1], true, "stopped before");

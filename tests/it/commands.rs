@@ -25,8 +25,8 @@ _check (visit 2): started
 _check (visit 2): success
 _done: success
 hello succeeded (scripted)
-  run    _: 6 steps, _
-  files  _
+  run     _: 6 steps, _
+  files   _
 ";
     assert_eq!(unstable.replace_all(&ran.stderr, "_"), expected);
     project

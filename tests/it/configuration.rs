@@ -54,7 +54,14 @@ fn a_mistake_in_the_configuration_is_shown_at_its_line() {
         ("budget:\n  time: soon", "orchestra.yaml:2:9", "a duration"),
         ("budget:\n  cost: -1", "orchestra.yaml:2:9", "0 or more"),
         ("providers:\n\tdefault: x", "orchestra.yaml:2:", "tabs"),
-        ("sandbox: {mode: required}", "orchestra.yaml:1:1", "cannot use `sandbox`"),
+        ("sandbox: {mode: strict}", "orchestra.yaml:1:", "required"),
+        ("workspace:\n  repos:\n    a/b: {path: .}", "orchestra.yaml:3:5", "name of a repository"),
+        (
+            "workspace:\n  tools:\n    app: {t: {command: x}}",
+            "orchestra.yaml:3:5",
+            "no repository `app`",
+        ),
+        ("temporal: {}", "orchestra.yaml:1:1", "cannot use `temporal`"),
     ];
     for (config, place, message) in cases {
         let project = Project::with("start -> exit").file("orchestra.yaml", config);

@@ -13,7 +13,7 @@ fn shell(command: &str) -> Value {
 #[test]
 fn shell_gives_both_streams_in_order_its_exit_code_and_the_ends_of_a_long_output() {
     let project = Project::agent("cwd=sub").file("sub/here", "");
-    let slow = json!({"tool": "shell", "command": "echo begun; sleep 60 & echo $! > ../pid; wait", "timeout": 1});
+    let slow = json!({"tool": "shell", "command": "echo begun; sleep 60 & echo $! > ~/.cache/pid; wait", "timeout": 1});
     let calls = project.calling(json!([
         shell("ls; echo err >&2; echo out; exit 3"),
         shell("seq 1000000"),

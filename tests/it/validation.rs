@@ -156,16 +156,3 @@ fn every_file_is_checked_and_strict_fails_on_a_warning() {
         .says("latin.dot:2:5")
         .prints("p.dot: valid");
 }
-
-#[test]
-fn what_this_version_cannot_run_is_refused_rather_than_ignored() {
-    let cases = ["a [type=commit]", "workspace=Worktree", "a [isolate=true]"];
-    for statements in cases {
-        let project = Project::of_commands(&format!(
-            r#"first [script="touch ran"]; a; start -> first -> a -> exit; {statements}"#
-        ));
-        assert_eq!(found(&project), "warning unsupported", "{statements}");
-        project.run().exits(2).says("error[unsupported]");
-        assert!(!project.path("ran").exists());
-    }
-}

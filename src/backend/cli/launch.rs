@@ -141,7 +141,7 @@ impl Launch<'_> {
         (talk.bench.live)(std::mem::take(&mut report.shown).as_bytes());
         // It becomes an argument, so it must not look like an option.
         let session = report.session.take().filter(|id| id.starts_with(char::is_alphanumeric));
-        if let Some(id) = session.filter(|_| turn.agent_state.counted.is_none()) {
+        if let Some(id) = session {
             let (folder, totals) = (&talk.bench.folder, report.totals_before);
             let cwd = folder.in_workspace(&folder.cwd);
             turn.agent_state.session = Some(Session {
@@ -151,7 +151,10 @@ impl Launch<'_> {
                 owner: talk.bench.owner.clone(),
                 totals,
             });
-            talk.begin(turn.clone());
+            // Beginning again would drop what has been counted.
+            if turn.agent_state.counted.is_none() {
+                talk.begin(turn.clone());
+            }
         }
         if report.end.is_some() {
             return;
