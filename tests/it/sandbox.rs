@@ -1,0 +1,249 @@
+//! What an agent's shell and tools may write, and reach.
+#![cfg(target_os = "linux")]
+
+use std::net::TcpListener;
+use std::os::unix::process::CommandExt;
+
+use serde_json::{Value, json};
+
+use crate::support::{Project, Ran, gave};
+
+const NO_LANDLOCK: &str = "this system has no Landlock";
+const DENIED: &str = "Permission denied";
+
+/// The kernel's version of Landlock. Writes are confined from 2, and TCP from 4.
+fn landlock() -> libc::c_long {
+    // SAFETY: with this flag and no attributes, the call only returns a number.
+    unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, 1usize) }
+}
+
+fn shell(command: &str) -> Value {
+    json!({"tool": "shell", "command": command})
+}
+
+/// `$CHECKOUT` is the user's own folder.
+fn agent(attributes: &str, config: Value) -> Project {
+    let dot = format!("workspace=worktree; a [prompt=Go, {attributes}]; start -> a -> exit");
+    let project = Project::with(&dot).configured(config).file("sub/mine", "mine").in_git();
+    let checkout = project.path("");
+    project.env("CHECKOUT", checkout.to_str().unwrap())
+}
+
+/// The run and its calls. On a kernel that cannot confine them there is only a warning to check.
+fn confined(project: &Project, calls: Value) -> Option<(Ran, Vec<Value>)> {
+    let ran = project.run_scripted(json!({"a": {"calls": calls, "reply": "Done."}}));
+    assert_eq!(ran.succeeds().stderr.contains(NO_LANDLOCK), landlock() < 2, "{}", ran.stderr);
+    let calls = project.turns("agent_turn")[0]["tool_calls"].as_array().unwrap().clone();
+    (landlock() >= 2).then_some((ran, calls))
+}
+
+/// Runs it as a kernel without Landlock would, with an agent that writes to the checkout twice.
+fn without_landlock(project: &Project) -> Ran {
+    let calls = [shell(r#"touch "$CHECKOUT/one""#), shell(r#"touch "$CHECKOUT/two""#)];
+    project.write(
+        "../script.yaml",
+        json!({"nodes": {"a": {"calls": calls, "reply": "Ok"}}}).to_string(),
+    );
+    let order = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut filter = [
+        order(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        order(libc::BPF_JMP | libc::BPF_JEQ, 1, libc::SYS_landlock_create_ruleset as u32),
+        order(libc::BPF_RET, 0, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32),
+        order(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
+    ];
+    let install = move || {
+        let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+        let mode = libc::SECCOMP_MODE_FILTER as usize;
+        // SAFETY: the filter outlives the call, which copies it.
+        let is_installed = unsafe {
+            libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1usize, 0usize, 0usize, 0usize) == 0
+                && libc::prctl(libc::PR_SET_SECCOMP, mode, &raw const program) == 0
+        };
+        if is_installed { Ok(()) } else { Err(std::io::Error::last_os_error()) }
+    };
+    let mut command = project.program(env!("CARGO_BIN_EXE_orchestra"));
+    command.args(["run", "p.dot", "--json", "--script", "../script.yaml"]);
+    // SAFETY: it makes only system calls, which are safe after a fork.
+    project.keep(unsafe { command.pre_exec(install) }).finish()
+}
+
+#[test]
+fn an_agents_shell_and_tools_cannot_write_to_the_users_checkout() {
+    let config = json!({
+        "tools": [{"name": "put", "command": "echo x > {path}"}],
+        "workspace": {"repos": {"app": {"path": "."}}, "tools": {"app": {"put": {"command": "echo x > {path}"}}}},
+    });
+    let project = agent("", config);
+    let mine = project.path("sub/mine");
+    let calls = json!([
+        shell(&format!("echo x > '{}'", mine.display())),
+        shell(r#"touch "$CHECKOUT/new""#),
+        shell(r#"rm "$CHECKOUT/sub/mine""#),
+        shell(r#"mv "$CHECKOUT/sub" taken"#),
+        shell(r#"ln -s "$CHECKOUT/sub/mine" link; echo x >> link"#),
+        {"tool": "put", "path": mine},
+        {"tool": "app__put", "path": mine},
+        shell(r#"cat "$CHECKOUT/sub/mine" > copy"#),
+    ]);
+    let Some((ran, calls)) = confined(&project, calls) else { return };
+    calls[..7].iter().for_each(|call| gave(call, true, DENIED));
+    assert_eq!(project.sh("git status --porcelain"), "?? script.yaml");
+    assert_eq!(project.committed(&ran, "copy"), "mine");
+}
+
+#[test]
+fn the_repositorys_settings_and_branches_and_the_store_are_out_of_reach() {
+    let project = agent("", json!({}));
+    project.sh("mkdir -p .git/hooks; git branch other");
+    let state =
+        "cat .git/config .git/HEAD; cksum .git/index; ls .git/hooks; git rev-parse main other";
+    let before = project.sh(state);
+    let calls = [
+        r#"touch "$CHECKOUT/.git/hooks/pre-commit""#,
+        "git config core.editor vi",
+        "git commit -q --allow-empty -m Mine && git update-ref refs/heads/main HEAD",
+        "git branch -D other",
+        r#"git -C "$CHECKOUT" checkout other"#,
+        r#"echo >> "$ORCHESTRA_RUN_DIR/../../store.db""#,
+        r#"mkdir "$ORCHESTRA_RUN_DIR/../another""#,
+        "touch ~/.profile",
+    ];
+    let Some((_, calls)) = confined(&project, calls.map(shell).into()) else { return };
+    calls.iter().for_each(|call| gave(call, true, DENIED));
+    assert_eq!(project.sh(state), before);
+}
+
+#[test]
+fn another_runs_worktree_and_branch_are_out_of_reach() {
+    let project = agent("", json!({}));
+    let first =
+        project.run_scripted(json!({"a": {"calls": [shell("echo work > f")], "reply": "Ok"}}));
+    let calls = json!([
+        shell(&format!("rm '{}/f'", first.worktree().display())),
+        shell(&format!("git update-ref refs/heads/{} HEAD", first.branch())),
+    ]);
+    let Some((_, calls)) = confined(&project, calls) else { return };
+    calls.iter().for_each(|call| gave(call, true, DENIED));
+    assert_eq!(project.committed(&first, "f"), "work");
+}
+
+#[test]
+fn a_nodes_cwd_is_all_of_the_workspace_that_it_can_write() {
+    let in_place = Project::agent("cwd=sub").file("sub/mine", "").in_git();
+    for project in [agent("cwd=sub", json!({})), in_place] {
+        let calls = json!([shell("touch inside && git add inside"), shell("touch ../outside")]);
+        let Some((_, calls)) = confined(&project, calls) else { return };
+        gave(&calls[0], false, "");
+        gave(&calls[1], true, DENIED);
+    }
+}
+
+#[test]
+fn git_commits_picks_and_rebases_in_the_worktree() {
+    let project = agent("", json!({}));
+    for (branch, file) in [("picked", "p"), ("onto", "o")] {
+        project.sh(&format!("git checkout -qb {branch} main; touch {file}"));
+        project.commit_all(branch);
+    }
+    project.sh("git checkout -q main; git pack-refs --all");
+    let calls = [
+        "touch f && git add f && git commit -m Draft && git commit --amend -m Mine",
+        "git cherry-pick picked",
+        "git rebase onto",
+        "git revert --no-edit HEAD && git reset --hard HEAD~",
+        "git status",
+    ];
+    let Some((ran, calls)) = confined(&project, calls.map(shell).into()) else { return };
+    for call in &calls {
+        assert!(call["is_error"] == false && !call.to_string().contains(DENIED), "{call:#}");
+    }
+    assert!(!calls[4].to_string().contains("currently"), "{:#}", calls[4]);
+    let log = project.sh(&format!("git log --format=%s {}", ran.branch()));
+    assert_eq!(log, "picked\nMine\nonto\nStart");
+}
+
+#[test]
+fn a_refused_stash_loses_no_work() {
+    let project = agent("", json!({}));
+    let calls = json!([shell("echo edited > sub/mine; git stash")]);
+    let Some((ran, _)) = confined(&project, calls) else { return };
+    assert_eq!(project.committed(&ran, "sub/mine"), "edited");
+    assert_eq!(project.sh("git stash list"), "");
+}
+
+#[test]
+fn temporary_files_caches_and_the_status_file_can_be_written() {
+    let project = agent("", json!({}));
+    let calls = [
+        r#"f=$(mktemp) && d=$(mktemp -d) && mv "$f" "$d/f" && mv "$d/f" moved && rmdir "$d""#,
+        "mkdir ~/.cache/tool && echo x > /dev/null && echo x > /dev/stderr && cat <(echo x)",
+        r#"echo '{"outcome": "success", "context_updates": {"score": 7}}' > "$ORCHESTRA_STATUS_FILE""#,
+    ];
+    let Some((ran, calls)) = confined(&project, calls.map(shell).into()) else { return };
+    calls.iter().for_each(|call| gave(call, false, ""));
+    ran.holds("score", 7);
+}
+
+#[test]
+fn writable_opens_the_folders_that_it_names() {
+    let project = agent("", json!({"sandbox": {"writable": ["sub", "~/my project/out"]}}));
+    project.sh("mkdir out");
+    let calls =
+        ["sub/new", "out/new", "new"].map(|it| shell(&format!(r#"touch "$CHECKOUT/{it}""#)));
+    let Some((_, calls)) = confined(&project, calls.into()) else { return };
+    assert!(project.path("sub/new").exists() && project.path("out/new").exists());
+    gave(&calls[2], true, DENIED);
+}
+
+#[test]
+fn a_writable_folder_that_is_not_there_yet_is_made_or_named() {
+    let project = agent("", json!({"sandbox": {"writable": ["~/.newtool"]}}));
+    let calls = json!([shell("mkdir -p ~/.newtool/cache")]);
+    let Some((ran, calls)) = confined(&project, calls) else { return };
+    let is_named = ran.stderr.lines().any(|it| it.contains("writable") && it.contains(".newtool"));
+    assert!(calls[0]["is_error"] == false || is_named, "{:#}", calls[0]);
+}
+
+#[test]
+fn network_false_blocks_tcp() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    listener.set_nonblocking(true).unwrap();
+    let port = listener.local_addr().unwrap().port();
+    for network in [false, true] {
+        let project = agent("", json!({"sandbox": {"network": network}}));
+        let calls = json!([shell(&format!("echo hello > /dev/tcp/127.0.0.1/{port}"))]);
+        let Some((ran, calls)) = confined(&project, calls) else { return };
+        if landlock() < 4 {
+            ran.says("cannot block TCP");
+            return;
+        }
+        gave(&calls[0], !network, if network { "" } else { DENIED });
+        assert_eq!(listener.accept().is_ok(), network);
+    }
+}
+
+#[test]
+fn off_confines_nothing_and_warns_of_nothing() {
+    let project = agent("", json!({"sandbox": {"mode": "off"}}));
+    gave(&project.calling(json!([shell(r#"touch "$CHECKOUT/new""#)]))[0], false, "");
+    assert!(project.path("new").exists());
+    assert!(!without_landlock(&project).succeeds().stderr.contains("Landlock"));
+}
+
+#[test]
+fn without_landlock_auto_says_so_once_and_goes_on() {
+    let project = agent("", json!({}));
+    let ran = without_landlock(&project);
+    assert_eq!(ran.succeeds().stderr.matches(NO_LANDLOCK).count(), 1, "{}", ran.stderr);
+    assert!(project.path("two").exists());
+}
+
+#[test]
+fn without_landlock_required_refuses_before_anything_is_made() {
+    let project = agent("", json!({"sandbox": {"mode": "required"}}));
+    without_landlock(&project).exits(2).says("the sandbox is required").says(NO_LANDLOCK);
+    assert_eq!(project.sh("git status --porcelain; git branch --list 'orchestra/*'"), "");
+    if landlock() >= 2 {
+        gave(&project.calling(json!([shell(r#"touch "$CHECKOUT/new""#)]))[0], true, DENIED);
+    }
+}
