@@ -1,6 +1,8 @@
 //! Tests against real components, which `tests/live/run` installs.
 
 mod agents;
+mod builds;
+mod forge;
 mod mcp;
 mod model;
 

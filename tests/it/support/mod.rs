@@ -2,6 +2,7 @@
 
 pub mod calls;
 pub mod fake_cli;
+pub mod forge;
 mod git;
 pub mod provider;
 pub mod together;
