@@ -111,8 +111,7 @@ impl Orchestra {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let finished =
             runtime.block_on(async { work(&Engine::from_environment(self.0.clone())?).await });
-        let Finished { run, state, folder, .. } =
-            finished.map_err(|error| cli::in_words(&error))?;
+        let Finished { run, state, folder, .. } = finished.map_err(|error| error.to_string())?;
         Ok(RunReport(serde_json::to_value(Report::new(
             &run,
             &Summary::of(&state),

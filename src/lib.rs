@@ -37,6 +37,8 @@ mod handler;
 // The driver, and its fronts.
 mod engine;
 
+mod suite;
+
 mod cli;
 
 mod builder;

@@ -28,11 +28,12 @@ pub(crate) struct Conversation<'a> {
 pub(super) struct News {
     pub messages: Vec<Message>,
     steered: Vec<u32>,
+    pub briefed: Option<usize>,
 }
 
 impl From<Vec<Message>> for News {
     fn from(messages: Vec<Message>) -> Self {
-        Self { messages, steered: Vec::new() }
+        Self { messages, ..Self::default() }
     }
 }
 
@@ -167,6 +168,7 @@ impl<'a> Conversation<'a> {
             agent_state: AgentState {
                 round: self.round,
                 steered: news.steered.clone(),
+                briefed: news.briefed,
                 ..AgentState::default()
             },
         }

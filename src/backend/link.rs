@@ -79,7 +79,10 @@ impl Link {
     pub async fn snapshot(&self, tree: Option<&SharedTree>, step: &StepId) {
         let Some(tree) = tree else { return };
         let mut tree = tree.lock().await;
-        let event = tree.snapshot().await;
+        let mut event = tree.snapshot().await;
+        if let Some(Event::Snapshot { by, .. }) = &mut event {
+            *by = Some(step.clone());
+        }
         for folder in tree.new_nested() {
             let message = format!(
                 "{folder} is a git repository of its own, so no snapshot, merge or commit holds its files"

@@ -10,6 +10,7 @@ mod public;
 mod script;
 mod scripted;
 mod simulation;
+mod tape;
 
 use async_trait::async_trait;
 
@@ -21,9 +22,10 @@ pub use custom::{CodergenBackend, OnTurn, Prompt, Reply, Turn};
 pub(crate) use hosted::Hosted;
 pub(crate) use link::{Halt, Link, Note, Trouble};
 pub use public::{Context, Error, Node, Outcome};
-pub(crate) use script::{Entry, Script};
+pub(crate) use script::{Act, Script};
 pub(crate) use scripted::Scripted;
 pub(crate) use simulation::Simulation;
+pub(crate) use tape::{Departure, DepartureKind, Played, Tape};
 
 use crate::llm::{self, Question};
 use crate::model::{self, Message};

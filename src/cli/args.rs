@@ -3,12 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::NonEmptyStringValueParser;
-use clap::{Args, Parser, Subcommand};
+use clap::{Parser, Subcommand};
 
-use crate::engine::Options;
-use crate::lang::{inputs, values};
-use crate::model::{Answer, BackendKind, Budget, ModelChoice};
+use super::options::{PlaceArgs, PlanArgs, RunArgs, expecting, message};
+use super::test::TestArgs;
+use crate::lang::values;
 
 /// Runs AI workflows written as Graphviz DOT files.
 #[derive(Parser)]
@@ -134,6 +133,57 @@ pub(super) enum Command {
         /// An id, a unique prefix of one, or `last`
         run: String,
     },
+    /// Run pipeline tests, with scripted models and real commands
+    Test(TestArgs),
+    /// Run a run again from its record, calling and running nothing
+    Replay {
+        /// An id, a unique prefix of one, or `last`
+        run: String,
+        /// Show what this edited pipeline would have done
+        #[arg(long, value_name = "FILE")]
+        pipeline: Option<PathBuf>,
+        /// Write the run as a pipeline test
+        #[arg(long, value_name = "NAME.test.yaml")]
+        save: Option<PathBuf>,
+    },
+    /// Compare two runs, step by step
+    Diff {
+        /// An id, a unique prefix of one, or `last`
+        a: String,
+        b: String,
+        /// Show every difference whole
+        #[arg(long)]
+        full: bool,
+    },
+    /// Show each step's model and tools, and the most that a run could do and cost
+    Explain {
+        /// A DOT file, or the name of a built-in pipeline
+        pipeline: PathBuf,
+        /// Show this node's composed prompt instead
+        #[arg(long, value_name = "NODE")]
+        prompt: Option<String>,
+        #[command(flatten)]
+        options: PlanArgs,
+    },
+    /// Start a project: a pipeline, its test and a budget. Overwrites nothing
+    Init {
+        #[arg(default_value = ".")]
+        folder: PathBuf,
+        /// Copy this built-in pipeline, for editing
+        #[arg(long, value_name = "NAME")]
+        from: Option<String>,
+    },
+    /// Check the keys, endpoints, programs, sandbox and store
+    Doctor {
+        /// Try no endpoint
+        #[arg(long)]
+        offline: bool,
+        /// Use this file in place of the nearest orchestra.yaml
+        #[arg(long, value_name = "FILE")]
+        config: Option<PathBuf>,
+    },
+    /// Print a script that completes Orchestra's commands in a shell
+    Completions { shell: clap_complete::Shell },
     /// Remove finished runs' worktrees and, by age, old runs
     Cleanup {
         /// Only these runs
@@ -151,106 +201,4 @@ pub(super) enum Command {
         #[arg(long)]
         force: bool,
     },
-}
-
-#[derive(Args)]
-pub(super) struct PlaceArgs {
-    /// Work in a git worktree of the run's own, or in the current folder
-    #[arg(long, value_name = "worktree|here", value_parser = expecting(values::workspace))]
-    workspace: Option<bool>,
-    /// Start the worktree from this commit in place of HEAD
-    #[arg(long, value_name = "REF", value_parser = NonEmptyStringValueParser::new())]
-    base: Option<String>,
-}
-
-impl PlaceArgs {
-    pub fn over(self, options: RunArgs) -> Options {
-        Options { worktree: self.workspace, base: self.base, ..options.into() }
-    }
-}
-
-#[derive(Args)]
-pub(super) struct RunArgs {
-    /// The pipeline's inputs; `goal=` replaces its goal
-    #[arg(value_name = "KEY=VALUE", value_parser = input)]
-    inputs: Vec<(String, String)>,
-    /// Take model replies from this YAML file; commands really run
-    #[arg(long, value_name = "FILE")]
-    script: Option<String>,
-    /// Answer a gate beforehand; repeat it for each visit
-    #[arg(long = "answer", value_name = "NODE=CHOICE[:TEXT]", value_parser = answer)]
-    answers: Vec<(String, Answer)>,
-    /// Take the first choice at every gate that has no answer
-    #[arg(long)]
-    auto_approve: bool,
-    /// Run every LLM step on this provider
-    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
-    provider: Option<String>,
-    /// Run every LLM step on this model: smart, worker, cheap or an id
-    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
-    model: Option<String>,
-    /// Run every LLM step on this backend: agent, direct, cli or simulation
-    #[arg(long, value_name = "NAME", value_parser = expecting(values::backend))]
-    backend: Option<BackendKind>,
-    /// Pause once the run has cost this much
-    #[arg(long, value_name = "USD", value_parser = expecting(values::dollars))]
-    max_cost: Option<f64>,
-    /// Pause once the run has used this many tokens
-    #[arg(long, value_name = "N")]
-    max_tokens: Option<u64>,
-    /// Pause once the run has taken this long
-    #[arg(long, value_name = "DURATION", value_parser = expecting(values::duration))]
-    max_time: Option<Duration>,
-    /// Let each node run at most this many times; 0 for no limit
-    #[arg(long, value_name = "N")]
-    max_visits: Option<u32>,
-    /// With `continue`, a failed step may take a plain edge
-    #[arg(long, value_name = "continue|stop", value_parser = expecting(values::on_failure))]
-    on_failure: Option<bool>,
-    /// Use this file in place of the nearest orchestra.yaml
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
-}
-
-impl From<RunArgs> for Options {
-    fn from(args: RunArgs) -> Self {
-        let provider = args.provider.as_deref().map(values::provider);
-        Self {
-            inputs: args.inputs.into_iter().collect(),
-            model: ModelChoice {
-                provider,
-                model: args.model,
-                backend: args.backend,
-                ..ModelChoice::default()
-            },
-            budget: Budget::new(args.max_cost, args.max_tokens, args.max_time),
-            max_visits: args.max_visits,
-            continue_on_failure: args.on_failure,
-            script: args.script,
-            config: args.config,
-            answers: args.answers,
-            auto_approve: args.auto_approve,
-            ..Self::default()
-        }
-    }
-}
-
-fn expecting<T>(
-    parse: fn(&str) -> values::Parsed<T>,
-) -> impl Fn(&str) -> Result<T, String> + Clone {
-    move |text| parse(text).map_err(|expected| format!("expected {expected}"))
-}
-
-fn answer(argument: &str) -> Result<(String, Answer), &'static str> {
-    let (node, said) = argument.split_once('=').ok_or("an answer reads NODE=CHOICE")?;
-    Ok((node.to_owned(), Answer::new(said)))
-}
-
-fn message(text: &str) -> Result<String, &'static str> {
-    if text.trim().is_empty() { Err("the message is empty") } else { Ok(text.to_owned()) }
-}
-
-fn input(argument: &str) -> Result<(String, String), &'static str> {
-    let pair = argument.split_once('=').filter(|(name, _)| inputs::is_name(name));
-    pair.map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("an input reads name=value")
 }

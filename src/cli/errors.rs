@@ -50,27 +50,6 @@ pub(super) fn report(error: &Error, terminal: &Terminal) -> u8 {
     BAD_INPUT
 }
 
-/// For the library, which prints nothing.
-pub(crate) fn in_words(error: &Error) -> String {
-    match error {
-        Error::BadInput(BadInput::Plain { message, fix }) => [Some(message), fix.as_ref()]
-            .into_iter()
-            .flatten()
-            .cloned()
-            .collect::<Vec<_>>()
-            .join("; "),
-        Error::BadInput(BadInput::Diagnostics(all)) => {
-            let lines = all.iter().map(|it| {
-                format!("{}:{}:{}: {} [{}]", it.file, it.line, it.column, it.message, it.rule)
-            });
-            lines.collect::<Vec<_>>().join("\n")
-        }
-        Error::Held(run) => format!("another process holds run {run}"),
-        Error::Store(error) => error.to_string(),
-        Error::Unrecorded(run, error) => format!("run {run} stopped: {error}"),
-    }
-}
-
 pub(super) fn report_bad_input(bad: &BadInput, terminal: &Terminal) {
     match bad {
         BadInput::Plain { message, fix } => say(terminal, message, fix.as_deref()),

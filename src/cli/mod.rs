@@ -3,27 +3,33 @@
 mod args;
 mod cleanup;
 mod console;
+mod diff;
+mod doctor;
 mod errors;
+mod explain;
+mod init;
 mod inspect;
 mod live;
+mod options;
 mod progress;
+mod replay;
 mod run;
 mod screen;
 mod show;
 mod story;
 mod summary;
 mod terminal;
+mod test;
 mod validate;
 mod workspace;
 
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 pub use self::console::ConsoleInterviewer;
 use args::{Cli, Command};
-pub(crate) use errors::in_words;
 use terminal::Terminal;
 
 use crate::config::BadInput;
@@ -85,6 +91,27 @@ async fn execute(
                 is_forced: force,
             };
             cleanup::cleanup(&engine, &order, terminal).await
+        }
+        Command::Test(args) => test::test(&engine, args, terminal),
+        Command::Replay { run, pipeline, save } => {
+            replay::replay(&engine, &run, pipeline.as_deref(), save.as_deref(), terminal).await
+        }
+        Command::Diff { a, b, full } => {
+            diff::diff(&engine.history()?, [&a, &b], full, terminal).await
+        }
+        Command::Explain { pipeline, prompt, options } => match prompt {
+            Some(node) => explain::prompt(&engine, &pipeline, &node, &options.into(), terminal),
+            None => explain::explain(&engine, &pipeline, &options.into(), terminal),
+        },
+        Command::Init { folder, from } => Ok(init::init(&folder, from.as_deref(), terminal)?),
+        Command::Doctor { offline, config } => {
+            Ok(doctor::doctor(&engine, config.as_deref(), offline, terminal).await)
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "orchestra", &mut script);
+            terminal.print(String::from_utf8_lossy(&script).trim_end());
+            Ok(0)
         }
         Command::Validate { files, strict, config } => {
             Ok(validate::validate(&engine, &files, config.as_deref(), strict, terminal))

@@ -74,6 +74,13 @@ impl Keys {
         Self::load(&Config::default(), &[]).unwrap_or_default()
     }
 
+    /// As if every provider had a key, for saying what a run would use.
+    pub fn assumed(config: &Config) -> Self {
+        let names =
+            config.providers.named.values().filter_map(|it| it.settings.api_key_env.clone());
+        Self { values: names.map(|name| (name, "assumed".to_owned())).collect(), ..Self::default() }
+    }
+
     fn offer(&mut self, name: &str, value: &str) {
         match value.trim() {
             "" => {}

@@ -12,7 +12,9 @@ mod workspace;
 pub(crate) mod yaml;
 
 pub(crate) use agents::{Adapter, CliAgent, CommandTool, McpServer, PromptRoute};
-pub(crate) use discovery::{Discovery, Recorded, built_in_pipeline, built_in_pipelines};
+pub(crate) use discovery::{
+    Discovery, Recorded, built_in_pipeline, built_in_pipelines, files_to_start_with,
+};
 pub(crate) use keys::{Environment, Keys};
 pub(crate) use layers::{Loaded, load};
 pub(crate) use resolve::{Endpoint, Resolver};

@@ -139,7 +139,7 @@ impl<'a> Resolver<'a> {
         self.keys.get(provider.settings.api_key_env.as_deref()?)
     }
 
-    fn implied_by(&self, model: &str) -> Option<&'a str> {
+    pub fn implied_by(&self, model: &str) -> Option<&'a str> {
         let mut providers = self.config.providers.named.iter();
         let listing = providers.find(|(_, it)| tiers(&it.models).any(|(_, name)| name == model));
         let is_o_series =

@@ -4,17 +4,18 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use crate::backend::{
-    Agent, Backend, Cli, CodergenBackend, Custom, Hosted, Model, Script, Scripted, Simulation,
+    Agent, Backend, Cli, CodergenBackend, Custom, Hosted, Model, Played, Scripted, Simulation,
     caveats,
 };
 use crate::config::{Adapter, BadInput, Config, Resolver, SandboxMode};
+use crate::handler::Staging;
 use crate::llm::Client;
 use crate::machine::Editors;
 use crate::model::{BackendKind, ModelChoice, Node, NodeId, NodeKind, Pipeline, Settings};
 use crate::process::find_program;
 use crate::tools::Registry;
 
-const DEFAULT_MAX_TURNS: u32 = 100;
+pub(super) const DEFAULT_MAX_TURNS: u32 = 100;
 
 type Shared = Arc<dyn Backend>;
 type ByFile = HashMap<String, HashMap<NodeId, Shared>>;
@@ -22,7 +23,7 @@ type ByFile = HashMap<String, HashMap<NodeId, Shared>>;
 pub(super) struct Chooser<'a> {
     pub settings: &'a Settings,
     pub resolver: Resolver<'a>,
-    pub script: Option<Arc<Script>>,
+    pub staging: &'a Staging,
     pub tools: &'a Registry,
     pub custom: &'a BTreeMap<String, Arc<dyn CodergenBackend>>,
     pub client: Arc<Client>,
@@ -58,7 +59,7 @@ impl Chooser<'_> {
             let key =
                 (self.settings.model.or(&node.model), kind, &node.agent.tools, &node.agent.hooks);
             let scripts_calls =
-                self.script.as_ref().is_some_and(|it| it.has_calls_for(node.id.as_str()));
+                self.staging.script.as_ref().is_some_and(|it| it.has_calls_for(node.id.as_str()));
             let backend = match shared.get(&key) {
                 _ if kind == BackendKind::Direct && scripts_calls => Err(BadInput::new(
                     "the script gives it calls, and the `direct` backend has no tools",
@@ -69,6 +70,10 @@ impl Chooser<'_> {
             };
             let backend = backend.map_err(|bad| for_step(bad, &node.id))?;
             shared.insert(key, backend.clone());
+            let backend = match self.staging.tape.clone() {
+                Some(tape) => Arc::new(Played { tape, can_edit: backend.can_edit(node) }),
+                None => backend,
+            };
             if backend.can_edit(node) {
                 editors.entry(file.to_owned()).or_default().insert(node.id.clone());
             }
@@ -104,7 +109,7 @@ impl Chooser<'_> {
     }
 
     fn model(&mut self, choice: &ModelChoice) -> Result<Arc<dyn Model>, BadInput> {
-        if let Some(script) = &self.script {
+        if let Some(script) = &self.staging.script {
             return Ok(Arc::new(Scripted(script.clone())));
         }
         let keyed = self.settings.keyed_provider.as_deref();

@@ -120,7 +120,7 @@ impl History {
     }
 }
 
-fn git_for(run: &RunId, state: &State) -> Git {
+pub(super) fn git_for(run: &RunId, state: &State) -> Git {
     let keys = config_of(&state.settings)
         .and_then(|config| Keys::load(&config, &state.settings.env_files));
     Git::new(run, keys.unwrap_or_else(|_| Keys::well_known()).child_environment())

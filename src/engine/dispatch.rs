@@ -7,7 +7,6 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use tokio_util::sync::CancellationToken;
 
-use super::now;
 use crate::backend::{Halt, Note, Trouble};
 use crate::handler::{Registry, Site, Step};
 use crate::machine::limits::Work;
@@ -62,8 +61,9 @@ impl Workers {
             node.ok_or_else(|| Fault::error(FaultKind::System, "the pipeline has no such node"))?;
         let stage = site.folder.stage(&pending.id.folder(pending.apart));
         let step = Step { site, pipeline, cancel, node, pending, stage };
-        if let Some(time) = pending.not_before {
-            step.sleep(time.since(now())).await?;
+        // A replayed step ends when the recorded one did, whatever the backoff.
+        if let Some(time) = pending.not_before.filter(|_| site.staging.tape.is_none()) {
+            step.sleep_until(time).await?;
         }
         // An exit is free, so a run whose work is done may finish; a loop of diamonds is not.
         if node.kind != NodeKind::Exit {

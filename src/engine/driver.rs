@@ -15,7 +15,7 @@ use super::dispatch::Workers;
 use super::interviews::Interviews;
 use super::journal::Journal;
 use super::wiring::Wiring;
-use super::{Error, copies, now};
+use super::{Error, copies};
 use crate::backend::{Halt, Link, Note};
 use crate::handler::Site;
 use crate::machine::limits::{self, Work};
@@ -102,6 +102,7 @@ impl Run {
                 Wiring {
                     pipeline,
                     editors,
+                    staging,
                     repos,
                     registry,
                     launcher,
@@ -122,6 +123,7 @@ impl Run {
             home: home.canonicalize().unwrap_or(home),
             launcher,
             repos,
+            staging,
             folder: RunFolder::new(journal.folder(), redactor.clone()),
             simulate: journal.state.settings.simulate,
             link: Link {
@@ -211,25 +213,38 @@ impl Driver {
             }
             self.commit()?;
             self.act();
+            let clock = self.workers.site.staging.clock.clone();
+            // A note that is waiting may end a step, or start one.
+            if !clock.is_real() && self.notes.is_empty() {
+                let deadline = self
+                    .machine
+                    .next_deadline(&self.journal.state, clock.now())
+                    .filter(|_| self.stopping.is_none());
+                if clock.advance(self.running.len(), deadline) {
+                    self.decide(Input::Advance)?;
+                    continue;
+                }
+            }
             if self.running.is_empty() && self.journal.state.stop.is_some() {
                 return Ok(());
             } else if self.running.is_empty()
-                && let Some(pause) = self.interviews.pause(&self.journal.state, now())
+                && let Some(pause) = self.interviews.pause(&self.journal.state, clock.now())
             {
                 self.wind_down(Stop::paused(pause));
                 continue;
             }
             tokio::select! {
-                biased;
-                status = &mut interrupt, if !self.cancel.is_cancelled() => self.interrupt(status),
-                _ = ticks.tick() => self.tick()?,
-                Some(note) = self.notes.recv() => self.hear(note)?,
-            }
+                            biased;
+                            status = &mut interrupt, if !self.cancel.is_cancelled() => self.interrupt(status),
+                            _ = ticks.tick() => self.tick()?,
+                            Some(note) = self.notes.recv() => self.hear(note)?,
+            () = clock.dozed.notified(), if !clock.is_real() => {}
+                        }
         }
     }
 
     fn decide(&mut self, input: Input) -> Result<(), StoreError> {
-        let moment = Moment { now: now(), draw: fastrand::f64() };
+        let moment = Moment { now: self.workers.site.staging.clock.now(), draw: fastrand::f64() };
         let events = self.machine.decide(&self.journal.state, input, moment);
         events.into_iter().try_for_each(|event| self.journal.add(moment.now, event))
     }
@@ -258,7 +273,8 @@ impl Driver {
         // Dropping a question tells its step that the run is stopping. A paid turn may still finish.
         for (work, answer) in self.asking.drain(..) {
             if self.stopping.is_none() || work == Work::ToolCall {
-                let _ = answer.send(limits::check(state, work, now()));
+                let _ =
+                    answer.send(limits::check(state, work, self.workers.site.staging.clock.now()));
             }
         }
         // What follows a join must not meet a cancelled branch's processes.

@@ -59,7 +59,7 @@ impl Engine {
         }
 
         let mut setup = Setup::clone(&state.setup);
-        let mut pipeline = recompile(&state, self.catalog(&config_of(&setup.settings)?)?)?;
+        let mut pipeline = recompile(&setup, self.catalog(&config_of(&setup.settings)?)?)?;
         let mut settings = self.resettle(&state, &pipeline, options)?;
         // Or the first run's answer would be taken before the new one.
         let earlier = settings.answers.iter_mut().take(state.settings.answers.len());
@@ -153,26 +153,42 @@ fn adopt_edit(
         let message = format!("at that turn the run is at `{id}`, and {} {what}", source.name);
         return Err(BadInput::new(message, "fork at an earlier turn"));
     }
-    // An input that was left at its default takes the new default.
-    let is_default = |name: &str, value: &str| {
-        before.inputs.iter().any(|it| it.name == name && it.default.as_deref() == Some(value))
-    };
-    let given = state.position().context.under("inputs.").filter_map(|(key, value)| {
-        let (name, value) = (key.strip_prefix("inputs.")?, value_text(value));
-        (!is_default(name, &value)).then(|| (name.to_owned(), value.into_owned()))
-    });
-    let given = checked_inputs(
-        &pipeline,
-        &given.chain(options.inputs.clone()).collect(),
+    let of_the_run = state
+        .position()
+        .context
+        .under("inputs.")
+        .map(|(key, value)| (key.to_owned(), value.clone()));
+    let mut context = context_after_an_edit(
+        [before, &pipeline],
+        &of_the_run.collect(),
+        &options.inputs,
         settings.simulate,
     )?;
-    let mut context = inputs::initial_context(&pipeline, &given, settings.simulate)
-        .map_err(|fault| BadInput::bare(fault.within("the goal").message))?;
     context.retain(|key, value| setup.context.get(key) != Some(value));
     context.extend(inputs::context_of(&options.inputs));
     (setup.source, setup.files) = (source, discovery.recorded.files);
     setup.settings = Arc::new(settings.clone());
     Ok((pipeline, context))
+}
+
+/// The edited pipeline's first context, from the inputs among `earlier` and those that are `new`. An
+/// input that was left at its default takes the new default.
+pub(super) fn context_after_an_edit(
+    [before, edited]: [&Pipeline; 2],
+    earlier: &Values,
+    new: &inputs::Inputs,
+    simulate: bool,
+) -> Result<Values, BadInput> {
+    let is_default = |name: &str, value: &str| {
+        before.inputs.iter().any(|it| it.name == name && it.default.as_deref() == Some(value))
+    };
+    let given = earlier.iter().filter_map(|(key, value)| {
+        let (name, value) = (key.strip_prefix("inputs.")?, value_text(value));
+        (!is_default(name, &value)).then(|| (name.to_owned(), value.into_owned()))
+    });
+    let given = checked_inputs(edited, &given.chain(new.clone()).collect(), simulate)?;
+    inputs::initial_context(edited, &given, simulate)
+        .map_err(|fault| BadInput::bare(fault.within("the goal").message))
 }
 
 /// What a fork cannot bring back.

@@ -3,15 +3,20 @@
 mod answers;
 mod backends;
 mod cleanup;
+mod comparison;
 mod copies;
 mod dispatch;
+mod doctor;
 mod driver;
+mod explain;
 mod fork;
 mod history;
 mod interviews;
 mod journal;
 mod load;
 mod open;
+mod rehearsal;
+mod replay;
 #[cfg(test)]
 mod tests;
 mod wiring;
@@ -22,13 +27,18 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub(crate) use cleanup::{Cleaned, Cleanup, Removed};
+pub(crate) use comparison::FileChanges;
+pub(crate) use doctor::{Check, Health};
 pub(crate) use driver::{Finished, Observer, Run};
+pub(crate) use explain::{Explanation, Setting};
 pub(crate) use fork::Departure;
 pub(crate) use history::History;
+pub(crate) use load::Found;
+pub(crate) use replay::Replayed;
 
 use crate::backend::CodergenBackend;
 use crate::config::{BadInput, Config, files};
-use crate::handler::{Handler, now};
+use crate::handler::{Handler, Staging, now};
 use crate::human::Interviewer;
 use crate::lang::inputs::Inputs;
 use crate::lang::{Catalog, LintRule, Transform};
@@ -42,6 +52,7 @@ pub(crate) struct Engine {
     /// The built-in tools, and those that the program has added.
     tools: Registry,
     extensions: Extensions,
+    staging: Staging,
 }
 
 /// What a program has added through the library.
@@ -87,6 +98,27 @@ pub(crate) enum Error {
     Unrecorded(RunId, StoreError),
 }
 
+/// On one line or a few, for the library and for tests. The command line says more.
+impl std::fmt::Display for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::BadInput(BadInput::Plain { message, fix: None }) => f.write_str(message),
+            Self::BadInput(BadInput::Plain { message, fix: Some(fix) }) => {
+                write!(f, "{message}; {fix}")
+            }
+            Self::BadInput(BadInput::Diagnostics(all)) => {
+                let lines = all.iter().map(|it| {
+                    format!("{}:{}:{}: {} [{}]", it.file, it.line, it.column, it.message, it.rule)
+                });
+                f.write_str(&lines.collect::<Vec<_>>().join("\n"))
+            }
+            Self::Held(run) => write!(f, "another process holds run {run}"),
+            Self::Store(error) => error.fmt(f),
+            Self::Unrecorded(run, error) => write!(f, "run {run} stopped: {error}"),
+        }
+    }
+}
+
 impl From<BadInput> for Error {
     fn from(bad: BadInput) -> Self {
         Self::BadInput(bad)
@@ -108,7 +140,13 @@ impl Engine {
             .home
             .as_ref()
             .map_or_else(|| files::home(&cwd), |home| Ok(cwd.join(home)))?;
-        Ok(Self { home, cwd, tools: Registry::new(&extensions.tools)?, extensions })
+        Ok(Self {
+            home,
+            cwd,
+            tools: Registry::new(&extensions.tools)?,
+            extensions,
+            staging: Staging::default(),
+        })
     }
 
     fn catalog(&self, config: &Config) -> Result<Catalog, BadInput> {

@@ -7,19 +7,26 @@ use super::journal::Journal;
 use super::load::{Found, runnable};
 use super::wiring::{config_of, secrets_in};
 use super::worksite::{Whereabouts, take_up};
-use super::{Engine, Error, Options, Run, answers, now};
+use super::{Engine, Error, Options, Run, answers};
 use crate::backend::Script;
 use crate::config::{BadInput, Discovery, Loaded, Recorded};
 use crate::lang::{self, Catalog, inputs};
 use crate::machine::{Input, Recovery, Resumption, State, recovery};
-use crate::model::{FaultKind, NodeId, Pipeline, RunId, Settings, Setup, text};
+use crate::model::{FaultKind, NodeId, Pipeline, RunId, Settings, Setup, SourceFile, text};
 use crate::process;
 use crate::store::{RunLock, Store};
 
 impl Engine {
     pub async fn start(&self, target: &Path, options: &Options) -> Result<Run, Error> {
-        let Found { source, compiled, loaded, discovery } =
-            self.compile(target, options.config.as_deref())?;
+        self.start_found(self.compile(target, options.config.as_deref())?, target, options).await
+    }
+
+    pub(super) async fn start_found(
+        &self,
+        Found { source, compiled, loaded, discovery }: Found,
+        target: &Path,
+        options: &Options,
+    ) -> Result<Run, Error> {
         let (pipeline, warnings) = runnable(compiled)?;
         answers::check_given(&pipeline, &options.answers)?;
         let given = checked_inputs(&pipeline, &options.inputs, options.simulate)?;
@@ -30,12 +37,15 @@ impl Engine {
         let mut settings = Settings { simulate: options.simulate, ..Settings::default() };
         adopt(&mut settings, &loaded)?;
         amend(&mut settings, options, &discovery)?;
+        if self.staging.script.is_some() {
+            settings.script = Some(SourceFile { name: "the test".to_owned(), text: String::new() });
+        }
         if self.cwd.to_str().is_none() {
             return Err(BadInput::new("the current folder's name is not UTF-8", "rename it").into());
         }
         let stem = target.file_stem().unwrap_or_default().to_string_lossy();
         let mut setup = Setup {
-            pipeline: if pipeline.name.is_empty() { stem.into() } else { pipeline.name.clone() },
+            pipeline: pipeline.name_or_that_of(&stem),
             source,
             files: discovery.recorded.files,
             custom_types: self.extensions.handlers.keys().cloned().collect(),
@@ -67,7 +77,7 @@ impl Engine {
             id,
             self.project(),
             wiring.redactor.clone(),
-            (now(), setup),
+            (self.staging.clock.now(), setup),
         )?;
         Ok(Run::new(journal, wiring, Input::Advance))
     }
@@ -97,7 +107,7 @@ impl Engine {
                 ))),
             };
         }
-        let pipeline = recompile(state, self.catalog(&config_of(&state.setup.settings)?)?)?;
+        let pipeline = recompile(&state.setup, self.catalog(&config_of(&state.setup.settings)?)?)?;
         answers::check_given(&pipeline, &options.answers)?;
         let from = from.map(|node| node_of(&pipeline, node)).transpose()?;
         let mut settings = self.resettle(state, &pipeline, options)?;
@@ -245,11 +255,11 @@ fn raise_visits(settings: &mut Settings, state: &State, pipeline: &Pipeline, lim
 }
 
 /// From the record alone, so that an edit since then changes nothing.
-pub(super) fn recompile(state: &State, catalog: Catalog) -> Result<Pipeline, BadInput> {
-    let mut recorded = Recorded { files: state.setup.files.clone(), catalog };
-    let (pipeline, _) = runnable(lang::compile(&state.setup.source, &mut recorded))?;
+pub(super) fn recompile(setup: &Setup, catalog: Catalog) -> Result<Pipeline, BadInput> {
+    let mut recorded = Recorded { files: setup.files.clone(), catalog };
+    let (pipeline, _) = runnable(lang::compile(&setup.source, &mut recorded))?;
     // Without its handler, a node would be taken for an LLM step.
-    match state.setup.custom_types.iter().find(|name| !recorded.catalog.types.contains(name)) {
+    match setup.custom_types.iter().find(|name| !recorded.catalog.types.contains(name)) {
         Some(name) => Err(BadInput::new(
             format!("the run needs a handler for `type={name}`"),
             "resume it with the program that started it",

@@ -10,7 +10,7 @@ use super::worksite::{Whereabouts, discard};
 use super::{Engine, Extensions};
 use crate::backend::Script;
 use crate::config::{BadInput, Config, Keys, Resolver};
-use crate::handler::{Codergen, Custom, Gate, Registry, Repositories, Tool};
+use crate::handler::{Codergen, Custom, Registry, Repositories, Staging};
 use crate::lang::tool_of_server;
 use crate::machine::Editors;
 use crate::model::{BackendKind, NodeKind, Pipeline, Redactor, RunId, ScopeId, Settings};
@@ -20,6 +20,7 @@ use crate::tools::{Launcher, McpClient};
 pub(super) struct Wiring {
     pub pipeline: Arc<Pipeline>,
     pub editors: Editors,
+    pub staging: Staging,
     pub registry: Registry,
     pub repos: Repositories,
     pub launcher: Arc<Launcher>,
@@ -55,7 +56,7 @@ impl Engine {
         let redactor = keys.redactor();
         refuse_secret_commands(&pipeline, &redactor)?;
         let repos = self.repositories(run, whereabouts, &config, &mut keys).await?;
-        let mut notices = match is_new && !settings.simulate {
+        let mut notices = match is_new && !settings.simulate && !self.staging.is_a_rehearsal() {
             true => self.foresee(&pipeline, setup, &repos).await?,
             false => Vec::new(),
         };
@@ -63,38 +64,55 @@ impl Engine {
         settings.budget = settings.budget.or(config.budget.into());
         settings.keyed_provider =
             settings.keyed_provider.take().or_else(|| resolver.keyed_provider());
-        let script =
-            settings.script.as_ref().map(|source| Script::parse(source, &pipeline).map(Arc::new));
-        let script = script.transpose().map_err(|bad| bad.masked(&redactor))?;
+        let mut staging = self.staging.clone();
+        if let (None, Some(source)) = (&staging.script, &settings.script) {
+            staging.script = Some(Arc::new(
+                Script::parse(source, &pipeline).map_err(|bad| bad.masked(&redactor))?,
+            ));
+        }
         let has_agents = pipeline.all_nodes().any(|(_, node)| {
             node.asks_a_model() && kind_of(node, settings, &config) == BackendKind::Agent
         });
-        let sandbox = match settings.simulate {
+        let sandbox = match settings.simulate || staging.tape.is_some() {
             true => None,
             false => self.sandbox(&config, setup, has_agents, &mut notices)?,
         };
 
-        let [supervisor, of_agents] = [(); 2].map(|()| Arc::new(Supervisor::new(run)));
+        let [supervisor, of_agents] = [(); 2]
+            .map(|()| Supervisor::new(run))
+            .map(|it| Arc::new(if staging.is_offline { it.offline() } else { it }));
         let workdir =
             setup.workspace.as_ref().map_or(setup.workdir.clone(), |it| it.workdir(ScopeId::ROOT));
-        let wanted =
-            config.mcp.iter().filter(|(name, _)| is_wanted(name, &pipeline, settings, &config));
+        let is_called = |name: &str| {
+            staging
+                .script
+                .iter()
+                .flat_map(|it| it.tools())
+                .any(|it| tool_of_server(it, name).is_some())
+        };
+        let (wanted, absent): (Vec<_>, Vec<_>) = config.mcp.iter().partition(|(name, server)| {
+            let is_reachable =
+                !staging.is_a_rehearsal() || (server.url.is_none() && is_called(name));
+            is_reachable && is_wanted(name, &pipeline, settings, &config)
+        });
+        let wanted = wanted.into_iter();
         let clients =
             wanted.map(|server| McpClient::new(server, &keys, workdir.clone(), of_agents.clone()));
         let servers =
             Servers(clients.map(|client| client.map(Arc::new)).collect::<Result<_, _>>()?);
         let chosen = async {
             let mut tools = self.tools.configured(&config)?;
+            tools.absent_servers = absent.into_iter().map(|(name, _)| name.clone()).collect();
             // The servers run in the worktree, which is otherwise made by the first step.
             if let Some(workspace) = repos.workspace.as_ref().filter(|_| !servers.0.is_empty()) {
                 notices.extend(workspace.tree(ScopeId::ROOT).lock().await.make(None, &[]).await?);
             }
             tools.add_servers(&servers.0).await?;
-            let (script, client, notices) = (script.clone(), Arc::default(), &mut notices);
+            let (staging, client, notices) = (&staging, Arc::default(), &mut notices);
             Chooser {
                 settings,
                 resolver,
-                script,
+                staging,
                 tools: &tools,
                 custom: &self.extensions.backends,
                 client,
@@ -117,10 +135,9 @@ impl Engine {
         Ok(Wiring {
             pipeline: Arc::new(pipeline),
             editors,
+            staging,
             registry: Registry::new(
-                Tool { script: script.clone() },
                 Codergen { backends },
-                Gate { script },
                 Custom(self.extensions.handlers.clone()),
             ),
             launcher: Arc::new(Launcher { supervisor, environment, of_agents, guarded, sandbox }),

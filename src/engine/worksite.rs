@@ -85,10 +85,16 @@ impl Engine {
         config: &Config,
         keys: &mut Keys,
     ) -> Result<Repositories, BadInput> {
-        let (git, forges) =
-            (Git::new(run, keys.child_environment()), Forges::new(&config.forge, keys));
+        let (is_real, none) = (!self.staging.is_a_rehearsal(), Keys::default());
+        let (git, forges) = (
+            Git::new(run, keys.child_environment()),
+            Forges::new(&config.forge, if is_real { keys } else { &none }),
+        );
+        if !is_real {
+            keys.lay_over_children(Git::unlocated());
+        }
         let mut workspace = None;
-        if let Some(layout) = &setup.workspace {
+        if let Some(layout) = setup.workspace.as_ref().filter(|_| self.staging.tape.is_none()) {
             if let Some(gone) = layout.repos.iter().find(|repo| !repo.git_dir.is_dir()) {
                 let message = format!("the run's repository {} is gone", gone.checkout.display());
                 return Err(BadInput::new(message, "put it back, or start a new run"));

@@ -6,10 +6,9 @@ use async_trait::async_trait;
 
 use super::{Step, StepHandler};
 use crate::backend::{Halt, Trouble};
+use crate::lang::bounds::DEEPEST_CHILD;
 use crate::lang::inputs;
 use crate::model::{Event, Fault, FaultKind, Fork, ForkKind, Member, Outcome, StepResult, Values};
-
-const DEEPEST: usize = 16;
 
 pub(super) struct Child;
 
@@ -42,8 +41,8 @@ impl StepHandler for Child {
         // No condition could end a simulated recursion.
         if simulate && pending.place.children.iter().any(|file| **file == child.pipeline) {
             return Ok(Outcome::success().into());
-        } else if pending.place.children.len() >= DEEPEST {
-            let message = format!("child pipelines may be at most {DEEPEST} deep");
+        } else if pending.place.children.len() >= DEEPEST_CHILD {
+            let message = format!("child pipelines may be at most {DEEPEST_CHILD} deep");
             return Err(Fault::error(FaultKind::Child, message).into());
         }
         let given = child.inputs.iter().map(|(name, source)| {

@@ -15,16 +15,13 @@ use crate::model::{
     text,
 };
 use crate::prompt::{
-    Contract, Reading, Structured, how_to_pick, keys_in_lines, picked, read_structured,
-    read_verdict, with_preamble,
+    self, Contract, Reading, Structured, keys_in_lines, picked, read_structured, read_verdict,
 };
 use crate::store::StageFolder;
 
 pub(super) const PROMPT: &str = "prompt.md";
 const SYSTEM: &str = "system.md";
 const RESPONSE: &str = "response.md";
-/// How often a model is shown its mistake.
-const SCHEMA_CORRECTIONS: u32 = 2;
 
 pub(crate) struct Codergen {
     /// By file, and then by node.
@@ -54,10 +51,7 @@ impl StepHandler for Arc<Codergen> {
             &[StageFolder::STATUS, PROMPT, SYSTEM, RESPONSE]
         })?;
         let backend = self.backend_of(step)?;
-        // A person gives a chat its verdict, and the branches give a join theirs.
-        let is_judged = step.node.kind == NodeKind::Codergen && !step.node.is_chat;
-        let contract =
-            if is_judged { Contract::of(step.pipeline, step.node) } else { Contract::default() };
+        let contract = Contract::asked_of(step.pipeline, step.node);
         let prompt = compose(step, &contract)?;
         let bench = step.workbench()?;
         let talk = Conversation::new(pending, &step.site.link, &bench);
@@ -169,6 +163,9 @@ impl Exchange<'_> {
             {
                 Ok(Answer::Text(String::new()))
             }
+            Ok(Answer::Outcome(outcome)) => {
+                Ok(Answer::Outcome(Outcome { is_given: true, ..outcome }))
+            }
             answered => answered,
         }
     }
@@ -230,7 +227,7 @@ impl Exchange<'_> {
                 }
                 (Err(mistake), _) => mistake,
             };
-            if round == SCHEMA_CORRECTIONS {
+            if round == prompt::SCHEMA_CORRECTIONS {
                 let message =
                     format!("the model was asked three times, and in its last reply {mistake}");
                 return Err(Fault::error(FaultKind::OutputSchema, message).into());
@@ -244,37 +241,13 @@ impl Exchange<'_> {
 
 /// Renders the messages, and writes their copies.
 fn compose(step: &Step, contract: &Contract) -> Result<Vec<Message>, Trouble> {
-    let (node, mut messages) = (step.node, Vec::new());
-    let render = |name, source: &Option<String>| {
-        source.as_deref().map(|it| step.render(name, it)).transpose()
-    };
-    let system = joined(
-        node.agent.layers.iter().cloned().chain(render("system_prompt", &node.system_prompt)?),
-    );
+    let [system, prompt] = prompt::compose(step.node, step.pending, contract, step.site.simulate)?;
+    let mut messages = Vec::new();
     if !system.is_empty() {
         step.stage.write(SYSTEM, &system)?;
         messages.push(Message::new(Role::System, system));
     }
-    let task = joined(
-        render("agent.task", &node.agent.task)?.into_iter().chain(render("prompt", &node.body)?),
-    );
-    if task.is_empty() && !step.site.simulate {
-        let message = "the prompt is empty once its values are inserted";
-        return Err(Fault::error(FaultKind::Template, message).into());
-    }
-    let how_to_answer = match &node.output_schema {
-        Some(schema) => Some(contract.schema_instructions(schema)),
-        None if node.kind == NodeKind::FanIn => how_to_pick(&step.pending.position.context),
-        None => contract.needs_verdict.then(|| contract.instructions()),
-    };
-    let prompt = joined([with_preamble(step.pending, &task)].into_iter().chain(how_to_answer));
     step.stage.write(PROMPT, &prompt)?;
     messages.push(Message::new(Role::User, prompt));
     Ok(messages)
-}
-
-/// With a blank line between those that are not blank. The last stays exactly as it is.
-fn joined(parts: impl Iterator<Item = String>) -> String {
-    let parts = parts.filter(|part| !part.trim().is_empty());
-    parts.reduce(|before, part| format!("{}\n\n{part}", before.trim_end())).unwrap_or_default()
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::{Step, StepHandler, now};
+use super::{Step, StepHandler};
 use crate::backend::Trouble;
 use crate::machine::limits::Work;
 use crate::model::{Outcome, Output, StepResult};
@@ -54,7 +54,8 @@ impl StepHandler for Wait {
         } else {
             step.node.duration
         });
-        while let Some(left) = Some(end.since(now())).filter(|left| !left.is_zero()) {
+        let clock = &step.site.staging.clock;
+        while let Some(left) = Some(end.since(clock.now())).filter(|left| !left.is_zero()) {
             let budget = step
                 .site
                 .link
@@ -62,7 +63,8 @@ impl StepHandler for Wait {
                 .await?
                 .time_ms
                 .map(|ms| Duration::from_millis(ms + 1));
-            step.sleep(budget.map_or(left, |budget| budget.min(left))).await?;
+            step.sleep_until(clock.now().plus(budget.map_or(left, |budget| budget.min(left))))
+                .await?;
             if budget.is_none_or(|budget| budget >= left) {
                 break;
             }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::{Step, StepHandler};
-use crate::backend::{Entry, Halt, Script, Trouble};
+use crate::backend::{Act, Halt, Trouble};
 use crate::lang::gate::{self, YES};
 use crate::model::{
     Answer, Event, Fault, FaultKind, Outcome, Question, QuestionKind, ScopeId, StepResult, Values,
@@ -14,9 +14,7 @@ use crate::model::{
 
 const LONGEST_SHOWN: usize = 64 * 1024;
 
-pub(crate) struct Gate {
-    pub script: Option<Arc<Script>>,
-}
+pub(super) struct Gate;
 
 impl Step<'_> {
     pub(super) fn question(&self, text: String, shown: &str) -> Question {
@@ -56,15 +54,14 @@ impl StepHandler for Gate {
         if question.kind == QuestionKind::Choice && question.choices.is_empty() {
             return Err(Fault::error(FaultKind::NoRoute, "every choice has been used up").into());
         }
-        let answer = match (
-            pending.answers.front(),
-            self.script.as_ref().and_then(|it| it.entry(pending)),
-        ) {
-            (Some(Some(answer)), _) | (None, Some(Entry::Answer(answer))) => answer.clone(),
-            (Some(None), _) => node.gate.default.as_deref().map(Answer::new).ok_or_else(|| {
-                let limit = text::duration(node.timeout.unwrap_or_default());
-                Fault::error(FaultKind::Timeout, format!("nobody had answered after {limit}"))
-            })?,
+        let answer = match (pending.answers.front(), step.scripted()?) {
+            (Some(Some(answer)), _) | (None, Some(Act::Answer(answer))) => answer.clone(),
+            (Some(None), _) | (None, Some(Act::Fault(_))) => {
+                node.gate.default.as_deref().map(Answer::new).ok_or_else(|| {
+                    let limit = text::duration(node.timeout.unwrap_or_default());
+                    Fault::error(FaultKind::Timeout, format!("nobody had answered after {limit}"))
+                })?
+            }
             (None, _) => {
                 question.deadline = node.timeout.map(|timeout| pending.since.plus(timeout));
                 return Err(step.ask(question));

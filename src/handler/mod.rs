@@ -1,15 +1,18 @@
 //! One handler for each type of node. A handler does the step's work; the machine judges it.
 
 mod child;
+mod clock;
 mod codergen;
 mod commit;
 mod control;
 mod custom;
 mod gate;
 mod items;
+mod playback;
 mod promises;
 mod pull_request;
 mod step;
+mod stubs;
 mod tool;
 mod trees;
 
@@ -19,12 +22,12 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use async_trait::async_trait;
 
+pub(crate) use clock::{Clock, Pace};
 pub(crate) use codergen::Codergen;
 pub(crate) use custom::Custom;
 pub use custom::Handler;
-pub(crate) use gate::Gate;
-pub(crate) use step::{Site, Step};
-pub(crate) use tool::Tool;
+pub(crate) use playback::{answers_of, before_retries, is_derived, was_skipped};
+pub(crate) use step::{Site, Staging, Step};
 pub(crate) use trees::Repositories;
 
 use crate::backend::{Halt, Trouble};
@@ -38,7 +41,7 @@ pub(crate) trait StepHandler: Send + Sync {
 pub(crate) struct Registry(HashMap<NodeKind, Box<dyn StepHandler>>);
 
 impl Registry {
-    pub fn new(tool: Tool, codergen: Codergen, gate: Gate, custom: Custom) -> Self {
+    pub fn new(codergen: Codergen, custom: Custom) -> Self {
         let mut registry = Self(HashMap::new());
         registry.register(NodeKind::Start, control::Start);
         registry.register(NodeKind::Exit, control::Exit);
@@ -48,9 +51,9 @@ impl Registry {
         registry.register(NodeKind::Wait, control::Wait);
         registry.register(NodeKind::Child, child::Child);
         registry.register(NodeKind::Items, items::Items);
-        registry.register(NodeKind::Human, gate);
+        registry.register(NodeKind::Human, gate::Gate);
         registry.register(NodeKind::Custom, custom);
-        registry.register(NodeKind::Tool, tool);
+        registry.register(NodeKind::Tool, tool::Tool);
         let codergen = Arc::new(codergen);
         registry.register(NodeKind::Commit, commit::Commit(codergen.clone()));
         registry.register(NodeKind::PullRequest, pull_request::PullRequest);
@@ -68,6 +71,9 @@ impl Registry {
             .0
             .get(&kind)
             .ok_or_else(|| Fault::error(FaultKind::System, "no handler runs this type of node"))?;
+        if let Some(tape) = &step.site.staging.tape {
+            return playback::play(step, tape, &**handler).await;
+        }
         match step.enter().await {
             // An agent that a fork or `resume` has taken up keeps its conversation.
             Err(Trouble::Fault(fault)) => {
@@ -77,6 +83,9 @@ impl Registry {
                 });
             }
             entered => entered?,
+        }
+        if let Some(result) = step.stubbed().await? {
+            return Ok(result);
         }
         let result = promises::keep(step, &**handler).await;
         if kind.works() && !matches!(result, Err(Trouble::Halt(Halt::Waiting))) {

@@ -6,6 +6,8 @@ use crate::lang::values;
 use crate::machine::limits::Work;
 use crate::model::{Event, Fault, FaultKind, NodeKind, Outcome, StepResult};
 
+pub(super) const THERE_ALREADY: &str = "what it creates was there already";
+
 fn missing(step: &Step, attribute: &str, source: Option<&str>) -> Result<Vec<String>, Fault> {
     let Some(source) = source else { return Ok(Vec::new()) };
     let (list, cwd) = (step.render(attribute, source)?, step.cwd()?);
@@ -22,16 +24,16 @@ pub(super) async fn keep(
     handler: &dyn StepHandler,
 ) -> Result<StepResult, Trouble> {
     let (node, pending) = (step.node, step.pending);
-    if step.site.simulate || pending.handler == NodeKind::Items || !pending.handler.works() {
+    if step.site.simulate
+        || step.site.staging.ignores_files
+        || pending.handler == NodeKind::Items
+        || !pending.handler.works()
+    {
         return handler.run(step).await;
     }
     if node.creates.is_some() && pending.is_untouched {
         if missing(step, "creates", node.creates.as_deref())?.is_empty() {
-            return Ok(Outcome {
-                notes: Some("what it creates was there already".into()),
-                ..Outcome::success()
-            }
-            .into());
+            return Ok(Outcome { notes: Some(THERE_ALREADY.into()), ..Outcome::success() }.into());
         }
         // Durable first, so that after a crash a half-made file is not taken for finished work.
         step.site.link.record(Event::Checked { step: pending.id.clone() });

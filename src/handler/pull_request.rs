@@ -5,7 +5,7 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use super::{Step, StepHandler};
-use crate::backend::{Halt, Trouble};
+use crate::backend::{Act, Halt, Trouble};
 use crate::model::{Fault, FaultKind, Outcome, Output, Status, StepResult, Values};
 use crate::workspace::{Ceremony, Request};
 
@@ -15,9 +15,11 @@ pub(super) struct PullRequest;
 impl StepHandler for PullRequest {
     async fn run(&self, step: &Step<'_>) -> Result<StepResult, Trouble> {
         let cancel = step.cancel.child_token();
-        let opened = match step.site.simulate {
-            true => vec![("<url>".to_owned(), 0.into())],
-            false => step.within_its_time(&cancel, open(step, &cancel)).await?,
+        let opened = match step.scripted()? {
+            _ if step.site.simulate => vec![("<url>".to_owned(), 0.into())],
+            Some(Act::Command { exit: 0, output, .. }) => vec![(output.clone(), 1.into())],
+            Some(_) => return Err(Fault::error(FaultKind::Forge, "the script says so").into()),
+            None => step.within_its_time(&cancel, open(step, &cancel)).await?,
         };
         let Some((url, number)) = opened.first().cloned() else {
             let notes = Some("the branch holds no commit that its base lacks".to_owned());

@@ -2,22 +2,40 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use super::Repositories;
-use crate::backend::{Halt, Link, Trouble};
+use super::{Clock, Repositories};
+use crate::backend::{Halt, Link, Script, Tape, Trouble};
 use crate::config::files;
 use crate::lang::template::Templates;
 use crate::lang::{MAX_SOURCE_BYTES, Schema, aliases};
 use crate::machine::PendingStep;
-use crate::model::{Fault, FaultKind, Node, Outcome, Pipeline, text};
+use crate::model::{Fault, FaultKind, Node, Outcome, Pipeline, Timestamp, text};
 use crate::process::Variables;
 use crate::prompt::read_status_file;
 use crate::store::{RunFolder, StageFolder};
 use crate::tools::{Folder, Launcher, Workbench};
 use crate::workspace::SharedTree;
+
+/// What stands in for the world, in a scripted run, a test or a replay.
+#[derive(Clone, Default)]
+pub(crate) struct Staging {
+    pub clock: Arc<Clock>,
+    pub script: Option<Arc<Script>>,
+    pub tape: Option<Arc<Tape>>,
+    /// No command may use TCP.
+    pub is_offline: bool,
+    /// No `cwd`, `creates` or `must_write` is looked at, and no `setup` runs.
+    pub ignores_files: bool,
+}
+
+impl Staging {
+    /// A test or a replay, which reaches no forge and no server.
+    pub fn is_a_rehearsal(&self) -> bool {
+        !self.clock.is_real()
+    }
+}
 
 /// What all the steps of a run share.
 pub(crate) struct Site {
@@ -30,6 +48,7 @@ pub(crate) struct Site {
     pub folder: RunFolder,
     pub launcher: Arc<Launcher>,
     pub simulate: bool,
+    pub staging: Staging,
     pub link: Link,
     /// Cancelled once the run is stopping, if only to pause. What merely waits need not go on.
     pub winding_down: CancellationToken,
@@ -46,8 +65,16 @@ pub(crate) struct Step<'a> {
 }
 
 impl Step<'_> {
-    pub async fn sleep(&self, duration: Duration) -> Result<(), Halt> {
-        let sleep = self.site.winding_down.run_until_cancelled(tokio::time::sleep(duration));
+    pub async fn sleep_until(&self, time: Timestamp) -> Result<(), Halt> {
+        self.queue_for(time, 0).await
+    }
+
+    /// On a virtual clock, the lower `rank` wakes first.
+    pub(super) async fn queue_for(&self, time: Timestamp, rank: u64) -> Result<(), Halt> {
+        let sleep = self
+            .site
+            .winding_down
+            .run_until_cancelled(self.site.staging.clock.sleep_until(time, rank));
         self.cancel.run_until_cancelled(sleep).await.flatten().ok_or(Halt::Cancelled)
     }
 
@@ -162,8 +189,9 @@ impl Step<'_> {
     pub(super) fn workbench(&self) -> Result<Workbench, Fault> {
         let site = self.site;
         let (live, id) = (site.link.live.clone(), self.pending.id.clone());
-        let has_own_folder =
-            (self.node.cwd.is_some() || self.pending.place.folder.is_some()) && !site.simulate;
+        let has_own_folder = (self.node.cwd.is_some() || self.pending.place.folder.is_some())
+            && !site.simulate
+            && !site.staging.ignores_files;
         Ok(Workbench {
             folder: Folder {
                 workspace: self.workdir(),
@@ -199,7 +227,7 @@ impl Step<'_> {
         let outcome = text.and_then(|source| {
             read_status_file(&self.site.link.redactor.text(&source.text), self.pipeline)
         });
-        outcome.map(Some).map_err(|why| {
+        outcome.map(|it| Some(Outcome { is_given: true, ..it })).map_err(|why| {
             Fault::error(FaultKind::StatusFile, format!("cannot read the status file: {why}"))
         })
     }

@@ -1,14 +1,13 @@
 //! A command step.
 
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use serde_json::Value;
 
 use super::{Step, StepHandler};
-use crate::backend::{Entry, Halt, Script, Trouble};
+use crate::backend::{Act, Halt, Trouble};
 use crate::lang::shell;
 use crate::model::{CommandOutput, Fault, FaultKind, Outcome, Output, Status, StepResult, text};
 use crate::process::{Capture, Ending, Job, Program};
@@ -26,50 +25,56 @@ const VALUES: &str = "values.sh";
 const STDOUT: &str = "stdout.log";
 const STDERR: &str = "stderr.log";
 
-pub(crate) struct Tool {
-    pub script: Option<Arc<Script>>,
-}
+pub(super) struct Tool;
 
 #[async_trait]
 impl StepHandler for Tool {
     async fn run(&self, step: &Step<'_>) -> Result<StepResult, Trouble> {
         step.stage.prepare(&[StageFolder::STATUS, COMMAND, VALUES, STDOUT, STDERR])?;
-        let rendered = step.templates().command(step.node.body.as_deref().unwrap_or_default());
-        let command = rendered
-            .as_ref()
-            .map(|it| text::head_and_tail(it.display.trim(), LONGEST_RECORDED_COMMAND));
-        let command = command.unwrap_or_default().into_owned();
+        let rendered = render(step);
+        let command = rendered.as_ref().map(|it| it.1.clone()).unwrap_or_default();
         let mut output = CommandOutput { command, ..CommandOutput::default() };
         if step.site.simulate {
             return Ok(StepResult::new(Outcome::success(), Some(Output::Command(output))));
         }
-        let rendered = rendered.map_err(|fault| fault.within("tool_command"))?;
-        let timeout = step.node.timeout.unwrap_or(DEFAULT_TIMEOUT);
-        let ending = match self.script.as_ref().and_then(|script| script.entry(step.pending)) {
-            Some(Entry::Command { exit, output: stdout }) => {
-                stdout.trim().clone_into(&mut output.stdout);
+        let (script, timeout) = (rendered?.0, step.node.timeout.unwrap_or(DEFAULT_TIMEOUT));
+        let ending = match step.scripted()? {
+            Some(Act::Command { exit, output: stdout, stderr }) => {
+                (output.stdout, output.stderr) =
+                    (stdout.trim().to_owned(), stderr.trim().to_owned());
                 Ending::Exited(i32::from(*exit))
             }
-            _ => {
-                step.execute(&rendered.script, &step.cwd()?, &step.stage, timeout, &mut output)
-                    .await?
-            }
+            _ => step.execute(&script, &step.cwd()?, &step.stage, timeout, &mut output).await?,
         };
-        let (outcome, data) = match ending {
-            Ending::Cancelled => return Err(Halt::Cancelled.into()),
+        match ending {
+            Ending::Cancelled => Err(Halt::Cancelled.into()),
+            Ending::Exited(exit_code) => Ok(judged(step, CommandOutput { exit_code, ..output })),
             Ending::TimedOut => {
-                output.exit_code = TIMED_OUT;
                 let message =
                     format!("the command was still running after {}", text::duration(timeout));
-                (Fault::failure(FaultKind::Timeout, message).into(), None)
+                let output = Output::Command(CommandOutput { exit_code: TIMED_OUT, ..output });
+                Ok(StepResult::new(
+                    Fault::failure(FaultKind::Timeout, message).into(),
+                    Some(output),
+                ))
             }
-            Ending::Exited(code) => {
-                output.exit_code = code;
-                judge(step, &output).unwrap_or_else(|fault| (fault.into(), None))
-            }
-        };
-        Ok(StepResult { data, ..StepResult::new(outcome, Some(Output::Command(output))) })
+        }
     }
+}
+
+/// The script to run, and the command as it is recorded.
+pub(super) fn render(step: &Step) -> Result<(shell::Script, String), Fault> {
+    let rendered = step.templates().command(step.node.body.as_deref().unwrap_or_default());
+    let rendered = rendered.map_err(|fault| fault.within("tool_command"))?;
+    Ok((
+        rendered.script,
+        text::head_and_tail(rendered.display.trim(), LONGEST_RECORDED_COMMAND).into_owned(),
+    ))
+}
+
+pub(super) fn judged(step: &Step, output: CommandOutput) -> StepResult {
+    let (outcome, data) = judge(step, &output).unwrap_or_else(|fault| (fault.into(), None));
+    StepResult { data, ..StepResult::new(outcome, Some(Output::Command(output))) }
 }
 
 impl Step<'_> {

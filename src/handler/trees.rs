@@ -69,7 +69,7 @@ impl Step<'_> {
     /// Each repository's own command in its worktree, and then the workspace's.
     async fn set_up(&self, tree: &mut Tree, workdir: &Path) -> Result<(), Trouble> {
         let (new, settings) = (tree.not_set_up(), &self.site.repos.settings);
-        if new.is_empty() {
+        if new.is_empty() || self.site.staging.ignores_files {
             return Ok(());
         }
         let as_written = |code: &String| Script { definitions: String::new(), body: code.clone() };
@@ -152,10 +152,13 @@ impl Step<'_> {
 impl Site {
     /// Does the merge that a join waits for, and records how it went.
     pub async fn merge(&self, PendingMerge { id, tree, edits, conflicts }: PendingMerge) {
-        let (edits, conflicts, fault) = match self.bring_in(&edits, tree, &conflicts).await {
-            Ok(found) => (edits, found.clone(), conflict_in(&found)),
-            Err(error) => (Vec::new(), Vec::new(), Some(error.into())),
-        };
+        let recorded = self.staging.tape.as_ref().and_then(|tape| tape.next_merge(&id.node));
+        let (edits, conflicts, fault) =
+            match (recorded, self.bring_in(&edits, tree, &conflicts).await) {
+                (Some(recorded), _) => (edits, recorded.conflicts.clone(), recorded.fault.clone()),
+                (None, Ok(found)) => (edits, found.clone(), conflict_in(&found)),
+                (None, Err(error)) => (Vec::new(), Vec::new(), Some(error.into())),
+            };
         let merged = Merged { scope: id.scope, node: id.node, edits, conflicts, fault };
         self.link.record(Event::Merged(Arc::new(merged)));
     }

@@ -86,7 +86,15 @@ fn inherit(own: &mut Attributes, catalog: &Catalog, found: &mut Vec<Finding>) {
     for (part, value) in parts {
         if !own.has(part) {
             let (written_name, value) = ((*part).into(), value.as_str().into());
-            own.insert(part, Attribute { written_name, value, ..named.clone() });
+            own.insert(
+                part,
+                Attribute {
+                    written_name,
+                    value,
+                    rule: Some(format!("the agent `{name}`").into()),
+                    ..named.clone()
+                },
+            );
         }
     }
 }

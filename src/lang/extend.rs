@@ -46,6 +46,7 @@ impl Problem {
 
 fn set(own: &mut Attributes, family: Family, (name, value): (&str, &str), span: Span) {
     let attribute = Attribute {
+        rule: Some("a transform".into()),
         written_name: name.into(),
         value: value.into(),
         name_span: span,

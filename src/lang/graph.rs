@@ -43,6 +43,8 @@ pub(crate) struct Attribute {
     pub value: Arc<str>,
     pub name_span: Span,
     pub value_span: Span,
+    /// What gave it to the node, if the node did not say it itself.
+    pub rule: Option<Arc<str>>,
 }
 
 /// Shared until changed, because defaults are copied to every node and edge.

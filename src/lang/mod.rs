@@ -3,6 +3,7 @@
 mod agents;
 pub(crate) mod aliases;
 mod attributes;
+pub(crate) mod bounds;
 mod build;
 mod children;
 pub(crate) mod condition;

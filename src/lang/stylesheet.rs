@@ -35,6 +35,17 @@ pub(super) struct Declaration {
     pub value: String,
 }
 
+impl std::fmt::Display for Selector {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Everything => f.write_str("*"),
+            Self::Shape(shape) => f.write_str(shape),
+            Self::Class(class) => write!(f, ".{class}"),
+            Self::Id(id) => write!(f, "#{id}"),
+        }
+    }
+}
+
 impl Selector {
     fn specificity(&self) -> u8 {
         match self {

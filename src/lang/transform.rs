@@ -77,7 +77,11 @@ fn make_tabs_direct(graph: &mut Graph) {
             && !node.attributes.has("backend")
             && let Some(shape) = node.attributes.get("shape")
         {
-            let direct = Attribute { value: "direct".into(), ..shape.clone() };
+            let direct = Attribute {
+                value: "direct".into(),
+                rule: Some("the shape `tab`".into()),
+                ..shape.clone()
+            };
             node.attributes.insert("backend", direct);
         }
     }
@@ -126,7 +130,12 @@ fn apply_stylesheet(graph: &mut Graph, found: &mut Vec<Finding>) {
             found.push(Finding::warning("stylesheet_selector", span, message).fix(fix));
         }
         let written_name = property.as_str().into();
-        let attribute = Attribute { written_name, value: value.into(), ..sheet.clone() };
+        let attribute = Attribute {
+            written_name,
+            value: value.into(),
+            rule: Some(format!("the stylesheet's `{selector}`").into()),
+            ..sheet.clone()
+        };
         for node in &mut graph.nodes {
             if selector.matches(node) && !node.attributes.has(&property) {
                 node.attributes.insert(&property, attribute.clone());

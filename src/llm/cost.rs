@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{Draft, Request};
-use crate::config::Price;
+use crate::config::{Endpoint, Price};
 use crate::model::Usage;
 use crate::model::text::BYTES_PER_TOKEN;
 
@@ -66,6 +66,23 @@ pub(super) fn usage(request: &Request, draft: &Draft) -> Usage {
 pub(crate) fn priced(usage: Usage, price: Option<Price>) -> Usage {
     let cost_usd = price.map(|price| dollars(&Price { long: None, ..price }, &usage));
     Usage { cost_usd: if usage.tokens() == 0 { Some(0.0) } else { cost_usd }, ..usage }
+}
+
+/// Of one call that fills the model's context at the dearest rate, and writes all that it may.
+pub(crate) fn dearest_call(endpoint: &Endpoint) -> Option<f64> {
+    let (price, input_tokens) = (endpoint.price?, u64::from(endpoint.context_window));
+    let full = Usage {
+        input_tokens,
+        output_tokens: endpoint.max_tokens.map_or(input_tokens, u64::from),
+        ..Usage::default()
+    };
+    let ways = [
+        full,
+        Usage { cache_write_tokens: input_tokens, ..full },
+        Usage { cache_read_tokens: input_tokens, ..full },
+    ];
+    let prices = [price, Price { long: None, ..price }];
+    ways.iter().flat_map(|usage| prices.map(|price| dollars(&price, usage))).reduce(f64::max)
 }
 
 fn dollars(price: &Price, usage: &Usage) -> f64 {

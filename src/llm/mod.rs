@@ -5,6 +5,7 @@ mod calls;
 mod chat;
 mod cost;
 mod error;
+mod probe;
 mod request;
 mod responses;
 mod structured;
@@ -12,8 +13,9 @@ mod transport;
 
 use serde_json::Value;
 
-pub(crate) use cost::priced;
+pub(crate) use cost::{dearest_call, priced};
 pub(crate) use error::{CallError, Remedy, kind_of_error, retry_after, says_out_of_money};
+pub(crate) use probe::probe;
 pub(crate) use request::{Question, Request};
 pub(crate) use transport::{Client, http_client, root_cause};
 

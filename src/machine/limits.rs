@@ -16,7 +16,7 @@ pub(crate) enum Work {
 }
 
 /// How often the node may run; zero for no limit.
-pub(super) fn visits(pipeline: &Pipeline, node: &Node, name: &NodeId, settings: &Settings) -> u32 {
+pub(crate) fn visits(pipeline: &Pipeline, node: &Node, name: &NodeId, settings: &Settings) -> u32 {
     let usual = match (node.max_visits, settings.max_visits) {
         (Some(own), Some(cap)) => {
             [own, cap].into_iter().filter(|&limit| limit != 0).min().unwrap_or(0)

@@ -26,6 +26,7 @@ mod walk;
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use imbl::{OrdMap, OrdSet, Vector};
 
@@ -38,7 +39,8 @@ pub(crate) use thread::{OpenTurn, Thread, Turns};
 pub(crate) use walk::Place;
 
 use crate::model::{
-    Answer, Edge, Edits, Fidelity, Node, NodeKind, Pipeline, StepId, StepResult, Timestamp, Usage,
+    Answer, Edge, Edits, Fidelity, ForkKind, Node, NodeKind, Pipeline, StepId, StepResult,
+    Timestamp, Usage,
 };
 use group::{Judge, Progress};
 use route::Router;
@@ -76,8 +78,8 @@ pub(crate) struct PendingStep {
     pub answers: Vector<Option<Answer>>,
     /// What its child or its items have come to, once they have ended.
     pub joined: Option<StepResult>,
-    /// How many of the node's earlier attempts were answered, in the whole run.
-    pub earlier_attempts: usize,
+    /// How many of the node's earlier attempts were answered, in the whole run and for its item.
+    pub earlier_attempts: [usize; 2],
     /// What its tree is to be made with, if it has yet to be made.
     pub needed_edits: Vec<Edits>,
     /// The files that have ever been in conflict.
@@ -135,10 +137,26 @@ impl Machine {
         running.collect()
     }
 
+    /// When time alone will next bring an event: a question's timeout, or a child's.
+    pub fn next_deadline(&self, state: &State, now: Timestamp) -> Option<Timestamp> {
+        let of_children = state.active().filter_map(|(_, walk)| {
+            let group =
+                walk.group.as_ref().filter(|it| matches!(it.fork.kind, ForkKind::Child { .. }))?;
+            let limit =
+                self.pipeline.part(&walk.place.pipeline).node(group.fork.node.as_str())?.timeout?;
+            let left = limit.saturating_sub(state.elapsed_at(now).saturating_sub(group.since));
+            let is_open = state.members_of(walk).any(|(_, child)| child.ending.is_none());
+            (is_open && !state.settings.simulate)
+                .then(|| now.plus(left).plus(Duration::from_millis(1)))
+        });
+        let of_questions = state.questions().filter_map(|(_, question)| question.deadline);
+        of_children.chain(of_questions).min().filter(|_| state.stop.is_none())
+    }
+
     fn router(&self, state: &State, walk: &Walk) -> Router<'_> {
         let pipeline = self.pipeline.part(&walk.place.pipeline);
         let continues = pipeline.continue_on_failure || state.settings.continue_on_failure;
-        let is_in_a_branch = matches!(walk.role(), Some(crate::model::ForkKind::Branches { .. }));
+        let is_in_a_branch = matches!(walk.role(), Some(ForkKind::Branches { .. }));
         Router { pipeline, continues, is_in_a_branch }
     }
 

@@ -111,8 +111,12 @@ impl Position {
             self.unmet_gates.remove(node);
         }
         self.origin = Some(ended.passed_from.as_ref().unwrap_or(node).clone());
-        self.outcome =
-            Outcome { context_updates: Default::default(), notes: None, ..outcome.clone() };
+        self.outcome = Outcome {
+            context_updates: Default::default(),
+            notes: None,
+            is_given: false,
+            ..outcome.clone()
+        };
     }
 
     fn record_outcome(&mut self, node: &NodeId, outcome: &Outcome) {

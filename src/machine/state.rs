@@ -94,7 +94,7 @@ impl State {
         match event {
             Event::RunStarted(_) | Event::Warned { .. } | Event::Rescued { .. } => {}
             Event::RunForked(origin) => self.fork(time, origin),
-            Event::Snapshot { tree, repos } => {
+            Event::Snapshot { tree, repos, .. } => {
                 self.trees.insert(*tree, TreeRecord::after(self.trees.get(tree), repos));
             }
             Event::SnapshotFailed { tree, .. } => {
@@ -104,7 +104,7 @@ impl State {
             Event::StepStarted(started) => {
                 // A `for_each` asks nothing itself: its entries are its items'.
                 let is_whole = started.handler == NodeKind::Items;
-                let entry = if is_whole { 0 } else { self.next_entry(&started.step) };
+                let entry = if is_whole { [0; 2] } else { self.next_entry(&started.step) };
                 self.in_scope(started.step.scope, |walk| walk.start(started, time, entry));
             }
             Event::StepEnded(ended) => self.end(ended),
@@ -236,9 +236,12 @@ impl State {
         });
     }
 
-    fn next_entry(&mut self, step: &StepId) -> usize {
-        let count = self.entries.entry(step.name()).or_default();
-        std::mem::replace(count, *count + 1)
+    fn next_entry(&mut self, step: &StepId) -> [usize; 2] {
+        [Some(step.name()), step.name_with_item()].map(|name| {
+            let Some(name) = name else { return 0 };
+            let count = self.entries.entry(name).or_default();
+            std::mem::replace(count, *count + 1)
+        })
     }
 
     fn in_scope(&mut self, scope: ScopeId, change: impl FnOnce(&mut Walk)) {

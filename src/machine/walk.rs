@@ -104,8 +104,8 @@ pub(super) struct Attempt {
     /// Earlier attempts of this visit that count against its retries.
     pub retries: u32,
     pub not_before: Option<Timestamp>,
-    /// Its place among the run's attempts at this node, for a script.
-    pub entry: usize,
+    /// As `PendingStep::earlier_attempts`.
+    pub entry: [usize; 2],
     /// Its `creates` has been looked at, and did not skip it.
     pub is_checked: bool,
     pub turns: Turns,
@@ -181,7 +181,7 @@ impl Walk {
         self.arrived_by = edge;
     }
 
-    pub fn start(&mut self, started: &StepStarted, since: Timestamp, entry: usize) {
+    pub fn start(&mut self, started: &StepStarted, since: Timestamp, entry: [usize; 2]) {
         let step = &started.step;
         let (retries, not_before, usage) = match &self.phase {
             Phase::Retrying(ended, at) => (ended.retries + 1, Some(*at), ended.usage),

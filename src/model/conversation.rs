@@ -41,6 +41,9 @@ pub(crate) struct AgentState {
     pub steered: Vec<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session: Option<Session>,
+    /// How many of the turn's first messages are Orchestra's own instructions, and not the node's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub briefed: Option<usize>,
     /// What a CLI agent failed with.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fault: Option<Fault>,

@@ -111,6 +111,9 @@ pub(crate) enum Event {
     Snapshot {
         tree: ScopeId,
         repos: Snapshot,
+        /// The step that had just been at work.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        by: Option<StepId>,
     },
     SnapshotFailed {
         tree: ScopeId,
@@ -367,4 +370,6 @@ pub(crate) enum PauseKind {
     Cost,
     Tokens,
     Time,
+    /// A replay has come to the end of what was recorded.
+    Record,
 }

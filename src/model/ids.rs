@@ -91,6 +91,11 @@ impl StepId {
         self.node.within(&self.within)
     }
 
+    /// As a script names one item's steps.
+    pub fn name_with_item(&self) -> Option<NodeId> {
+        self.item.as_ref().map(|item| format!("{}[{item}]", self.name()).as_str().into())
+    }
+
     /// What its folder in the run's is named after.
     pub fn folder(&self, apart: bool) -> NodeId {
         if apart { format!("{}-{}", self.name(), self.scope).as_str().into() } else { self.name() }

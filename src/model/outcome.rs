@@ -192,6 +192,9 @@ pub(crate) struct Outcome {
     /// The place of the edge that a person chose.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub chosen_edge: Option<usize>,
+    /// It came whole from a status file or a backend, and was not read from a reply or an exit code.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_given: bool,
     /// Present exactly when the status is `fail`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fault: Option<Fault>,

@@ -1,6 +1,7 @@
 //! A checked pipeline: what the machine walks. Text fields are templates unless they say otherwise.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -37,6 +38,10 @@ pub(crate) struct Pipeline {
 }
 
 impl Pipeline {
+    pub fn name_or_that_of(&self, file: &str) -> String {
+        if self.name.is_empty() { file.to_owned() } else { self.name.clone() }
+    }
+
     /// The child in this file, or else the pipeline itself.
     pub fn part(&self, file: &str) -> &Self {
         self.children.get(file).unwrap_or(self)
@@ -133,6 +138,8 @@ pub(crate) struct Node {
     /// The `set.KEY` attributes.
     pub assignments: Vec<(String, String)>,
     pub model: ModelChoice,
+    /// For each attribute of its model or tools that is set, what set it.
+    pub rules: Vec<(&'static str, Arc<str>)>,
     pub fidelity: Fidelity,
     pub thread: Option<String>,
     /// The graph's, else a subgraph's class. An edge's `thread_id` outranks it.
@@ -246,6 +253,7 @@ pub(crate) struct Edge {
     pub to: NodeId,
     pub label: Option<String>,
     pub condition: Option<Condition>,
+    pub written_condition: Option<String>,
     pub weight: f64,
     /// Zero for no limit.
     pub max_visits: u32,

@@ -30,16 +30,24 @@ mod linux {
         strictly().handle_access(AccessNet::ConnectTcp).and_then(Ruleset::create).is_ok()
     }
 
-    /// A path that does not exist is passed over.
-    pub fn confine(command: &mut Command, writable: &[PathBuf], has_tcp: bool) -> io::Result<()> {
+    /// With no list, anything is writable. A path that does not exist is passed over.
+    pub fn confine(
+        command: &mut Command,
+        writable: Option<&[PathBuf]>,
+        has_tcp: bool,
+    ) -> io::Result<()> {
         let writes = AccessFs::from_write(ABI::V3);
-        let mut ruleset = Ruleset::default().handle_access(writes);
+        let mut ruleset = Ok(Ruleset::default());
+        if writable.is_some() {
+            ruleset = ruleset.and_then(|it| it.handle_access(writes));
+        }
         if !has_tcp {
             ruleset =
                 ruleset.and_then(|it| it.handle_access(AccessNet::BindTcp | AccessNet::ConnectTcp));
         }
-        let rules =
-            ruleset.and_then(|it| it.create()?.add_rules(path_beneath_rules(writable, writes)));
+        let rules = ruleset.and_then(|it| {
+            it.create()?.add_rules(path_beneath_rules(writable.unwrap_or_default(), writes))
+        });
         let mut rules = Some(rules.map_err(io::Error::other)?);
         let restrict = move || match rules.take().map(|rules| rules.restrict_self()) {
             Some(Ok(status)) if status.ruleset != RulesetStatus::NotEnforced => Ok(()),
@@ -65,7 +73,7 @@ mod other {
         false
     }
 
-    pub fn confine(_: &mut process::Command, _: &[PathBuf], _: bool) -> io::Result<()> {
+    pub fn confine(_: &mut process::Command, _: Option<&[PathBuf]>, _: bool) -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())
     }
 }

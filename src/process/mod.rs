@@ -80,6 +80,7 @@ pub(crate) struct Supervisor {
     shell: OnceLock<PathBuf>,
     /// Started with the first command.
     watchdog: Mutex<Option<Watchdog>>,
+    is_offline: bool,
 }
 
 /// Ends whatever earlier owners of this run left running, and waits until it is gone.
@@ -101,7 +102,13 @@ impl Supervisor {
             started: AtomicU64::new(0),
             shell: OnceLock::new(),
             watchdog: Mutex::new(None),
+            is_offline: false,
         }
+    }
+
+    /// Its commands get no TCP, where the system can withhold it.
+    pub fn offline(self) -> Self {
+        Self { is_offline: landlock::blocks_tcp(), ..self }
     }
 
     /// Returns when the shell exits, even if something that it started still holds its output.
@@ -179,7 +186,13 @@ impl Supervisor {
         command.stdin(stdin).stdout(stdout).stderr(Stdio::piped());
         in_own_session(&mut command);
         if let Some(Confinement { writable, has_tcp, variables }) = &job.confinement {
-            landlock::confine(command.envs(variables.iter().cloned()), writable, *has_tcp)?;
+            landlock::confine(
+                command.envs(variables.iter().cloned()),
+                Some(writable),
+                *has_tcp && !self.is_offline,
+            )?;
+        } else if self.is_offline {
+            landlock::confine(&mut command, None, false)?;
         }
         let child = tokio::process::Command::from(command).spawn()?;
         child.id().into_iter().for_each(|group| watchdog.watch(group));

@@ -33,6 +33,15 @@ fn quoted(words: &[String]) -> String {
 }
 
 impl Contract {
+    /// Of an LLM step. A person gives a chat its verdict, and the branches give a join theirs.
+    pub fn asked_of(pipeline: &Pipeline, node: &Node) -> Self {
+        if node.kind == NodeKind::Codergen && !node.is_chat {
+            Self::of(pipeline, node)
+        } else {
+            Self::default()
+        }
+    }
+
     /// Reads the node's own edges, and those of the diamonds after it.
     pub fn of(pipeline: &Pipeline, node: &Node) -> Self {
         let mut contract = Self { needs_verdict: node.goal_gate, ..Self::default() };

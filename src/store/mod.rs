@@ -65,6 +65,13 @@ impl Store {
         home.join(FILE_NAME).exists().then(|| Self::open(home)).transpose()
     }
 
+    /// Reads every page, and returns what SQLite finds wrong.
+    pub fn damage(&self) -> Result<Option<String>, StoreError> {
+        let verdict: String =
+            self.connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+        Ok(Some(verdict).filter(|it| it != "ok"))
+    }
+
     pub fn folder_of(&self, run: &RunId) -> PathBuf {
         self.home.join("runs").join(&run.0)
     }

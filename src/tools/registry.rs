@@ -11,6 +11,8 @@ use crate::model::{AgentParts, ToolSpec, text};
 pub(crate) struct Registry {
     /// Each with its MCP server, if it is from one. In a fixed order, so that prompt caches hold.
     entries: Vec<(Arc<Entry>, Option<String>)>,
+    /// MCP servers that were not started, whose tools an allowlist may still name.
+    pub absent_servers: Vec<String>,
 }
 
 fn built_in() -> impl Iterator<Item = Entry> {
@@ -28,7 +30,7 @@ fn built_in() -> impl Iterator<Item = Entry> {
 
 impl Registry {
     pub fn new(of_the_program: &[Arc<dyn Tool>]) -> Result<Self, BadInput> {
-        let mut registry = Self { entries: Vec::new() };
+        let mut registry = Self { entries: Vec::new(), absent_servers: Vec::new() };
 
         let added = of_the_program.iter().map(|tool| Entry::new(tool.spec(), tool.clone()));
         built_in().chain(added).try_for_each(|entry| registry.add(entry, None))?;
@@ -81,7 +83,9 @@ impl Registry {
             entry.spec.name == wanted
                 || server.as_ref().is_some_and(|it| tool_of_server(wanted, it) == Some("*"))
         };
-        let mut wanted = agent.tools.iter().flatten();
+        let is_absent =
+            |name: &str| self.absent_servers.iter().any(|it| tool_of_server(name, it).is_some());
+        let mut wanted = agent.tools.iter().flatten().filter(|name| !is_absent(name));
         if let Some(name) = wanted.find(|name| !self.entries.iter().any(|it| picks(name, it))) {
             let fix = text::did_you_mean(name, self.names()).unwrap_or_else(|| {
                 format!("the tools are {}", self.names().collect::<Vec<_>>().join(", "))

@@ -9,8 +9,8 @@ use serde_json::Value;
 
 use crate::machine::OpenTurn;
 use crate::model::{
-    AgentTurn, Event, FailedRequest, NodeId, NodeKind, Outcome, Output, StepId, Timestamp, Turn,
-    Usage,
+    AgentTurn, Answer, CommandOutput, Event, FailedRequest, Fault, NodeId, NodeKind, Outcome,
+    Output, Role, ScopeId, Snapshot, StepId, Timestamp, Turn, Usage,
 };
 
 #[derive(Serialize)]
@@ -37,12 +37,50 @@ pub(crate) struct StepRecord {
     #[serde(skip)]
     pub turn_count: usize,
     #[serde(skip)]
+    pub answers: Vec<Option<Answer>>,
+    /// How it ended, and the number and time of that turn.
+    #[serde(skip)]
+    pub end: Option<End>,
+    /// The number of its first turn.
+    #[serde(skip)]
+    pub first_turn: u64,
+    /// Its tree, before and after all that it changed.
+    #[serde(skip)]
+    pub change: Option<[Snapshot; 2]>,
+    #[serde(skip)]
     since: Timestamp,
+}
+
+pub(crate) struct End {
+    pub turn: u64,
+    pub time: Timestamp,
+    pub carries_over: bool,
+    /// It only passed on an earlier step's outcome.
+    pub is_passed_on: bool,
 }
 
 impl StepRecord {
     pub fn elapsed(&self) -> Option<Duration> {
         self.elapsed_ms.map(Duration::from_millis)
+    }
+
+    /// The node's own system prompt and its prompt, unless it went on with an earlier attempt's.
+    pub fn prompts(&self) -> Option<[&str; 2]> {
+        let open = self.open_turn.iter().map(|open| &open.turn);
+        let first = self.turns.iter().chain(open).find(|turn| !turn.agent_state.compacted)?;
+        let own = first.messages.get(first.agent_state.briefed.unwrap_or(0)..)?;
+        let of = |role| own.iter().find(|it| it.role == role).map(|it| it.content.as_str());
+        let compactions = self.turns.iter().take_while(|turn| turn.agent_state.compacted).count();
+        let is_first = first.turn_number as usize == compactions + 1;
+        Some([of(Role::System).unwrap_or_default(), of(Role::User).filter(|_| is_first)?])
+    }
+
+    pub fn command(&self) -> Option<&CommandOutput> {
+        if let Some(Output::Command(command)) = &self.output { Some(command) } else { None }
+    }
+
+    pub fn fault(&self) -> Option<&Fault> {
+        self.outcome.as_ref()?.fault.as_ref()
     }
 }
 
@@ -52,6 +90,9 @@ pub(crate) struct Timeline {
     open: HashMap<StepId, usize>,
     /// The one node whose prompts, replies and output are kept.
     focus: Option<NodeId>,
+    keeps_all: bool,
+    /// By tree, the latest.
+    snapshots: HashMap<ScopeId, Snapshot>,
 }
 
 impl Timeline {
@@ -59,7 +100,12 @@ impl Timeline {
         Self { focus, ..Self::default() }
     }
 
-    pub fn add(&mut self, Turn { time, event, .. }: &Turn) {
+    /// It keeps every node's prompts, replies and output.
+    pub fn whole() -> Self {
+        Self { keeps_all: true, ..Self::default() }
+    }
+
+    pub fn add(&mut self, Turn { time, event, number }: &Turn) {
         match event {
             Event::StepStarted(started) => {
                 self.open.insert(started.step.clone(), self.steps.len());
@@ -79,12 +125,24 @@ impl Timeline {
                     output: None,
                     data: None,
                     turn_count: 0,
+                    answers: Vec::new(),
+                    end: None,
+                    first_turn: *number,
+                    change: None,
                     since: *time,
                 });
             }
             Event::ScopeEnded { scope, .. } | Event::ScopeResumed { scope, .. } => {
                 for (_, &at) in self.open.iter().filter(|(step, _)| step.scope == *scope) {
                     self.steps[at].is_cancelled = matches!(event, Event::ScopeEnded { .. });
+                }
+            }
+            Event::Snapshot { tree, repos, by } => {
+                let before = self.snapshots.insert(*tree, repos.clone());
+                if let Some((&at, before)) =
+                    by.as_ref().and_then(|step| self.open.get(step)).zip(before)
+                {
+                    self.steps[at].change.get_or_insert([before, repos.clone()])[1] = repos.clone();
                 }
             }
             // The time that a run stood still is not a step's.
@@ -95,7 +153,7 @@ impl Timeline {
         }
         let Some(&at) = event.step().and_then(|step| self.open.get(step)) else { return };
         let record = &mut self.steps[at];
-        let in_focus = self.focus.as_ref() == Some(&record.step.name());
+        let in_focus = self.keeps_all || self.focus.as_ref() == Some(&record.step.name());
         record.usage.add(&event.spent());
         match event {
             Event::TurnBegun { so_far, .. } => {
@@ -114,10 +172,17 @@ impl Timeline {
             Event::Asked { question, .. } if record.handler == NodeKind::Human => {
                 record.question = Some(question.text.clone())
             }
+            Event::Answered { answer, .. } => record.answers.push(answer.clone()),
             Event::Warned { message, .. } => record.warnings.push(message.clone()),
             Event::StepEnded(ended) => {
                 record.elapsed_ms = u64::try_from(time.since(record.since).as_millis()).ok();
                 record.outcome = Some(ended.outcome.clone());
+                record.end = Some(End {
+                    turn: *number,
+                    time: *time,
+                    carries_over: ended.carries_over,
+                    is_passed_on: ended.passed_from.is_some(),
+                });
                 record.output = ended.output.as_ref().filter(|_| in_focus).cloned();
                 record.data = ended.data.as_ref().filter(|_| in_focus).cloned();
                 // `resume` may take up its walks, and end it again.

@@ -94,7 +94,8 @@ impl Git {
         Call { git: self, settings, arguments, input, cancel, runs_hooks }
     }
 
-    pub(super) async fn check_version(&self) -> Result<()> {
+    /// Returns what it calls itself.
+    pub async fn check_version(&self) -> Result<String> {
         let wanted = format!("install git {}.{} or later", OLDEST.0, OLDEST.1);
         let said = self.call("version").text().await.map_err(|error| error.fix(&wanted))?;
         let mut numbers = said.split([' ', '.']).filter_map(|word| word.parse::<u32>().ok());
@@ -102,7 +103,7 @@ impl Git {
             Some(version) if version < OLDEST => {
                 Err(Error::new(format!("{said} is too old for a worktree")).fix(wanted))
             }
-            _ => Ok(()),
+            _ => Ok(said),
         }
     }
 

@@ -202,13 +202,17 @@ pub(crate) async fn uncommitted_in(
 }
 
 impl Git {
+    /// Takes away the variables that would send a child's git to another repository.
+    pub fn unlocated() -> Vec<(String, Option<OsString>)> {
+        LOCATING.iter().map(|name| ((*name).to_owned(), None)).collect()
+    }
+
     /// What keeps a child's git in the run's worktrees, and lets it commit with no identity.
     pub async fn variables_for_children(
         &self,
         layout: &Layout,
     ) -> Result<Vec<(String, Option<OsString>)>> {
-        let mut variables: Vec<_> =
-            LOCATING.iter().map(|name| ((*name).to_owned(), None)).collect();
+        let mut variables = Self::unlocated();
         // The folder that holds several worktrees may itself be inside some repository.
         variables
             .push(("GIT_CEILING_DIRECTORIES".to_owned(), layout.folder.parent().map(Into::into)));

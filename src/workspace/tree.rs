@@ -119,7 +119,7 @@ impl Tree {
             return Ok(None);
         }
         self.record = Some(TreeRecord::after(self.record.as_ref(), &repos));
-        Ok(Some(Event::Snapshot { tree: self.id, repos }))
+        Ok(Some(Event::Snapshot { tree: self.id, repos, by: None }))
     }
 
     /// Its record, with what it holds now if a snapshot has failed.
@@ -233,6 +233,27 @@ impl Tree {
         }
         let _ = std::fs::remove_dir(self.layout.folder_of(self.id));
         Ok(())
+    }
+}
+
+impl Git {
+    pub async fn patch(&self, layout: &Layout, [before, after]: [&Snapshot; 2]) -> Result<String> {
+        let mut patches = Vec::new();
+        for repo in &layout.repos {
+            let Some((before, after)) = before.get(&repo.name).zip(after.get(&repo.name)) else {
+                return Err(Error::new("the runs are in different repositories"));
+            };
+            let (git, name) = (self.of_repository(&repo.git_dir), layout.name_of(repo, ""));
+            let diff = git.call("diff-tree -r -p --no-renames --no-ext-diff --no-textconv");
+            let diff =
+                diff.args([format!("--src-prefix=a/{name}"), format!("--dst-prefix=b/{name}")]);
+            patches.push(diff.args([&before.files, &after.files]).text().await?);
+        }
+        let lines = patches
+            .iter()
+            .flat_map(|patch| patch.lines())
+            .filter(|line| !line.starts_with("index "));
+        Ok(lines.collect::<Vec<_>>().join("\n"))
     }
 }
 

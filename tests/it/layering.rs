@@ -4,7 +4,7 @@ use regex::Regex;
 
 use crate::support::{files_under, repository};
 
-const LAYERS: [&str; 16] = [
+const LAYERS: [&str; 17] = [
     "model",
     "lang",
     "machine",
@@ -20,6 +20,7 @@ const LAYERS: [&str; 16] = [
     "human",
     "handler",
     "engine",
+    "suite",
     "cli",
 ];
 const PURE: [&str; 5] = ["model", "lang", "machine", "view", "prompt"];

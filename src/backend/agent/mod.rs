@@ -48,7 +48,9 @@ impl Backend for Agent {
         if let Some(toolbox) =
             self.toolbox.as_ref().filter(|_| talk.round == 0 && !talk.has_begun())
         {
-            news.messages.splice(0..0, brief::of(node, toolbox, talk));
+            let brief = brief::of(node, toolbox, talk);
+            news.briefed = Some(brief.len()).filter(|&count| count > 0);
+            news.messages.splice(0..0, brief);
         }
         let mut room = self.model.room();
         self.answer_calls(talk, true).await?;

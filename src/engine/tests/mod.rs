@@ -66,6 +66,7 @@ async fn check(case: &Case, folder: &Path) -> Vec<Turn> {
         cwd: folder.to_owned(),
         tools: crate::tools::Registry::new(&[]).unwrap(),
         extensions: Default::default(),
+        staging: Default::default(),
     };
     let options = Options {
         script: Some(script.display().to_string()),

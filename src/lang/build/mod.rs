@@ -6,10 +6,14 @@ mod scopes;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use std::sync::Arc;
+
 use super::aliases::{self, Family};
 use super::graph::{Attributes, Graph, GraphEdge, GraphNode};
 use super::values::{self, Parsed};
-use super::{Catalog, NONE, attributes, condition, inputs, join, node_type, schema, template};
+use super::{
+    Catalog, NONE, attributes, condition, inputs, join, node_type, schema, stylesheet, template,
+};
 use crate::model::{
     AgentParts, BackendKind, Backoff, Condition, Edge, Fidelity, Finding, Gate, Hooks, ModelChoice,
     Node, NodeId, NodeKind, Pipeline, Proposal, RetryRules, Span, Status, text,
@@ -178,6 +182,7 @@ impl Builder<'_> {
             cwd: own.text("cwd").map(str::to_owned),
             timeout: self.read(own, "timeout", values::duration),
             assignments: assignments.collect(),
+            rules: self.rules(own, kind),
             model,
             fidelity: self.fidelity(own, "fidelity").unwrap_or(inherited.fidelity),
             thread: name_in(own, "thread_id"),
@@ -205,12 +210,34 @@ impl Builder<'_> {
         }
     }
 
+    fn rules(&self, own: &Attributes, kind: NodeKind) -> Vec<(&'static str, Arc<str>)> {
+        let rules = stylesheet::PROPERTIES.into_iter().chain(["agent.tools"]).filter_map(|name| {
+            let rule = match own.get(name) {
+                Some(attribute) => attribute.rule.clone().unwrap_or_else(|| "the node".into()),
+                None if kind == NodeKind::Commit
+                    && ["llm_model", "agent.tools"].contains(&name) =>
+                {
+                    "`type=commit`".into()
+                }
+                None => self
+                    .graph
+                    .attributes
+                    .get(name)
+                    .filter(|_| name != "agent.tools")
+                    .map(|_| "the graph".into())?,
+            };
+            Some((name, rule))
+        });
+        rules.collect()
+    }
+
     fn edge(&mut self, edge: &GraphEdge) -> Edge {
         let own = &edge.attributes;
         Edge {
             to: self.graph.nodes[edge.to].id.clone(),
             label: own.text("label").map(|label| label.trim().to_owned()),
             condition: self.condition(own, "condition"),
+            written_condition: name_in(own, "condition"),
             freeform: self.flag(own, "freeform"),
             weight: self.read(own, "weight", values::number).unwrap_or(0.0),
             max_visits: self.read(own, "max_visits", values::count).unwrap_or(0),

@@ -124,6 +124,7 @@ impl<'a> Reader<'a> {
         let mut parts = assignment.into_inner();
         let (name, value) = (parts.next()?, parts.next_back()?);
         Some(Attribute {
+            rule: None,
             name_span: self.span(&name),
             value_span: self.span(&value),
             written_name: text_of(name).into(),

@@ -1,0 +1,30 @@
+//! Reads what the steps of two runs did to their files, from the snapshots.
+
+use super::cleanup::git_for;
+use crate::machine::State;
+use crate::model::{RunId, ScopeId, Snapshot};
+use crate::workspace::Git;
+
+pub(crate) struct FileChanges<'a> {
+    git: Git,
+    state: &'a State,
+}
+
+impl<'a> FileChanges<'a> {
+    pub fn of(run: &RunId, state: &'a State) -> Self {
+        Self { git: git_for(run, state), state }
+    }
+
+    /// As a patch. Empty for a run with no worktree, and where the objects are gone.
+    pub async fn between(&self, [before, after]: [&Snapshot; 2]) -> String {
+        let Some(layout) = &self.state.setup.workspace else { return String::new() };
+        self.git.patch(layout, [before, after]).await.unwrap_or_default()
+    }
+
+    /// From this run's last files to another's, in the repositories that the two share.
+    pub async fn to_the_end_of(&self, other: &State) -> Option<String> {
+        let [ours, theirs] =
+            [self.state, other].map(|it| Some(&it.trees.get(&ScopeId::ROOT)?.latest));
+        self.git.patch(self.state.setup.workspace.as_ref()?, [ours?, theirs?]).await.ok()
+    }
+}

@@ -1,0 +1,274 @@
+//! Looks at all that a run needs of this machine, and changes none of it.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use futures_util::future::join_all;
+use serde::Serialize;
+
+use super::Engine;
+use crate::config::{BadInput, Config, Keys, Resolver, SandboxMode};
+use crate::llm::probe;
+use crate::model::{BackendKind, ModelChoice, RunId, text};
+use crate::process::{Sandbox, find_program};
+use crate::store::StoreError;
+use crate::workspace::Git;
+
+#[derive(Serialize)]
+pub(crate) struct Check {
+    pub name: String,
+    pub status: Health,
+    pub message: String,
+    pub fix: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Health {
+    Ok,
+    /// Only some pipelines need it.
+    Warning,
+    Problem,
+}
+
+impl Check {
+    fn ok(name: &str, message: impl Into<String>) -> Self {
+        Self { name: name.to_owned(), status: Health::Ok, message: message.into(), fix: None }
+    }
+
+    fn problem(name: &str, message: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { status: Health::Problem, fix: Some(fix.into()), ..Self::ok(name, message) }
+    }
+
+    fn refused(name: &str, bad: BadInput) -> Self {
+        let (message, fix) = match bad {
+            BadInput::Plain { message, fix } => (message, fix),
+            BadInput::Diagnostics(all) => all
+                .into_iter()
+                .next()
+                .map(|it| (format!("{}:{}: {}", it.file, it.line, it.message), it.fix))
+                .unwrap_or_default(),
+        };
+        Self::problem(name, message, fix.unwrap_or_else(|| "correct it".to_owned()))
+    }
+
+    fn only_a_warning_unless(self, is_needed: bool) -> Self {
+        if is_needed || self.status == Health::Ok {
+            self
+        } else {
+            Self { status: Health::Warning, ..self }
+        }
+    }
+}
+
+impl Engine {
+    pub async fn doctor(&self, file: Option<&Path>, is_offline: bool) -> Vec<Check> {
+        let mut checks = Vec::new();
+        let loaded = self.configure(file, None).and_then(|loaded| {
+            self.tools.configured(&loaded.config)?;
+            Ok((Keys::load(&loaded.config, &loaded.env_files)?, loaded))
+        });
+        let (keys, config) = match loaded {
+            Ok((keys, loaded)) => {
+                let found = loaded.folder.map(|it| format!("the project's is in {}", it.display()));
+                checks.push(Check::ok(
+                    "configuration",
+                    found.unwrap_or_else(|| "the project has none of its own".to_owned()),
+                ));
+                checks.extend(providers(&loaded.config, &keys, is_offline).await);
+                (keys, loaded.config)
+            }
+            Err(bad) => {
+                checks.push(Check::refused("configuration", bad));
+                (Keys::well_known(), Config::default())
+            }
+        };
+        checks.push(
+            match Git::new(&RunId("doctor".to_owned()), keys.child_environment())
+                .check_version()
+                .await
+            {
+                Ok(version) => Check::ok("git", version),
+                Err(error) => Check::refused("git", error.into()),
+            },
+        );
+        checks.extend(programs(&config, &keys));
+        checks.extend([sandbox(&config), self.store()]);
+        let redactor = keys.redactor();
+        checks
+            .iter_mut()
+            .for_each(|check| check.message = redactor.text(&check.message).into_owned());
+        checks
+    }
+
+    fn store(&self) -> Check {
+        let (name, home) = ("store", self.home.display());
+        let nearest = self.home.ancestors().find(|it| it.exists());
+        if !nearest.is_some_and(|it| {
+            it.is_dir() && rustix::fs::access(it, rustix::fs::Access::WRITE_OK).is_ok()
+        }) {
+            return Check::problem(
+                name,
+                format!("{home} cannot be written"),
+                "point ORCHESTRA_HOME at a folder of your own",
+            );
+        }
+        let history = self.history_if_any();
+        let looked = history
+            .and_then(|it| it.map(|it| Ok((it.store.damage()?, it.runs(true)?))).transpose());
+        let aside =
+            format!("move {home}/store.db aside; each run's folder keeps copies of its work");
+        match looked {
+            Ok(None) => Check::ok(name, format!("{home} has no runs yet")),
+            Err(error @ StoreError::Newer(_)) => {
+                Check::problem(name, error.to_string(), "upgrade Orchestra")
+            }
+            Err(error) => Check::problem(name, error.to_string(), aside),
+            Ok(Some((Some(damage), _))) => Check::problem(
+                name,
+                format!("it is damaged: {}", text::one_line(&damage, 200)),
+                aside,
+            ),
+            Ok(Some(_))
+                if self.home.metadata().is_ok_and(|it| it.permissions().mode() & 0o077 != 0) =>
+            {
+                Check::problem(
+                    name,
+                    format!("other users can enter {home}, which holds prompts and code"),
+                    format!("chmod 700 {home}"),
+                )
+                .only_a_warning_unless(false)
+            }
+            Ok(Some((None, runs))) => {
+                Check::ok(name, format!("{home} holds {}", text::count(runs.len(), "run")))
+            }
+        }
+    }
+}
+
+/// The default provider, its fallbacks, those that have keys, and the user's own.
+async fn providers(config: &Config, keys: &Keys, is_offline: bool) -> Vec<Check> {
+    let (resolver, named) = (Resolver { config, keys }, &config.providers.named);
+    let default = config.providers.default.clone().or_else(|| resolver.keyed_provider());
+    let is_in_use = |name: &String| match &named[name].settings.api_key_env {
+        _ if default.as_ref() == Some(name)
+            || named.values().any(|it| it.fallback.as_ref() == Some(name)) =>
+        {
+            true
+        }
+        Some(variable) => keys.get(variable).is_some(),
+        None => name != "ollama",
+    };
+    let checks = named.keys().filter(|name| is_in_use(name)).map(async |name| {
+        provider(&resolver, name, is_offline)
+            .await
+            .only_a_warning_unless(default.as_ref().is_none_or(|it| it == name))
+    });
+    let mut checks = join_all(checks).await;
+    if default.is_none() {
+        let missing = resolver.endpoints(&ModelChoice::default(), None, &mut Vec::new()).err();
+        let fix = if let Some(BadInput::Plain { fix, .. }) = missing { fix } else { None };
+        let check = Check::problem(
+            "keys",
+            "no provider's key is set, and `providers.default` names none",
+            fix.unwrap_or_default(),
+        );
+        checks.insert(0, check.only_a_warning_unless(config.backend != Some(BackendKind::Cli)));
+    }
+    checks
+}
+
+async fn provider(resolver: &Resolver<'_>, name: &str, is_offline: bool) -> Check {
+    let (title, choice) = (
+        format!("provider {name}"),
+        ModelChoice { provider: Some(name.to_owned()), ..ModelChoice::default() },
+    );
+    let endpoint = match resolver.endpoints(&choice, None, &mut Vec::new()) {
+        Ok((endpoint, _)) => endpoint,
+        Err(bad) => return Check::refused(&title, bad),
+    };
+    let (base, variable) = (&endpoint.api_base, endpoint.key_variable.as_deref());
+    let key = variable.map_or("it needs no key".to_owned(), |it| format!("{it} is set"));
+    if is_offline {
+        return Check::ok(&title, format!("{key}; {base} was not tried"));
+    }
+    let address = format!("check `providers.{name}.settings.api_base`");
+    match probe(&endpoint).await {
+        Ok(200..300) => Check::ok(&title, format!("{key}, and {base} answers")),
+        Ok(status @ (400 | 401 | 403)) => {
+            let fix = variable
+                .map_or("name its key's variable in `api_key_env`".to_owned(), |it| {
+                    format!("put a valid key in {it}")
+                });
+            Check::problem(&title, format!("{base} refuses the key ({status})"), fix)
+        }
+        Ok(status) => Check::problem(
+            &title,
+            format!("{base} answers {status} when asked for its models"),
+            format!("if runs fail too, {address}"),
+        )
+        .only_a_warning_unless(status >= 500),
+        Err(why) => Check::problem(
+            &title,
+            format!("{base} cannot be reached: {why}"),
+            format!("{address}, and that its server is running"),
+        ),
+    }
+}
+
+/// The shell, CLI agents, MCP servers and the forge's token.
+fn programs(config: &Config, keys: &Keys) -> Vec<Check> {
+    let sought = |name: String, command: &str, fix: &str| match find_program(command) {
+        Some(path) => Check::ok(&name, path.display().to_string()),
+        None => Check::problem(&name, format!("`{command}` is not installed"), fix),
+    };
+    let mut checks = vec![
+        sought("shell".to_owned(), "bash", "install bash, or keep to what sh has")
+            .only_a_warning_unless(false),
+    ];
+    let default = Resolver { config, keys }.cli_agent(&ModelChoice::default()).ok().map(|it| it.0);
+    for (name, agent) in &config.cli_agents {
+        let check = sought(
+            format!("CLI agent {name}"),
+            agent.command.as_deref().unwrap_or_default(),
+            "install it, if a step is to run on it",
+        );
+        checks.push(check.only_a_warning_unless(
+            config.backend == Some(BackendKind::Cli) && default == Some(name),
+        ));
+    }
+    let servers = config.mcp.iter().filter_map(|(name, it)| Some((name, it.command.as_deref()?)));
+    checks.extend(servers.map(|(name, command)| {
+        sought(format!("MCP server {name}"), command, "install it, or correct its `command`")
+    }));
+    if let Some(kind) = config.forge.kind {
+        let names = config
+            .forge
+            .token_env
+            .as_deref()
+            .map_or(kind.token_variables().to_vec(), |it| vec![it]);
+        checks.push(match names.iter().find(|name| keys.get(name).is_some()) {
+            Some(name) => Check::ok("forge", format!("{name} is set")),
+            None => Check::problem(
+                "forge",
+                "it has no token",
+                format!("set {} in the environment, or in .env", names.join(" or ")),
+            ),
+        });
+    }
+    checks
+}
+
+fn sandbox(config: &Config) -> Check {
+    let mode = config.sandbox.mode.unwrap_or_default();
+    match Sandbox::lack(&config.sandbox) {
+        _ if mode == SandboxMode::Off => Check::ok("sandbox", "it is turned off"),
+        None => Check::ok("sandbox", "Landlock confines an agent's shell"),
+        Some(lack) => Check::problem(
+            "sandbox",
+            lack,
+            "run on a newer Linux, or in a container of your own with `sandbox: {mode: off}`",
+        )
+        .only_a_warning_unless(mode == SandboxMode::Required),
+    }
+}

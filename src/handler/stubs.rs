@@ -1,0 +1,48 @@
+//! What a script says of a step, where that is the same for every type of node.
+
+use super::Step;
+use crate::backend::{Act, Trouble};
+use crate::model::{FaultKind, NodeKind, Output, StepResult};
+use crate::store::StageFolder;
+
+impl Step<'_> {
+    /// What the script has this attempt do, with its status file written.
+    pub(super) fn scripted(&self) -> Result<Option<&Act>, Trouble> {
+        let Some(entry) = self.site.staging.script.as_ref().and_then(|it| it.entry(self.pending))
+        else {
+            return Ok(None);
+        };
+        if let (Some(status), Act::Command { .. }) = (&entry.status, &entry.act) {
+            self.stage.replace(StageFolder::STATUS, &status.to_string())?;
+        }
+        Ok(Some(&entry.act))
+    }
+
+    /// Lets the entry's time pass, and gives the step's result if its handler is not to run.
+    pub(super) async fn stubbed(&self) -> Result<Option<StepResult>, Trouble> {
+        let (pending, kind) = (self.pending, self.pending.handler);
+        let script = self.site.staging.script.as_ref().filter(|_| kind != NodeKind::Items);
+        let Some(entry) = script.and_then(|it| it.entry(pending)) else { return Ok(None) };
+        if let Some(duration) = entry.takes {
+            self.sleep_until(pending.since.plus(duration)).await?;
+        }
+        match &entry.act {
+            // A model's error leaves its prompt behind, and a gate has a default for its timeout.
+            Act::Fault(fault) if kind == NodeKind::Codergen && fault.is_error => Ok(None),
+            Act::Fault(fault) if kind == NodeKind::Human && fault.kind == FaultKind::Timeout => {
+                Ok(None)
+            }
+            Act::Fault(fault) => Err(fault.clone().into()),
+            Act::Command { output, .. } if kind != NodeKind::Tool && entry.status.is_some() => {
+                self.scripted()?;
+                let data = serde_json::from_str(output).ok();
+                let output = Some(Output::Report(output.clone())).filter(|_| !output.is_empty());
+                Ok(Some(StepResult {
+                    data,
+                    ..StepResult::new(self.reported()?.unwrap_or_default(), output)
+                }))
+            }
+            _ => Ok(None),
+        }
+    }
+}

@@ -1,0 +1,284 @@
+//! What a case expects, and how the run differs from it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::file::Complaint;
+use super::scratch::Scratch;
+use crate::engine::Finished;
+use crate::lang::aliases;
+use crate::model::{NodeId, Pipeline, RunStatus, ScopeId, text, value_text};
+use crate::store::RunFolder;
+use crate::view::{Summary, Timeline};
+
+const REFUSED: u8 = 2;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Expect {
+    status: Option<RunStatus>,
+    exit_code: Option<u8>,
+    /// Of `NODE: REASON`.
+    failure: Option<Text>,
+    stdout: Option<Text>,
+    path: Option<Vec<String>>,
+    visits: BTreeMap<String, usize>,
+    context: BTreeMap<String, Value>,
+    files: BTreeMap<String, Text>,
+    absent: Vec<String>,
+    prompts: BTreeMap<String, Text>,
+    /// What each must print, in the run's folder once it has stopped.
+    commands: BTreeMap<String, Text>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Mismatch {
+    pub what: String,
+    pub expected: String,
+    pub actual: String,
+}
+
+pub(super) struct Seen<'a> {
+    pub finished: &'a Finished,
+    pub timeline: &'a Timeline,
+    pub scratch: &'a Scratch,
+}
+
+/// Written as a text that it contains, a list of such, or a map of `contains`, `lacks` and `equals`.
+#[derive(Deserialize)]
+#[serde(try_from = "Value")]
+struct Text(Vec<(Relation, String)>);
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Relation {
+    Contains,
+    Lacks,
+    Equals,
+}
+
+impl TryFrom<Value> for Text {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        let entries = match value {
+            Value::Object(fields) => fields.into_iter().collect(),
+            other => vec![("contains".to_owned(), other)],
+        };
+        let mut tests = Vec::new();
+        for (name, value) in entries {
+            let relation = serde_json::from_value(name.as_str().into());
+            let relation = relation.map_err(|_| {
+                format!("expected text, or `contains`, `lacks` or `equals`, not `{name}`")
+            })?;
+            let values = if let Value::Array(all) = value { all } else { vec![value] };
+            tests.extend(values.iter().map(|it| (relation, value_text(it).into_owned())));
+        }
+        if tests.is_empty() {
+            Err("expected some text to look for".to_owned())
+        } else {
+            Ok(Self(tests))
+        }
+    }
+}
+
+impl Text {
+    /// `actual` is an error where there is no such text.
+    fn compare(&self, what: &str, actual: Result<&str, &str>) -> Vec<Mismatch> {
+        let unmet = self.0.iter().filter_map(|(relation, wanted)| {
+            let (holds, verb) = match relation {
+                // Everything contains nothing, so that would be a check that cannot fail.
+                Relation::Contains if wanted.is_empty() => {
+                    (actual.is_ok_and(|it| it.trim().is_empty()), "exactly")
+                }
+                Relation::Contains => (
+                    actual.is_ok_and(|it| {
+                        it.contains(wanted) || it.trim_end().ends_with(wanted.trim_end())
+                    }),
+                    "to contain",
+                ),
+                Relation::Lacks => (actual.is_ok_and(|it| !it.contains(wanted)), "not to contain"),
+                Relation::Equals => (
+                    actual
+                        .is_ok_and(|it| it.trim_end_matches('\n') == wanted.trim_end_matches('\n')),
+                    "exactly",
+                ),
+            };
+            let actual = actual.map_or_else(
+                |why| format!("({why})"),
+                |it| text::head_and_tail(it, 4000).into_owned(),
+            );
+            (!holds).then(|| Mismatch {
+                what: what.to_owned(),
+                expected: format!("{verb}: {wanted}"),
+                actual,
+            })
+        });
+        unmet.collect()
+    }
+}
+
+/// A child's node may be named by its id alone.
+fn is_named(full: &NodeId, name: &str, has_its_own: bool) -> bool {
+    full.as_str() == name
+        || (!has_its_own && full.as_str().strip_suffix(name).is_some_and(|it| it.ends_with('/')))
+}
+
+impl Expect {
+    pub fn paths(&self) -> impl Iterator<Item = &String> {
+        self.files.keys().chain(&self.absent)
+    }
+
+    /// A misspelt node would have no visits, and a test of that would always pass.
+    pub fn check(&self, pipeline: &Pipeline) -> Result<(), Complaint> {
+        let mut names =
+            self.visits.keys().chain(self.prompts.keys()).chain(self.path.iter().flatten());
+        match names.find(|name| pipeline.named(name).is_empty()) {
+            Some(name) => Err((
+                name.clone(),
+                format!("the pipeline has no node `{name}`"),
+                text::did_you_mean(name, pipeline.ids()),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    pub fn allows_a_missing_reply(&self) -> bool {
+        let tests = self.failure.iter().flat_map(|it| &it.0);
+        tests.into_iter().any(|(_, wanted)| wanted.contains("script"))
+    }
+
+    /// Of a run that was refused before its first step.
+    pub fn excuse(&self, why: &str) -> Result<(), String> {
+        let is_expected = self.exit_code == Some(REFUSED)
+            && self.failure.as_ref().is_none_or(|it| it.compare("", Ok(why)).is_empty());
+        if is_expected { Ok(()) } else { Err(format!("the run did not start: {why}")) }
+    }
+
+    pub async fn compare(&self, seen: &Seen<'_>) -> Vec<Mismatch> {
+        let mut all = self.of_the_walk(seen);
+        let state = &seen.finished.state;
+        let folder = state
+            .setup
+            .workspace
+            .as_ref()
+            .map_or(state.setup.workdir.clone(), |it| it.workdir(ScopeId::ROOT));
+        for (name, wanted) in &self.files {
+            let content = std::fs::read(folder.join(name))
+                .map(|it| String::from_utf8_lossy(&it).into_owned());
+            all.extend(wanted.compare(
+                &format!("files: {name}"),
+                content.as_deref().map_err(|_| "no such file"),
+            ));
+        }
+        for name in self.absent.iter().filter(|name| folder.join(name).symlink_metadata().is_ok()) {
+            all.push(Mismatch {
+                what: format!("absent: {name}"),
+                expected: "no such file".to_owned(),
+                actual: "it exists".to_owned(),
+            });
+        }
+        for (name, wanted) in &self.prompts {
+            all.extend(wanted.compare(
+                &format!("prompts: {name}"),
+                latest_prompt(seen, name).as_deref().ok_or("it had no prompt"),
+            ));
+        }
+        for (command, wanted) in &self.commands {
+            let printed = seen.scratch.shell(command, &folder).await;
+            all.extend(wanted.compare(
+                &format!("commands: {command}"),
+                printed.as_deref().map_err(String::as_str),
+            ));
+        }
+        all
+    }
+
+    fn of_the_walk(&self, seen: &Seen) -> Vec<Mismatch> {
+        let (state, mut all) = (&seen.finished.state, Vec::new());
+        let summary = Summary::of(state);
+        let mut same = |what: &str, expected: Option<String>, actual: String| {
+            all.extend(expected.filter(|it| *it != actual).map(|expected| Mismatch {
+                what: what.to_owned(),
+                expected,
+                actual,
+            }));
+        };
+        let is_silent = self.exit_code.is_none() && self.failure.is_none();
+        let status = self.status.or(is_silent.then_some(RunStatus::Succeeded));
+        same("status", status.map(|it| it.to_string()), summary.status.to_string());
+        same(
+            "exit_code",
+            self.exit_code.map(|it| it.to_string()),
+            summary.exit_code.unwrap_or(1).to_string(),
+        );
+        same(
+            "path",
+            self.path.as_ref().map(|it| it.join(" ")),
+            state.path().map(NodeId::as_str).collect::<Vec<_>>().join(" "),
+        );
+        for (name, count) in &self.visits {
+            let has_its_own = state.path().any(|it| it.as_str() == name);
+            same(
+                &format!("visits: {name}"),
+                Some(count.to_string()),
+                state.path().filter(|it| is_named(it, name, has_its_own)).count().to_string(),
+            );
+        }
+        for (key, wanted) in &self.context {
+            let (what, found) = (
+                format!("context: {key}"),
+                state.position().context.get(&aliases::context_key(key)),
+            );
+            let [expected, actual] =
+                [Some(wanted).filter(|it| !it.is_null()), found.filter(|it| !it.is_null())]
+                    .map(|it| it.map(value_text));
+            match Text::try_from(wanted.clone())
+                .ok()
+                .filter(|_| wanted.is_object() && found != Some(wanted))
+            {
+                Some(text) => all.extend(text.compare(&what, actual.as_deref().ok_or("not set"))),
+                None if expected == actual
+                    || found == Some(wanted)
+                    || wanted
+                        .as_f64()
+                        .is_some_and(|it| found.and_then(Value::as_f64) == Some(it)) => {}
+                None => {
+                    let [expected, actual] =
+                        [expected, actual].map(|it| it.map_or("(not set)".to_owned(), Into::into));
+                    all.push(Mismatch { what, expected, actual });
+                }
+            }
+        }
+        let failure = summary.failure.as_ref().map(|it| format!("{}: {}", it.node, it.reason));
+        all.extend(
+            self.failure
+                .iter()
+                .flat_map(|it| it.compare("failure", failure.as_deref().ok_or("it did not fail"))),
+        );
+        let result =
+            state.result().filter(|_| summary.pause.is_none()).map(value_text).unwrap_or_default();
+        all.extend(self.stdout.iter().flat_map(|it| it.compare("stdout", Ok(&result))));
+        all
+    }
+}
+
+/// With the node's own system prompt before it. A gate's is its question.
+fn latest_prompt(Seen { finished, timeline, .. }: &Seen, name: &str) -> Option<String> {
+    let has_its_own = timeline.steps.iter().any(|it| it.step.name().as_str() == name);
+    let mut steps = timeline.steps.iter().filter(|it| is_named(&it.step.name(), name, has_its_own));
+    let latest = steps.next_back()?;
+    // A step whose model gave an error has no turn, but has written its prompt.
+    let written = || {
+        let stage =
+            RunFolder::new(finished.folder.clone(), Default::default()).stage(&latest.step.name());
+        std::fs::read_to_string(stage.path.join("prompt.md")).ok()
+    };
+    latest
+        .prompts()
+        .map(|it| it.join("\n\n").trim_start().to_owned())
+        .or(latest.question.clone())
+        .or_else(written)
+}
