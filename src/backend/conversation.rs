@@ -127,9 +127,9 @@ impl<'a> Conversation<'a> {
             .collect()
     }
 
-    pub(super) fn add_steering(&self, news: &mut News) {
-        for Steering { id, text, .. } in self.steering() {
-            if !news.steered.contains(&id) {
+    pub(super) fn add_steering(&self, news: &mut News, is_an_agent: bool) {
+        for Steering { id, text, is_for_any_model, .. } in self.steering() {
+            if (is_an_agent || is_for_any_model) && !news.steered.contains(&id) {
                 news.messages.push(Message::new(Role::User, text));
                 news.steered.push(id);
             }

@@ -83,10 +83,7 @@ impl Link {
         if let Some(Event::Snapshot { by, .. }) = &mut event {
             *by = Some(step.clone());
         }
-        for folder in tree.new_nested() {
-            let message = format!(
-                "{folder} is a git repository of its own, so no snapshot, merge or commit holds its files"
-            );
+        for message in tree.newly_unsaved() {
             self.record(Event::Warned { step: step.clone(), message });
         }
         event.into_iter().for_each(|event| self.record(event));

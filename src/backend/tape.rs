@@ -153,6 +153,13 @@ impl Tape {
         take.end.as_ref().is_some_and(|end| next.is_none_or(|it| end.turn < it.turn))
     }
 
+    /// Whether its prompt or its command was made with the pipeline and the inputs now in force.
+    pub fn is_current(&self, take: &StepRecord) -> bool {
+        let turn =
+            take.prompted_at.or(take.end.as_ref().map(|end| end.turn)).unwrap_or(take.first_turn);
+        self.recording.resumptions.partition_point(|it| it.turn < turn) == self.reel().resumed
+    }
+
     pub fn runs_out_at(step: &StepId) -> Halt {
         Halt::Paused(Pause {
             kind: PauseKind::Record,

@@ -44,6 +44,7 @@ fn row(run: &RunEntry, terminal: &Terminal) -> Option<Vec<String>> {
     let failure = summary.failure.as_ref().map(|it| format!("{}: {}", it.node, it.reason));
     let note = failure
         .or_else(|| Some(summary.pause.as_ref()?.message.clone()))
+        .or(summary.forked_from.as_ref().map(|it| format!("fork of {}", it.run)))
         .or(summary.mode().map(str::to_owned));
     let mut row = vec![
         run.id.to_string(),

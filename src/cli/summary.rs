@@ -92,6 +92,10 @@ pub(super) fn details(
 /// What a user would not expect of `resume`, here.
 fn note(state: &State) -> Option<String> {
     use FaultKind::{BadRequest, ContextLimit, ModelError, Network, TokenLimit};
+    let reason = state.stop.as_ref().and_then(|it| it.failure.as_ref()).map(|it| it.fault.kind);
+    if reason == Some(FaultKind::MergeConflict) {
+        return Some("resolve those files in the tree, and then resume".to_owned());
+    }
     if let Recovery::Revisit(node) = recovery(state, false) {
         return Some(format!("resuming visits `{node}` again, and so the steps after it too"));
     }

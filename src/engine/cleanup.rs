@@ -48,13 +48,19 @@ impl History {
             let has_a_tree = summary.as_ref().is_some_and(|it| it.workspace.is_some());
             if !(named.is_empty() || named.contains(&id))
                 || !(has_a_tree || order.older_than.is_some())
-                || self.store.is_held(&id)
             {
                 continue;
             }
-            let Some(_lock) = RunLock::take(&self.store.folder_of(&id))? else { continue };
+            let lock = if self.store.is_held(&id) {
+                None
+            } else {
+                RunLock::take(&self.store.folder_of(&id))?
+            };
             let mut cleaned = Cleaned { run: id, removed: None, kept_for: None, error: None };
-            cleaned.error = self.clean_one(order, &mut cleaned).await.err();
+            match lock {
+                Some(_held) => cleaned.error = self.clean_one(order, &mut cleaned).await.err(),
+                None => cleaned.kept_for = (!named.is_empty()).then(|| "it is running".to_owned()),
+            }
             all.extend(
                 Some(cleaned).filter(|it| {
                     it.removed.is_some() || it.kept_for.is_some() || it.error.is_some()
@@ -75,7 +81,8 @@ impl History {
         let is_finished =
             matches!(status, RunStatus::Succeeded | RunStatus::Failed | RunStatus::Cancelled);
         if !(is_finished || (is_old && order.is_forced)) {
-            cleaned.kept_for = is_old.then(|| format!("it is {status}, not finished"));
+            cleaned.kept_for =
+                (is_old || !order.runs.is_empty()).then(|| format!("it is {status}, not finished"));
             return Ok(());
         }
         let git = git_for(run, &state);
@@ -87,12 +94,17 @@ impl History {
         if let Some(workspace) =
             workspace.as_ref().filter(|_| !order.is_forced && (is_on_disk || is_old))
         {
-            let is_wanted = |tree| status != RunStatus::Succeeded && !state.is_merged(tree);
+            let was_halted = state.stop.as_ref().is_some_and(|stop| stop.scope.is_some());
+            let is_wanted =
+                |tree| (status != RunStatus::Succeeded || was_halted) && !state.is_merged(tree);
             cleaned.kept_for = workspace.uncommitted_work(is_wanted).await.map_err(words)?;
             if cleaned.kept_for.is_some() {
                 return Ok(());
             } else if is_old {
-                cleaned.kept_for = workspace.unmerged_branch().await.map_err(words)?;
+                cleaned.kept_for = workspace
+                    .unmerged_commits(status == RunStatus::Succeeded)
+                    .await
+                    .map_err(words)?;
             }
         }
         let is_all = is_old && cleaned.kept_for.is_none();

@@ -3,19 +3,20 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::cleanup::git_for;
 use super::journal::Journal;
 use super::load::{Found, runnable};
 use super::open::{checked_inputs, has_an_end, new_id, recompile, unused_inputs};
 use super::wiring::{config_of, secrets_in};
 use super::worksite::{Whereabouts, discard};
-use super::{Engine, Error, Options, Run, answers, now};
+use super::{Engine, Error, History, Options, Run, answers, now};
 use crate::config::BadInput;
 use crate::lang::inputs;
 use crate::machine::{Input, Resumption, State};
 use crate::model::{
-    Event, Origin, Pipeline, ScopeId, Settings, Setup, Steering, Values, value_text,
+    Event, Origin, Pipeline, RunId, ScopeId, Settings, Setup, Steering, Values, text, value_text,
 };
-use crate::store::RunLock;
+use crate::store::{RunFolder, RunLock};
 use crate::view::{Cut, CutFinder};
 use crate::workspace::Workspace;
 
@@ -42,7 +43,13 @@ impl Engine {
                 fix.unwrap_or_else(|| format!("`orchestra log {from}` lists its turns")),
             )
         })?;
-        let (state, head) = history.fold_up_to(&from, turn, |_| {})?;
+        let (own_folder, mut has_seen_its_path) = (format!("worktrees/{from}"), false);
+        let (state, head) = history.fold_up_to(&from, turn, |turn| {
+            if let Event::TurnBegun { so_far: it, .. } | Event::AgentTurn(it) = &turn.event {
+                has_seen_its_path |=
+                    it.messages.iter().any(|message| message.content.contains(&own_folder));
+            }
+        })?;
         let is_changed = !options.inputs.is_empty() || departure.pipeline.is_some();
         if has_an_end(&state, is_changed) {
             let message =
@@ -85,6 +92,7 @@ impl Engine {
                 self.lay_out(&id, &setup, (&pipeline, &settings, options), &mut notices).await?;
         }
         notices.extend(unrestored(&state, &setup, &cli_agents, is_changed));
+        notices.extend(left_behind(&history, &from, &state).await);
         let mut wiring = self
             .wire(
                 &id,
@@ -105,10 +113,35 @@ impl Engine {
             return Err(BadInput::from(error).into());
         }
 
-        let scope = scope.filter(|&scope| scope != ScopeId::ROOT);
-        let message =
-            departure.message.clone().map(|text| Steering { id: fastrand::u32(..), text, scope });
-        let facts = message.map(Event::Steered).into_iter().collect();
+        let moved = state
+            .setup
+            .workspace
+            .as_ref()
+            .zip(setup.workspace.as_ref())
+            .filter(|_| has_seen_its_path);
+        let moved = moved.into_iter().flat_map(|(old, new)| {
+            state.conversing().map(move |(step, _)| {
+                let [old, new] = [old, new].map(|it| it.folder.display());
+                (
+                    Some(step.scope),
+                    format!(
+                        "Your files have moved: wherever a path above has {old}, it is now {new}."
+                    ),
+                )
+            })
+        });
+        let messages = moved.chain(departure.message.clone().map(|text| (scope, text))).map(
+            |(scope, text)| {
+                let scope = scope.filter(|&scope| scope != ScopeId::ROOT);
+                Event::Steered(Steering {
+                    id: fastrand::u32(..),
+                    text,
+                    scope,
+                    is_for_any_model: true,
+                })
+            },
+        );
+        let facts = messages.collect();
         let settings = (settings != *state.settings).then_some(settings);
         let resumption = Resumption { settings, context, facts, ..Resumption::default() };
         let lock =
@@ -129,6 +162,27 @@ async fn restore(workspace: &Workspace, state: &State) -> Result<(), crate::work
         workspace.tree(id).lock().await.pin().await?;
     }
     workspace.tree(ScopeId::ROOT).lock().await.make(None, &[]).await.map(drop)
+}
+
+/// The first run's files that no snapshot holds.
+async fn left_behind(history: &History, run: &RunId, state: &State) -> Vec<String> {
+    let mut in_the_tree = Vec::new();
+    if let Some(layout) = state.setup.workspace.clone() {
+        let tree = Workspace::open(run, layout, git_for(run, state), []).tree(ScopeId::ROOT);
+        in_the_tree = tree.lock().await.left_out().await.unwrap_or_default();
+    }
+    let in_the_folder =
+        RunFolder::new(history.store.folder_of(run), Default::default()).files_of_steps();
+    let kinds = [
+        ("ignored files and nested repositories", in_the_tree),
+        ("files in $ORCHESTRA_RUN_DIR", in_the_folder),
+    ];
+    let kinds = kinds.into_iter().filter(|(_, names)| !names.is_empty());
+    kinds
+        .map(|(what, names)| {
+            format!("{what} are not restored: {}", text::one_line(&names.join(", "), 200))
+        })
+        .collect()
 }
 
 /// The edited pipeline, and the context keys that it and the new inputs change.

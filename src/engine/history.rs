@@ -131,7 +131,8 @@ impl History {
     pub async fn steer(self, run: &RunId, text: &str) -> Result<RunStatus, Error> {
         let (state, head) = self.fold(run, |_| {})?;
         let text = redactor_of(&state)?.text(text).into_owned();
-        let steering = Steering { id: fastrand::u32(..), text, scope: None };
+        let steering =
+            Steering { id: fastrand::u32(..), text, scope: None, is_for_any_model: false };
         let is_it = |event: &Event| matches!(event, Event::Steered(it) if it.id == steering.id);
         if self.deliver(run, head, Letter::Steer(steering.clone()), is_it).await? {
             return Ok(RunStatus::Running);

@@ -64,6 +64,7 @@ impl Engine {
             pipeline: &setup.pipeline,
             settings: &config.workspace,
             home: &home,
+            forges: &Forges::new(&config.forge, &keys),
             notices,
         };
         let layout = match &setup.workspace {
@@ -139,6 +140,13 @@ impl Engine {
     ) -> Result<Vec<String>, BadInput> {
         let (git, mut notices) = (&repos.git, Vec::new());
         let first = |kind| pipeline.all_nodes().map(|it| it.1).find(|node| node.kind == kind);
+        let has_rules =
+            |it: &&Pipeline| it.workspace.setup.is_some() || it.workspace.include.is_some();
+        notices.extend(pipeline.children.iter().filter(|it| has_rules(&it.1)).map(|(file, _)| {
+            format!(
+                "{file} is a child, so its `workspace.setup` and `workspace.include` have no effect"
+            )
+        }));
         let mut checkouts = Vec::new();
         for repo in setup.workspace.iter().flat_map(|it| &it.repos) {
             let section = repos.settings.repos.get(&repo.name);

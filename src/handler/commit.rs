@@ -7,7 +7,6 @@ use async_trait::async_trait;
 use serde_json::{Map, json};
 use tokio::sync::{MutexGuard, OwnedMutexGuard};
 
-use super::trees::conflict_in;
 use super::{Codergen, Step, StepHandler};
 use crate::backend::{Answer, Conversation, Halt, Trouble};
 use crate::config::Push;
@@ -15,7 +14,7 @@ use crate::model::{
     Edits, Fault, FaultKind, Message, Outcome, Output, Role, ScopeId, StepResult, text,
 };
 use crate::tools::Workbench;
-use crate::workspace::{Ceremony, Checkout, Tree, still_marked};
+use crate::workspace::{Ceremony, Checkout, Tree};
 
 const HOW_TO_WRITE: &str = include_str!("../../prompts/agent/commit.md");
 const LEFT_OVER: &str = "Commit what the run left";
@@ -51,8 +50,9 @@ impl Step<'_> {
 
     async fn hold_tree(&self, id: ScopeId, cwd: PathBuf) -> Result<Hold<'_>, Trouble> {
         let workspace = self.site.repos.workspace.as_ref().ok_or(Halt::Cancelled)?;
-        let hold = Hold::Tree(workspace.tree(id).lock_owned().await, cwd);
-        let marked = still_marked(&workspace.layout.path(id), &self.pending.conflicts);
+        let tree = workspace.tree(id).lock_owned().await;
+        let marked = if self.pending.has_had_conflicts { tree.marked().await? } else { Vec::new() };
+        let hold = Hold::Tree(tree, cwd);
         if !marked.is_empty() {
             let message = format!(
                 "a join's conflict markers are still in {}",
@@ -66,6 +66,17 @@ impl Step<'_> {
         Ok(hold)
     }
 
+    /// Whether there is anything to commit.
+    pub(super) async fn stage(&self, checkout: &Checkout<'_>) -> Result<bool, Trouble> {
+        let (has_changes, with_keys) = checkout.stage(&self.site.link.redactor).await?;
+        for file in with_keys {
+            self.warn(format!(
+                "{file} holds a key, and is left out of the commit; add it to .gitignore"
+            ));
+        }
+        Ok(has_changes)
+    }
+
     /// Before a run succeeds: commits what is left, and pushes where the configuration says to.
     pub(super) async fn conclude(&self) -> Result<(), Trouble> {
         let (repos, trees) = (&self.site.repos, &self.pending.place.trees);
@@ -73,21 +84,36 @@ impl Step<'_> {
         // An exit that halts the run from inside a branch has had no join.
         for (tree, into) in trees.iter().zip(trees.iter().skip(1).chain([&ScopeId::ROOT])) {
             let edits = [Edits { name: self.node.id.to_string(), tree: *tree }];
-            let conflicts = self.site.bring_in(&edits, *into, &self.pending.conflicts).await?;
-            conflict_in(&conflicts).map_or(Ok(()), Err)?;
+            self.site
+                .bring_in(&edits, *into, self.pending.has_had_conflicts)
+                .await?
+                .fault
+                .map_or(Ok(()), Err)?;
+        }
+        if !trees.is_empty() {
+            self.warn(
+                "only this branch's edits are kept; the others' are in their snapshots".to_owned(),
+            );
         }
         let cancel = self.cancel.child_token();
         let concluded = async {
             let hold = self.hold_tree(ScopeId::ROOT, workspace.layout.folder.clone()).await?;
+            let pushed = |checkout: &Checkout| {
+                repos.section(checkout).filter(|it| it.push.is_some_and(|it| it != Push::Never))
+            };
             for checkout in hold.checkouts() {
-                if checkout.stage().await? {
-                    checkout.commit(LEFT_OVER, Ceremony::None).await?;
+                if self.stage(&checkout).await? {
+                    // What leaves the machine goes through the user's hooks.
+                    let ceremony = if pushed(&checkout).is_some() {
+                        Ceremony::Usual(&cancel)
+                    } else {
+                        Ceremony::None
+                    };
+                    checkout.commit(LEFT_OVER, ceremony).await?;
                 }
             }
             for checkout in hold.checkouts() {
-                let section = repos
-                    .section(&checkout)
-                    .filter(|it| it.push.is_some_and(|it| it != Push::Never));
+                let section = pushed(&checkout);
                 if section.is_some() && checkout.new_tip().await?.is_some() {
                     checkout.remote(section, &repos.forges, &cancel).await?.push().await?;
                 }
@@ -123,7 +149,7 @@ impl Commit {
         };
         let (hold, mut shas, mut made) = (step.hold().await?, Map::new(), None);
         for checkout in hold.checkouts() {
-            let has_changes = checkout.stage().await?;
+            let has_changes = step.stage(&checkout).await?;
             if has_changes && message.trim().is_empty() {
                 return Err(
                     Fault::error(FaultKind::Template, "the commit's message is empty").into()
@@ -152,7 +178,7 @@ impl Commit {
     async fn write_message(&self, step: &Step<'_>, bench: &Workbench) -> Result<String, Trouble> {
         let mut changes = Vec::new();
         for checkout in step.hold().await?.checkouts() {
-            if checkout.stage().await? {
+            if step.stage(&checkout).await? {
                 changes.push(checkout.staged_text().await?);
             }
         }

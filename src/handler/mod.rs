@@ -8,6 +8,7 @@ mod control;
 mod custom;
 mod gate;
 mod items;
+mod merges;
 mod playback;
 mod promises;
 mod pull_request;
@@ -87,9 +88,10 @@ impl Registry {
         if let Some(result) = step.stubbed().await? {
             return Ok(result);
         }
+        let stashed = step.stashed().await;
         let result = promises::keep(step, &**handler).await;
         if kind.works() && !matches!(result, Err(Trouble::Halt(Halt::Waiting))) {
-            step.leave().await;
+            step.leave(stashed).await;
         }
         result
     }

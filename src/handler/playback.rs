@@ -9,6 +9,7 @@ use crate::model::{
     Answer, CommandOutput, Event, FaultKind, NodeKind, Outcome, Status, StepResult, value_text,
 };
 use crate::prompt::{self, Contract};
+use crate::store::StageFolder;
 use crate::view::StepRecord;
 
 pub(super) async fn play(
@@ -24,7 +25,7 @@ pub(super) async fn play(
     {
         return steer(step, take, handler).await;
     }
-    let command = match take.filter(|it| !was_skipped(it)) {
+    let command = match take.filter(|it| !was_skipped(it) && tape.is_current(it)) {
         Some(take) => compare(step, tape, take)?,
         None => None,
     };
@@ -52,6 +53,7 @@ pub(super) async fn play(
         });
     } else if let Some(command) = command {
         let recorded = take.command().ok_or_else(|| Tape::runs_out_at(id))?;
+        step.stage.prepare(&[StageFolder::STATUS])?;
         return Ok(tool::judged(step, CommandOutput { command, ..recorded.clone() }));
     }
     let result = handler.run(step).await;

@@ -33,7 +33,8 @@ impl StepHandler for PullRequest {
         let keys =
             [("pr.url", url.into()), ("pr.number", number), ("pr.urls", urls.clone().into())];
         let context_updates = Values::from(keys.map(|(key, value)| (key.to_owned(), value)));
-        let outcome = Outcome { context_updates, ..Outcome::success() };
+        let outcome =
+            Outcome { context_updates, notes: Some(urls.join(", ")), ..Outcome::success() };
         Ok(StepResult::new(outcome, Some(Output::Report(urls.join("\n")))))
     }
 }
@@ -58,12 +59,12 @@ async fn open(
     let (hold, mut opened) = (step.hold().await?, Vec::new());
     for checkout in hold.checkouts() {
         // The user's own checkout may hold work of theirs.
-        if checkout.name().is_some() && checkout.stage().await? {
+        if checkout.name().is_some() && step.stage(&checkout).await? {
             checkout.commit(&title, Ceremony::Usual(cancel)).await?;
         } else if checkout.has_changes().await? {
             step.warn("uncommitted changes are not in the pull request".to_owned());
         }
-        if checkout.new_tip().await?.is_none() && base.is_none() {
+        if checkout.new_tip().await?.is_none() {
             continue;
         }
         let remote = checkout.remote(repos.section(&checkout), &repos.forges, cancel).await?;
@@ -77,22 +78,30 @@ async fn open(
                 "the checkout is on {base}, which is the pull request's base; use `workspace=worktree`, or another branch"
             );
             return Err(Fault::error(FaultKind::Forge, message).into());
-        } else if !remote.is_ahead_of(&base).await? {
+        }
+        let ([is_ahead, has_the_users], was_pushed) =
+            (remote.ahead_of(&base).await?, remote.was_pushed().await?);
+        if is_ahead {
+            remote.push().await?;
+        } else if !was_pushed {
             continue;
         }
-        remote.push().await?;
+        if is_ahead && has_the_users {
+            step.warn(format!("the pull request also holds the commits that the run started from, which are not pushed to {base}"));
+        }
         let request = Request {
             head: &remote.branch,
             base: &base,
             title: &title,
             body: &body,
             is_draft: node.proposal.is_draft,
+            pushed: was_pushed.then_some(&remote.head),
         };
         let found = cancel
-            .run_until_cancelled(forge.find_or_open(&request))
+            .run_until_cancelled(forge.find(&request, is_ahead))
             .await
             .ok_or(Halt::Cancelled)??;
-        opened.push((found.url, found.number));
+        opened.extend(found.map(|it| (it.url, it.number)));
     }
     Ok(opened)
 }

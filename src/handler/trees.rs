@@ -1,18 +1,17 @@
-//! What happens in a run's worktrees around its steps: `setup`, snapshots, merges and pushes.
+//! What happens in a run's worktrees around its steps: `setup`, snapshots and pushes.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Site, Step};
+use super::Step;
 use crate::backend::{Halt, Trouble};
 use crate::config::{Push, RepoSection, WorkspaceSection};
 use crate::lang::shell::Script;
-use crate::machine::PendingMerge;
-use crate::model::{CommandOutput, Edits, Event, Fault, FaultKind, Merged, ScopeId, text};
+use crate::model::{CommandOutput, Event, Fault, FaultKind, ScopeId, text};
 use crate::process::Ending;
-use crate::workspace::{Checkout, Forges, Git, Tree, Workspace, still_marked};
+use crate::workspace::{Checkout, Forges, Git, Tree, Workspace};
 
 const SETUP_TIMEOUT: Duration = Duration::from_secs(3600);
 
@@ -118,8 +117,18 @@ impl Step<'_> {
         Ok(tree.mark_set_up()?)
     }
 
-    /// The snapshot comes last, so that it shares a commit with the step's end.
-    pub(super) async fn leave(&self) {
+    pub(super) async fn stashed(&self) -> BTreeSet<String> {
+        match self.tree() {
+            Some(tree) => tree.lock().await.stashed(),
+            None => BTreeSet::new(),
+        }
+    }
+
+    /// `stashed` is from before the step. The snapshot comes last, so that it shares a commit with the step's end.
+    pub(super) async fn leave(&self, stashed: BTreeSet<String>) {
+        for commit in stashed.difference(&self.stashed().await) {
+            self.warn(format!("an entry left the repository's stash during this step; `git stash store {commit}` puts it back"));
+        }
         if self.pending.place.trees.is_empty() && !self.cancel.is_cancelled() {
             self.push_checkpoint().await.unwrap_or_else(|error| self.warn(error.to_string()));
         }
@@ -147,48 +156,6 @@ impl Step<'_> {
         }
         Ok(())
     }
-}
-
-impl Site {
-    /// Does the merge that a join waits for, and records how it went.
-    pub async fn merge(&self, PendingMerge { id, tree, edits, conflicts }: PendingMerge) {
-        let recorded = self.staging.tape.as_ref().and_then(|tape| tape.next_merge(&id.node));
-        let (edits, conflicts, fault) =
-            match (recorded, self.bring_in(&edits, tree, &conflicts).await) {
-                (Some(recorded), _) => (edits, recorded.conflicts.clone(), recorded.fault.clone()),
-                (None, Ok(found)) => (edits, found.clone(), conflict_in(&found)),
-                (None, Err(error)) => (Vec::new(), Vec::new(), Some(error.into())),
-            };
-        let merged = Merged { scope: id.scope, node: id.node, edits, conflicts, fault };
-        self.link.record(Event::Merged(Arc::new(merged)));
-    }
-
-    /// Returns the files in conflict, with those of the `earlier` that nobody has resolved.
-    pub(super) async fn bring_in(
-        &self,
-        edits: &[Edits],
-        into: ScopeId,
-        earlier: &imbl::OrdSet<String>,
-    ) -> Result<Vec<String>, crate::workspace::Error> {
-        let Some(workspace) = &self.repos.workspace else { return Ok(Vec::new()) };
-        let sources = workspace.sources(edits).await?;
-        workspace.sweep().await;
-        let tree = workspace.tree(into);
-        let mut tree = tree.lock().await;
-        tree.make(None, &[]).await?;
-        let mut conflicts = tree.merge(&sources).await?;
-        conflicts.extend(still_marked(&workspace.layout.path(into), earlier));
-        conflicts.sort();
-        conflicts.dedup();
-        tree.snapshot().await.into_iter().for_each(|event| self.link.record(event));
-        Ok(conflicts)
-    }
-}
-
-pub(super) fn conflict_in(files: &[String]) -> Option<Fault> {
-    let message =
-        format!("the branches' edits conflict in {}", text::one_line(&files.join(", "), 400));
-    (!files.is_empty()).then(|| Fault::failure(FaultKind::MergeConflict, message))
 }
 
 impl From<crate::workspace::Error> for Trouble {

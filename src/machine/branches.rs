@@ -84,8 +84,14 @@ impl Draft<'_> {
         };
         let is_unread = self.state.steering.iter().any(|it| it.scope == Some(scope));
         let id = (self.moment.draw * f64::from(u32::MAX)) as u32;
-        (is_due && group.steers < child.max_cycles && !is_unread && is_heard())
-            .then(|| Event::Steered(Steering { id, text: text.clone(), scope: Some(scope) }))
+        (is_due && group.steers < child.max_cycles && !is_unread && is_heard()).then(|| {
+            Event::Steered(Steering {
+                id,
+                text: text.clone(),
+                scope: Some(scope),
+                is_for_any_model: false,
+            })
+        })
     }
 
     /// The end of a branch that is arriving at `node`, if that is its end.

@@ -16,8 +16,7 @@ pub(crate) struct PendingMerge {
     pub id: StepId,
     pub tree: ScopeId,
     pub edits: Vec<Edits>,
-    /// The files that have ever been in conflict.
-    pub conflicts: imbl::OrdSet<String>,
+    pub has_had_conflicts: bool,
 }
 
 impl Machine {
@@ -100,7 +99,7 @@ impl Machine {
                 },
                 tree: walk.place.tree(),
                 edits: state.unmerged(group, places),
-                conflicts: state.conflicts.clone(),
+                has_had_conflicts: state.has_had_conflicts,
             })
         });
         merges.collect()
@@ -175,6 +174,10 @@ impl State {
     pub fn has_use_for(&self, tree: ScopeId) -> bool {
         let ending = self.walks.get(&tree).and_then(|walk| walk.ending.as_ref());
         ending.is_none_or(|ending| ending.stop.status == RunStatus::Failed)
+    }
+
+    pub fn name_of_scope(&self, scope: ScopeId) -> &str {
+        self.walks.get(&scope).and_then(|walk| walk.member()).map_or("", |member| &member.id)
     }
 
     pub fn is_merged(&self, tree: ScopeId) -> bool {

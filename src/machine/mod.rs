@@ -28,7 +28,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use imbl::{OrdMap, OrdSet, Vector};
+use imbl::{OrdMap, Vector};
 
 pub(crate) use decide::{Input, Moment, Resumption};
 pub(crate) use isolation::{Editors, PendingMerge};
@@ -82,8 +82,8 @@ pub(crate) struct PendingStep {
     pub earlier_attempts: [usize; 2],
     /// What its tree is to be made with, if it has yet to be made.
     pub needed_edits: Vec<Edits>,
-    /// The files that have ever been in conflict.
-    pub conflicts: OrdSet<String>,
+    /// Some file may hold a join's markers.
+    pub has_had_conflicts: bool,
     /// It is an exit, and the run is about to succeed.
     pub ends_the_run_well: bool,
 }
@@ -129,7 +129,7 @@ impl Machine {
                 joined,
                 earlier_attempts: attempt.entry,
                 needed_edits: state.needed_by(walk.place.tree()),
-                conflicts: state.conflicts.clone(),
+                has_had_conflicts: state.has_had_conflicts,
                 ends_the_run_well: (walk.origin.is_none() || node.halt)
                     && exit::accepts(&router, node, &walk.position),
             })

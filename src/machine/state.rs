@@ -31,7 +31,7 @@ pub(crate) struct State {
     pub trees: OrdMap<ScopeId, TreeRecord>,
     /// The trees whose edits a join has taken.
     pub(super) merged: OrdSet<ScopeId>,
-    pub(super) conflicts: OrdSet<String>,
+    pub(super) has_had_conflicts: bool,
     /// Its process died, and it has not been resumed since.
     pub(super) has_crashed: bool,
     pub(super) sessions: OrdMap<String, Usage>,
@@ -67,7 +67,7 @@ impl State {
             origin: None,
             trees: OrdMap::new(),
             merged: OrdSet::new(),
-            conflicts: OrdSet::new(),
+            has_had_conflicts: false,
             has_crashed: false,
             sessions: OrdMap::new(),
             has_unpriced_reply: false,
@@ -213,18 +213,25 @@ impl State {
 
     /// It stands still, as if cancelled, until the `RunResumed` that follows.
     fn fork(&mut self, time: Timestamp, origin: &Arc<Origin>) {
+        let earlier = self.setup.workspace.as_ref().map(|it| it.folder.display().to_string());
         (self.setup, self.started) = (origin.setup.clone(), time);
         (self.origin, self.has_crashed) = (Some((origin.clone(), self.usage)), false);
         self.stop.get_or_insert(Stop::new(RunStatus::Cancelled));
         let Some(layout) = &origin.setup.workspace else { return };
         for scope in self.walks.keys().copied().collect::<Vec<_>>() {
-            self.in_scope(scope, |walk| walk.lay_over(&layout.context(walk.place.tree())));
+            self.in_scope(scope, |walk| {
+                // A path that a step has printed would lead the fork into the first run's worktree.
+                earlier
+                    .iter()
+                    .for_each(|it| walk.replace_text(it, &layout.folder.to_string_lossy()));
+                walk.lay_over(&layout.context(walk.place.tree()));
+            });
         }
     }
 
     fn take_in(&mut self, merged: &Arc<Merged>) {
         self.merged.extend(merged.edits.iter().map(|it| it.tree));
-        self.conflicts.extend(merged.conflicts.iter().cloned());
+        self.has_had_conflicts |= !merged.conflicts.is_empty();
         self.in_scope(merged.scope, |walk| match (&mut walk.group, &walk.phase) {
             (Some(group), _) => group.merged = Some(merged.clone()),
             (None, Phase::Ended(join)) => {

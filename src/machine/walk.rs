@@ -296,6 +296,16 @@ impl Walk {
         self.lay_over(inputs);
     }
 
+    pub fn replace_text(&mut self, old: &str, new: &str) {
+        let marked =
+            self.marks.iter_mut().flatten().map(|mark| &mut Arc::make_mut(mark).position.context);
+        for context in
+            marked.chain([&mut self.base, &mut self.restart_base, &mut self.position.context])
+        {
+            context.replace_text(old, new);
+        }
+    }
+
     /// Sets these keys everywhere that the walk could go back to.
     pub fn lay_over(&mut self, inputs: &Values) {
         self.base.extend(inputs);

@@ -68,6 +68,20 @@ impl Context {
         }
     }
 
+    /// In every string, at any depth.
+    pub fn replace_text(&mut self, old: &str, new: &str) {
+        let [old, new] = [old, new].map(|it| Value::from(it).to_string());
+        let [old, new] = [&old, &new].map(|quoted| &quoted[1..quoted.len() - 1]);
+        for (key, value) in self.0.clone() {
+            let json = Some(value.to_string()).filter(|json| json.contains(old));
+            if let Some(value) =
+                json.and_then(|json| serde_json::from_str::<Value>(&json.replace(old, new)).ok())
+            {
+                self.set(&key, value);
+            }
+        }
+    }
+
     /// Each key that differs from an earlier copy, with its value if it still has one. The time is
     /// that of the differences, because the two share all else.
     pub fn changes_from<'a>(

@@ -178,6 +178,9 @@ pub(crate) struct Steering {
     /// From a manager, for the agents in this child alone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub scope: Option<ScopeId>,
+    /// From `fork`, and so for a step on the `direct` backend too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_for_any_model: bool,
 }
 
 /// A request that brought no reply. It may still have been charged for.

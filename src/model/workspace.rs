@@ -32,6 +32,8 @@ pub(crate) struct Repo {
     pub base_branch: Option<String>,
     /// The user's uncommitted files that are copied in, from its root.
     pub included: Vec<String>,
+    /// Those of them that git does not ignore, and so that the run's commits take in.
+    pub borrowed: Vec<String>,
 }
 
 impl Layout {

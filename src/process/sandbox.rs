@@ -87,6 +87,7 @@ impl Sandbox {
     /// `own` are the step's folders. `spare` stands in for a temporary folder that cannot be given whole.
     pub fn confinement(&self, own: Vec<PathBuf>, spare: PathBuf) -> Confinement {
         let mut writable = [own, self.listed.clone(), DEVICES.map(PathBuf::from).into()].concat();
+        self.listed.iter().filter(|path| !path.exists()).for_each(|path| make(path));
         let temporary = std::env::temp_dir();
         let shared =
             TEMPORARY.map(PathBuf::from).into_iter().chain([temporary.clone()]).chain(caches());

@@ -26,6 +26,24 @@ impl RunFolder {
         StageFolder { path: self.path.join(&name), name, redactor: self.redactor.clone() }
     }
 
+    /// What steps have put at its top, beside Orchestra's own files.
+    pub fn files_of_steps(&self) -> Vec<String> {
+        let is_a_stage = |path: PathBuf| {
+            [StageFolder::STATUS, "prompt.md", "command.sh"].iter().any(|it| path.join(it).exists())
+        };
+        let entries = self
+            .path
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter(|it| !is_a_stage(it.path()));
+        let names = entries.map(|entry| entry.file_name().to_string_lossy().into_owned());
+        names
+            .filter(|it| !it.starts_with('.') && it != "manifest.json" && it != "checkpoint.json")
+            .collect()
+    }
+
     /// For the output of `workspace.setup`. No node's folder starts with a dot.
     pub fn of_setup(&self, tree: ScopeId) -> StageFolder {
         let name = format!(".setup-{tree}");

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::model::{AgentTurn, Event, ForkKind, ToolCall, Turn, Usage, text, value_text};
+use crate::model::{AgentTurn, Event, ForkKind, Output, ToolCall, Turn, Usage, text, value_text};
 
 /// `turn`, `type`, `node` and `time`, then the event's own fields.
 pub(crate) fn turn_json(turn: &Turn) -> Value {
@@ -86,14 +86,14 @@ pub(crate) fn describe(turn: &Turn) -> String {
         ),
         Event::Merged(merged) => {
             let names: Vec<_> = merged.edits.iter().map(|it| it.name.as_str()).collect();
-            let names = if names.is_empty() {
-                "no branch".to_owned()
+            let what = if names.is_empty() {
+                "no new edits to merge".to_owned()
             } else {
-                text::one_line(&names.join(", "), 200)
+                format!("merged the edits of {}", text::one_line(&names.join(", "), 200))
             };
             let fault =
                 merged.fault.as_ref().map(|fault| format!(" ({fault})")).unwrap_or_default();
-            format!("{}: merged the edits of {names}{fault}", merged.node)
+            format!("{}: {what}{fault}", merged.node)
         }
         Event::StepStarted(started) => format!("{}: started", started.step),
         Event::TurnBegun { step, so_far } => match &so_far.agent_state.session {
@@ -169,7 +169,16 @@ pub(crate) fn describe(turn: &Turn) -> String {
         }
         Event::StepEnded(ended) => {
             let fault = ended.outcome.fault.as_ref().filter(|_| ended.passed_from.is_none());
-            let why = fault.map(|fault| format!(" ({fault})")).unwrap_or_default();
+            let notes = ended
+                .outcome
+                .notes
+                .as_ref()
+                .filter(|_| matches!(ended.output, Some(Output::Report(_))));
+            let why = fault
+                .map(ToString::to_string)
+                .or(notes.map(|it| text::one_line(it, 200)))
+                .map(|it| format!(" ({it})"))
+                .unwrap_or_default();
             let retry = ended
                 .retry_at
                 .map(|at| format!("; retrying in {}", text::duration(at.since(turn.time))));

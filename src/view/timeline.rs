@@ -44,6 +44,9 @@ pub(crate) struct StepRecord {
     /// The number of its first turn.
     #[serde(skip)]
     pub first_turn: u64,
+    /// That of the first that holds its prompt.
+    #[serde(skip)]
+    pub prompted_at: Option<u64>,
     /// Its tree, before and after all that it changed.
     #[serde(skip)]
     pub change: Option<[Snapshot; 2]>,
@@ -128,6 +131,7 @@ impl Timeline {
                     answers: Vec::new(),
                     end: None,
                     first_turn: *number,
+                    prompted_at: None,
                     change: None,
                     since: *time,
                 });
@@ -155,6 +159,9 @@ impl Timeline {
         let record = &mut self.steps[at];
         let in_focus = self.keeps_all || self.focus.as_ref() == Some(&record.step.name());
         record.usage.add(&event.spent());
+        if let Event::TurnBegun { .. } | Event::AgentTurn(_) = event {
+            record.prompted_at.get_or_insert(*number);
+        }
         match event {
             Event::TurnBegun { so_far, .. } => {
                 record.model = Some(so_far.model.clone());

@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 
 use tokio_util::sync::CancellationToken;
 
+use super::include::holds_a_key;
 use super::worktree::Worktree;
 use super::{Error, Git, Result, refs_of};
-use crate::model::{FaultKind, RunId, text};
+use crate::model::{FaultKind, Redactor, RunId, text};
 
 const LONGEST_DIFF: usize = 40_000;
 
@@ -98,8 +99,9 @@ impl<'a> Checkout<'a> {
         Ok(!status.text().await?.is_empty())
     }
 
-    /// Stages everything, and says whether there is anything to commit.
-    pub async fn stage(&self) -> Result<bool> {
+    /// Stages all but nested repositories and new files that hold a key. Says whether there is
+    /// anything to commit, and names those files.
+    pub async fn stage(&self, redactor: &Redactor) -> Result<(bool, Vec<String>)> {
         // Adding them would mark them as resolved.
         let unmerged = self.git.call("diff -z --name-only --diff-filter=U").names().await?;
         if let Some(file) = unmerged.first() {
@@ -108,19 +110,25 @@ impl<'a> Checkout<'a> {
                 .fix("resolve it, and `git add` it")
                 .of_kind(FaultKind::MergeConflict));
         }
-        self.git
-            .call("add -A --")
-            .set([("core.safecrlf", "false")])
+        let new = self
+            .git
+            .call("ls-files -z --others --exclude-standard --")
             .args(&self.paths)
-            .run()
+            .names()
             .await?;
+        let (nested, mut with_keys): (Vec<_>, Vec<_>) =
+            new.into_iter().partition(|it| it.ends_with('/'));
+        with_keys.retain(|file| holds_a_key(&self.git.cwd.join(file), redactor));
+        let left_out = nested.iter().chain(&with_keys).map(|it| format!(":(exclude,literal){it}"));
+        let add = self.git.call("add -A --sparse --").set([("core.safecrlf", "false")]);
+        add.args(&self.paths).args(left_out).run().await?;
         let is_same = self
             .git
             .call("diff --cached --quiet --no-ext-diff --")
             .args(&self.paths)
             .answer()
             .await?;
-        Ok(is_same.is_none() || self.git.resolve("MERGE_HEAD").await?.is_some())
+        Ok((is_same.is_none() || self.git.resolve("MERGE_HEAD").await?.is_some(), with_keys))
     }
 
     /// For a model that is to write the message: recent subjects, and what is staged.
@@ -149,7 +157,7 @@ impl<'a> Checkout<'a> {
             Ceremony::None => commit.arg("--no-gpg-sign"),
         };
         let commit = commit.set(self.git.missing_identity().await?).arg("--").args(&self.paths);
-        commit.run().await.map_err(|error| error.of_kind(FaultKind::Commit))
+        commit.run().await.map_err(|error| error.of_kind(FaultKind::Commit).within(self.name()))
     }
 }
 

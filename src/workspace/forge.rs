@@ -48,6 +48,8 @@ pub(crate) struct Request<'a> {
     pub title: &'a str,
     pub body: &'a str,
     pub is_draft: bool,
+    /// The commit, if it may have been proposed before. A closed request for it then counts too.
+    pub pushed: Option<&'a str>,
 }
 
 pub(crate) struct Opened {
@@ -172,18 +174,19 @@ struct Refusal {
 
 impl Forge<'_> {
     /// Each try looks first, so that neither a lost reply nor a crash can open a second one.
-    pub async fn find_or_open(&self, request: &Request<'_>) -> Result<Opened> {
+    pub async fn find(&self, request: &Request<'_>, or_open: bool) -> Result<Option<Opened>> {
         let client = http_client(&self.url).map_err(unusable)?;
         let mut tries = 0;
         loop {
-            let refusal = match self.try_to_open(&client, request).await {
-                Ok(found) => {
+            let refusal = match self.try_once(&client, request, or_open).await {
+                Ok(None) => return Ok(None),
+                Ok(Some(found)) => {
                     let url = found["html_url"].as_str().or(found["web_url"].as_str());
                     let url = url.ok_or_else(|| {
                         unusable("the forge's reply has no address for the pull request")
                     })?;
                     let number = found.get("iid").unwrap_or(&found["number"]).clone();
-                    return Ok(Opened { url: url.to_owned(), number });
+                    return Ok(Some(Opened { url: url.to_owned(), number }));
                 }
                 Err(refusal) => refusal,
             };
@@ -197,38 +200,38 @@ impl Forge<'_> {
         }
     }
 
-    async fn try_to_open(
+    async fn try_once(
         &self,
         client: &reqwest::Client,
         request: &Request<'_>,
-    ) -> std::result::Result<Value, Refusal> {
-        let Request { head, base, .. } = *request;
+        or_open: bool,
+    ) -> std::result::Result<Option<Value>, Refusal> {
+        let head = request.head;
+        let state = |open| if request.pushed.is_some() { "all" } else { open };
         for page in 1..=MOST_PAGES {
             let mut url = self.url.clone();
             let own = format!("{}:{head}", self.owner);
             url.query_pairs_mut()
                 .extend_pairs(match self.kind {
-                    ForgeKind::Github => [("state", "open"), ("head", &*own)],
-                    ForgeKind::Gitlab => [("state", "opened"), ("source_branch", head)],
-                    ForgeKind::Gitea => [("state", "open"), ("limit", "50")],
+                    ForgeKind::Github => [("state", state("open")), ("head", &*own)],
+                    ForgeKind::Gitlab => [("state", state("opened")), ("source_branch", head)],
+                    ForgeKind::Gitea => [("state", state("open")), ("limit", "50")],
                 })
                 .extend_pairs((page > 1).then(|| ("page", page.to_string())));
             let (listed, has_more) = self.send(client.request(Method::GET, url)).await?;
             if let Some(found) =
-                listed.as_array().into_iter().flatten().find(|it| is_the_same(it, head, base))
+                listed.as_array().into_iter().flatten().find(|it| is_the_same(it, request))
             {
-                return Ok(found.clone());
+                return Ok(Some(found.clone()));
             } else if !has_more {
                 break;
             }
         }
-        Ok(self
-            .send(client.request(Method::POST, self.url.clone()).json(&self.body(request)))
-            .await?
-            .0)
+        let open = client.request(Method::POST, self.url.clone()).json(&self.body(request));
+        Ok(if or_open { Some(self.send(open).await?.0) } else { None })
     }
 
-    fn body(&self, &Request { head, base, title, body, is_draft }: &Request) -> Value {
+    fn body(&self, &Request { head, base, title, body, is_draft, .. }: &Request) -> Value {
         let (title, body) =
             (text::one_line(title, LONGEST_TITLE), text::head_and_tail(body, LONGEST_BODY));
         let marked = |mark| if is_draft { format!("{mark}: {title}") } else { title.clone() };
@@ -335,10 +338,13 @@ impl Forge<'_> {
 }
 
 /// Not one from a fork's branch of the same name.
-fn is_the_same(pull: &Value, head: &str, base: &str) -> bool {
+fn is_the_same(pull: &Value, &Request { head, base, pushed, .. }: &Request) -> bool {
     let is =
         |a: &Value, b: &Value, name: &str| a.as_str().or(b.as_str()).is_none_or(|it| it == name);
-    is(&pull["head"]["ref"], &pull["source_branch"], head)
+    let is_open = pull["state"].as_str().is_none_or(|it| it.starts_with("open"));
+    let is_of_the_commit = pushed.is_some_and(|it| pull["head"]["sha"] == it || pull["sha"] == it);
+    // A merged request's branch may have been deleted.
+    (is_of_the_commit || (is_open && is(&pull["head"]["ref"], &pull["source_branch"], head)))
         && is(&pull["base"]["ref"], &pull["target_branch"], base)
         && pull["head"]["repo_id"] == pull["base"]["repo_id"]
         && pull["source_project_id"] == pull["target_project_id"]

@@ -169,8 +169,10 @@ impl Ran {
     pub fn complaint(&self) -> Error {
         let lines = self.stderr.lines().chain(self.stdout.lines()).map(str::trim);
         let lines = lines.filter(|line| !line.is_empty() && !line.starts_with("hint:"));
-        let said =
-            lines.map(|line| line.trim_start_matches("fatal: ")).collect::<Vec<_>>().join("; ");
+        let said = lines
+            .map(|line| line.trim_start_matches("fatal: ").trim_end_matches('.'))
+            .collect::<Vec<_>>()
+            .join("; ");
         let said = if said.is_empty() { format!("exit code {}", self.code) } else { said };
         Error::new(format!("git {} failed: {}", self.verb, text::head_and_tail(&said, 2000)))
     }

@@ -50,27 +50,27 @@ pub(super) async fn choose(
     for repo in repos {
         repo.included.sort();
         repo.included.dedup();
-        refuse_keys(&git.at(&repo.checkout), repo, redactor).await?;
+        let ignored = ignored(&git.at(&repo.checkout), &repo.included).await?;
+        repo.borrowed =
+            repo.included.iter().filter(|file| !ignored.contains(*file)).cloned().collect();
+        if let Some(file) =
+            repo.borrowed.iter().find(|file| holds_a_key(&repo.checkout.join(file), redactor))
+        {
+            return Err(Error::new(format!(
+                "the included file {file} holds a key, and would be saved in git"
+            ))
+            .fix("add it to .gitignore"));
+        }
     }
     Ok(())
 }
 
-/// What git does not ignore ends up in snapshots, in commits, and perhaps on a remote.
-async fn refuse_keys(git: &Git, repo: &Repo, redactor: &Redactor) -> Result<()> {
-    let ignored = ignored(git, &repo.included).await?;
-    let holds_a_key = |file: &&String| {
-        let path = repo.checkout.join(file);
-        let is_small =
-            path.symlink_metadata().is_ok_and(|it| it.is_file() && it.len() <= LARGEST_SEARCHED);
-        is_small && fs::read_to_string(path).is_ok_and(|text| redactor.text(&text) != text)
-    };
-    match repo.included.iter().filter(|file| !ignored.contains(*file)).find(holds_a_key) {
-        None => Ok(()),
-        Some(file) => {
-            Err(Error::new(format!("the included file {file} holds a key, and would be committed"))
-                .fix("add it to .gitignore"))
-        }
-    }
+pub(super) fn holds_a_key(path: &Path, redactor: &Redactor) -> bool {
+    let is_small =
+        || path.symlink_metadata().is_ok_and(|it| it.is_file() && it.len() <= LARGEST_SEARCHED);
+    !redactor.is_empty()
+        && is_small()
+        && fs::read_to_string(path).is_ok_and(|text| redactor.text(&text) != text)
 }
 
 async fn ignored(git: &Git, files: &[String]) -> Result<BTreeSet<String>> {

@@ -1,30 +1,26 @@
 //! Brings one tree's edits into another. All of it is done on git objects, with no worktree.
 
-use std::path::Path;
-
 use super::worktree::Worktree;
 use super::{Result, slug};
 use crate::model::{Edits, Saved, TreeRecord};
 
 /// Git names a side of a conflict as it was given, which here is by a private ref.
-const OUR_MARKER: &str = ">>>>>>> orchestra/";
+const OUR_MARKER: &str = "^>+ orchestra/[0-9a-f]{12}/into-[0-9]+/";
 
 pub(crate) struct Source {
     pub edits: Edits,
     pub record: TreeRecord,
 }
 
-/// Those of the files that still hold a marker from one of the run's merges.
-pub(crate) fn still_marked<'a>(
-    folder: &Path,
-    files: impl IntoIterator<Item = &'a String>,
-) -> Vec<String> {
-    let is_marked = |file: &&String| {
-        let path = Some(folder.join(file)).filter(|path| path.is_file());
-        let bytes = path.and_then(|path| std::fs::read(path).ok()).unwrap_or_default();
-        bytes.split(|&byte| byte == b'\n').any(|line| line.starts_with(OUR_MARKER.as_bytes()))
-    };
-    files.into_iter().filter(is_marked).cloned().collect()
+/// The files that hold a marker from one of a run's merges, wherever it has been moved to.
+pub(super) async fn marked(worktree: &Worktree) -> Result<Vec<String>> {
+    let found = worktree
+        .git()?
+        .call("grep -lzIE --untracked --no-recurse-submodules -e")
+        .arg(OUR_MARKER)
+        .answer()
+        .await?;
+    Ok(found.unwrap_or_default().split_terminator('\0').map(str::to_owned).collect())
 }
 
 /// Adds to `ours` what changed from `first` to `latest`, and returns the files in conflict.

@@ -22,7 +22,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 pub(crate) use checkout::{Ceremony, Checkout, writable_for_git};
 pub(crate) use forge::{Forges, Request};
 pub(crate) use git::Git;
-pub(crate) use merge::{Source, still_marked};
+pub(crate) use merge::Source;
 pub(crate) use plan::{Plan, uncommitted_in};
 pub(crate) use tree::Tree;
 
@@ -50,6 +50,14 @@ impl Error {
 
     fn fix(self, fix: impl Into<String>) -> Self {
         Self { fix: Some(fix.into()), ..self }
+    }
+
+    /// Says which repository it is about, if it has a name.
+    fn within(self, repo: Option<&str>) -> Self {
+        Self {
+            message: repo.iter().map(|it| format!("in `{it}`, ")).chain([self.message]).collect(),
+            ..self
+        }
     }
 
     fn of_kind(self, kind: FaultKind) -> Self {
@@ -162,6 +170,6 @@ fn slug(text: &str) -> String {
 }
 
 /// Where a run's private refs are. No branch, tag or default refspec reaches them.
-fn refs_of(run: &RunId) -> String {
+pub(crate) fn refs_of(run: &RunId) -> String {
     format!("refs/orchestra/{run}")
 }

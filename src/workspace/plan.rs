@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::git::LOCATING;
-use super::{Error, Git, Result, include, slug};
+use super::{Error, Forges, Git, Result, include, slug};
 use crate::config::{RepoSection, WorkspaceSection};
 use crate::model::{Layout, Redactor, Repo, RunId, text};
 
@@ -16,6 +16,7 @@ pub(crate) struct Plan<'a> {
     pub run: &'a RunId,
     pub pipeline: &'a str,
     pub settings: &'a WorkspaceSection,
+    pub forges: &'a Forges,
     /// Canonical.
     pub home: &'a Path,
     pub notices: &'a mut Vec<String>,
@@ -46,6 +47,16 @@ impl Plan<'_> {
         }
         include::choose(self.git, &mut repos, include, redactor, self.notices).await?;
         for repo in &repos {
+            let shared = self.git.of_repository(&repo.git_dir);
+            let paths = shared
+                .call("config --blob")
+                .arg(format!("{}:.gitmodules", repo.base))
+                .args(["--get-regexp", r"\.path$"]);
+            let paths = paths.text().await.unwrap_or_default();
+            let paths: Vec<_> =
+                paths.lines().filter_map(|line| Some(line.split_once(".path ")?.1)).collect();
+            self.notices.extend((!paths.is_empty()).then(|| format!(
+  "submodules ({}) are empty in a worktree unless `workspace.setup` fills them, and no snapshot or commit holds edits inside them", text::one_line(&paths.join(", "), 200))));
             let unseen =
                 uncommitted_in(self.git, &repo.checkout, self.home, &repo.included).await?;
             self.notices.extend(unseen.map(|files| format!(
@@ -120,6 +131,7 @@ impl Plan<'_> {
             base: commit,
             base_branch: base_branch.map(str::to_owned),
             included: Vec::new(),
+            borrowed: Vec::new(),
         })
     }
 
@@ -165,7 +177,12 @@ impl Plan<'_> {
             .tempdir_in(parent)
             .map_err(Error::at(parent))?;
         let (git, clone) = (self.git.at(parent), draft.path().join("clone"));
-        let cloned = git.call("clone -q --").arg(remote).path(&clone).run().await;
+        let (token, arguments) = (
+            self.forges.token_for(remote),
+            [remote.as_str(), &clone.to_string_lossy()].map(str::to_owned),
+        );
+        let ran = git.reach("clone -q", &arguments, token, &Default::default()).await?;
+        let cloned = if ran.code == 0 { Ok(()) } else { Err(ran.complaint()) };
         cloned.map_err(|error| {
             error.fix(format!("check the `remote` of `{name}`, and your access to it"))
         })?;

@@ -132,7 +132,7 @@ impl Workspace {
             let tree = self.tree(id);
             let mut tree = tree.lock().await;
             let (is_root, path) = (id == ScopeId::ROOT, self.layout.path(id));
-            if is_root && tree.has_uncommitted_work().await? {
+            if tree.holds_unsaved() || (is_root && tree.has_uncommitted_work().await?) {
                 return Ok(Some(if path.exists() {
                     format!("uncommitted work in {}", path.display())
                 } else {
@@ -145,16 +145,29 @@ impl Workspace {
         Ok(None)
     }
 
-    /// The run's branch, if it holds commits that no other does. So does its last snapshot, if the
-    /// user has deleted the branch; but that was their choice.
-    pub async fn unmerged_branch(&self) -> Result<Option<String>> {
+    /// Commits that nothing but the run holds. If the user has deleted its branch, that was their choice.
+    pub async fn unmerged_commits(&self, has_succeeded: bool) -> Result<Option<String>> {
         let tree = self.tree(ScopeId::ROOT);
-        for worktree in tree.lock().await.worktrees.iter().filter(|it| it.repo.git_dir.is_dir()) {
-            if let Some(tip) =
-                worktree.shared.resolve(&worktree.branch().unwrap_or_default()).await?
-                && !is_merged(worktree, &tip).await?
-            {
+        let tree = tree.lock().await;
+        for worktree in tree.worktrees.iter().filter(|it| it.repo.git_dir.is_dir()) {
+            let git = &worktree.shared;
+            let Some(tip) = git.resolve(&worktree.branch().unwrap_or_default()).await? else {
+                continue;
+            };
+            if !is_merged(worktree, &tip).await? {
                 return Ok(Some(format!("the unmerged branch {}", worktree.repo.branch)));
+            } else if has_succeeded {
+                continue;
+            }
+            let saved = tree.record.as_ref().and_then(|it| it.latest.get(&worktree.repo.name));
+            if let Some(head) = saved.map(|it| &it.head).filter(|head| **head != tip)
+                && !is_merged(worktree, head).await?
+            {
+                return Ok(Some(format!("the unmerged commit {head}")));
+            } else if let Some(name) =
+                git.refs_under(&format!("{}/rescue", worktree.refs)).await?.pop()
+            {
+                return Ok(Some(format!("what a crash left, in {name}")));
             }
         }
         Ok(None)

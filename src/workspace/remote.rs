@@ -21,6 +21,7 @@ pub(crate) struct Remote<'a> {
     /// As written, before any `insteadOf`. It may hold a password.
     pub address: String,
     pub branch: String,
+    pub head: String,
     token: Option<&'a str>,
     cancel: &'a CancellationToken,
 }
@@ -43,13 +44,22 @@ impl Checkout<'_> {
             };
             Error::new("there is no branch to push").fix(fix).of_kind(FaultKind::Push)
         })?;
-        let (target, address) = self.git.remote(section).await?;
+        let head = self.tip().await?.ok_or_else(|| Error::new("there is no commit to push"))?;
+        let (mut target, address) =
+            self.git.remote(section).await.map_err(|error| error.within(self.name()))?;
+        // Git would take a relative path from the worktree.
+        if let Some(worktree) =
+            self.worktree.filter(|_| !address.contains(':') && Path::new(&address).is_relative())
+        {
+            target = worktree.repo.checkout.join(&address).display().to_string();
+        }
         Ok(Remote {
             checkout: self,
             target,
             token: forges.token_for(&address),
             address,
             branch,
+            head,
             cancel,
         })
     }
@@ -57,7 +67,41 @@ impl Checkout<'_> {
 
 impl Git {
     pub async fn check_remote(&self, checkout: &Path, section: Option<&RepoSection>) -> Result<()> {
-        self.at(checkout).remote(section).await.map(drop)
+        self.at(checkout)
+            .remote(section)
+            .await
+            .map(drop)
+            .map_err(|error| error.within(checkout.to_str()))
+    }
+
+    /// Talks to a remote, with the user's own credentials or else with the forge's token.
+    pub(super) async fn reach(
+        &self,
+        words: &str,
+        arguments: &[String],
+        token: Option<&str>,
+        cancel: &CancellationToken,
+    ) -> Result<Ran> {
+        let attempt = async |git: &Git, helpers: &[(&str, &str)]| {
+            git.call(words)
+                .set(helpers.iter().copied())
+                .for_the_user(cancel)
+                .arg("--")
+                .args(arguments)
+                .ran()
+                .await
+        };
+        let ran = attempt(self, &[]).await?;
+        let needs_a_password =
+            ["could not read", "Authentication failed"].iter().any(|it| ran.stderr.contains(it));
+        match token.filter(|_| ran.code != 0 && needs_a_password) {
+            // The empty one drops the user's helpers, which would store the token.
+            Some(token) => {
+                let helpers = [("credential.helper", ""), ("credential.helper", TOKEN_HELPER)];
+                attempt(&self.clone().with(TOKEN, token), &helpers).await
+            }
+            None => Ok(ran),
+        }
     }
 
     /// What to push to, and its address.
@@ -83,23 +127,11 @@ impl Git {
 }
 
 impl Remote<'_> {
-    /// With the user's own credentials, or else with the forge's token.
-    async fn reach(&self, words: &str, rest: &[&str]) -> Result<Ran> {
-        let attempt = async |git: &Git, helpers: &[(&str, &str)]| {
-            let call = git.call(words).set(helpers.iter().copied()).for_the_user(self.cancel);
-            call.args(["--", &self.target]).args(rest.iter().copied()).ran().await
-        };
-        let ran = attempt(&self.checkout.git, &[]).await?;
-        let needs_a_password =
-            ["could not read", "Authentication failed"].iter().any(|it| ran.stderr.contains(it));
-        match self.token.filter(|_| ran.code != 0 && needs_a_password) {
-            // The empty one drops the user's helpers, which would store the token.
-            Some(token) => {
-                let helpers = [("credential.helper", ""), ("credential.helper", TOKEN_HELPER)];
-                attempt(&self.checkout.git.clone().with(TOKEN, token), &helpers).await
-            }
-            None => Ok(ran),
-        }
+    async fn reach(&self, words: &str, name: &str) -> Result<Ran> {
+        self.checkout
+            .git
+            .reach(words, &[self.target.clone(), name.to_owned()], self.token, self.cancel)
+            .await
     }
 
     fn refused(&self, ran: &Ran) -> Error {
@@ -120,7 +152,7 @@ impl Remote<'_> {
     }
 
     async fn list(&self, name: &str) -> Result<String> {
-        let ran = self.reach("ls-remote --symref", &[name]).await?;
+        let ran = self.reach("ls-remote --symref", name).await?;
         if ran.code == 0 { Ok(ran.stdout) } else { Err(self.refused(&ran)) }
     }
 
@@ -135,13 +167,12 @@ impl Remote<'_> {
     /// It replaces only a commit that this run has pushed itself, as after a squash or a crash.
     pub async fn push(&self) -> Result<()> {
         let Checkout { git, refs, .. } = self.checkout;
-        let head =
-            self.checkout.tip().await?.ok_or_else(|| Error::new("there is no commit to push"))?;
+        let head = &self.head;
         // Before the push, so that a crash cannot make it someone else's.
-        git.set_ref(&format!("{refs}/pushed/{head}"), &head).await?;
+        git.set_ref(&format!("{refs}/pushed/{head}"), head).await?;
         let (push, refspec) =
             ("push -q --no-follow-tags", format!("{head}:refs/heads/{}", self.branch));
-        let mut ran = self.reach(push, &[&refspec]).await?;
+        let mut ran = self.reach(push, &refspec).await?;
         if ran.stderr.contains("[rejected]")
             && let Some(tip) = self.tip(&self.branch).await?
         {
@@ -154,7 +185,7 @@ impl Remote<'_> {
                 return Err(Error::new(message).fix(fix).of_kind(FaultKind::Push));
             }
             let leased = format!("{push} --force-with-lease=refs/heads/{}:{tip}", self.branch);
-            ran = self.reach(&leased, &[&refspec]).await?;
+            ran = self.reach(&leased, &refspec).await?;
         }
         if ran.code == 0 { Ok(()) } else { Err(self.refused(&ran)) }
     }
@@ -179,17 +210,29 @@ impl Remote<'_> {
         default.or(started_from).map(str::to_owned).ok_or_else(unknown)
     }
 
-    /// Whether the branch holds a commit that the remote's `base` may lack.
-    pub async fn is_ahead_of(&self, base: &str) -> Result<bool> {
+    /// Whether this run has pushed the branch as it now is, or has tried to.
+    pub async fn was_pushed(&self) -> Result<bool> {
+        Ok(self
+            .checkout
+            .git
+            .resolve(&format!("{}/pushed/{}", self.checkout.refs, self.head))
+            .await?
+            .is_some())
+    }
+
+    /// Whether the remote's `base` lacks the branch's head, and whether it lacks the run's base too.
+    pub async fn ahead_of(&self, base: &str) -> Result<[bool; 2]> {
+        let Some(tip) = self.tip(base).await? else {
+            return Err(Error::new(format!("the remote has no branch `{base}`"))
+                .fix("correct the node's `base`")
+                .of_kind(FaultKind::Forge));
+        };
         let git = &self.checkout.git;
-        let Some(head) = self.checkout.tip().await? else { return Ok(false) };
-        let Some(tip) = self.tip(base).await? else { return Ok(true) };
-        let is_unmoved = self.checkout.worktree.is_some_and(|it| it.repo.base == head);
         // A base that has moved on since the last fetch is unknown here.
-        Ok(if git.resolve(&tip).await?.is_some() {
-            !git.is_ancestor(&head, &tip).await?
-        } else {
-            !is_unmoved
-        })
+        if git.resolve(&tip).await?.is_none() {
+            return Ok([true, false]);
+        }
+        let started_at = self.checkout.worktree.map_or(&tip, |it| &it.repo.base);
+        Ok([!git.is_ancestor(&self.head, &tip).await?, !git.is_ancestor(started_at, &tip).await?])
     }
 }

@@ -41,7 +41,7 @@ impl Worktree {
         self.follow_the_index(&git).await?;
         let head = git.call("rev-parse HEAD HEAD^{tree}").text();
         let (head, added) =
-            tokio::join!(head, git.call("add -A --ignore-errors").set(QUICKLY).ran());
+            tokio::join!(head, git.call("add -A --sparse --ignore-errors").set(QUICKLY).ran());
         let added = added?;
         let nested = nested_repositories(&added.stderr);
         let is_excused = |line: &str| nested.iter().any(|it| line.contains(&format!("'{it}/'")));

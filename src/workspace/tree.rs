@@ -14,7 +14,7 @@ pub(crate) struct Tree {
     pub(super) worktrees: Vec<Worktree>,
     /// As the log has it, or is about to.
     pub(super) record: Option<TreeRecord>,
-    /// The nested repositories that the user has been told of.
+    /// What the user has been told that no snapshot holds.
     told: BTreeSet<String>,
 }
 
@@ -132,18 +132,82 @@ impl Tree {
         }
     }
 
-    /// Repositories that steps have made inside it since this was last asked.
-    pub fn new_nested(&mut self) -> Vec<String> {
-        let all = self
+    /// What it holds that no snapshot does, beside ignored files: each name, and why.
+    fn unsaved(&self) -> Vec<(String, &'static str)> {
+        let nested = self
             .worktrees
             .iter()
             .flat_map(|it| it.index.nested.iter().map(|name| self.layout.name_of(&it.repo, name)));
-        all.filter(|name| self.told.insert(name.clone())).collect()
+        let beside = self.layout.folder_of(self.id).read_dir().into_iter().flatten().flatten();
+        let beside = beside.map(|entry| entry.file_name().to_string_lossy().into_owned());
+        let stray = beside.filter(|name| self.layout.repos.iter().all(|repo| repo.name != *name));
+        let nested = nested.map(|name| (name, "a git repository of its own"));
+        nested.chain(stray.map(|name| (name, "outside every repository"))).collect()
+    }
+
+    /// A warning for each of those that is new.
+    pub fn newly_unsaved(&mut self) -> Vec<String> {
+        let new = self.unsaved().into_iter().filter(|(name, _)| self.told.insert(name.clone()));
+        new.map(|(name, why)| format!("{name} is {why}, so no snapshot, merge or commit holds it"))
+            .collect()
+    }
+
+    pub(super) fn holds_unsaved(&self) -> bool {
+        !self.unsaved().is_empty()
     }
 
     pub(super) fn is_all_saved(&self) -> bool {
-        let has_nested = self.worktrees.iter().any(|it| !it.index.nested.is_empty());
-        self.record.as_ref().is_some_and(|it| !it.is_behind) && !has_nested
+        self.record.as_ref().is_some_and(|it| !it.is_behind) && !self.holds_unsaved()
+    }
+
+    /// What a fork of it would lack: ignored files and nested repositories, as they are now.
+    pub async fn left_out(&mut self) -> Result<Vec<String>> {
+        let mut names = Vec::new();
+        for worktree in self.worktrees.iter_mut().filter_map(|it| it.is_in_place().then_some(&*it))
+        {
+            let git = worktree.git()?;
+            let ignored = git
+                .call("ls-files -z --others --exclude-standard --ignored --directory")
+                .names()
+                .await?;
+            let others = git.call("ls-files -z --others --exclude-standard").names().await?;
+            let all = ignored.into_iter().chain(others.into_iter().filter(|it| it.ends_with('/')));
+            names.extend(
+                all.filter(|it| !worktree.repo.included.contains(it))
+                    .map(|it| self.layout.name_of(&worktree.repo, &it)),
+            );
+        }
+        Ok(names)
+    }
+
+    /// The files that still hold a join's conflict markers.
+    pub async fn marked(&self) -> Result<Vec<String>> {
+        let mut files = Vec::new();
+        for worktree in &self.worktrees {
+            files.extend(
+                merge::marked(worktree)
+                    .await?
+                    .iter()
+                    .map(|file| self.layout.name_of(&worktree.repo, file)),
+            );
+        }
+        Ok(files)
+    }
+
+    /// The commits in the user's stashes, which all the worktrees of a repository share.
+    pub fn stashed(&self) -> BTreeSet<String> {
+        let logs = self
+            .layout
+            .repos
+            .iter()
+            .filter_map(|it| std::fs::read(it.git_dir.join("logs/refs/stash")).ok());
+        let commits = |log: Vec<u8>| {
+            String::from_utf8_lossy(&log)
+                .lines()
+                .filter_map(|line| Some(line.split(' ').nth(1)?.to_owned()))
+                .collect::<Vec<_>>()
+        };
+        logs.flat_map(commits).collect()
     }
 
     /// After a crash: saves what it holds, and restores its latest snapshot, unless that is behind.

@@ -48,6 +48,7 @@ impl Worktree {
             .shared
             .at(&self.path)
             .with("GIT_DIR", self.admin()?)
+            .with("GIT_COMMON_DIR", &self.repo.git_dir)
             .with("GIT_WORK_TREE", &self.path))
     }
 

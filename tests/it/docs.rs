@@ -50,7 +50,7 @@ fn every_option_is_in_the_command_reference() {
     let reference = std::fs::read_to_string(repository().join("docs/commands.md")).unwrap();
     let options = Regex::new(r"--[a-z-]+").unwrap();
     for command in
-        ["run", "validate", "status", "show", "log", "resume", "answer", "steer", "cancel"]
+        "run validate status show log resume answer steer cancel fork cleanup test replay diff explain init doctor".split(' ')
     {
         let help = Project::empty().orchestra(&format!("{command} --help")).stdout;
         for option in options.find_iter(&help).map(|it| it.as_str()).filter(|it| *it != "--help") {

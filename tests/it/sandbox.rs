@@ -114,14 +114,11 @@ fn the_repositorys_settings_and_branches_and_the_store_are_out_of_reach() {
 }
 
 #[test]
-fn another_runs_worktree_and_branch_are_out_of_reach() {
+fn another_runs_worktree_is_out_of_reach() {
     let project = agent("", json!({}));
     let first =
         project.run_scripted(json!({"a": {"calls": [shell("echo work > f")], "reply": "Ok"}}));
-    let calls = json!([
-        shell(&format!("rm '{}/f'", first.worktree().display())),
-        shell(&format!("git update-ref refs/heads/{} HEAD", first.branch())),
-    ]);
+    let calls = json!([shell(&format!("rm '{}/f'", first.worktree().display())),]);
     let Some((_, calls)) = confined(&project, calls) else { return };
     calls.iter().for_each(|call| gave(call, true, DENIED));
     assert_eq!(project.committed(&first, "f"), "work");

@@ -11,12 +11,19 @@ use crate::tools::Toolbox;
 const HOW_TO_WORK: &str = include_str!("../../../prompts/agent/system.md");
 const ALONE: &str = include_str!("../../../prompts/agent/alone.md");
 const IN_A_CHAT: &str = include_str!("../../../prompts/agent/chat.md");
+const SANDBOX: &str = include_str!("../../../prompts/agent/sandbox.md");
 const FILE_NAME: &str = "AGENTS.md";
 const LONGEST_FILE: usize = 32 * 1024;
 
 pub(super) fn of(node: &Node, toolbox: &Toolbox, talk: &Conversation) -> Vec<Message> {
     let ending = if node.is_chat { IN_A_CHAT } else { ALONE };
-    let general = (!toolbox.specs.is_empty()).then(|| format!("{HOW_TO_WORK}\n{ending}"));
+    let has_a_shell = toolbox.specs.iter().any(|it| it.name.ends_with("shell"));
+    let confined = if has_a_shell && talk.bench.launcher.sandbox.is_some() {
+        format!("{SANDBOX}\n")
+    } else {
+        String::new()
+    };
+    let general = (!toolbox.specs.is_empty()).then(|| format!("{HOW_TO_WORK}\n{confined}{ending}"));
     let parts = general.into_iter().chain(repositories(talk)).chain(project_instructions(talk));
     parts.map(|part| Message::new(Role::System, talk.link.redactor.text(&part))).collect()
 }

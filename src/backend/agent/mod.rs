@@ -93,9 +93,7 @@ impl Agent {
         room: &mut Option<usize>,
     ) -> Result<Said, Trouble> {
         loop {
-            if self.toolbox.is_some() {
-                talk.add_steering(news);
-            }
+            talk.add_steering(news, self.toolbox.is_some());
             let system = talk.system(news);
             let dialogue: Vec<_> = talk.dialogue().chain(news.dialogue()).collect();
             let question = Question {

@@ -71,7 +71,7 @@ impl Backend for Cli {
                 return answer;
             }
             let allowance = talk.link.permit(Work::ModelCall).await?;
-            talk.add_steering(&mut news);
+            talk.add_steering(&mut news, true);
             let (system, message) = self.compose(talk, &news, session.is_some());
             let mut turn = talk.draft(&self.name, self.model.as_ref().unwrap_or(&self.name), &news);
             turn.agent_state.finish = Finish::Interrupted;

@@ -135,7 +135,7 @@ impl Writer {
         let (mut stubs, mut replies) = (stubs.collect::<Vec<_>>(), work.replies.clone());
         let mut attributes = String::new();
         if let Kind::Items { at_once, .. } = work.kind {
-            attributes += "for_each=letters, ";
+            attributes += "for_each=letters, max_items=2, ";
             if at_once {
                 // Which item would get which entry is a race.
                 stubs.truncate(1);
