@@ -2,7 +2,9 @@
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
 
 use serde_json::{Value, json};
 
@@ -13,18 +15,21 @@ use crate::support::{Project, gave, repository};
 struct Wiretap {
     address: String,
     heard: Arc<Mutex<Vec<u8>>>,
+    is_stopped: Arc<AtomicBool>,
+    listening: JoinHandle<()>,
 }
 
 impl Wiretap {
     fn new() -> Self {
         let model = std::env::var("ORCHESTRA_LIVE_MODEL").expect("run this with tests/live/run");
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let tap =
-            Self { address: listener.local_addr().unwrap().to_string(), heard: Arc::default() };
-        let heard = tap.heard.clone();
-        std::thread::spawn(move || {
-            for mut client in listener.incoming().flatten() {
-                let (mut server, heard) = (TcpStream::connect(&model).unwrap(), heard.clone());
+        let address = listener.local_addr().unwrap().to_string();
+        let (heard, is_stopped) = (Arc::<Mutex<Vec<u8>>>::default(), Arc::<AtomicBool>::default());
+        let (kept, ends) = (heard.clone(), is_stopped.clone());
+        let listening = std::thread::spawn(move || {
+            let clients = listener.incoming().flatten();
+            for mut client in clients.take_while(|_| !ends.load(Ordering::SeqCst)) {
+                let (mut server, heard) = (TcpStream::connect(&model).unwrap(), kept.clone());
                 let (mut from, mut to) = (client.try_clone().unwrap(), server.try_clone().unwrap());
                 std::thread::spawn(move || {
                     io::copy(&mut from, &mut to).and(to.shutdown(Shutdown::Both))
@@ -39,7 +44,15 @@ impl Wiretap {
                 });
             }
         });
-        tap
+        Self { address, heard, is_stopped, listening }
+    }
+
+    /// Closes its port, so that the model is out of reach.
+    fn stop(self) {
+        self.is_stopped.store(true, Ordering::SeqCst);
+        // The listener wakes only for a connection.
+        TcpStream::connect(&self.address).unwrap();
+        self.listening.join().unwrap();
     }
 
     /// The text of the latest reply, read from the wire with none of Orchestra's code.
@@ -146,4 +159,20 @@ fn model_is_held_to_a_schema_by_its_server() {
         .configured(Wiretap::new().config(Api::Chat, 120));
     assert!(project.run().succeeds().json["context"]["nodes.a.output"]["colour"].is_string());
     assert_eq!(project.turns("agent_turn").len(), 1);
+}
+
+#[test]
+#[ignore = "needs the real model"]
+fn model_run_replays_and_passes_as_a_test_once_the_model_is_gone() {
+    let tap = Wiretap::new();
+    let project = tap.project(Api::Chat, 200);
+    let ran = project.run();
+    assert_eq!(ran.succeeds().file("write/response.md"), tap.latest_reply(Api::Chat));
+    tap.stop();
+
+    let again = project.orchestra("replay last --json --save p.test.yaml");
+    assert_eq!(again.succeeds().json["path"], ran.json["path"]);
+    assert_eq!(again.json["context"], ran.json["context"]);
+    assert_eq!(again.json["replay"]["departure"], Value::Null);
+    project.orchestra("test p.test.yaml").exits(0);
 }
