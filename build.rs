@@ -3,5 +3,4 @@
 fn main() {
     println!("cargo::rerun-if-changed=pipelines");
     println!("cargo::rerun-if-changed=prompts");
-    println!("cargo::rerun-if-changed=starter");
 }

@@ -15,7 +15,7 @@ pub(crate) struct Conversation<'a> {
     /// Which of the handler's questions is being answered, from 0.
     pub round: u32,
     /// The attempt's, after any that it took over from the one before.
-    pub(super) turns: Turns,
+    pub turns: Turns,
     /// All that a model is to be sent: the thread and those turns, from the latest compaction on.
     pub(super) thread: Thread,
     pub(super) open: Option<OpenTurn>,

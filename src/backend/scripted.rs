@@ -25,7 +25,7 @@ impl Model for Scripted {
                 let message = "the script says that the account is out of credit".to_owned();
                 return Err(Halt::Paused(Pause { kind: PauseKind::Account, message }).into());
             }
-            Some(Act::Command { .. } | Act::Answer(_)) | None => None,
+            Some(Act::Command { .. } | Act::Answer(_) | Act::Conflicts(_)) | None => None,
         };
         let Some(turn) = turn else {
             let node = talk.step.id.name();

@@ -9,8 +9,8 @@ use serde::Serialize;
 
 use super::{Answer, Backend, Conversation, Halt, Trouble};
 use crate::model::{
-    AgentTurn, Context, Event, FailedRequest, Merged, Message, Node, NodeId, NodeKind, Pause,
-    PauseKind, ScopeId, StepId,
+    AgentTurn, Context, Event, FailedRequest, Fork, ForkKind, Merged, Message, Node, NodeId,
+    NodeKind, Pause, PauseKind, ScopeId, StepId,
 };
 use crate::view::{Recording, StepRecord};
 
@@ -49,6 +49,8 @@ struct Reel {
     /// By the replay's scopes, the latest recorded step that each has played.
     latest: HashMap<ScopeId, usize>,
     merges: HashMap<NodeId, VecDeque<Arc<Merged>>>,
+    /// How often each node has forked.
+    forks: HashMap<NodeId, usize>,
     /// How many of the run's resumptions have been played.
     resumed: usize,
     departure: Option<Departure>,
@@ -76,6 +78,47 @@ impl Tape {
 
     fn reel(&self) -> MutexGuard<'_, Reel> {
         self.reel.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Whether the run had been forked before it came to this step, so that it may be another pipeline's.
+    pub fn is_after_a_fork(&self, step: &StepId, handler: NodeKind) -> bool {
+        let reel = self.reel();
+        let Some(fork) =
+            self.recording.resumptions.get(reel.resumed).filter(|it| it.origin.is_some())
+        else {
+            return false;
+        };
+        let next =
+            reel.unplayed.get(&(step.name(), step.item.clone(), handler)).and_then(VecDeque::front);
+        !reel.matched.contains_key(step)
+            && next.is_none_or(|&at| self.recording.timeline.steps[at].first_turn > fork.turn)
+    }
+
+    /// Notes where a fan-out starts other branches than it did.
+    pub fn compare_branches(&self, fork: &Fork) {
+        let nth = {
+            let mut reel = self.reel();
+            let count = reel.forks.entry(fork.node.clone()).or_default();
+            std::mem::replace(count, *count + 1)
+        };
+        let recorded = self.recording.forks.iter().filter(|(_, it)| it.node == fork.node).nth(nth);
+        let Some((turn, recorded)) =
+            recorded.filter(|_| matches!(fork.kind, ForkKind::Branches { .. }))
+        else {
+            return;
+        };
+        let [recorded, replayed] = [&**recorded, fork]
+            .map(|it| it.members.iter().map(|it| it.id.as_str()).collect::<Vec<_>>().join(", "));
+        if recorded != replayed {
+            self.depart(Departure {
+                kind: DepartureKind::Path,
+                node: fork.node.clone(),
+                step: fork.node.to_string(),
+                recorded,
+                replayed,
+                turn: turn - 1,
+            });
+        }
     }
 
     /// The recorded step that stands for this one: the same each time that it is asked.

@@ -28,8 +28,8 @@ pub(super) struct Cli {
 pub(super) enum Command {
     /// Run a pipeline
     Run {
-        /// A DOT file, or the name of a built-in pipeline
-        pipeline: PathBuf,
+        /// A DOT file, or the name of a built-in pipeline; with neither, those are listed
+        pipeline: Option<PathBuf>,
         /// Walk the graph with no model and no command
         #[arg(long, conflicts_with = "script")]
         simulate: bool,
@@ -145,6 +145,9 @@ pub(super) enum Command {
         /// Write the run as a pipeline test
         #[arg(long, value_name = "NAME.test.yaml")]
         save: Option<PathBuf>,
+        /// Exit with 1 if the replay departs from the record, and otherwise with 0
+        #[arg(long, conflicts_with = "save")]
+        check: bool,
     },
     /// Compare two runs, step by step
     Diff {

@@ -12,7 +12,9 @@ use crate::engine::{Error, FileChanges, History};
 use crate::model::text;
 use crate::view::{Comparison, Pair, Report, StepRecord, Summary, Timeline, unified};
 
-const LINES_SHOWN: usize = 24;
+const LINES_SHOWN: usize = 40;
+/// In bytes.
+const AROUND: usize = 100;
 
 type Differences = Vec<(&'static str, [String; 2])>;
 
@@ -141,19 +143,41 @@ fn step_row(pair: &Pair, differences: &Differences) -> Vec<String> {
     [text::one_line(&pair.name, 50)].into_iter().chain(both).chain([remark]).collect()
 }
 
+/// Keeps the first lines of each long run of `-`, `+` or other lines, so that both sides show.
 fn shortened(patch: &str, full: bool) -> String {
-    let (all, most) = (patch.lines().count(), if full { usize::MAX } else { LINES_SHOWN });
-    let lines = patch
-        .lines()
-        .take(most)
-        .map(|line| if full { line.into() } else { text::head_and_tail(line, 400) });
-    let more =
-        (all > most).then(|| format!("  ... and {} more", text::count(all - most, "line")).into());
-    lines.chain(more).collect::<Vec<_>>().join("\n")
+    let all: Vec<_> = patch.lines().collect();
+    let (each, most) = if full { (usize::MAX, usize::MAX) } else { (LINES_SHOWN / 4, LINES_SHOWN) };
+    let more = |count: usize| format!("  ... and {} more", text::count(count, "line"));
+    let mut lines = Vec::new();
+    for run in all.chunk_by(|a, b| a.get(..1) == b.get(..1)) {
+        let shown = run.iter().take(each).map(|line| {
+            if full {
+                (*line).into()
+            } else {
+                text::head_and_tail(line, 2 * AROUND + 200).into_owned()
+            }
+        });
+        lines.extend(shown.chain((run.len() > each).then(|| more(run.len() - each))));
+    }
+    let excess = lines.len().saturating_sub(most);
+    lines.truncate(most);
+    lines.into_iter().chain((excess > 0).then(|| more(excess))).collect::<Vec<_>>().join("\n")
 }
 
 pub(super) fn excerpt(before: &str, after: &str, full: bool) -> String {
-    shortened(&unified(before, after), full)
+    // Of a long line, the part around the first difference.
+    let first = before
+        .char_indices()
+        .zip(after.chars())
+        .find(|((_, a), b)| a != b)
+        .map_or(before.len().min(after.len()), |((at, _), _)| at);
+    let start = before[..first].rfind('\n').map_or(0, |at| at + 1);
+    if full || first - start <= 2 * AROUND {
+        return shortened(&unified(before, after), full);
+    }
+    let from = before.floor_char_boundary(first - AROUND);
+    let [before, after] = [before, after].map(|it| format!("{}...{}", &it[..start], &it[from..]));
+    shortened(&unified(&before, &after), full)
 }
 
 pub(super) fn coloured(lines: &str, is_for_stderr: bool) -> String {

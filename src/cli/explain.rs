@@ -101,7 +101,18 @@ fn worst_case(
     let mut rows = vec![
         ("steps", amount(worst.steps, worst.steps.to_string())),
         ("model calls", amount(worst.calls, worst.calls.to_string())),
-        ("cost", amount(worst.cost, text::dollars(worst.cost))),
+        (
+            "cost",
+            amount(
+                worst.cost,
+                text::dollars(worst.cost)
+                    + if worst.cost > 0.0 {
+                        ", if each call fills its provider's `context_window` and no more"
+                    } else {
+                        ""
+                    },
+            ),
+        ),
     ];
     rows.extend(
         worst

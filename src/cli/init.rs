@@ -6,13 +6,29 @@ use std::path::Path;
 use serde_json::json;
 
 use super::Terminal;
-use crate::config::{BadInput, files_to_start_with};
+use crate::config::BadInput;
+use crate::engine::Engine;
 
-pub(super) fn init(folder: &Path, from: Option<&str>, terminal: &Terminal) -> Result<u8, BadInput> {
-    let (files, pipeline) = files_to_start_with(from)?;
+const CONFIGURATION: (&str, &str) =
+    ("orchestra.yaml", include_str!("../../starter/orchestra.yaml"));
+const STARTER: [(&str, &str); 2] = [
+    ("pipeline.dot", include_str!("../../starter/pipeline.dot")),
+    ("pipeline.test.yaml", include_str!("../../starter/pipeline.test.yaml")),
+];
+
+pub(super) fn init(
+    engine: &Engine,
+    folder: &Path,
+    from: Option<&str>,
+    terminal: &Terminal,
+) -> Result<u8, BadInput> {
+    let owned = |(name, text): (&str, &str)| (name.to_owned(), text.to_owned());
+    let mut files =
+        from.map_or_else(|| Ok(STARTER.map(owned).into()), |name| engine.files_of_shipped(name))?;
+    let (pipeline, text) = files.first().cloned().unwrap_or_default();
+    files.insert(0, owned(CONFIGURATION));
     // The tests that come with it are for that pipeline, not for one of the user's own.
-    let has_its_own =
-        std::fs::read(folder.join(&pipeline)).is_ok_and(|own| files.iter().all(|it| it.1 != own));
+    let has_its_own = std::fs::read(folder.join(&pipeline)).is_ok_and(|own| own != text.as_bytes());
     let (mut written, mut kept) = (Vec::new(), Vec::new());
     for (name, content) in files
         .iter()
@@ -23,7 +39,7 @@ pub(super) fn init(folder: &Path, from: Option<&str>, terminal: &Terminal) -> Re
             .parent()
             .map_or(Ok(()), std::fs::create_dir_all)
             .and_then(|()| std::fs::File::create_new(&path));
-        match created.and_then(|mut file| file.write_all(content)) {
+        match created.and_then(|mut file| file.write_all(content.as_bytes())) {
             Ok(()) => written.push(name),
             Err(error)
                 if error.kind() == ErrorKind::AlreadyExists && path.symlink_metadata().is_ok() =>
@@ -43,7 +59,15 @@ pub(super) fn init(folder: &Path, from: Option<&str>, terminal: &Terminal) -> Re
     kept.iter()
         .for_each(|name| _ = terminal.print(&format!("kept {name}, which was there already")));
     if !has_its_own {
-        let inputs = if from.is_none() { " goal=\"...\" check=\"make test\"" } else { "" };
+        let inputs = match engine.shipped()?.into_iter().find(|it| Some(&*it.name) == from) {
+            Some(it) => it
+                .inputs
+                .iter()
+                .filter(|it| it.required)
+                .map(|it| format!(" {}=\"...\"", it.name))
+                .collect(),
+            None => " goal=\"...\" check=\"make test\"".to_owned(),
+        };
         let there = if folder == Path::new(".") {
             String::new()
         } else {

@@ -15,6 +15,7 @@ mod progress;
 mod replay;
 mod run;
 mod screen;
+mod shipped;
 mod show;
 mod story;
 mod summary;
@@ -64,7 +65,8 @@ async fn execute(
 ) -> Result<u8, Error> {
     let engine = Engine::from_environment(extensions)?;
     match command {
-        Command::Run { pipeline, simulate, place, options } => {
+        Command::Run { pipeline: None, .. } => Ok(shipped::list(&engine, terminal)?),
+        Command::Run { pipeline: Some(pipeline), simulate, place, options } => {
             let options = crate::engine::Options { simulate, ..place.over(options) };
             let run = run::opening(engine.start(&pipeline, &options), terminal).await?;
             run::drive(run, terminal).await
@@ -93,8 +95,9 @@ async fn execute(
             cleanup::cleanup(&engine, &order, terminal).await
         }
         Command::Test(args) => test::test(&engine, args, terminal),
-        Command::Replay { run, pipeline, save } => {
-            replay::replay(&engine, &run, pipeline.as_deref(), save.as_deref(), terminal).await
+        Command::Replay { run, pipeline, save, check } => {
+            replay::replay(&engine, &run, pipeline.as_deref(), save.as_deref(), check, terminal)
+                .await
         }
         Command::Diff { a, b, full } => {
             diff::diff(&engine.history()?, [&a, &b], full, terminal).await
@@ -103,7 +106,9 @@ async fn execute(
             Some(node) => explain::prompt(&engine, &pipeline, &node, &options.into(), terminal),
             None => explain::explain(&engine, &pipeline, &options.into(), terminal),
         },
-        Command::Init { folder, from } => Ok(init::init(&folder, from.as_deref(), terminal)?),
+        Command::Init { folder, from } => {
+            Ok(init::init(&engine, &folder, from.as_deref(), terminal)?)
+        }
         Command::Doctor { offline, config } => {
             Ok(doctor::doctor(&engine, config.as_deref(), offline, terminal).await)
         }

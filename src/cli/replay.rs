@@ -1,6 +1,5 @@
 //! `orchestra replay`.
 
-use std::io::Write;
 use std::path::Path;
 
 use serde_json::json;
@@ -11,7 +10,7 @@ use crate::backend::{Departure, DepartureKind};
 use crate::config::BadInput;
 use crate::engine::{Engine, Error, Replayed};
 use crate::model::{RunStatus, Usage, text, value_text};
-use crate::suite::{self, ENDING, Suite};
+use crate::suite::{self, ENDING, Order, Suite};
 use crate::view::{Report, Summary};
 
 pub(super) async fn replay(
@@ -19,6 +18,7 @@ pub(super) async fn replay(
     name: &str,
     edited: Option<&Path>,
     save: Option<&Path>,
+    check: bool,
     terminal: &Terminal,
 ) -> Result<u8, Error> {
     if let Some(file) = save.filter(|it| it.exists() || !it.to_string_lossy().ends_with(ENDING)) {
@@ -78,6 +78,7 @@ pub(super) async fn replay(
     }
     match save {
         Some(file) => save_as_a_test(engine, &replayed, file, edited, terminal),
+        None if check => Ok(departure.is_some().into()),
         None => Ok(summary.exit_code.unwrap_or(1)),
     }
 }
@@ -112,18 +113,33 @@ fn save_as_a_test(
 ) -> Result<u8, Error> {
     let cannot = |error| BadInput::bare(format!("cannot write {}: {error}", file.display()));
     file.parent().map_or(Ok(()), std::fs::create_dir_all).map_err(cannot)?;
-    let text = suite::regression_test(
-        &replayed.recorded.run,
-        &replayed.state,
-        &replayed.tape.recording,
-        [Some(file), edited],
-    )?;
-    std::fs::File::create_new(file)
-        .and_then(|mut it| it.write_all(text.as_bytes()))
-        .map_err(cannot)?;
-    let verdicts = suite::run(engine, &[Suite::load(engine, file)?], &|_| true, 1, &|_| {});
-    let failed = verdicts.iter().find(|it| !it.passed);
-    let how = failed.map_or("and it passes".to_owned(), |it| {
+    let write_and_run = |unchecked: &[String]| {
+        let text = suite::regression_test(
+            &replayed.recorded.run,
+            &replayed.state,
+            &replayed.tape.recording,
+            [Some(file), edited],
+            unchecked,
+        )?;
+        std::fs::write(file, text).map_err(cannot)?;
+        let order = Order { wanted: &|_| true, jobs: 1, stop: &Default::default() };
+        Ok::<_, BadInput>(
+            suite::run(engine, &[Suite::load(engine, file)?], &order, &|_| {})
+                .pop()
+                .filter(|it| !it.passed),
+        )
+    };
+    let mut failed = write_and_run(&[])?;
+    // A prompt that holds a path or a cost is another in every run.
+    let prompts = failed
+        .iter()
+        .flat_map(|it| &it.mismatches)
+        .filter_map(|it| Some(it.what.strip_prefix("prompts: ")?.to_owned()));
+    let prompts: Vec<_> = prompts.collect();
+    if !prompts.is_empty() {
+        failed = write_and_run(&prompts)?;
+    }
+    let how = failed.as_ref().map_or("and it passes".to_owned(), |it| {
         format!("but it does not pass as it stands:\n{}", test::story(it))
     });
     terminal.say(&terminal.safe(&format!("wrote {}, {how}", file.display())));

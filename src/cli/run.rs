@@ -83,7 +83,7 @@ pub(super) async fn answer(
 }
 
 /// SIGHUP is left alone, so that `nohup` works; if it kills us, that is a crash like any other.
-fn interruption() -> Result<impl Future<Output = RunStatus>, BadInput> {
+pub(super) fn interruption() -> Result<impl Future<Output = RunStatus>, BadInput> {
     let listen = |kind| {
         signal(kind).map_err(|error| BadInput::bare(format!("cannot listen for signals: {error}")))
     };

@@ -68,6 +68,11 @@ pub(super) fn details(
     for (_, question) in state.questions().filter(|_| is_open).take(QUESTIONS_SHOWN) {
         let said =
             if question.kind == QuestionKind::Chat { &question.shown } else { &question.text };
+        let shown = Some(question.shown.trim())
+            .filter(|it| !it.is_empty() && question.kind != QuestionKind::Chat);
+        rows.extend(
+            shown.map(|it| ("shows", text::head_and_tail(it, 8000).replace('\n', "\n          "))),
+        );
         rows.push(("asks", text::head_and_tail(said.trim(), 2000).replace('\n', "\n          ")));
         rows.extend((!question.choices.is_empty()).then(|| ("", question.choices_text())));
         let what = if matches!(question.kind, QuestionKind::Text | QuestionKind::Chat) {

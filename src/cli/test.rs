@@ -6,12 +6,13 @@ use std::path::PathBuf;
 use clap::Args;
 use console::style;
 use serde_json::json;
+use tokio_util::sync::CancellationToken;
 
 use super::{Terminal, errors};
 use crate::config::BadInput;
 use crate::engine::{Engine, Error};
 use crate::model::text;
-use crate::suite::{self, Coverage, ENDING, Mismatch, Suite, Verdict};
+use crate::suite::{self, Coverage, ENDING, Mismatch, Order, Suite, Verdict};
 
 #[derive(Args)]
 pub(super) struct TestArgs {
@@ -48,7 +49,7 @@ pub(super) fn test(engine: &Engine, args: TestArgs, terminal: &Terminal) -> Resu
     };
     let wanted = |name: &str| args.case.as_ref().is_none_or(|it| name.contains(it));
     let jobs = args.jobs.or(std::thread::available_parallelism().ok()).map_or(1, NonZero::get);
-    let verdicts = suite::run(engine, &suites, &wanted, jobs, &|verdict| {
+    let heard = |verdict: &Verdict| {
         let mark = if verdict.passed { style("ok  ").green() } else { style("FAIL").red().bold() };
         let line = terminal.safe(&format!(
             "{}: {} ({})",
@@ -57,7 +58,14 @@ pub(super) fn test(engine: &Engine, args: TestArgs, terminal: &Terminal) -> Resu
             text::duration(verdict.elapsed)
         ));
         terminal.say(&format!("{} {line}", mark.for_stderr()));
-    });
+    };
+    let stop = CancellationToken::new();
+    let order = Order { wanted: &wanted, jobs, stop: &stop };
+    stop_at_a_signal(stop.clone());
+    let verdicts = suite::run(engine, &suites, &order, &heard);
+    if stop.is_cancelled() {
+        return Ok(130);
+    }
     if verdicts.is_empty() {
         return Err(BadInput::bare(format!(
             "no case's name holds `{}`",
@@ -94,6 +102,16 @@ pub(super) fn test(engine: &Engine, args: TestArgs, terminal: &Terminal) -> Resu
     Ok((failed > 0 || lacks_edges).into())
 }
 
+/// So that Ctrl-C leaves no scratch folder. It listens on a thread, as this one waits for the cases.
+fn stop_at_a_signal(stop: CancellationToken) {
+    std::thread::spawn(move || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().ok()?;
+        runtime
+            .block_on(async { Some(super::run::interruption().ok()?.await) })
+            .inspect(|_| stop.cancel())
+    });
+}
+
 /// What was expected beside what happened.
 pub(super) fn story(verdict: &Verdict) -> String {
     let indented = |text: &str| {
@@ -115,6 +133,9 @@ pub(super) fn story(verdict: &Verdict) -> String {
         (!verdict.path.is_empty()).then(|| {
             format!("  the run went {}", text::head_and_tail(&verdict.path.join(" "), 1000))
         }),
+    );
+    lines.extend(
+        verdict.failed_calls.iter().take(5).map(|call| format!("  a call failed in {call}")),
     );
     lines.extend(verdict.failure.as_ref().map(|how| format!("  and {how}")));
     lines.join("\n")

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use include_dir::{Dir, File, include_dir};
+use include_dir::{Dir, include_dir};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -13,38 +13,6 @@ use crate::model::SourceFile;
 
 static PIPELINES: Dir = include_dir!("$CARGO_MANIFEST_DIR/pipelines");
 static PROMPTS: Dir = include_dir!("$CARGO_MANIFEST_DIR/prompts");
-
-static STARTER: Dir = include_dir!("$CARGO_MANIFEST_DIR/starter");
-
-/// Each with its name, and then the name of the pipeline among them.
-type Files = (Vec<(String, &'static [u8])>, String);
-
-/// What `init` writes: the starter project, or its configuration and a copy of a built-in pipeline.
-pub(crate) fn files_to_start_with(built_in: Option<&str>) -> Result<Files, BadInput> {
-    let entry = |file: &'static File| (file.path().display().to_string(), file.contents());
-    let Some(name) = built_in else {
-        return Ok((STARTER.files().map(entry).collect(), "pipeline.dot".to_owned()));
-    };
-    if built_in_pipeline(name).is_none() {
-        let fix = format!(
-            "the built-in ones are {}",
-            built_in_pipelines().collect::<Vec<_>>().join(", ")
-        );
-        return Err(BadInput::new(format!("there is no built-in pipeline `{name}`"), fix));
-    }
-    let (mut files, mut folders) = (
-        Vec::from_iter(STARTER.get_file("orchestra.yaml")),
-        Vec::from_iter(PIPELINES.get_dir(name)),
-    );
-    files.extend(
-        PIPELINES.files().filter(|it| it.path().to_string_lossy().starts_with(&format!("{name}."))),
-    );
-    while let Some(folder) = folders.pop() {
-        files.extend(folder.files());
-        folders.extend(folder.dirs());
-    }
-    Ok((files.into_iter().map(entry).collect(), format!("{name}.dot")))
-}
 
 fn built_in_file(name: &str) -> Option<SourceFile> {
     let within = |folder: &str| name.strip_prefix(folder).unwrap_or(name);
@@ -62,6 +30,18 @@ pub(crate) fn built_in_pipeline(name: &str) -> Option<SourceFile> {
 
 pub(crate) fn built_in_pipelines<'a>() -> impl Iterator<Item = &'a str> {
     PIPELINES.files().filter_map(|file| file.path().to_str()?.strip_suffix(".dot"))
+}
+
+/// The names and texts of a built-in pipeline's tests.
+pub(crate) fn built_in_tests(name: &str) -> impl Iterator<Item = (String, String)> {
+    let files =
+        PIPELINES.files().filter_map(|file| Some((file.path().to_str()?, file.contents_utf8()?)));
+    let is_its_own = move |file: &str| {
+        file.strip_prefix(name).is_some_and(|rest| rest.starts_with('.') && rest.ends_with(".yaml"))
+    };
+    files
+        .filter(move |(file, _)| is_its_own(file))
+        .map(|(file, text)| (file.to_owned(), text.to_owned()))
 }
 
 /// What a run read, which is all that it sees when it is resumed.
@@ -129,6 +109,10 @@ impl Discovery {
             }
         }
         Self { folders, recorded: Recorded { files: BTreeMap::new(), catalog } }
+    }
+
+    pub fn of_built_in_files(catalog: Catalog) -> Self {
+        Self { folders: Vec::new(), recorded: Recorded { files: BTreeMap::new(), catalog } }
     }
 
     /// The built-in files come last.

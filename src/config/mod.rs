@@ -13,7 +13,7 @@ pub(crate) mod yaml;
 
 pub(crate) use agents::{Adapter, CliAgent, CommandTool, McpServer, PromptRoute};
 pub(crate) use discovery::{
-    Discovery, Recorded, built_in_pipeline, built_in_pipelines, files_to_start_with,
+    Discovery, Recorded, built_in_pipeline, built_in_pipelines, built_in_tests,
 };
 pub(crate) use keys::{Environment, Keys};
 pub(crate) use layers::{Loaded, load};

@@ -81,14 +81,25 @@ fn in_plain_words(message: &str) -> &str {
 
 /// An error at the first place where `word` stands whole, for a fault found after parsing.
 pub(crate) fn blame(source: &SourceFile, word: &str, finding: Finding) -> Option<BadInput> {
+    blame_after(source, 0, word, finding)
+}
+
+/// The same from this offset on, or else before it.
+pub(crate) fn blame_after(
+    source: &SourceFile,
+    from: usize,
+    word: &str,
+    finding: Finding,
+) -> Option<BadInput> {
     let in_word = |c: char| c.is_alphanumeric() || "_-".contains(c);
-    let (start, _) = source.text.match_indices(word).find(|(at, _)| {
+    let places = source.text.match_indices(word).filter(|(at, _)| {
         let (before, after) = (&source.text[..*at], &source.text[at + word.len()..]);
         let line = before.rsplit('\n').next().unwrap_or_default();
         !before.ends_with(in_word)
             && !after.starts_with(in_word)
             && !line.trim_start().starts_with('#')
-    })?;
+    });
+    let (start, _) = places.min_by_key(|(at, _)| (*at < from, *at))?;
     let span = crate::model::Span { start, end: start + word.len() };
     Some(BadInput::Diagnostics(source.locate(vec![Finding { span, ..finding }])))
 }

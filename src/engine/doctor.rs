@@ -166,12 +166,16 @@ async fn providers(config: &Config, keys: &Keys, is_offline: bool) -> Vec<Check>
     });
     let mut checks = join_all(checks).await;
     if default.is_none() {
-        let missing = resolver.endpoints(&ModelChoice::default(), None, &mut Vec::new()).err();
-        let fix = if let Some(BadInput::Plain { fix, .. }) = missing { fix } else { None };
+        let variables: Vec<_> =
+            named.values().filter_map(|it| it.settings.api_key_env.as_deref()).collect();
+        let fix = format!(
+            "set one of {}, in the environment or in .env;\nor name a provider that needs none, such as ollama, as `providers.default`",
+            variables.join(", ")
+        );
         let check = Check::problem(
             "keys",
             "no provider's key is set, and `providers.default` names none",
-            fix.unwrap_or_default(),
+            fix,
         );
         checks.insert(0, check.only_a_warning_unless(config.backend != Some(BackendKind::Cli)));
     }
@@ -185,7 +189,22 @@ async fn provider(resolver: &Resolver<'_>, name: &str, is_offline: bool) -> Chec
     );
     let endpoint = match resolver.endpoints(&choice, None, &mut Vec::new()) {
         Ok((endpoint, _)) => endpoint,
-        Err(bad) => return Check::refused(&title, bad),
+        Err(bad) => {
+            let variable = resolver
+                .config
+                .providers
+                .named
+                .get(name)
+                .and_then(|it| it.settings.api_key_env.as_ref());
+            return match variable.filter(|it| resolver.keys.get(it).is_none()) {
+                Some(it) => Check::problem(
+                    &title,
+                    format!("`{name}` needs {it}, which is not set"),
+                    format!("set {it} in the environment, or in .env"),
+                ),
+                None => Check::refused(&title, bad),
+            };
+        }
     };
     let (base, variable) = (&endpoint.api_base, endpoint.key_variable.as_deref());
     let key = variable.map_or("it needs no key".to_owned(), |it| format!("{it} is set"));

@@ -214,8 +214,11 @@ impl Driver {
             self.commit()?;
             self.act();
             let clock = self.workers.site.staging.clock.clone();
-            // A note that is waiting may end a step, or start one.
-            if !clock.is_real() && self.notes.is_empty() {
+            // A cancellation, or a note that is waiting, may end a step, or start one.
+            if !clock.is_real()
+                && self.notes.is_empty()
+                && !self.running.values().any(CancellationToken::is_cancelled)
+            {
                 let deadline = self
                     .machine
                     .next_deadline(&self.journal.state, clock.now())

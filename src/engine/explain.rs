@@ -65,7 +65,8 @@ struct Explainer<'a> {
 
 impl Engine {
     pub fn explain(&self, target: &Path, options: &Options) -> Result<Explanation, Error> {
-        let Found { compiled, loaded, .. } = self.compile(target, options.config.as_deref())?;
+        let Found { source, compiled, loaded, .. } =
+            self.compile(target, options.config.as_deref())?;
         let (pipeline, config) = (runnable(compiled)?.0, &loaded.config);
         let settings = Settings {
             model: options.model.clone(),
@@ -100,7 +101,8 @@ impl Engine {
             .map(|(gate, path)| (gate.clone(), path.into_iter().cloned().collect()));
         let name =
             pipeline.name_or_that_of(&target.file_stem().unwrap_or_default().to_string_lossy());
-        let (costs, budget) = (self.costs_of(&name)?, options.budget.or(config.budget.into()));
+        let (costs, budget) =
+            (self.costs_of(&name, source.file_name())?, options.budget.or(config.budget.into()));
         Ok(Explanation {
             pipeline: name,
             worst_case,
@@ -111,11 +113,14 @@ impl Engine {
         })
     }
 
-    fn costs_of(&self, pipeline: &str) -> Result<Vec<f64>, Error> {
+    fn costs_of(&self, pipeline: &str, file: &str) -> Result<Vec<f64>, Error> {
         let runs = self.history_if_any()?.map(|it| it.runs(false)).transpose()?.unwrap_or_default();
         let whole = runs.into_iter().filter_map(|run| run.summary).filter(|it| {
             let has_ended = matches!(it.status, RunStatus::Succeeded | RunStatus::Failed);
-            has_ended && it.pipeline == pipeline && it.mode().is_none() && it.usage.tokens() > 0
+            has_ended
+                && (&*it.pipeline, &*it.file) == (pipeline, file)
+                && it.mode().is_none()
+                && it.usage.tokens() > 0
         });
         let mut costs: Vec<_> = whole.filter_map(|it| it.usage.cost_usd).collect();
         costs.sort_by(f64::total_cmp);

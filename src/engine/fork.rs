@@ -120,8 +120,10 @@ impl Engine {
             .zip(setup.workspace.as_ref())
             .filter(|_| has_seen_its_path);
         let moved = moved.into_iter().flat_map(|(old, new)| {
+            let state = &state;
             state.conversing().map(move |(step, _)| {
-                let [old, new] = [old, new].map(|it| it.folder.display());
+                let [old, new] =
+                    [old, new].map(|it| it.path(state.tree_of(step.scope)).display().to_string());
                 (
                     Some(step.scope),
                     format!(

@@ -17,6 +17,7 @@ mod load;
 mod open;
 mod rehearsal;
 mod replay;
+mod shipped;
 #[cfg(test)]
 mod tests;
 mod wiring;

@@ -44,6 +44,8 @@ impl Engine {
         options: &Options,
     ) -> Result<Run, Error> {
         let mut found = self.compile(target, options.config.as_deref())?;
+        // A budget of time would count the waits that a test skips.
+        found.loaded.config.budget = Default::default();
         let workspace = &mut found.loaded.config.workspace;
         // These are about the user's real repositories.
         (workspace.setup, workspace.include, found.loaded.env_files) = Default::default();

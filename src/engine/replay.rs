@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::journal::Journal;
 use super::load::runnable;
-use super::open::{has_an_end, recompile};
+use super::open::{has_an_end, new_id, recompile};
 use super::wiring::config_of;
 use super::worksite::Whereabouts;
 use super::{Engine, Error, Finished, Observer, Run, fork};
@@ -15,7 +15,7 @@ use crate::handler::{Clock, Pace, Staging};
 use crate::machine::{Input, Resumption, State};
 use crate::model::{Budget, Event, PauseKind, RunId, Settings, Setup, SourceFile, Stop, Turn};
 use crate::store::{RunLock, Store, StoreError};
-use crate::view::Recording;
+use crate::view::{Recording, move_of};
 
 pub(crate) struct Replayed {
     pub recorded: Finished,
@@ -24,10 +24,14 @@ pub(crate) struct Replayed {
     pub tape: Arc<Tape>,
 }
 
-struct Unobserved;
-
-impl Observer for Unobserved {
-    fn recorded(&self, _: &[Turn], _: &State) {}
+impl Observer for Tape {
+    fn recorded(&self, turns: &[Turn], _: &State) {
+        for turn in turns {
+            if let Event::Forked(fork) = &turn.event {
+                self.compare_branches(fork);
+            }
+        }
+    }
 }
 
 /// With nothing that could stop a replay, or answer in the record's place.
@@ -101,7 +105,7 @@ impl Engine {
         &self,
         id: &RunId,
         setup: Setup,
-        tape: &Tape,
+        tape: &Arc<Tape>,
         is_edited: bool,
     ) -> Result<State, Error> {
         let (store, clock) = (Store::open(&self.home)?, &self.staging.clock);
@@ -115,7 +119,8 @@ impl Engine {
             (clock.now(), setup),
         )?;
         let settings = Settings::clone(&journal.state.settings);
-        let mut state = self.play_on(journal, settings, Input::Advance).await?;
+        let mut state = self.play_on(journal, settings, tape, Input::Advance).await?;
+        let mut id = id.clone();
         for resumed in &tape.recording.resumptions {
             // An edit may have taken the replay to an end that the run never came to.
             let from = resumed
@@ -135,6 +140,24 @@ impl Engine {
             clock.jump_to(resumed.time);
             let mut journal = self.history()?.take(&id.0)?;
             if let Some(origin) = &resumed.origin {
+                // The machine has gone on from the fork's turn by the first pipeline's edges.
+                let (history, mut cut) = (self.history()?, u64::MAX);
+                history.fold(&id, |turn| {
+                    if resumed.cut_at.is_some() && move_of(&turn.event) == resumed.cut_at {
+                        cut = turn.number
+                    }
+                })?;
+                let (at_the_fork, head) = history.fold_up_to(&id, cut, |_| {})?;
+                id = new_id();
+                let lock = RunLock::take(&history.store.folder_of(&id))?
+                    .ok_or_else(|| Error::Held(id.clone()))?;
+                journal = Journal::after(
+                    history.store,
+                    lock,
+                    id.clone(),
+                    String::new(),
+                    (at_the_fork, head.shared()),
+                );
                 let mut origin = crate::model::Origin::clone(origin);
                 if is_edited {
                     origin.setup = Arc::new(Setup {
@@ -151,7 +174,8 @@ impl Engine {
                 from,
                 ..Resumption::default()
             };
-            state = self.play_on(journal, settings, Input::Resume(Box::new(resumption))).await?;
+            state =
+                self.play_on(journal, settings, tape, Input::Resume(Box::new(resumption))).await?;
         }
         Ok(state)
     }
@@ -160,6 +184,7 @@ impl Engine {
         &self,
         journal: Journal,
         mut settings: Settings,
+        tape: &Arc<Tape>,
         first: Input,
     ) -> Result<State, Error> {
         let setup = &journal.state.setup;
@@ -168,7 +193,7 @@ impl Engine {
             .wire(&journal.run, pipeline, &mut settings, Whereabouts { setup, state: None }, false)
             .await?;
         Ok(Run::new(journal, wiring, first)
-            .drive(Arc::new(Unobserved), std::future::pending())
+            .drive(tape.clone(), std::future::pending())
             .await?
             .state)
     }
@@ -185,7 +210,13 @@ fn compare_the_ends(tape: &Tape, recorded: &State, replayed: &State) {
         return;
     }
     let node = shared.checked_sub(1).map_or(&recorded.setup.start, |at| before[at]).clone();
-    let steps = tape.recording.timeline.steps.iter().filter(|it| it.step.name() == node);
+    let visits = before[..shared].iter().filter(|it| ***it == node).count();
+    let steps = tape
+        .recording
+        .timeline
+        .steps
+        .iter()
+        .filter(|it| it.step.name() == node && it.step.visit as usize <= visits);
     let turn = steps.filter_map(|it| Some(it.end.as_ref()?.turn)).next_back().unwrap_or(1);
     let [recorded, replayed] =
         [before, now].map(|path| path.get(shared).map(ToString::to_string).unwrap_or_default());

@@ -86,12 +86,9 @@ impl Engine {
         config: &Config,
         keys: &mut Keys,
     ) -> Result<Repositories, BadInput> {
-        let (is_real, none) = (!self.staging.is_a_rehearsal(), Keys::default());
-        let (git, forges) = (
-            Git::new(run, keys.child_environment()),
-            Forges::new(&config.forge, if is_real { keys } else { &none }),
-        );
-        if !is_real {
+        let (git, forges) =
+            (Git::new(run, keys.child_environment()), Forges::new(&config.forge, keys));
+        if self.staging.is_a_rehearsal() {
             keys.lay_over_children(Git::unlocated());
         }
         let mut workspace = None;
@@ -182,7 +179,15 @@ impl Engine {
             checkouts.into_iter().filter_map(|it| Some((first(NodeKind::PullRequest)?, it)))
         {
             let checked = repos.forges.check(git, checkout, section).await;
-            notices.extend(checked.err().map(|error| format!("`{}` will fail: {error}", node.id)));
+            let is_planned_for = |error: &crate::workspace::Error| {
+                error.is_for_want_of_a_remote() && node.edges.iter().any(|edge| !edge.is_plain())
+            };
+            notices.extend(
+                checked
+                    .err()
+                    .filter(|error| !is_planned_for(error))
+                    .map(|error| format!("`{}` will fail: {error}", node.id)),
+            );
         }
         Ok(notices)
     }

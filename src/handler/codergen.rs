@@ -85,7 +85,10 @@ impl StepHandler for Arc<Codergen> {
             was_stopped.then(|| step.reported().ok()?).flatten().filter(|it| !it.status.passes());
         let carries_over =
             was_stopped && given_up.is_none() && talk.has_used_tools() && !step.node.is_chat;
-        let outcome = given_up.unwrap_or(outcome);
+        let outcome = match (given_up.unwrap_or(outcome), step.write_history(&talk.turns)) {
+            (outcome, Err(fault)) if !outcome.is_fail() => outcome.failing(fault),
+            (outcome, _) => outcome,
+        };
         let output = reply.map(|reply| Output::Reply(reply.to_owned()));
         Ok(StepResult { outcome, output, data, carries_over })
     }

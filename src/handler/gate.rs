@@ -47,26 +47,38 @@ impl StepHandler for Gate {
     async fn run(&self, step: &Step<'_>) -> Result<StepResult, Trouble> {
         let (node, pending) = (step.node, step.pending);
         let text = step.render("question", node.body.as_deref().unwrap_or_default())?;
-        let mut question = step.question(
-            text,
-            &pending.position.result.as_deref().map(value_text).unwrap_or_default(),
-        );
+        let shown = match &node.gate.show {
+            Some(source) => step.render("show", source)?,
+            None => {
+                pending.position.result.as_deref().map(value_text).unwrap_or_default().into_owned()
+            }
+        };
+        let mut question = step.question(text, &shown);
         if question.kind == QuestionKind::Choice && question.choices.is_empty() {
             return Err(Fault::error(FaultKind::NoRoute, "every choice has been used up").into());
         }
-        let answer = match (pending.answers.front(), step.scripted()?) {
-            (Some(Some(answer)), _) | (None, Some(Act::Answer(answer))) => answer.clone(),
-            (Some(None), _) | (None, Some(Act::Fault(_))) => {
-                node.gate.default.as_deref().map(Answer::new).ok_or_else(|| {
-                    let limit = text::duration(node.timeout.unwrap_or_default());
-                    Fault::error(FaultKind::Timeout, format!("nobody had answered after {limit}"))
-                })?
-            }
-            (None, _) => {
-                question.deadline = node.timeout.map(|timeout| pending.since.plus(timeout));
-                return Err(step.ask(question));
-            }
-        };
+        let entry = step.site.staging.script.as_ref().and_then(|it| it.entry(pending));
+        let is_late = entry
+            .and_then(|it| it.takes)
+            .zip(node.timeout)
+            .is_some_and(|(takes, limit)| takes > limit);
+        let answer =
+            match (if is_late { Some(&None) } else { pending.answers.front() }, step.scripted()?) {
+                (Some(Some(answer)), _) | (None, Some(Act::Answer(answer))) => answer.clone(),
+                (Some(None), _) | (None, Some(Act::Fault(_))) => {
+                    node.gate.default.as_deref().map(Answer::new).ok_or_else(|| {
+                        let limit = text::duration(node.timeout.unwrap_or_default());
+                        Fault::error(
+                            FaultKind::Timeout,
+                            format!("nobody had answered after {limit}"),
+                        )
+                    })?
+                }
+                (None, _) => {
+                    question.deadline = node.timeout.map(|timeout| pending.since.plus(timeout));
+                    return Err(step.ask(question));
+                }
+            };
         Ok(outcome(&question, &answer)?.into())
     }
 }

@@ -13,14 +13,40 @@ pub(super) struct Conflicts {
     pub fault: Option<Fault>,
 }
 
+fn list(files: &[String]) -> String {
+    text::one_line(&files.join(", "), 400)
+}
+
+impl Conflicts {
+    fn of(files: Vec<String>, remark: &str) -> Self {
+        let message = format!("the branches' edits conflict in {}{remark}", list(&files));
+        Self {
+            fault: (!files.is_empty()).then(|| Fault::failure(FaultKind::MergeConflict, message)),
+            files,
+        }
+    }
+}
+
 impl Site {
     /// Does the merge that a join waits for, and records how it went.
-    pub async fn merge(&self, PendingMerge { id, tree, edits, has_had_conflicts }: PendingMerge) {
+    pub async fn merge(
+        &self,
+        PendingMerge { id, tree, earlier_attempts, edits, has_had_conflicts }: PendingMerge,
+    ) {
         let recorded = self.staging.tape.as_ref().and_then(|tape| tape.next_merge(&id.node));
+        let scripted = self
+            .staging
+            .script
+            .as_ref()
+            .and_then(|it| it.conflicts(&id, earlier_attempts))
+            .map(|files| Conflicts::of(files.to_vec(), ""));
         let (edits, conflicts, fault) =
             match (recorded, self.bring_in(&edits, tree, has_had_conflicts).await) {
                 (Some(recorded), _) => (edits, recorded.conflicts.clone(), recorded.fault.clone()),
-                (None, Ok(Conflicts { files, fault })) => (edits, files, fault),
+                (None, Ok(found)) => {
+                    let Conflicts { files, fault } = scripted.unwrap_or(found);
+                    (edits, files, fault)
+                }
                 (None, Err(error)) => (Vec::new(), Vec::new(), Some(error.into())),
             };
         let merged = Merged { scope: id.scope, node: id.node, edits, conflicts, fault };
@@ -51,18 +77,11 @@ impl Site {
         unmarked.retain(|file| !marked.contains(file));
         let mut files = [marked, unmarked.clone()].concat();
         files.sort();
-        let list = |files: &[String]| text::one_line(&files.join(", "), 400);
-        let mut message = format!("the branches' edits conflict in {}", list(&files));
-        if !unmarked.is_empty() {
-            let refs = format!("{}/into-{into}/", refs_of(&self.link.run));
-            message += &format!(
-                "; {} can hold no markers, so only one version is there, and the others are under {refs}",
-                list(&unmarked)
-            );
-        }
-        Ok(Conflicts {
-            fault: (!files.is_empty()).then(|| Fault::failure(FaultKind::MergeConflict, message)),
-            files,
-        })
+        let refs = format!("{}/into-{into}/", refs_of(&self.link.run));
+        let remark = format!(
+            "; {} can hold no markers, so only one version is there, and the others are under {refs}",
+            list(&unmarked)
+        );
+        Ok(Conflicts::of(files, if unmarked.is_empty() { "" } else { &remark }))
     }
 }

@@ -7,6 +7,7 @@ mod commit;
 mod control;
 mod custom;
 mod gate;
+mod history;
 mod items;
 mod merges;
 mod playback;

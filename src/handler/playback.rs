@@ -2,11 +2,11 @@
 //! world could tell, such as a status file or a timeout, is taken from the record as it stands.
 
 use super::clock::NEVER;
-use super::promises::THERE_ALREADY;
 use super::{Step, StepHandler, tool};
 use crate::backend::{Conversation, DepartureKind, Halt, Played, Tape, Trouble};
 use crate::model::{
-    Answer, CommandOutput, Event, FaultKind, NodeKind, Outcome, Status, StepResult, value_text,
+    Answer, CommandOutput, Event, FaultKind, NodeKind, Outcome, Status, StepResult, THERE_ALREADY,
+    value_text,
 };
 use crate::prompt::{self, Contract};
 use crate::store::StageFolder;
@@ -19,6 +19,10 @@ pub(super) async fn play(
 ) -> Result<StepResult, Trouble> {
     use NodeKind::{Codergen, Commit, Custom, Human, PullRequest, Tool, Wait};
     let (id, kind) = (&step.pending.id, step.pending.handler);
+    if tape.is_after_a_fork(id, kind) {
+        step.queue_for(NEVER, 0).await?;
+        return Err(Tape::runs_out_at(id).into());
+    }
     let take = tape.take(id, kind).filter(|it| step.node.creates.is_some() || !was_skipped(it));
     if !(matches!(kind, Codergen | Tool | Human | Commit | PullRequest | Custom)
         || (kind == Wait && take.is_some()))

@@ -4,9 +4,7 @@ use super::{Step, StepHandler};
 use crate::backend::Trouble;
 use crate::lang::values;
 use crate::machine::limits::Work;
-use crate::model::{Event, Fault, FaultKind, NodeKind, Outcome, StepResult};
-
-pub(super) const THERE_ALREADY: &str = "what it creates was there already";
+use crate::model::{Event, Fault, FaultKind, NodeKind, Outcome, StepResult, THERE_ALREADY};
 
 fn missing(step: &Step, attribute: &str, source: Option<&str>) -> Result<Vec<String>, Fault> {
     let Some(source) = source else { return Ok(Vec::new()) };

@@ -19,6 +19,10 @@ impl StepHandler for PullRequest {
             _ if step.site.simulate => vec![("<url>".to_owned(), 0.into())],
             Some(Act::Command { exit: 0, output, .. }) => vec![(output.clone(), 1.into())],
             Some(_) => return Err(Fault::error(FaultKind::Forge, "the script says so").into()),
+            None if step.site.staging.is_a_rehearsal() => {
+                let message = "a test reaches no forge; give this node `output: URL`, or `error: no_remote`, under `nodes`";
+                return Err(Fault::error(FaultKind::Script, message).into());
+            }
             None => step.within_its_time(&cancel, open(step, &cancel)).await?,
         };
         let Some((url, number)) = opened.first().cloned() else {

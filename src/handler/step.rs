@@ -121,7 +121,7 @@ impl Step<'_> {
     }
 
     /// The root of the step's workspace.
-    fn workdir(&self) -> PathBuf {
+    pub(super) fn workdir(&self) -> PathBuf {
         let workspace = self.site.repos.workspace.as_ref();
         workspace.map_or_else(
             || self.site.workdir.clone(),

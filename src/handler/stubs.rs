@@ -1,8 +1,8 @@
 //! What a script says of a step, where that is the same for every type of node.
 
-use super::Step;
+use super::{Step, tool};
 use crate::backend::{Act, Trouble};
-use crate::model::{FaultKind, NodeKind, Output, StepResult};
+use crate::model::{Fault, FaultKind, NodeKind, Output, StepResult, text};
 use crate::store::StageFolder;
 
 impl Step<'_> {
@@ -24,7 +24,26 @@ impl Step<'_> {
         let script = self.site.staging.script.as_ref().filter(|_| kind != NodeKind::Items);
         let Some(entry) = script.and_then(|it| it.entry(pending)) else { return Ok(None) };
         if let Some(duration) = entry.takes {
-            self.sleep_until(pending.since.plus(duration)).await?;
+            let limit = self
+                .node
+                .timeout
+                .or((kind == NodeKind::Tool).then_some(tool::DEFAULT_TIMEOUT))
+                .filter(|limit| *limit < duration);
+            self.sleep_until(pending.since.plus(limit.unwrap_or(duration))).await?;
+            match (limit, kind) {
+                (None, _) => {}
+                (Some(limit), NodeKind::Tool) => {
+                    return Ok(Some(tool::timed_out(limit, Default::default())));
+                }
+                (Some(_), NodeKind::Human) => {}
+                (Some(limit), _) => {
+                    return Err(Fault::error(
+                        FaultKind::Timeout,
+                        format!("it was still running after {}", text::duration(limit)),
+                    )
+                    .into());
+                }
+            }
         }
         match &entry.act {
             // A model's error leaves its prompt behind, and a gate has a default for its timeout.

@@ -15,7 +15,7 @@ use crate::prompt::{Contract, Structured, read_structured};
 use crate::store::{StageFolder, StoreError};
 use crate::tools::Launcher;
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
+pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 /// What `timeout(1)` exits with.
 const TIMED_OUT: i32 = 124;
 const LONGEST_RECORDED_COMMAND: usize = 64 * 1024;
@@ -49,17 +49,15 @@ impl StepHandler for Tool {
         match ending {
             Ending::Cancelled => Err(Halt::Cancelled.into()),
             Ending::Exited(exit_code) => Ok(judged(step, CommandOutput { exit_code, ..output })),
-            Ending::TimedOut => {
-                let message =
-                    format!("the command was still running after {}", text::duration(timeout));
-                let output = Output::Command(CommandOutput { exit_code: TIMED_OUT, ..output });
-                Ok(StepResult::new(
-                    Fault::failure(FaultKind::Timeout, message).into(),
-                    Some(output),
-                ))
-            }
+            Ending::TimedOut => Ok(timed_out(timeout, output)),
         }
     }
+}
+
+pub(super) fn timed_out(limit: Duration, output: CommandOutput) -> StepResult {
+    let message = format!("the command was still running after {}", text::duration(limit));
+    let output = Output::Command(CommandOutput { exit_code: TIMED_OUT, ..output });
+    StepResult::new(Fault::failure(FaultKind::Timeout, message).into(), Some(output))
 }
 
 /// The script to run, and the command as it is recorded.

@@ -65,7 +65,7 @@ impl Step<'_> {
         Ok(())
     }
 
-    /// Each repository's own command in its worktree, and then the workspace's.
+    /// Each repository's own command in its worktree, then the configuration's, and then the graph's.
     async fn set_up(&self, tree: &mut Tree, workdir: &Path) -> Result<(), Trouble> {
         let (new, settings) = (tree.not_set_up(), &self.site.repos.settings);
         if new.is_empty() || self.site.staging.ignores_files {
@@ -78,12 +78,18 @@ impl Step<'_> {
                 path.join(&repo.prefix),
             ))
         });
-        let common = match &self.site.pipeline.workspace.setup {
-            Some(source) => Some(
-                self.templates().command(source).map_err(|it| it.within("workspace.setup"))?.script,
-            ),
-            None => settings.setup.as_ref().map(as_written),
-        };
+        let of_the_graph = self
+            .site
+            .pipeline
+            .workspace
+            .setup
+            .as_deref()
+            .map(|source| self.templates().command(source));
+        let of_the_graph = of_the_graph
+            .transpose()
+            .map_err(|it| it.within("workspace.setup"))?
+            .map(|it| it.script);
+        let common = settings.setup.iter().map(as_written).chain(of_the_graph);
         let commands: Vec<_> =
             own.chain(common.map(|script| (script, workdir.to_owned()))).collect();
         for (script, cwd) in &commands {

@@ -12,7 +12,7 @@ const NODE: &str = "type prompt system_prompt tool_command timeout cwd goal_gate
     allow_partial max_retries retry_policy retry_target fallback_retry_target max_visits \
     on_failure exit_code report halt fidelity thread_id output_schema creates must_write for_each \
     max_parallel max_items error_policy join_policy k quorum_percent merge isolate duration \
-    question mode human.default_choice agent agent.role agent.persona agent.personality \
+    question show history mode human.default_choice agent agent.role agent.persona agent.personality \
     agent.task agent.tools agent.mode pipeline manager.stop_condition manager.actions \
     manager.poll_interval manager.max_cycles stack.child_autostart stack.child_workdir \
     message title body base draft \

@@ -60,6 +60,8 @@ impl Node {
             &self.cwd,
             &self.creates,
             &self.must_write,
+            &self.history,
+            &self.gate.show,
             &self.proposal.title,
             &self.proposal.base,
         ]

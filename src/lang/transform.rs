@@ -9,10 +9,28 @@ use crate::model::{BackendKind, Finding, Status, text};
 
 pub(super) fn apply(graph: &mut Graph, outside: &mut dyn Surroundings, found: &mut Vec<Finding>) {
     outside.catalog().transforms.iter().for_each(|transform| transform(graph));
-    include_files(&mut graph.attributes, &["goal"], outside, found);
+    include_files(&mut graph.attributes, &["goal", "workspace.setup"], outside, found);
     for node in &mut graph.nodes {
         let names = ["prompt", "system_prompt", "output_schema", "tool_command"];
         include_files(&mut node.attributes, &names, outside, found);
+        // These may well start with a person's handle, so a file needs its extension.
+        let is_text = |name: &str| {
+            ["report", "question", "show", "message", "body"].contains(&name)
+                || ["input.", "set."].iter().any(|it| name.starts_with(it))
+        };
+        let others = node.attributes.iter().filter(|(name, it)| {
+            is_text(name)
+                && (it.value.starts_with("@@")
+                    || (file_name(&it.value)
+                        .is_some_and(|it| it.contains('.') && !it.contains(' '))))
+        });
+        let others: Vec<_> = others.map(|(name, _)| name.to_owned()).collect();
+        include_files(
+            &mut node.attributes,
+            &others.iter().map(String::as_str).collect::<Vec<_>>(),
+            outside,
+            found,
+        );
     }
     make_tabs_direct(graph);
     // After each source in turn, so that its `cli_agent` outranks a weaker one's `backend`.

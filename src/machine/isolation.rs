@@ -15,6 +15,8 @@ pub(crate) struct PendingMerge {
     /// Of no real step: its visit is 0.
     pub id: StepId,
     pub tree: ScopeId,
+    /// At the forking node, for a script.
+    pub earlier_attempts: usize,
     pub edits: Vec<Edits>,
     pub has_had_conflicts: bool,
 }
@@ -98,6 +100,10 @@ impl Machine {
                     item,
                 },
                 tree: walk.place.tree(),
+                earlier_attempts: state
+                    .entries
+                    .get(&walk.name_of(&group.fork.node))
+                    .map_or(0, |it| it.saturating_sub(1)),
                 edits: state.unmerged(group, places),
                 has_had_conflicts: state.has_had_conflicts,
             })
@@ -174,6 +180,10 @@ impl State {
     pub fn has_use_for(&self, tree: ScopeId) -> bool {
         let ending = self.walks.get(&tree).and_then(|walk| walk.ending.as_ref());
         ending.is_none_or(|ending| ending.stop.status == RunStatus::Failed)
+    }
+
+    pub fn tree_of(&self, scope: ScopeId) -> ScopeId {
+        self.walks.get(&scope).map_or(ScopeId::ROOT, |walk| walk.place.tree())
     }
 
     pub fn name_of_scope(&self, scope: ScopeId) -> &str {

@@ -46,7 +46,7 @@ pub(crate) struct State {
     /// walk counts its visits afresh, and must not take what they left for finished work.
     pub(super) half_made: OrdSet<(NodeId, Option<String>)>,
     /// How many of a script's entries each node has had, by its full name.
-    entries: OrdMap<NodeId, usize>,
+    pub(super) entries: OrdMap<NodeId, usize>,
     /// Time spent running, up to the latest event.
     pub(super) elapsed: Duration,
     pub(super) latest: Timestamp,

@@ -76,6 +76,10 @@ impl Diagnostic {
 }
 
 impl SourceFile {
+    pub fn file_name(&self) -> &str {
+        self.name.rsplit('/').next().unwrap_or_default().trim_start_matches("built-in ")
+    }
+
     /// Gives each finding its line and column, in file order and without repeats.
     pub fn locate(&self, mut findings: Vec<Finding>) -> Vec<Diagnostic> {
         findings.sort();

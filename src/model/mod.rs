@@ -31,7 +31,9 @@ pub(crate) use event::{
 pub(crate) use ids::{NodeId, RunId, ScopeId, StepId, Timestamp};
 pub use message::ToolSpec;
 pub(crate) use message::{Message, Native, Role, ToolCall, ToolResult};
-pub(crate) use outcome::{CommandOutput, Fault, FaultKind, Outcome, Output, Status, StepResult};
+pub(crate) use outcome::{
+    CommandOutput, Fault, FaultKind, Outcome, Output, Status, StepResult, THERE_ALREADY,
+};
 pub(crate) use pipeline::{
     AgentParts, Backoff, Child, DeclaredInput, Edge, Fidelity, ForEach, Gate, GateMode, Hooks,
     Node, NodeKind, Pipeline, Proposal, RetryRules, WorkspaceRules,

@@ -200,6 +200,9 @@ pub(crate) struct Outcome {
     pub fault: Option<Fault>,
 }
 
+/// The notes of a step that `creates` has skipped.
+pub(crate) const THERE_ALREADY: &str = "what it creates was there already";
+
 impl Outcome {
     pub fn success() -> Self {
         Self::default()

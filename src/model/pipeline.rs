@@ -156,6 +156,8 @@ pub(crate) struct Node {
     pub halt: bool,
     pub creates: Option<String>,
     pub must_write: Option<String>,
+    /// The file to keep an LLM step's conversation in.
+    pub history: Option<String>,
     pub for_each: Option<ForEach>,
     pub group: GroupRules,
     /// Where its branches meet, if it starts any.
@@ -202,6 +204,8 @@ pub(crate) struct Proposal {
 pub(crate) struct Gate {
     pub mode: Option<GateMode>,
     pub default: Option<String>,
+    /// In place of the previous step's output.
+    pub show: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

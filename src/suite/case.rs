@@ -3,15 +3,15 @@
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
-use super::Verdict;
 use super::coverage::Taken;
 use super::expect::Seen;
 use super::file::{Case, Suite};
 use super::scratch::Scratch;
+use super::{Order, Verdict};
 use crate::engine::{Engine, Observer};
 use crate::handler::Staging;
 use crate::machine::State;
-use crate::model::{FaultKind, RunStatus, Turn, text};
+use crate::model::{FaultKind, RunStatus, Turn, distinct, text};
 use crate::view::{Summary, Timeline};
 
 struct Watcher(Mutex<(Timeline, Taken)>);
@@ -32,27 +32,42 @@ pub(super) fn run_with_followers(
     suite: &Suite,
     at: usize,
     earlier: Option<&Scratch>,
-    wanted: &dyn Fn(&str) -> bool,
+    order: &Order,
     heard: &mut dyn FnMut(usize, Verdict),
 ) {
     let (case, began) = (&suite.cases[at], Instant::now());
-    let (file, name, (passed, mismatches, error, path, failure, elapsed, edges)) =
+    let (file, name, (passed, mismatches, error, path, failure, failed_calls, elapsed, edges)) =
         (suite.source.name.clone(), case.name.clone(), Default::default());
-    let mut verdict =
-        Verdict { file, name, passed, mismatches, error, path, failure, elapsed, edges };
+    let mut verdict = Verdict {
+        file,
+        name,
+        passed,
+        mismatches,
+        error,
+        path,
+        failure,
+        failed_calls,
+        elapsed,
+        edges,
+    };
     let ran =
         match (tokio::runtime::Builder::new_current_thread().enable_all().build(), &case.after) {
             (_, Some(after)) if earlier.is_none() => {
                 Err(format!("it comes after `{after}`, which failed"))
             }
-            (Ok(runtime), _) => runtime.block_on(run(engine, suite, case, earlier, &mut verdict)),
+            (Ok(runtime), _) => {
+                runtime.block_on(run(engine, suite, case, earlier, order, &mut verdict))
+            }
             (Err(error), _) => Err(format!("cannot start: {error}")),
         };
     let left =
         ran.map_err(|why| verdict.error = Some(why)).ok().filter(|_| verdict.mismatches.is_empty());
     heard(at, Verdict { passed: left.is_some(), elapsed: began.elapsed(), ..verdict });
-    for next in suite.followers(Some(at)).filter(|&next| suite.leads_to(next, wanted)) {
-        run_with_followers(engine, suite, next, left.as_ref(), wanted, heard);
+    for next in suite
+        .followers(Some(at))
+        .filter(|&next| !order.stop.is_cancelled() && suite.leads_to(next, order.wanted))
+    {
+        run_with_followers(engine, suite, next, left.as_ref(), order, heard);
     }
 }
 
@@ -61,6 +76,7 @@ async fn run(
     suite: &Suite,
     case: &Case,
     earlier: Option<&Scratch>,
+    order: &Order<'_>,
     verdict: &mut Verdict,
 ) -> Result<Scratch, String> {
     let scratch = Scratch::new(&suite.repos, earlier, &case.files).await?;
@@ -92,7 +108,7 @@ async fn run(
     };
     let watcher = Arc::new(Watcher(Mutex::new((Timeline::whole(), Taken::default()))));
     let deadline = async {
-        tokio::time::sleep(timeout).await;
+        let _ = tokio::time::timeout(timeout, order.stop.cancelled()).await;
         RunStatus::Cancelled
     };
     let finished = run.drive(watcher.clone(), deadline).await.map_err(|error| error.to_string())?;
@@ -111,17 +127,46 @@ async fn run(
             text::duration(timeout)
         ));
     }
-    // A pipeline may route round the error, and pass on a reply that nobody wrote.
-    let mut faults = timeline.steps.iter().filter_map(|step| step.fault());
-    if let Some(fault) = faults
-        .find(|it| it.kind == FaultKind::Script)
-        .filter(|_| !case.expect.allows_a_missing_reply())
-    {
-        return Err(fault.message.clone());
-    }
+    let calls = timeline.steps.iter().flat_map(|step| {
+        step.turns.iter().flat_map(|turn| &turn.tool_calls).map(move |call| (step, call))
+    });
+    let failed = calls.filter(|(_, it)| it.result.is_error);
+    verdict.failed_calls = failed
+        .map(|(step, it)| {
+            format!("{}: {}: {}", step.step, it.call.name, text::one_line(&it.result.output, 200))
+        })
+        .collect();
+    check_the_script(case, state, &timeline)?;
     verdict.mismatches = case
         .expect
         .compare(&Seen { finished: &finished, timeline: &timeline, scratch: &scratch })
         .await;
     scratch.take_in(state).await.map(|()| scratch)
+}
+
+/// A case must not pass on a reply that nobody wrote, or without an entry that it has.
+fn check_the_script(case: &Case, state: &State, timeline: &Timeline) -> Result<(), String> {
+    let culprit = state
+        .stop
+        .as_ref()
+        .and_then(|stop| stop.failure.as_ref())
+        .filter(|_| case.expect.names_a_failure());
+    let mut faults = timeline.steps.iter().filter_map(|step| step.fault());
+    if let Some(fault) = faults.find(|it| {
+        it.kind == FaultKind::Script && culprit.is_none_or(|culprit| culprit.fault != **it)
+    }) {
+        return Err(fault.message.clone());
+    }
+    for (node, item) in case.own_items.iter() {
+        let steps = timeline
+            .steps
+            .iter()
+            .map(|it| &it.step)
+            .filter(|it| it.node.as_str() == node || it.name().as_str() == node);
+        let ids = distinct(steps.filter_map(|it| it.item.as_ref()));
+        if !ids.is_empty() && !ids.iter().any(|id| id == item) {
+            return Err(format!("no item fits `{node}[{item}]`; the ids were: {}", ids.join("; ")));
+        }
+    }
+    Ok(())
 }

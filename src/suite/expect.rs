@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::file::Complaint;
 use super::scratch::Scratch;
+use crate::backend::as_written;
 use crate::engine::Finished;
 use crate::lang::aliases;
 use crate::model::{NodeId, Pipeline, RunStatus, ScopeId, text, value_text};
@@ -74,7 +75,9 @@ impl TryFrom<Value> for Text {
                 format!("expected text, or `contains`, `lacks` or `equals`, not `{name}`")
             })?;
             let values = if let Value::Array(all) = value { all } else { vec![value] };
-            tests.extend(values.iter().map(|it| (relation, value_text(it).into_owned())));
+            for value in &values {
+                tests.push((relation, as_written(value)?));
+            }
         }
         if tests.is_empty() {
             Err("expected some text to look for".to_owned())
@@ -90,7 +93,7 @@ impl Text {
         let unmet = self.0.iter().filter_map(|(relation, wanted)| {
             let (holds, verb) = match relation {
                 // Everything contains nothing, so that would be a check that cannot fail.
-                Relation::Contains if wanted.is_empty() => {
+                Relation::Contains if wanted.trim().is_empty() => {
                     (actual.is_ok_and(|it| it.trim().is_empty()), "exactly")
                 }
                 Relation::Contains => (
@@ -145,14 +148,27 @@ impl Expect {
         }
     }
 
-    pub fn allows_a_missing_reply(&self) -> bool {
-        let tests = self.failure.iter().flat_map(|it| &it.0);
-        tests.into_iter().any(|(_, wanted)| wanted.contains("script"))
+    pub fn names_a_failure(&self) -> bool {
+        self.failure.is_some()
     }
 
     /// Of a run that was refused before its first step.
     pub fn excuse(&self, why: &str) -> Result<(), String> {
-        let is_expected = self.exit_code == Some(REFUSED)
+        let Self {
+            status, stdout, path, visits, context, files, absent, prompts, commands, ..
+        } = self;
+        let is_of_a_run = status.is_some()
+            || stdout.is_some()
+            || path.is_some()
+            || visits.len()
+                + context.len()
+                + files.len()
+                + absent.len()
+                + prompts.len()
+                + commands.len()
+                > 0;
+        let is_expected = !is_of_a_run
+            && self.exit_code == Some(REFUSED)
             && self.failure.as_ref().is_none_or(|it| it.compare("", Ok(why)).is_empty());
         if is_expected { Ok(()) } else { Err(format!("the run did not start: {why}")) }
     }
@@ -265,7 +281,7 @@ impl Expect {
     }
 }
 
-/// With the node's own system prompt before it. A gate's is its question.
+/// With the node's own system prompt before it. A gate's is what it shows and asks.
 fn latest_prompt(Seen { finished, timeline, .. }: &Seen, name: &str) -> Option<String> {
     let has_its_own = timeline.steps.iter().any(|it| it.step.name().as_str() == name);
     let mut steps = timeline.steps.iter().filter(|it| is_named(&it.step.name(), name, has_its_own));
@@ -279,6 +295,10 @@ fn latest_prompt(Seen { finished, timeline, .. }: &Seen, name: &str) -> Option<S
     latest
         .prompts()
         .map(|it| it.join("\n\n").trim_start().to_owned())
-        .or(latest.question.clone())
+        .or(latest
+            .shown
+            .as_ref()
+            .zip(latest.question.as_ref())
+            .map(|(shown, text)| format!("{shown}\n\n{text}")))
         .or_else(written)
 }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::expect::Expect;
-use crate::backend::Script;
+use crate::backend::{Script, as_written};
 use crate::config::{BadInput, files, yaml};
 use crate::engine::{Engine, Options};
 use crate::lang::values;
@@ -23,7 +23,7 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Written {
-    inputs: BTreeMap<String, String>,
+    inputs: BTreeMap<String, Input>,
     files: BTreeMap<String, String>,
     setup: Option<String>,
     nodes: Script,
@@ -37,13 +37,16 @@ struct Written {
 pub(super) struct Case {
     pub name: String,
     pub after: Option<String>,
-    pub inputs: BTreeMap<String, String>,
+    pub inputs: BTreeMap<String, Input>,
     pub files: BTreeMap<String, String>,
     pub setup: Option<String>,
     pub nodes: Script,
     answers: Vec<String>,
     pub options: Settings,
     pub expect: Expect,
+    /// Its `NODE[ITEM]` entries, without those that are for every case.
+    #[serde(skip)]
+    pub own_items: Vec<(String, String)>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -58,6 +61,19 @@ pub(super) struct Settings {
     timeout: Option<Value>,
     pub network: Option<bool>,
     pub check_files: Option<bool>,
+}
+
+/// Text, or a list or a map that stands for its JSON.
+#[derive(Clone, Deserialize)]
+#[serde(try_from = "Value")]
+pub(super) struct Input(String);
+
+impl TryFrom<Value> for Input {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        as_written(&value).map(Self)
+    }
 }
 
 impl Settings {
@@ -104,10 +120,20 @@ impl Suite {
         }
         let folder = path.parent().unwrap_or(Path::new(""));
         let is_built_in = !folder.join(&pipeline).is_file() && !pipeline.contains(['.', '/']);
+        if !is_built_in && !folder.join(&pipeline).is_file() {
+            let message =
+                format!("{}: there is no pipeline file `{pipeline}` beside it", source.name);
+            return Err(BadInput::new(
+                message,
+                "give `pipeline` a path from the test's folder, or a built-in pipeline's name",
+            ));
+        }
         let target = if is_built_in { pipeline.into() } else { folder.join(pipeline) };
         for case in &mut cases {
             case.inputs =
                 inputs.clone().into_iter().chain(std::mem::take(&mut case.inputs)).collect();
+            case.own_items =
+                case.nodes.items().map(|(node, item)| (node.to_owned(), item.to_owned())).collect();
             case.nodes = std::mem::take(&mut case.nodes).laid_over(&nodes);
             case.options = std::mem::take(&mut case.options).or(options.clone());
             case.options.config = case.options.config.as_ref().map(|it| folder.join(it));
@@ -128,13 +154,20 @@ impl Suite {
             found.compiled.pipeline.ok_or(BadInput::Diagnostics(found.compiled.diagnostics))?;
         let suite = Self { source, target, pipeline, sources, repos, cases };
         for (at, case) in suite.cases.iter().enumerate() {
-            case.nodes.check(&suite.source, &suite.pipeline)?;
+            let names = suite.source.text.match_indices(&case.name).map(|it| it.0);
+            let from = names
+                .into_iter()
+                .find(|&at| {
+                    suite.source.text[..at].trim_end_matches([' ', '"', '\'']).ends_with("name:")
+                })
+                .unwrap_or(0);
+            case.nodes.check((&suite.source, from), &suite.pipeline)?;
             suite.check(at, case).map_err(|(word, message, fix)| {
                 let finding =
                     Finding { fix: fix.clone(), ..Finding::error(RULE, Span::default(), &message) };
                 let placed = Some(word)
                     .filter(|it| !it.is_empty())
-                    .and_then(|word| yaml::blame(&suite.source, &word, finding));
+                    .and_then(|word| yaml::blame_after(&suite.source, from, &word, finding));
                 placed.unwrap_or(BadInput::Plain {
                     message: format!("{}: {message}", suite.source.name),
                     fix,
@@ -214,7 +247,7 @@ impl Case {
             Ok((node.to_owned(), Answer::new(said)))
         });
         Ok(Options {
-            inputs: self.inputs.clone(),
+            inputs: self.inputs.iter().map(|(name, it)| (name.clone(), it.0.clone())).collect(),
             answers: answers.collect::<Result<_, Complaint>>()?,
             worktree: read("workspace", self.options.workspace.as_deref(), values::workspace)?,
             continue_on_failure: read(

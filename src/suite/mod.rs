@@ -13,6 +13,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use serde::Serialize;
+use tokio_util::sync::CancellationToken;
 
 pub(crate) use coverage::Coverage;
 pub(crate) use expect::Mismatch;
@@ -34,6 +35,8 @@ pub(crate) struct Verdict {
     /// Of the run.
     pub path: Vec<String>,
     pub failure: Option<String>,
+    /// Scripted tool calls that gave an error.
+    pub failed_calls: Vec<String>,
     #[serde(rename = "elapsed_ms", serialize_with = "in_millis")]
     pub elapsed: Duration,
     #[serde(skip)]
@@ -75,31 +78,38 @@ pub(crate) fn find(paths: &[PathBuf]) -> Result<Vec<PathBuf>, BadInput> {
     Ok(files)
 }
 
-/// Runs the cases that are `wanted`, and those that they come after, on `jobs` threads. `heard` gets
-/// each verdict as it comes; they are returned in the files' order.
+pub(crate) struct Order<'a> {
+    /// By name. The cases that these come after run too.
+    pub wanted: &'a (dyn Fn(&str) -> bool + Sync),
+    pub jobs: usize,
+    pub stop: &'a CancellationToken,
+}
+
+/// `heard` gets each verdict as it comes; they are returned in the files' order.
 pub(crate) fn run(
     engine: &Engine,
     suites: &[Suite],
-    wanted: &(dyn Fn(&str) -> bool + Sync),
-    jobs: usize,
+    order: &Order,
     heard: &(dyn Fn(&Verdict) + Sync),
 ) -> Vec<Verdict> {
     let firsts = suites.iter().enumerate().flat_map(|(place, suite)| {
         suite
             .followers(None)
-            .filter(move |&at| suite.leads_to(at, wanted))
+            .filter(move |&at| suite.leads_to(at, order.wanted))
             .map(move |at| (place, at))
     });
     let (waiting, verdicts) =
         (Mutex::new(firsts.collect::<Vec<_>>().into_iter()), Mutex::new(Vec::new()));
     let work = || {
-        while let Some((place, first)) = waiting.lock().ok().and_then(|mut it| it.next()) {
+        while let Some((place, first)) =
+            waiting.lock().ok().and_then(|mut it| it.next()).filter(|_| !order.stop.is_cancelled())
+        {
             case::run_with_followers(
                 engine,
                 &suites[place],
                 first,
                 None,
-                wanted,
+                order,
                 &mut |at, verdict| {
                     heard(&verdict);
                     let _ = verdicts.lock().map(|mut all| all.push(((place, at), verdict)));
@@ -107,7 +117,7 @@ pub(crate) fn run(
             );
         }
     };
-    std::thread::scope(|scope| (0..jobs).for_each(|_| _ = scope.spawn(work)));
+    std::thread::scope(|scope| (0..order.jobs).for_each(|_| _ = scope.spawn(work)));
     let mut verdicts = verdicts.into_inner().unwrap_or_default();
     verdicts.sort_by_key(|it| it.0);
     verdicts.into_iter().map(|it| it.1).collect()

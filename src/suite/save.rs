@@ -7,15 +7,23 @@ use serde_json::{Map, Value, json};
 use crate::config::{BadInput, built_in_pipeline};
 use crate::handler::{answers_of, before_retries, is_derived, was_skipped};
 use crate::machine::State;
-use crate::model::{Answer, Fault, NodeKind, Outcome, RunId, RunStatus, value_text};
+use crate::model::{
+    Answer, Fault, FaultKind, NodeKind, Outcome, RunId, RunStatus, ScopeId, THERE_ALREADY,
+    value_text,
+};
 use crate::view::{Recording, StepRecord, Summary};
 
+/// Less than this is noise.
+const SHORTEST_TIME_MS: u64 = 20;
+
 /// The text of the test that is to be at `file`, for the pipeline at `edited` or else the run's own.
+/// It expects each node's latest prompt, but for those that are `unchecked`.
 pub(crate) fn regression_test(
     run: &RunId,
     state: &State,
     recording: &Recording,
     [file, edited]: [Option<&Path>; 2],
+    unchecked: &[String],
 ) -> Result<String, BadInput> {
     let (summary, settings) = (Summary::of(state), &state.settings);
     if !matches!(summary.status, RunStatus::Succeeded | RunStatus::Failed) || settings.simulate {
@@ -28,7 +36,16 @@ pub(crate) fn regression_test(
             "save a run that has succeeded or failed",
         ));
     }
-    let (mut nodes, mut answers) = (Map::new(), Vec::new());
+    if recording.resumptions.iter().any(|it| it.from.is_some())
+        || !settings.raised_visits.is_empty()
+    {
+        return Err(BadInput::new(
+            "the run was resumed with --from or a higher limit, which a test cannot be",
+            "save a run that went through by itself",
+        ));
+    }
+    let (mut nodes, mut answers, mut prompts) = (Map::new(), Vec::new(), Map::new());
+    let mut merges = recording.merges.iter().collect::<Vec<_>>();
     let steps = recording
         .timeline
         .steps
@@ -44,7 +61,28 @@ pub(crate) fn regression_test(
                     .map(|it| format!("{}={}", take.step.name(), said(it))),
             );
         }
-        if let Some(entry) = entry(take) {
+        let name = take.step.name().to_string();
+        if let Some(texts) = take
+            .prompts()
+            .filter(|_| take.handler == NodeKind::Codergen && !unchecked.contains(&name))
+        {
+            prompts.insert(name, json!({"equals": texts.join("\n\n").trim_start()}));
+        }
+        let merge = merges
+            .iter()
+            .position(|it| take.handler == NodeKind::Parallel && it.node == take.step.node);
+        let conflicts = merge.map(|at| json!({"conflicts": merges.remove(at).conflicts}));
+        let has_any = || {
+            recording.merges.iter().any(|it| it.node == take.step.node && !it.conflicts.is_empty())
+        };
+        if let Some(mut entry) = conflicts.filter(|_| has_any()).or_else(|| entry(take)) {
+            // Which of several steps ends first may decide what happens.
+            let is_a_race = take.step.scope != ScopeId::ROOT
+                && take.handler != NodeKind::Human
+                && take.fault().is_none_or(|it| it.kind != FaultKind::Timeout);
+            if let Some(ms) = take.elapsed_ms.filter(|&ms| is_a_race && ms >= SHORTEST_TIME_MS) {
+                entry["takes"] = format!("{ms}ms").into();
+            }
             let name = take.step.name_with_item().unwrap_or(take.step.name()).to_string();
             nodes
                 .entry(name)
@@ -68,6 +106,9 @@ pub(crate) fn regression_test(
     // A result that names this run or its worktree would differ in any other.
     let result = state.result().map(value_text).filter(|it| !it.is_empty() && !it.contains(&run.0));
     result.into_iter().for_each(|it| expect["stdout"] = json!({"equals": it}));
+    if !prompts.is_empty() {
+        expect["prompts"] = prompts.into();
+    }
     let mut case = json!({"name": format!("it goes as run {run} did"), "inputs": Value::from_iter(inputs), "options": options, "nodes": nodes, "answers": answers, "expect": expect});
     case.as_object_mut()
         .into_iter()
@@ -112,7 +153,7 @@ fn pipeline_from(file: &Path, edited: Option<&Path>, state: &State) -> Result<St
 fn entry(take: &StepRecord) -> Option<Value> {
     use NodeKind::{Codergen, Commit, Custom, Human, PullRequest, Tool};
     if was_skipped(take) {
-        return Some(json!({"status": {"outcome": "success"}}));
+        return Some(json!({"status": {"outcome": "success", "notes": THERE_ALREADY}}));
     } else if !matches!(take.handler, Codergen | Tool | Human | Commit | PullRequest | Custom) {
         return None;
     } else if take.end.is_none() {

@@ -10,6 +10,6 @@ mod timeline;
 pub(crate) use comparison::{Comparison, Pair, unified};
 pub(crate) use cut::{Cut, CutFinder};
 pub(crate) use describe::{call_text, describe, turn_json, usage_text};
-pub(crate) use recording::Recording;
+pub(crate) use recording::{Recording, move_of};
 pub(crate) use summary::{Report, Summary};
 pub(crate) use timeline::{StepRecord, Timeline};

@@ -13,6 +13,8 @@ use crate::model::{Context, NodeId, Pause, Question, RunId, RunStatus, ScopeId, 
 pub(crate) struct Summary {
     pub status: RunStatus,
     pub pipeline: String,
+    /// The pipeline's, without its folder.
+    pub file: String,
     pub started: String,
     pub elapsed_ms: u64,
     pub usage: Usage,
@@ -58,6 +60,7 @@ impl Summary {
         Self {
             status: stop.map_or(RunStatus::Running, |stop| stop.status),
             pipeline: state.setup.pipeline.clone(),
+            file: state.setup.source.file_name().to_owned(),
             started: state.started.to_string(),
             elapsed_ms: u64::try_from(state.elapsed().as_millis()).unwrap_or(u64::MAX),
             usage: state.usage,

@@ -31,6 +31,8 @@ pub(crate) struct StepRecord {
     #[serde(skip)]
     pub is_cancelled: bool,
     pub question: Option<String>,
+    #[serde(skip)]
+    pub shown: Option<String>,
     pub warnings: Vec<String>,
     pub output: Option<Output>,
     pub data: Option<Value>,
@@ -124,6 +126,7 @@ impl Timeline {
                     failed_requests: Vec::new(),
                     is_cancelled: false,
                     question: None,
+                    shown: None,
                     warnings: Vec::new(),
                     output: None,
                     data: None,
@@ -177,7 +180,8 @@ impl Timeline {
             }
             Event::RequestFailed(request) => record.failed_requests.push(request.clone()),
             Event::Asked { question, .. } if record.handler == NodeKind::Human => {
-                record.question = Some(question.text.clone())
+                (record.question, record.shown) =
+                    (Some(question.text.clone()), in_focus.then(|| question.shown.clone()))
             }
             Event::Answered { answer, .. } => record.answers.push(answer.clone()),
             Event::Warned { message, .. } => record.warnings.push(message.clone()),

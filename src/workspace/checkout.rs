@@ -99,7 +99,7 @@ impl<'a> Checkout<'a> {
         Ok(!status.text().await?.is_empty())
     }
 
-    /// Stages all but nested repositories and new files that hold a key. Says whether there is
+    /// Stages all but nested repositories, and files that have gained a key. Says whether there is
     /// anything to commit, and names those files.
     pub async fn stage(&self, redactor: &Redactor) -> Result<(bool, Vec<String>)> {
         // Adding them would mark them as resolved.
@@ -116,12 +116,11 @@ impl<'a> Checkout<'a> {
             .args(&self.paths)
             .names()
             .await?;
-        let (nested, mut with_keys): (Vec<_>, Vec<_>) =
-            new.into_iter().partition(|it| it.ends_with('/'));
-        with_keys.retain(|file| holds_a_key(&self.git.cwd.join(file), redactor));
-        let left_out = nested.iter().chain(&with_keys).map(|it| format!(":(exclude,literal){it}"));
+        let left_out =
+            new.iter().filter(|it| it.ends_with('/')).map(|it| format!(":(exclude,literal){it}"));
         let add = self.git.call("add -A --sparse --").set([("core.safecrlf", "false")]);
         add.args(&self.paths).args(left_out).run().await?;
+        let with_keys = self.unstage_keys(redactor).await?;
         let is_same = self
             .git
             .call("diff --cached --quiet --no-ext-diff --")
@@ -129,6 +128,24 @@ impl<'a> Checkout<'a> {
             .answer()
             .await?;
         Ok((is_same.is_none() || self.git.resolve("MERGE_HEAD").await?.is_some(), with_keys))
+    }
+
+    async fn unstage_keys(&self, redactor: &Redactor) -> Result<Vec<String>> {
+        let mut unstaged = Vec::new();
+        let staged =
+            self.git.call("diff --cached -z --name-only --relative --no-renames").names().await?;
+        for file in
+            staged.into_iter().filter(|file| holds_a_key(&self.git.cwd.join(file), redactor))
+        {
+            let path = format!(":(literal){file}");
+            let patch =
+                self.git.call("diff --cached --no-ext-diff -U0 --").arg(&path).text().await?;
+            if patch.lines().any(|line| line.starts_with('+') && redactor.text(line) != line) {
+                self.git.call("reset -q --").arg(path).run().await?;
+                unstaged.push(file);
+            }
+        }
+        Ok(unstaged)
     }
 
     /// For a model that is to write the message: recent subjects, and what is staged.
@@ -156,7 +173,21 @@ impl<'a> Checkout<'a> {
             Ceremony::Usual(cancel) => commit.for_the_user(cancel),
             Ceremony::None => commit.arg("--no-gpg-sign"),
         };
-        let commit = commit.set(self.git.missing_identity().await?).arg("--").args(&self.paths);
+        // With paths, git would take their files afresh, and so any that `stage` has left out.
+        let staged = match self.paths.as_slice() {
+            [] => Vec::new(),
+            paths => {
+                self.git
+                    .call("diff --cached -z --name-only --relative --no-renames --")
+                    .args(paths)
+                    .names()
+                    .await?
+            }
+        };
+        let commit = commit
+            .set(self.git.missing_identity().await?)
+            .arg("--")
+            .args(staged.iter().map(|it| format!(":(literal){it}")));
         commit.run().await.map_err(|error| error.of_kind(FaultKind::Commit).within(self.name()))
     }
 }

@@ -60,6 +60,10 @@ impl Error {
         }
     }
 
+    pub fn is_for_want_of_a_remote(&self) -> bool {
+        self.kind == FaultKind::NoRemote
+    }
+
     fn of_kind(self, kind: FaultKind) -> Self {
         Self { kind, ..self }
     }

@@ -30,7 +30,7 @@ fn shell_gives_both_streams_in_order_its_exit_code_and_the_ends_of_a_long_output
             && long.len() < 41_000
     );
     gave(&calls[2], true, "begun\n[stopped: still running after 1.0s]");
-    assert!(!project.process_in("pid").is_alive());
+    assert!(!project.process_in("../.cache/pid").is_alive());
     gave(&calls[3], true, "syntax error");
     gave(&calls[4], false, "[no output]");
 }

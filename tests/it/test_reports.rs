@@ -50,10 +50,12 @@ fn a_wrong_expectation_of_each_kind_shows_expected_beside_actual() {
 }
 
 #[test]
-fn text_that_looks_like_a_number_is_sought_as_it_is_written() {
+fn text_that_looks_like_a_number_must_be_quoted() {
     let project = Project::agent("");
-    for (reply, exit_code) in [("1.10", 0), ("1.19", 1)] {
-        let case = format!("{{name: it, nodes: {{a: '{reply}'}}, expect: {{stdout: 1.10}}}}");
+    for (reply, wanted, exit_code) in
+        [("1.10", "'1.10'", 0), ("1.19", "'1.10'", 1), ("1.19", "1.10", 2)]
+    {
+        let case = format!("{{name: it, nodes: {{a: '{reply}'}}, expect: {{stdout: {wanted}}}}}");
         project.write("p.test.yaml", format!("pipeline: p.dot\ncases: [{case}]"));
         project.orchestra("test").exits(exit_code);
     }

@@ -25,6 +25,8 @@ pub(crate) enum Act {
     Turns(Vec<Turn>),
     Fault(Fault),
     OutOfCredit,
+    /// For a fan-out: the files that its merge leaves in conflict.
+    Conflicts(Vec<String>),
     Answer(Answer),
     Command {
         exit: u8,
@@ -63,6 +65,7 @@ struct Written {
     stderr: Option<String>,
     status: Option<Map<String, Value>>,
     takes: Option<Value>,
+    conflicts: Option<Vec<String>>,
 }
 
 impl Written {
@@ -83,7 +86,7 @@ impl TryFrom<Written> for Entry {
     type Error = String;
 
     fn try_from(written: Written) -> Result<Self, String> {
-        let fault = written.fault()?;
+        let fault = written.fault()?.or(written.conflicts.clone().map(Act::Conflicts));
         let Written {
             turns, calls, reply, answer, text, exit, output, stderr, status, takes, ..
         } = written;
@@ -111,12 +114,21 @@ impl TryFrom<Written> for Entry {
     }
 }
 
+/// YAML has made `1.1` of `1.10` by now, so a fraction cannot be taken for text.
+pub(crate) fn as_written(value: &Value) -> Result<String, String> {
+    if value.is_f64() {
+        Err(format!("put {value} in quotes, as the text that it is meant to be"))
+    } else {
+        Ok(value_text(value).into_owned())
+    }
+}
+
 /// Text, or a map that stands for its JSON.
 struct Reply(String);
 
 impl<'de> Deserialize<'de> for Reply {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Value::deserialize(deserializer).map(|value| Self(value_text(&value).into_owned()))
+        as_written(&Value::deserialize(deserializer)?).map(Self).map_err(de::Error::custom)
     }
 }
 

@@ -8,12 +8,12 @@ use std::path::Path;
 use serde::Deserialize;
 
 use entry::Entries;
-pub(crate) use entry::{Act, Entry};
+pub(crate) use entry::{Act, Entry, as_written};
 
 use crate::config::{BadInput, Discovery, files, yaml};
 use crate::lang::gate;
 use crate::machine::PendingStep;
-use crate::model::{Finding, Node, NodeKind, Pipeline, SourceFile, Span, text};
+use crate::model::{Finding, Node, NodeKind, Pipeline, SourceFile, Span, StepId, text};
 
 const RULE: &str = "script";
 const MAX_BYTES: u64 = 64 * 1024 * 1024;
@@ -36,6 +36,7 @@ fn misfit(entry: &Entry, node: &Node) -> Option<(String, &'static str)> {
         (Act::Turns(_) | Act::Fault(_) | Act::OutOfCredit, _) if node.asks_a_model() => {
             return None;
         }
+        (Act::Conflicts(_), NodeKind::Parallel) => return None,
         (Act::Fault(_), kind) if kind.works() => return None,
         (Act::Command { exit: 0, .. }, kind) if kind.works() && entry.status.is_some() => {
             return None;
@@ -73,11 +74,15 @@ impl Script {
             nodes: Script,
         }
         let script = yaml::parse::<File>(source, RULE)?.nodes;
-        script.check(source, pipeline).map(|()| script)
+        script.check((source, 0), pipeline).map(|()| script)
     }
 
-    /// `source` is the file that it was read from.
-    pub fn check(&self, source: &SourceFile, pipeline: &Pipeline) -> Result<(), BadInput> {
+    /// `source` is the file that it was read from, and `from` about where in that.
+    pub fn check(
+        &self,
+        (source, from): (&SourceFile, usize),
+        pipeline: &Pipeline,
+    ) -> Result<(), BadInput> {
         for (name, Entries(entries)) in &self.0 {
             let of_an_item =
                 name.strip_suffix(']').and_then(|it| it.split_once('[')).map(|it| it.0);
@@ -95,11 +100,25 @@ impl Script {
             };
             let finding =
                 Finding { fix: fix.clone(), ..Finding::error(RULE, Span::default(), &message) };
-            return Err(
-                yaml::blame(source, id, finding).unwrap_or(BadInput::Plain { message, fix })
-            );
+            return Err(yaml::blame_after(source, from, id, finding)
+                .unwrap_or(BadInput::Plain { message, fix }));
         }
         Ok(())
+    }
+
+    /// The names of the form `NODE[ITEM]`.
+    pub fn items(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.keys().filter_map(|name| name.strip_suffix(']')?.split_once('['))
+    }
+
+    pub fn conflicts(&self, fan_out: &StepId, earlier_attempts: usize) -> Option<&[String]> {
+        let Entries(entries) =
+            self.0.get(fan_out.name().as_str()).or(self.0.get(fan_out.node.as_str()))?;
+        if let Act::Conflicts(files) = &entries.get(earlier_attempts).or(entries.last())?.act {
+            Some(files)
+        } else {
+            None
+        }
     }
 
     pub fn laid_over(self, under: &Self) -> Self {

@@ -1,67 +1,103 @@
 //! Goal gates that a run can succeed without. One that never ran holds nothing back.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
 
-use crate::model::{JoinPolicy, Node, NodeId, Pipeline};
+use crate::model::{ErrorPolicy, JoinPolicy, Node, NodeId, NodeKind, Pipeline};
+
+/// Deeper fan-outs are followed edge by edge, as if one branch ran.
+const DEEPEST: usize = 4;
 
 /// Each such gate, with a shortest path from the start to a good exit that goes round it.
 pub(crate) fn ways_round_gates(pipeline: &Pipeline) -> Vec<(&NodeId, Vec<&NodeId>)> {
     let gates = pipeline.nodes.iter().filter(|node| node.goal_gate);
-    gates
-        .filter_map(|gate| Some((&gate.id, way_round(pipeline, gate, &pipeline.start, None)?)))
-        .collect()
+    let ways = gates.filter_map(|gate| {
+        Some((&gate.id, Search { pipeline, gate }.way(&pipeline.start, None, 0)?))
+    });
+    ways.collect()
 }
 
-/// To a good exit or, in a branch, to its `join`.
-fn way_round<'a>(
+struct Search<'a> {
     pipeline: &'a Pipeline,
-    gate: &Node,
-    from: &'a NodeId,
-    join: Option<&NodeId>,
-) -> Option<Vec<&'a NodeId>> {
-    let (mut came_from, mut queue) = (HashMap::from([(from, None)]), VecDeque::from([from]));
-    while let Some(id) = queue.pop_front() {
-        let Some(node) = pipeline.node(id.as_str()).filter(|_| *id != gate.id || Some(id) == join)
-        else {
-            continue;
-        };
-        if Some(id) == join || node.is_good_exit() {
-            let mut path: Vec<_> = std::iter::successors(Some(id), |id| came_from[id]).collect();
-            path.reverse();
-            return Some(path);
-        }
-        // A failure that reaches an exit fails the run, unless the exit accepts it.
-        let fails_there = |to: &NodeId| {
-            pipeline.node(to.as_str()).is_some_and(|it| it.is_good_exit() && it.exit_code.is_none())
-        };
-        let is_whole = node.join.is_some() && join.is_none();
-        let edges = node
-            .edges
-            .iter()
-            .filter(|edge| if edge.is_for_failure() { !fails_there(&edge.to) } else { !is_whole });
-        let to_the_join = node
-            .join
-            .as_ref()
-            .filter(|join| is_whole && can_join_without(pipeline, gate, node, join));
-        for next in edges.map(|edge| &edge.to).chain(&node.retry_targets).chain(to_the_join) {
-            if !came_from.contains_key(next) {
-                came_from.insert(next, Some(id));
-                queue.push_back(next);
+    gate: &'a Node,
+}
+
+impl<'a> Search<'a> {
+    /// To a good exit or, in a branch, to its `join`. A place is a node, and whether a `fail` arrives at it.
+    fn way(
+        &self,
+        from: &'a NodeId,
+        join: Option<&NodeId>,
+        depth: usize,
+    ) -> Option<Vec<&'a NodeId>> {
+        let (mut came_from, mut queue) =
+            (HashMap::from([((from, false), None)]), VecDeque::from([(from, false)]));
+        while let Some(place @ (id, is_failing)) = queue.pop_front() {
+            let Some(node) = self.pipeline.node(id.as_str()) else { continue };
+            let is_an_end = Some(id) == join || node.is_good_exit();
+            if is_an_end && (!is_failing || node.exit_code == Some(0)) {
+                let places = std::iter::successors(Some(place), |place| came_from[place]);
+                let mut path: Vec<_> = places.map(|(id, _)| id).collect();
+                path.reverse();
+                return Some(path);
+            }
+            for next in self
+                .moves(node, is_failing, depth)
+                .into_iter()
+                .filter(|_| !is_an_end && *id != self.gate.id)
+            {
+                if let Entry::Vacant(way) = came_from.entry(next) {
+                    way.insert(Some(place));
+                    queue.push_back(next);
+                }
             }
         }
+        None
     }
-    None
-}
 
-fn can_join_without(pipeline: &Pipeline, gate: &Node, fan_out: &Node, join: &NodeId) -> bool {
-    let rules =
-        fan_out.group.or(pipeline.node(join.as_str()).map(|it| it.group).unwrap_or_default());
-    let mut branches = fan_out.edges.iter().filter(|edge| !edge.is_for_failure());
-    let avoids = |to| way_round(pipeline, gate, to, Some(join)).is_some();
-    match rules.join_policy {
-        None | Some(JoinPolicy::WaitAll) => {
-            branches.all(|edge| !edge.is_plain() || avoids(&edge.to))
+    fn moves(&self, node: &'a Node, is_failing: bool, depth: usize) -> Vec<(&'a NodeId, bool)> {
+        let is_excused = node.continue_on_failure.unwrap_or(self.pipeline.continue_on_failure);
+        // A diamond has no outcome of its own.
+        let passes_it_on = node.kind == NodeKind::Conditional;
+        let may_fail = is_failing || !passes_it_on;
+        let join = node.join.as_ref().filter(|_| depth < DEEPEST);
+        let edges = node.edges.iter().filter_map(|edge| match edge.is_for_failure() {
+            true => may_fail.then_some((&edge.to, !is_excused)),
+            false => {
+                join.is_none().then_some((&edge.to, passes_it_on && is_failing && !is_excused))
+            }
+        });
+        let jumps = node.retry_targets.iter().filter(|_| may_fail).map(|to| (to, !is_excused));
+        let joined = join.filter(|join| self.can_join(node, join, depth)).map(|join| (join, false));
+        edges.chain(jumps).chain(joined).collect()
+    }
+
+    fn can_join(&self, fan_out: &'a Node, join: &NodeId, depth: usize) -> bool {
+        let rules = fan_out.group.or(self
+            .pipeline
+            .node(join.as_str())
+            .map(|it| it.group)
+            .unwrap_or_default());
+        let continues = fan_out.continue_on_failure.unwrap_or(self.pipeline.continue_on_failure);
+        let tolerates = continues
+            || matches!(rules.error_policy, Some(ErrorPolicy::Continue | ErrorPolicy::Ignore));
+        let branches = || fan_out.edges.iter().filter(|edge| !edge.is_for_failure());
+        let avoids = |to| self.way(to, Some(join), depth + 1).is_some();
+        let (all, avoiding) =
+            (branches().count(), || branches().filter(|edge| avoids(&edge.to)).count());
+        match rules.join_policy {
+            // Where a failed branch is tolerated, one may fail before it has come to the gate.
+            None | Some(JoinPolicy::WaitAll) => branches().all(|edge| {
+                !edge.is_plain() || (tolerates && edge.to != self.gate.id) || avoids(&edge.to)
+            }),
+            Some(JoinPolicy::FirstSuccess) => avoiding() >= 1,
+            Some(JoinPolicy::KOfN) => avoiding() >= rules.k.unwrap_or(1) as usize,
+            Some(JoinPolicy::Quorum) => {
+                avoiding() as f64
+                    >= rules
+                        .quorum_percent
+                        .map_or((all / 2 + 1) as f64, |it| all as f64 * it / 100.0)
+            }
         }
-        Some(_) => branches.any(|edge| avoids(&edge.to)),
     }
 }

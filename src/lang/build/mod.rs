@@ -198,6 +198,7 @@ impl Builder<'_> {
             halt: self.flag(own, "halt"),
             creates: own.text("creates").map(str::to_owned),
             must_write: own.text("must_write").map(str::to_owned),
+            history: own.text("history").map(str::to_owned),
             for_each: self.for_each(own).filter(|_| kind.works()),
             group: self.group(own),
             join: None,

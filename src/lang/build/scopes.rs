@@ -57,6 +57,7 @@ impl Builder<'_> {
         Gate {
             mode: self.read(own, "mode", values::gate_mode).flatten(),
             default: name_in(own, "human.default_choice"),
+            show: own.text("show").map(str::to_owned),
         }
     }
 }

@@ -15,13 +15,15 @@ pub(super) fn attributes_apply(subject: &Subject, found: &mut Vec<Finding>) {
     const LLM_STEP: &str = "an LLM step (`shape=box`)";
     const STEP: &str = "an LLM step or a tool";
     const PULL_REQUEST: &str = "a node with `type=pull_request`";
-    const HOMES: [(&str, &[NodeKind], &str); 13] = [
+    const HOMES: [(&str, &[NodeKind], &str); 15] = [
         ("prompt", &[Codergen, Human, FanIn, Child], LLM_STEP),
         ("agent", &[Codergen, FanIn], LLM_STEP),
         ("agent.task", &[Codergen], LLM_STEP),
         ("agent.tools", &[Codergen, FanIn], LLM_STEP),
         ("tool_command", &[Tool], "a tool (`shape=parallelogram`)"),
         ("cwd", &[Codergen, Tool, Commit, PullRequest], STEP),
+        ("show", &[Human], "a gate (`shape=hexagon`)"),
+        ("history", &[Codergen], LLM_STEP),
         ("message", &[Commit], "a node with `type=commit`"),
         ("body", &[PullRequest], PULL_REQUEST),
         ("base", &[PullRequest], PULL_REQUEST),

@@ -24,7 +24,9 @@ pub(super) fn are_sound(subject: &Subject, found: &mut Vec<Finding>) {
                 "title" | "body" | "base" if node.kind == NodeKind::PullRequest => {
                     linter.jinja(attribute)
                 }
-                "cwd" | "report" | "question" | "creates" | "must_write" => linter.jinja(attribute),
+                "show" | "history" | "cwd" | "report" | "question" | "creates" | "must_write" => {
+                    linter.jinja(attribute)
+                }
                 _ if name.starts_with("set.") || name.starts_with("input.") => {
                     linter.jinja(attribute)
                 }
