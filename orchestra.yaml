@@ -51,6 +51,15 @@ agents:
     persona: maintainer
     personality: sceptical
     tools: [read-file, search-code, list-files, git-diff]
+  proposer: {role: proposer, personality: concise, tools: [read-file, search-code, list-files]}
+  critic: {role: critic, personality: sceptical, tools: [read-file, search-code, list-files]}
+  judge: {role: judge, personality: concise, tools: []}
+  reflector: {role: reflector, personality: sceptical, tools: [read-file, search-code, list-files]}
+  designer: {role: designer, persona: architect, personality: concise, tools: [read-file, search-code, list-files]}
+  editor: {role: editor, persona: maintainer, personality: concise, tools: []}
+  security_reviewer: {role: reviewer, persona: security, personality: sceptical, tools: [read-file, search-code, list-files]}
+  correctness_reviewer: {role: reviewer, persona: bug-hunter, personality: thorough, tools: [read-file, search-code, list-files]}
+  design_reviewer: {role: reviewer, persona: architect, personality: concise, tools: [read-file, search-code, list-files]}
 
 cli_agents:
   claude: {command: claude, adapter: claude, pass_env: [CLAUDE_CODE_OAUTH_TOKEN]}

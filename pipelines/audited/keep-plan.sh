@@ -1,0 +1,2 @@
+# shellcheck shell=bash
+printf '%s\n' "{{ nodes.plan.output | tojson(indent=2) }}" >"./{{ folder }}/plan.json"

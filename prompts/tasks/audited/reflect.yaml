@@ -1,0 +1,29 @@
+description: Audit an attempt
+content: |
+  Audit attempt {{ nodes.stage.visits }} of at most 3 at this step:
+
+  {{ item.description }}
+
+  Score each of its criteria:
+  {% for line in item.criteria %}
+  - {{ line }}
+  {%- endfor %}
+
+  Your working folder holds the attempt. Read the implementation and the tests. The engine ran the tests itself, and the
+  whole log is `artifacts/test.log`:
+
+  <results>
+  {{ nodes.test.output | tojson }}
+  </results>
+
+  <end_of_the_log>
+  {{ tools.test.stderr }}
+  </end_of_the_log>
+
+  <the_authors_account>
+  {{ nodes.execute.response | default('') }}
+  </the_authors_account>
+
+  Then decide. `proceed`: every criterion is met, and the tests pass and really test them. `refine`: another attempt at
+  this same step can get there, and your advice says how. `rollback`: the plan is at fault, so that no attempt at this
+  step can succeed; all the work is thrown away and planned again from your advice.

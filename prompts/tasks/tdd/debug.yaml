@@ -1,0 +1,41 @@
+description: One attempt at debugging, with advice that changes
+content: |
+  {%- if refused -%}
+  You asked for `{{ refused }}`, and that is refused: it is locked until attempt {{ reduce_at if refused == 'reduce_scope' else escalate_at }}, and this is attempt {{ attempt }}.
+  Asking does not count as an attempt. Work on the failure, and answer `retry`.
+  {%- else -%}
+  This is debugging attempt {{ attempt }} for the {{ item.kind }} step.
+  {%- endif %}
+
+  {% if item.kind == 'red' -%}
+  `{{ checks.test }}` must fail in the new test alone, because the behaviour is missing.
+  {%- if nodes.run_test.outcome | default('') == 'success' %} It passes.
+  {%- elif nodes.examine.output is defined %} It fails for another reason: {{ nodes.examine.output.explanation }}
+  {%- endif %}
+  {%- else -%}
+  `{{ preflight }}` must pass.
+  {%- endif %} The last error, as it was printed:
+
+  <error>
+  {{ error | default('The check has not run yet, because you gave up on the step.') }}
+  </error>
+
+  {% if attempt <= 2 -%}
+  Form a hypothesis. Read the whole error, name one cause that would explain all of it, check that against the code, and
+  make the smallest change that tests it.
+  {%- elif attempt <= 5 -%}
+  Guessing has not worked, so add instrumentation. Print the values on the failing path, run the one failing test, and
+  find the first place where what happens differs from what you believe. Change the code only then, and take the
+  instrumentation out again.
+  {%- else -%}
+  Consider the ways out. List what you have ruled out. Go on only if you have new evidence, or an approach that you have
+  not tried.
+  {%- endif %}
+
+  End with one action:
+
+  - `retry`: you have made a change, and the engine is to check it.
+  - `reduce_scope` ({{ 'open' if attempt >= reduce_at else 'locked until attempt ' ~ reduce_at }}): the step is too large. Your uncommitted work is discarded, and the task is planned
+    again, smaller, from your report.
+  - `escalate` ({{ 'open' if attempt >= escalate_at else 'locked until attempt ' ~ escalate_at }}): only a person can help. The run stops, and your report is all that they see: give the
+    goal, the error, what you tried, your best guess, and the question that you need answered.
