@@ -1,11 +1,12 @@
 # shellcheck shell=bash
-# Prints the change since it left its base. A pull request is checked out first, in the run's worktree,
+# Prints the change since it left its base, or `none`. A pull request is checked out in the run's worktree,
 # so that the reviewers read its files.
 set -e
-from="{{ base }}" number="{{ pr }}" worktree="{{ workspace.path | default('') }}"
+from="{{ base }}" number="{{ pr }}" limit="{{ max_diff }}" worktree="{{ workspace.path | default('') }}" tip=HEAD
 refuse() { echo "$1" >&2; exit 1; }
 known() { git rev-parse -q --verify --end-of-options "$1^{commit}"; }
 
+[[ $limit =~ ^[1-9][0-9]*$ ]] || refuse "max_diff must be a number above 0, not $limit."
 if [ -z "$from" ]; then
   for name in origin/HEAD origin/main origin/master main master; do
     if known "$name" >/dev/null; then from=$name; break; fi
@@ -22,7 +23,24 @@ if [ -n "$number" ]; then
   if git fetch -q --refmap= origin "refs/heads/${branch#origin/}" 2>/dev/null; then commit=$(known FETCH_HEAD); fi
   git fetch -q origin "refs/pull/$number/head" 2>/dev/null || git fetch -q origin "refs/merge-requests/$number/head" ||
     refuse "Pull request $number cannot be fetched from origin."
-  git reset -q --hard FETCH_HEAD
+  tip=$(known FETCH_HEAD)
 fi
-fork=$(git merge-base "$commit" HEAD) || refuse "The change and $from have no commit in common."
-git diff --no-color --no-ext-diff --stat=120 --patch "$fork" --
+fork=$(git merge-base "$commit" "$tip") || refuse "The change and $from have no commit in common."
+
+range=("$fork" "$tip")
+if [ -z "$worktree" ]; then
+  # Git leaves out new files that it has not been told of. Tell a copy of the index, and not the user's own.
+  cp -p "$(git rev-parse --git-path index)" "$ORCHESTRA_STAGE_DIR/index"
+  export GIT_INDEX_FILE=$ORCHESTRA_STAGE_DIR/index
+  git add --intent-to-add :/
+  range=("$fork")
+fi
+change() { git -c core.quotePath=false diff --no-color --no-ext-diff --no-relative "$@" "${range[@]}" --; }
+if change --quiet; then echo none; exit; fi
+change --numstat --patch
+
+if [ -n "$number" ]; then
+  git reset -q --hard "$tip"
+  # AGENTS.md joins a reviewer's system prompt, so the author's version must not. This fails if there is none.
+  git restore -q --source="$fork" -- ':/*AGENTS.md' 2>/dev/null || true
+fi
