@@ -1,12 +1,14 @@
 # shellcheck shell=bash
 # Copies staging/ to committed/ with a manifest, all or nothing: the copy is made under another name,
-# and one rename puts it in place. Links are followed, so that the result stands by itself.
+# and one rename puts it in place. Links stay links, since those in node_modules/.bin break as copies.
 set -eo pipefail
 step="./{{ folder }}/steps/{{ item.id }}"
 draft=$step/.promoting old=$step/.replaced
 trap 'rm -rf "$draft"; [ -d "$step/committed" ] || [ ! -d "$old" ] || mv "$old" "$step/committed"; rm -rf "$old"' EXIT
 rm -rf "$draft"
-cp -pRL "./{{ attempt }}/staging" "$draft"
+cp -pR "./{{ attempt }}/staging" "$draft"
+broken=$(cd "$draft" && find . -type l ! -exec test -e {} \; -print)
+[ -z "$broken" ] || { echo "In the copy, these links lead nowhere: $broken" >&2; exit 1; }
 rm -rf "$draft/manifest.json"
 
 files=$(cd "$draft" && find . -type f | cut -c 3- | LC_ALL=C sort)
@@ -18,7 +20,7 @@ hashes=$(while IFS= read -r file; do printf '%s\n' "$PWD/$draft/$file"; done <<<
   echo ']}'
 } >"$draft/manifest.json"
 
-echo "{{ item.id }}" >>"./{{ folder }}/steps/promoted"
 [ ! -d "$step/committed" ] || mv "$step/committed" "$old"
 mv "$draft" "$step/committed"
+echo "{{ item.id }}" >>"./{{ folder }}/steps/promoted.txt"
 echo "${step#./}/committed"

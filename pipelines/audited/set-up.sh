@@ -4,6 +4,7 @@ set -e
 tasks="./{{ root }}" name="{{ id }}" wanted="{{ request }}"
 refuse() { echo "$1" >&2; exit 1; }
 
+[[ $tasks/ != .//* && $tasks/ != */../* ]] || refuse 'Give root as a relative path inside the current folder.'
 if [ -n "$name" ]; then
   [[ $name =~ ^[a-z0-9][a-z0-9_-]*$ && -f $tasks/$name/workspace.json ]] || refuse "There is no task $name in $tasks."
 else

@@ -5,14 +5,15 @@ set -e
 steps="./{{ folder }}/steps" from="{{ attempt | default('') }}" number=1
 if [ -n "$from" ]; then
   from=$from/staging
-elif [ -f "$steps/promoted" ]; then
-  while read -r step; do [ ! -d "$steps/$step/committed" ] || from=$steps/$step/committed; done <"$steps/promoted"
+elif [ -f "$steps/promoted.txt" ]; then
+  while read -r step; do [ ! -d "$steps/$step/committed" ] || from=$steps/$step/committed; done <"$steps/promoted.txt"
 fi
 while [ -e "$steps/{{ item.id }}/attempt_$number" ]; do number=$((number + 1)); done
 
 new="$steps/{{ item.id }}/attempt_$number"
 mkdir -p "$new/staging"
 [ -z "$from" ] || cp -pR "$from/." "$new/staging"
-rm -rf "$new/staging/artifacts" "$new/staging/manifest.json"
+[[ $from != */committed ]] || rm -f "$new/staging/manifest.json"
+rm -rf "$new/staging/artifacts"
 mkdir "$new/staging/artifacts"
 echo "${new#./}"

@@ -11,18 +11,15 @@ content: |
 
   Your working folder is the whole project: it holds the earlier steps' work, and you can write nowhere else. Leave in
   it the implementation and its tests, and keep any logs of your own in `artifacts/`. When you end, the engine runs
-  `{{ checks.test }}` here and writes `artifacts/test_results.json`, so run it yourself first.
+  `{{ checks.test }}` here and writes `artifacts/test_results.json`, so run it yourself first. You are done when it
+  passes, with tests that would fail if a criterion were not met. The name `manifest.json` is reserved in this folder.
   {%- if checks.manifest %} The folder needs its own `{{ checks.manifest }}`.{% endif %}
   If something that you need is not installed, do not imitate it: name it, and fail.
   {%- if nodes.stage.visits > 1 %}
 
-  The folder holds your last attempt, which did not pass its audit. Its tests {{ 'passed' if nodes.test.output.passed else 'failed' }}:
-
-  <test_log>
-  {{ tools.test.stderr }}
-  </test_log>
+  The folder holds your last attempt, which did not pass its audit. Mend what it found. This is attempt {{ nodes.stage.visits }} of 3.
 
   <audit>
-  {{ reflection | tojson(indent=2) }}
+  {{ findings }}
   </audit>
   {%- endif %}

@@ -17,12 +17,12 @@ content: |
   It went wrong at the step `{{ rolled_back[0].id }}`, whose last audit was:
 
   <audit>
-  {{ rolled_back[0].context.reflection | tojson(indent=2) }}
+  {{ rolled_back[0].context.findings }}
   </audit>
 
   Plan from nothing again, in a way that avoids that. The same plan in other words will fail the same way.
   {%- elif id %}
 
-  This task has been worked on before. `steps/promoted` lists the steps that passed, if any did, and the last of them has
+  This task has been worked on before. `steps/promoted.txt` lists the steps that passed, if any did, and the last of them has
   all the work so far in its `committed/`. Your first step starts from that, so read it, and plan only what is left.
   {%- endif %}

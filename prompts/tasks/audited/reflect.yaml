@@ -10,20 +10,25 @@ content: |
   {%- endfor %}
 
   Your working folder holds the attempt. Read the implementation and the tests. The engine ran the tests itself, and the
-  whole log is `artifacts/test.log`:
+  log is `artifacts/test.log`:
 
   <results>
-  {{ nodes.test.output | tojson }}
+  {{ nodes.results.output | tojson }}
   </results>
 
   <end_of_the_log>
-  {{ tools.test.stderr }}
+  {{ tools.results.stderr }}
   </end_of_the_log>
 
   <the_authors_account>
   {{ nodes.execute.response | default('') }}
+  {%- if nodes.execute.failure_reason %}
+  It did not finish: {{ nodes.execute.failure_reason }}
+  {%- endif %}
   </the_authors_account>
 
   Then decide. `proceed`: every criterion is met, and the tests pass and really test them. `refine`: another attempt at
   this same step can get there, and your advice says how. `rollback`: the plan is at fault, so that no attempt at this
-  step can succeed; all the work is thrown away and planned again from your advice.
+  step can succeed; all the work is thrown away and planned again from your advice. A third attempt that
+  does not proceed is rolled back too. An attempt cannot proceed with failed tests, with a missing dependency or with a
+  confidence below 0.5, so give advice whenever one of those holds.
