@@ -3,6 +3,6 @@
 set -e
 target="./{{ file }}"
 mkdir -p "${target%/*}"
-awk 'NR == 1 && /^```/ { fenced = 1; next } held { print last } { last = $0; held = 1 } END { if (!fenced || last != "```") print last }' \
+awk 'NR == 1 && /^```(markdown|md|html)?$/ { fenced = 1; next } held { print last } { last = $0; held = 1 } END { if (!fenced || last != "```") print last }' \
   <<<"{{ nodes.write.response | trim }}" >"$target.part"
 mv "$target.part" "$target"
