@@ -37,3 +37,5 @@ content: |
 
   {{ human.gate.text or 'Try again.' }}
   {%- endif %}
+
+  In your last reply, give a short account of the whole task as it now stands. The pull request is described from it.

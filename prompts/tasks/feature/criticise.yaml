@@ -7,7 +7,11 @@ content: |
   </proposal>
   {%- if feedback is defined %}
 
-  The person has also said: {{ feedback }}
+  The person has since said this, which outranks their request:
+
+  <feedback>
+  {{ feedback | join('\n\n') }}
+  </feedback>
   {%- endif %}
 
   Check it against the request and the project's code. Object where it drops or adds something, where a criterion

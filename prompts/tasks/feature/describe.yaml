@@ -7,5 +7,5 @@ content: |
   </commit>
   {% endfor %}
   The reader is a maintainer who must decide whether to merge it. Say what changes for a user and why, then what to look
-  at closely, then anything left undone. The accounts above are the authors' own, each from its last round of work, so
+  at closely, then anything left undone. The accounts above are the authors' own, so
   claim no more than they do. Do not list commits or checks: those are added below your text.

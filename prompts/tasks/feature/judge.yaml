@@ -11,7 +11,11 @@ content: |
   </objections>
   {%- if feedback is defined %}
 
-  The person has also said: {{ feedback }}
+  The person has since said this, which outranks their request:
+
+  <feedback>
+  {{ feedback | join('\n\n') }}
+  </feedback>
   {%- endif %}
 
   Accept it if an engineer who met its criteria would have given the person what they asked for. Otherwise say which

@@ -7,6 +7,12 @@ content: |
   - Use as few as will do: one is right for a small goal. No task only investigates or only verifies.
   - Together they meet every criterion of the goal, and do nothing that is out of scope.
   - If the code shows that part of the goal cannot be met, say so in the approach. A person reads it before work starts.
+
+  The goal was refined from this request. Take details from it, but where the two differ, the goal holds.
+
+  <request>
+  {{ request }}
+  </request>
   {%- if nodes.plan.output is defined %}
 
   <earlier_plan>

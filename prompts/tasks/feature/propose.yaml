@@ -8,7 +8,7 @@ content: |
   The person has read an earlier proposal and wants it changed. What they say outranks the critic and the judge:
 
   <feedback>
-  {{ feedback or 'They gave no details. Make it simpler, and closer to their own words.' }}
+  {{ feedback | join('\n\n') }}
   </feedback>
   {%- endif %}
   {%- if transcript is defined %}
