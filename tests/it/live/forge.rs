@@ -1,5 +1,7 @@
 //! Pushes and pull requests on a real Gitea.
 
+mod feature;
+
 use serde_json::{Value, json};
 
 use crate::support::provider::unique;
