@@ -1,2 +1,3 @@
 # shellcheck shell=bash
-git diff --no-color --no-ext-diff --stat --patch "{{ base }}" HEAD -- :/ ":(exclude){{ plan }}"
+# All that the squash would commit, whether or not a safety commit holds it.
+git add -A && git diff --cached --no-color --no-ext-diff --stat --patch "{{ base }}" -- :/ ":(exclude){{ plan }}"

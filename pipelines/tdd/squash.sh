@@ -2,7 +2,7 @@
 # One commit for the pull request, with the plan's title and summary, and without the plan itself.
 set -e
 from="{{ base }}"
-title=$(sed -E 's/^#+ +//; s/^(PR|Pull [Rr]equest)[ #:-]*[0-9]+[ .:)-]*//' <<<"{{ heading }}")
+title=$(sed -E 's/^#+ +//; s/^(PR|Pull [Rr]equest)[ #:-]*[0-9][0-9.]*[a-z]?([ :)-]|–|—|$)+//' <<<"{{ heading }}")
 # The paragraph that is labelled as the summary, or else the first.
 summary=$(tail -n +2 <<<"{{ section }}" | awk '
   function keep() { if (text != "" && (labelled || first == "")) first = text; if (text != "" && labelled) exit; text = "" }
@@ -11,6 +11,9 @@ summary=$(tail -n +2 <<<"{{ section }}" | awk '
   /[^ ]/ && !/^#/ { text = text $0 "\n" }
   END { if (text != "" && (labelled || first == "")) first = text; printf "%s", first }')
 
+# If a hook refuses the commit, the branch gets its safety commits back.
+tip=$(git rev-parse HEAD)
+trap 'git reset -q --soft "$tip"' ERR
 git reset -q --soft "$from"
 git add -A
 git reset -q -- "{{ plan }}"

@@ -17,7 +17,7 @@ content: |
   {%- endif %} The last error, as it was printed:
 
   <error>
-  {{ error | default('The check has not run yet, because you gave up on the step.') }}
+  {{ error or '(It printed nothing.)' }}
   </error>
 
   {% if attempt <= 2 -%}
@@ -32,7 +32,7 @@ content: |
   not tried.
   {%- endif %}
 
-  End with one action:
+  Never weaken a test or a check to get past it. End with one action:
 
   - `retry`: you have made a change, and the engine is to check it.
   - `reduce_scope` ({{ 'open' if attempt >= reduce_at else 'locked until attempt ' ~ reduce_at }}): the step is too large. Your uncommitted work is discarded, and the task is planned

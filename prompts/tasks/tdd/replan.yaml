@@ -12,12 +12,13 @@ content: |
   </the_step_that_failed>
 
   <its_last_error>
-  {{ gave_up[0].context.error | default('') }}
+  {{ gave_up[0].context.error }}
   </its_last_error>
 
   <the_engineers_report>
-  {{ gave_up[0].context.last_response | default('') }}
+  {{ gave_up[0].output }}
   </the_engineers_report>
 
   Plan what is left of the task again, in smaller red, green and refactor steps. Begin with the simplest piece that gets
-  round or exposes that error, and do not repeat the approach that failed. The task's goal stays the same.
+  round or exposes that error, and do not repeat the approach that failed. The task's goal stays the same. If a
+  red step could not fail because the behaviour exists, have a green step add that test.

@@ -3,7 +3,7 @@ content: |
   {%- if nodes.write.visits > 1 -%}
   `{{ checks.test }}` passes, and in a red step it must fail. Either your test is not being run, or it does not test the
   missing behaviour. Find out which, and mend the test. Do not break the code to make it fail. If the behaviour exists
-  already, say so and fail.
+  already, say so and change nothing.
   {%- else -%}
   The task in hand: {{ task }}
 
@@ -21,5 +21,6 @@ content: |
   {%- else -%}
   Change no behaviour, and nothing that a test expects. You are done when `{{ preflight }}` still passes. If there is
   nothing worth changing, say so and change nothing.
-  {%- endif %} The engine runs that command after you, and commits for you.
+  {%- endif %} The engine runs that command after you, and commits for you, so make no commit.
+  If you cannot get there, leave your best try in place and say what stands in the way.
   {%- endif %}
