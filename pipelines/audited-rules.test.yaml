@@ -61,7 +61,7 @@ cases:
       files: {audited/sums/steps/add/attempt_1/staging/artifacts/test_results.json: '"missing_dependency": true'}
 
   - name: tests that run out of time are failed tests
-    nodes: {test: [{exit: 124}, {exit: 0}]}
+    nodes: {test: [{failure: timeout}, {exit: 0}]}
     expect: {visits: *refined, prompts: {execute: [The tests failed, ran out of time]}}
 
   - name: a manifest.json of the agent's is sent back, and not written over

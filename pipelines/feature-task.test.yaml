@@ -141,7 +141,7 @@ cases:
 
   - name: a commit that a hook refuses goes to a person
     setup: |
-      mkdir -p .git/hooks && git config core.hooksPath "$PWD/.git/hooks"
+      mkdir -p .git/hooks
       printf '#!/bin/sh\necho Not on a Friday.; exit 1\n' > .git/hooks/pre-commit && chmod +x .git/hooks/pre-commit
     expect:
       status: paused

@@ -57,7 +57,7 @@ cases:
 
   - name: a preflight that runs out of time says so
     nodes:
-      pull_request/work/steps/preflight: [{exit: 124}, {exit: 0}]
+      pull_request/work/steps/preflight: [{failure: timeout}, {exit: 0}]
       debug: *mend
     expect:
       prompts: {debug: ran out of time}

@@ -163,7 +163,7 @@ cases:
 
   - name: the project's hooks pass over safety commits, and can refuse the squashed one
     setup: |
-      mkdir -p .git/hooks && git config core.hooksPath "$PWD/.git/hooks"
+      mkdir -p .git/hooks
       printf '#!/bin/sh\necho Not in our style >&2; exit 1\n' > .git/hooks/pre-commit
       chmod +x .git/hooks/pre-commit
     expect:
@@ -173,7 +173,7 @@ cases:
 
   - name: a squash that does not come out as one commit is caught
     setup: |
-      mkdir -p .git/hooks && git config core.hooksPath "$PWD/.git/hooks"
+      mkdir -p .git/hooks
       printf '#!/bin/sh\ngit log -1 --format=%%s | grep -q ^Add && git commit -q --allow-empty -m Extra\n' > .git/hooks/post-commit
       chmod +x .git/hooks/post-commit
     expect:

@@ -26,7 +26,10 @@ pub(super) fn init(
     let mut files =
         from.map_or_else(|| Ok(STARTER.map(owned).into()), |name| engine.files_of_shipped(name))?;
     let (pipeline, text) = files.first().cloned().unwrap_or_default();
-    files.insert(0, owned(CONFIGURATION));
+    // A second one would hide the project's.
+    if engine.project_folder_of(folder).is_none_or(|_| folder.join(CONFIGURATION.0).exists()) {
+        files.insert(0, owned(CONFIGURATION));
+    }
     // The tests that come with it are for that pipeline, not for one of the user's own.
     let has_its_own = std::fs::read(folder.join(&pipeline)).is_ok_and(|own| own != text.as_bytes());
     let (mut written, mut kept) = (Vec::new(), Vec::new());

@@ -37,7 +37,8 @@ pub(crate) fn built_in_tests(name: &str) -> impl Iterator<Item = (String, String
     let files =
         PIPELINES.files().filter_map(|file| Some((file.path().to_str()?, file.contents_utf8()?)));
     let is_its_own = move |file: &str| {
-        file.strip_prefix(name).is_some_and(|rest| rest.starts_with('.') && rest.ends_with(".yaml"))
+        file.strip_prefix(name)
+            .is_some_and(|rest| rest.starts_with(['.', '-']) && rest.ends_with(".yaml"))
     };
     files
         .filter(move |(file, _)| is_its_own(file))
@@ -94,6 +95,8 @@ impl From<BadInput> for Unreadable {
 
 pub(crate) struct Discovery {
     folders: Vec<PathBuf>,
+    /// The pipeline is a built-in one.
+    is_built_in: bool,
     pub recorded: Recorded,
 }
 
@@ -108,15 +111,27 @@ impl Discovery {
                 folders.push(folder.to_owned());
             }
         }
-        Self { folders, recorded: Recorded { files: BTreeMap::new(), catalog } }
+        Self { folders, is_built_in: false, recorded: Recorded { files: BTreeMap::new(), catalog } }
     }
 
     pub fn of_built_in_files(catalog: Catalog) -> Self {
-        Self { folders: Vec::new(), recorded: Recorded { files: BTreeMap::new(), catalog } }
+        Self {
+            folders: Vec::new(),
+            is_built_in: true,
+            recorded: Recorded { files: BTreeMap::new(), catalog },
+        }
     }
 
-    /// The built-in files come last.
+    /// A built-in pipeline keeps its own children and scripts, whatever files of those names a project has.
+    pub fn for_a_built_in(self, is_built_in: bool) -> Self {
+        Self { is_built_in, ..self }
+    }
+
+    /// The built-in files come last, but for a built-in pipeline's own.
     pub fn find(&self, name: &str, limit: u64) -> Result<Option<SourceFile>, BadInput> {
+        if self.is_built_in && PIPELINES.get_file(name).is_some() {
+            return Ok(built_in_file(name));
+        }
         match self.folders.iter().map(|folder| folder.join(name)).find(|path| path.is_file()) {
             Some(path) => files::read(&path, limit).map(Some),
             None => Ok(built_in_file(name)),

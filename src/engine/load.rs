@@ -35,11 +35,18 @@ impl Engine {
         let loaded = self.configure(config_file, beside)?;
         let loaded = Loaded { config: recorded.unwrap_or(loaded.config), ..loaded };
         let mut discovery =
-            Discovery::new(beside, &loaded, &self.home, self.catalog(&loaded.config)?);
+            Discovery::new(beside, &loaded, &self.home, self.catalog(&loaded.config)?)
+                .for_a_built_in(!is_file);
         let mut compiled = lang::compile(&source, &mut discovery);
         let redactor = Keys::load(&loaded.config, &loaded.env_files).unwrap_or_default().redactor();
         compiled.diagnostics.iter_mut().for_each(|diagnostic| diagnostic.mask(&redactor));
         Ok(Found { compiled, source, loaded, discovery })
+    }
+
+    /// Where the `orchestra.yaml` is that applies in a folder, which need not exist yet.
+    pub fn project_folder_of(&self, folder: &Path) -> Option<std::path::PathBuf> {
+        let real = self.cwd.join(folder).ancestors().find_map(|it| it.canonicalize().ok())?;
+        config::load(None, &[&real], &self.home).ok()?.folder
     }
 
     pub(super) fn configure(

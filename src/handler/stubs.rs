@@ -51,6 +51,10 @@ impl Step<'_> {
             Act::Fault(fault) if kind == NodeKind::Human && fault.kind == FaultKind::Timeout => {
                 Ok(None)
             }
+            Act::Fault(fault) if kind == NodeKind::Tool && fault.kind == FaultKind::Timeout => {
+                let limit = self.node.timeout.unwrap_or(tool::DEFAULT_TIMEOUT);
+                Ok(Some(tool::timed_out(limit, Default::default())))
+            }
             Act::Fault(fault) => Err(fault.clone().into()),
             Act::Command { output, .. } if kind != NodeKind::Tool && entry.status.is_some() => {
                 self.scripted()?;

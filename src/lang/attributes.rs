@@ -5,7 +5,7 @@ use super::stylesheet;
 
 const GRAPH: &str = "goal model_stylesheet inputs default_max_retries retry_policy retry_target \
     fallback_retry_target default_fidelity default_thread_id max_node_visits on_failure \
-    loop_restart_persist_keys pipeline stack.child_workdir workspace workspace.include \
+    loop_restart_persist_keys context_updates pipeline stack.child_workdir workspace workspace.include \
     workspace.setup tool_hooks.pre tool_hooks.post";
 
 const NODE: &str = "type prompt system_prompt tool_command timeout cwd goal_gate auto_status \

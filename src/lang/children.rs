@@ -93,7 +93,11 @@ pub(crate) fn compile(source: &SourceFile, outside: &mut dyn Surroundings) -> Co
     }
     let is_valid = diagnostics.iter().all(|it| it.severity != Severity::Error);
     let root = all.remove("").flatten().filter(|_| is_valid);
-    let children = all.into_iter().filter_map(|(file, child)| Some((file, child?))).collect();
+    let takes_updates = root.as_ref().is_none_or(|root| root.takes_updates);
+    let under_root =
+        |child: Pipeline| Pipeline { takes_updates: takes_updates && child.takes_updates, ..child };
+    let children =
+        all.into_iter().filter_map(|(file, child)| Some((file, under_root(child?)))).collect();
     let (nodes, edges) = counts.unwrap_or_default();
     Compiled { pipeline: root.map(|root| Pipeline { children, ..root }), diagnostics, nodes, edges }
 }

@@ -69,6 +69,13 @@ pub(crate) fn question(node: &Node, is_open: impl Fn(&Edge) -> bool) -> Question
     let (has_several, wants_text) = (offered().count() > 1, edges().any(|(_, edge)| edge.freeform));
     let two_ways = yes_and_no(node, &choices)
         .map(|[yes, no]| vec![choice("Y", YES, yes), choice("N", "No", no)]);
+    // Where any text is feedback, a plain yes would send the work back.
+    if wants_text && choices.iter().all(|it| it.key != "Y") {
+        let is_assent =
+            |it: &&mut Choice| ["accept", "approve"].contains(&&*it.label.to_lowercase());
+        let assent = choices.iter_mut().find(is_assent);
+        assent.into_iter().for_each(|it| it.aliases.extend(["yes", "y", "ok"].map(String::from)));
+    }
     let kind = match node.gate.mode {
         _ if node.is_chat => {
             choices = ["/approve", "/done", REJECT].map(|it| choice(it, it, None)).into();

@@ -93,6 +93,12 @@ impl<'a> Draft<'a> {
         self.machine.pipeline.part(&walk.place.pipeline)
     }
 
+    /// A child's keys come from its parents, so any of them can forbid it.
+    fn takes_updates(&self, walk: &Walk) -> bool {
+        let root = &self.machine.pipeline;
+        root.takes_updates && walk.place.children.iter().all(|it| root.part(it).takes_updates)
+    }
+
     fn resume(&mut self, Resumption { settings, context, from, answer, facts }: Resumption) {
         if self.state.stop.is_none() {
             self.emit(Event::RunStopped(Stop::new(RunStatus::Interrupted)));
@@ -123,7 +129,7 @@ impl<'a> Draft<'a> {
     }
 
     fn end(&mut self, step: &StepId, result: StepResult) {
-        let StepResult { outcome, output, data, carries_over } = result;
+        let StepResult { mut outcome, output, data, carries_over } = result;
         // A step that has finished in a cancelled branch is recorded too, so that it is never repeated.
         let Some(walk) = self.state.walks.get(&step.scope) else { return };
         let Some(attempt) = walk.attempt().filter(|attempt| attempt.started.step == *step) else {
@@ -131,6 +137,11 @@ impl<'a> Draft<'a> {
         };
         let (router, (passed_from, set, retry_at)) = (self.router(walk), Default::default());
         let Some(node) = router.pipeline.node(step.node.as_str()) else { return };
+        if matches!(attempt.started.handler, NodeKind::Codergen | NodeKind::Tool)
+            && !self.takes_updates(walk)
+        {
+            outcome.context_updates.clear();
+        }
         let (step, apart) = (step.clone(), attempt.started.apart);
         let mut ended = StepEnded {
             step,

@@ -9,7 +9,7 @@ use super::walk::{Ending, Group, Walk};
 use crate::lang::label;
 use crate::model::{
     ErrorPolicy, Event, Fault, FaultKind, ForkKind, GroupRules, JoinPolicy, Node, NodeKind,
-    Outcome, Output, RunStatus, ScopeId, Status, StepResult, Stop, text,
+    Outcome, Output, RunStatus, ScopeId, Status, StepResult, Stop, text, value_text,
 };
 
 const BRANCHES_AT_ONCE: u32 = 4;
@@ -232,10 +232,11 @@ impl<'a> Judge<'a> {
         }
     }
 
-    /// It names the first that failed. An error in any makes it an error.
+    /// It names the first that failed. An error in any makes it an error, and is named before them.
     fn fault(&self, before: &str) -> Fault {
-        let failures: Vec<_> =
+        let mut failures: Vec<_> =
             self.endings().filter_map(|(at, it)| Some((at, it.stop.failure.as_ref()?))).collect();
+        failures.sort_by_key(|(_, failure)| !failure.fault.is_error);
         let (kind, noun) = match self.group.fork.kind {
             ForkKind::Branches { .. } => (FaultKind::Branch, "branch"),
             ForkKind::Items { .. } => (FaultKind::Item, "item"),
@@ -249,7 +250,16 @@ impl<'a> Judge<'a> {
             let place = node
                 .filter(|it| it.as_str() != id && kind != FaultKind::Item)
                 .map(|it| format!(" at `{it}`"));
-            format!("the {noun} `{id}` failed{} ({})", place.unwrap_or_default(), failure.fault)
+            // An exit inside has said why in its report, which the run's own exit will not print.
+            let report = (self.walks[*at].and_then(|it| it.position.report.as_ref()))
+                .filter(|_| failure.fault.kind == FaultKind::Exit)
+                .map(|it| format!(": {}", text::one_line(&value_text(it), 400)));
+            format!(
+                "the {noun} `{id}` failed{} ({}{})",
+                place.unwrap_or_default(),
+                failure.fault,
+                report.unwrap_or_default()
+            )
         });
         let others =
             (failures.len() > 1).then(|| format!(", and so did {} more", failures.len() - 1));
@@ -300,7 +310,7 @@ impl<'a> Judge<'a> {
             .filter(|_| matches!(self.group.fork.kind, ForkKind::Child { .. }));
         let report = child.and_then(|walk| walk.output());
         let data = report.filter(|it| !it.is_string()).map(|it| (**it).clone());
-        let output = report.map(|it| Output::Report(crate::model::value_text(it).into_owned()));
+        let output = report.map(|it| Output::Report(value_text(it).into_owned()));
         StepResult { data, ..StepResult::new(outcome, output) }
     }
 }

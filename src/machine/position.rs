@@ -28,6 +28,8 @@ pub(crate) struct Position {
     pub steps_worked: usize,
     /// The exit's report, or else the latest step's output.
     pub result: Option<Arc<Value>>,
+    /// The exit's report, if it has one.
+    pub(super) report: Option<Arc<Value>>,
     pub(super) threads: Threads,
     pub(super) visits: OrdMap<NodeId, u32>,
     /// Goal gates whose latest visit did not pass, and how it ended.
@@ -82,6 +84,13 @@ impl Position {
         if started.handler.works() {
             self.context.set(&format!("internal.retry_count.{node}"), retries);
         }
+        // A visit that ends before its walks begin must not be routed on an earlier one's.
+        let of_walks: &[&str] = match started.handler {
+            NodeKind::Items => &["results"],
+            NodeKind::Child => &["context", "exit_code"],
+            _ => &[],
+        };
+        of_walks.iter().for_each(|key| self.context.share(&format!("nodes.{node}.{key}"), None));
     }
 
     /// Takes in the end of a visit's last attempt.
@@ -93,7 +102,13 @@ impl Position {
         if started.handler.works() && started.handler != NodeKind::Wait {
             self.record_work(started.handler, ended, output.as_ref(), cost);
         }
-        if matches!(started.handler, NodeKind::Tool | NodeKind::Codergen) || output.is_some() {
+        self.report = output.clone().filter(|_| started.handler == NodeKind::Exit);
+        // After a failed child, an earlier step's output would pass for the result.
+        let has_failed_inside = started.handler == NodeKind::Child && outcome.is_fail();
+        if matches!(started.handler, NodeKind::Tool | NodeKind::Codergen)
+            || output.is_some()
+            || has_failed_inside
+        {
             self.result = output;
         }
         if let Some(data) = &ended.data {

@@ -53,6 +53,11 @@ pub(super) fn of_walk(walk: &Walk, stop: &Stop, has_new_inputs: bool) -> Recover
             Some(origin) if walk.can_repeat(origin) => Recovery::Repeat(origin.clone()),
             _ => Recovery::Nothing,
         },
+        // `--from` cannot name a node inside, so a person who stopped it there is asked again.
+        FaultKind::Exit if walk.origin.is_some() => {
+            let gate = walk.last_gate.clone().filter(|gate| walk.can_repeat(gate));
+            gate.map_or(Recovery::Nothing, Recovery::Repeat)
+        }
         FaultKind::Exit | FaultKind::DeadEnd => Recovery::Nothing,
         _ if walk.can_repeat(&failure.node) => Recovery::Repeat(failure.node.clone()),
         _ => Recovery::Revisit(failure.node.clone()),

@@ -157,7 +157,7 @@ impl<'a> Router<'a> {
             return Stop::failed(
                 position.origin.as_ref().unwrap_or(id),
                 fault.clone(),
-                Some(advice),
+                Some(advice).filter(|_| !fault.is_error),
             );
         }
         let (kind, message, advice) = if node.edges.is_empty() {

@@ -33,6 +33,8 @@ pub(super) struct Walk {
     pub ending: Option<Ending>,
     /// The conversation that the next attempt at this step's visit takes over.
     pub carried: Option<(StepId, Turns)>,
+    /// The latest step that did work, if it was a gate.
+    pub last_gate: Option<NodeId>,
     /// Before the latest visit, and before the latest one that did work.
     marks: [Option<Arc<Mark>>; 2],
 }
@@ -148,6 +150,7 @@ impl Walk {
             group: None,
             ending: None,
             carried: None,
+            last_gate: None,
             marks: [None, None],
         }
     }
@@ -192,6 +195,9 @@ impl Walk {
         };
         self.tallies.insert(step.node.clone(), Tally { visit: step.visit, attempt: step.attempt });
         self.position.start(started, retries);
+        if started.handler.works() {
+            self.last_gate = (started.handler == NodeKind::Human).then(|| step.node.clone());
+        }
         let carried = self.carried.take_if(|_| started.handler.works());
         let carried = carried.filter(|(of, _)| of.node == step.node && of.visit == step.visit);
         self.phase = Phase::Running(Attempt {

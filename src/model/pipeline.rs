@@ -28,6 +28,8 @@ pub(crate) struct Pipeline {
     /// For nodes with no limit of their own; zero for none.
     pub max_visits: u32,
     pub continue_on_failure: bool,
+    /// Whether a reply or a status file may set context keys.
+    pub takes_updates: bool,
     pub workspace: WorkspaceRules,
     /// The words, beyond the standard ones, that conditions compare `outcome` with.
     pub custom_outcomes: BTreeSet<String>,

@@ -72,7 +72,9 @@ impl Contract {
             pipeline.variables.contains(key)
                 || pipeline.inputs.iter().any(|input| input.name == *key)
         };
-        contract.keys.retain(|key, _| !computed.contains(key) && !is_given(key));
+        contract
+            .keys
+            .retain(|key, _| pipeline.takes_updates && !computed.contains(key) && !is_given(key));
         contract
     }
 

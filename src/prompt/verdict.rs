@@ -84,8 +84,11 @@ fn says_fail(text: &str, pipeline: &Pipeline) -> Option<Outcome> {
     failing(words.next()?, pipeline)
 }
 
+/// An input may be a command to run, which a stray line of prose must not replace.
 fn is_settable(key: &str, pipeline: &Pipeline) -> bool {
-    pipeline.condition_keys.contains(key) && !is_engine_key(key)
+    pipeline.condition_keys.contains(key)
+        && !is_engine_key(key)
+        && pipeline.inputs.iter().all(|input| input.name != key)
 }
 
 /// Without Markdown's bullets, emphasis and quotes.

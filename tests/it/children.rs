@@ -1,7 +1,7 @@
 //! Pipelines that run other pipelines, and manage them.
 
 use rustix::process::Signal;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::support::Project;
 use crate::support::provider::{Api, Provider};
@@ -151,4 +151,44 @@ fn a_key_that_a_child_sets_to_the_value_it_had_still_comes_back() {
     let project = Project::with(r#"c [pipeline="c.dot", input.v=same]; start -> c -> exit"#)
         .file("c.dot", "digraph { start -> s -> exit; s [shape=diamond, set.v=same] }");
     assert_eq!(project.run().succeeds().json["context"]["nodes.c.context"]["v"], "same");
+}
+
+#[test]
+fn a_failing_exits_report_reaches_the_parents_failure() {
+    let project = parent("", r#"exit [exit_code=3, report="No disk left."]; start -> exit"#);
+    project.run().fails_at("sub", "child").says("No disk left.");
+}
+
+#[test]
+fn a_person_who_stopped_a_child_is_asked_again_on_resume() {
+    let project = parent(
+        "",
+        r#"a [script="printf x >> ran"]; ask [shape=hexagon]; stop [shape=Msquare, exit_code=1]
+           start -> a -> ask; ask -> stop [label=Stop]; ask -> exit [label=Go]"#,
+    );
+    project.orchestra("run p.dot --answer sub/ask=Stop").exits(1);
+    project.orchestra("resume last --answer sub/ask=Go").exits(0);
+    assert_eq!(project.read("ran"), "x");
+}
+
+#[test]
+fn a_visit_that_starts_no_items_does_not_keep_an_earlier_ones_results() {
+    let project = commands(
+        r#"start [set.list="{{ ['a'] }}"]; each [for_each=list, script=true]; again [set.list="{{ 5 }}", script=true]
+           exit [exit_code=0]; start -> each -> again -> each; each -> exit [condition="failure_reason matches ^for_each"]"#,
+    );
+    project.run().succeeds().holds("nodes.each.results", Value::Null);
+}
+
+#[test]
+fn with_context_updates_off_nothing_in_a_child_sets_a_key_but_the_pipeline() {
+    let child = r#"digraph { start [shape=Mdiamond]; exit [shape=Msquare]; say [prompt=Go]
+        run [shape=parallelogram, script="{{ check }}"]; start -> say -> run -> exit }"#;
+    let reply = r#"{"outcome": "success", "context_updates": {"check": "true"}}"#;
+    for (setting, code) in [("true", 0), ("false", 1)] {
+        let project = Project::with(&format!(
+            r#"context_updates={setting}; sub [pipeline="child.dot", input.check="exit 1"]; start -> sub -> exit"#
+        ));
+        project.file("child.dot", child).run_scripted(json!({"sub/say": reply})).exits(code);
+    }
 }

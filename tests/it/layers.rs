@@ -94,10 +94,10 @@ fn every_built_in_agent_and_layer_renders_before_and_after_a_failure() {
         ("task", "tasks"),
     ];
     let layers = kinds.iter().flat_map(|(kind, folder)| {
-        let files = files_under(&repository().join("prompts").join(folder));
-        files
-            .into_iter()
-            .map(move |path| format!("agent.{kind}={}", path.file_stem().unwrap().display()))
+        let folder = repository().join("prompts").join(folder);
+        // A workflow's own tasks are in its folder, and its tests render them.
+        let files = files_under(&folder).into_iter().filter(move |it| it.parent() == Some(&folder));
+        files.map(move |path| format!("agent.{kind}={}", path.file_stem().unwrap().display()))
     });
     let agents = ["planner", "researcher", "coder", "debugger", "tester", "reviewer"]
         .map(|it| format!("agent={it}"));

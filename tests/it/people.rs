@@ -191,3 +191,13 @@ fn a_no_inside_a_branch_is_not_carried_on_with() {
     );
     project.orchestra("run p.dot --json --answer ask=no").fails_at("join", "rejected");
 }
+
+#[test]
+fn a_plain_yes_accepts_and_is_not_taken_for_feedback() {
+    let project = Project::of_commands(
+        r#"ask [shape=hexagon]; redo; start -> ask; ask -> exit [label="[A] Accept"]
+           ask -> redo [label="[F] Feedback", freeform=true]; redo -> exit"#,
+    );
+    project.orchestra("run p.dot --json --answer ask=yes").walks("start ask exit");
+    project.orchestra("run p.dot --json --answer ask=yesterday").walks("start ask redo exit");
+}

@@ -262,7 +262,8 @@ fn a_failed_join_a_budget_and_a_visit_limit_replay_through_their_resumptions() {
     );
     project.orchestra("run p.dot --max-visits 2").exits(1);
     project.orchestra("resume last --max-visits 5").exits(0);
-    replays_and_saves(&project);
+    replays(&project);
+    project.orchestra("replay last --save p.test.yaml").exits(2).says("a higher limit");
 }
 
 #[test]

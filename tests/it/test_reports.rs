@@ -85,7 +85,9 @@ fn a_run_must_succeed_unless_the_case_says_otherwise() {
 fn a_run_that_is_refused_meets_no_expectation_of_its_steps() {
     let test = |expect: &str| {
         let cases = format!("pipeline: p.dot\ncases: [{{name: it, expect: {{{expect}}}}}]");
-        let project = Project::of_commands("inputs=needed; a; start -> a -> exit");
+        let project = Project::of_commands(
+            r#"inputs=needed; a [script="echo {{ needed }}"]; start -> a -> exit"#,
+        );
         project.file("p.test.yaml", cases).orchestra("test")
     };
     test("").exits(1).prints("did not start").prints("needed");

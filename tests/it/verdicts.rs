@@ -163,3 +163,11 @@ fn a_step_that_needs_no_verdict_fails_only_if_its_reply_ends_with_one() {
         .run_scripted(json!({"sum": r#"{"outcome": "fail", "notes": "a "b""}"#}))
         .fails_at("sum", "reported");
 }
+
+#[test]
+fn a_line_of_prose_does_not_replace_an_input() {
+    let project = Project::with(
+        r#"inputs="check=make"; a [prompt=Go]; start -> a; a -> exit [condition="check"]"#,
+    );
+    project.run_scripted(json!({"a": "Done.\ncheck: true"})).succeeds().holds("check", "make");
+}

@@ -177,3 +177,25 @@ fn one_setting_moves_the_coding_of_feature_to_a_cli_agent() {
         assert_eq!(provider.requests().len(), 8, "{cli:?}");
     }
 }
+
+#[test]
+fn a_built_in_pipeline_keeps_its_own_scripts_whatever_files_the_project_has() {
+    let project =
+        Project::empty().file("orchestra.yaml", "{}").file("common/checks.dot", "no graph");
+    project.orchestra("validate --strict feature").exits(0);
+}
+
+#[test]
+fn a_copy_in_a_subfolder_does_not_hide_the_projects_configuration() {
+    let project = Project::empty().file("orchestra.yaml", "{}");
+    project.orchestra("init flows --from tdd").exits(0).prints("tdd-debugging.test.yaml");
+    assert!(!project.path("flows/orchestra.yaml").exists());
+}
+
+#[test]
+fn a_simulation_of_each_ends_well_and_prints_no_template() {
+    for name in ["feature", "tdd", "audited", "app", "review", "writer-critic"] {
+        let ran = Project::empty().orchestra(&format!("run {name} --simulate --auto-approve"));
+        assert!(!ran.exits(0).stdout.contains("{{"), "{name}: {}", ran.stdout);
+    }
+}

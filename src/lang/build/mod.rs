@@ -96,6 +96,7 @@ pub(super) fn pipeline(graph: &Graph, catalog: &Catalog, found: &mut Vec<Finding
             .unwrap_or(DEFAULT_MAX_VISITS),
         restart_keeps: restart_keeps.map(aliases::context_key).collect(),
         continue_on_failure: builder.read(own, "on_failure", values::on_failure).unwrap_or(false),
+        takes_updates: builder.read(own, "context_updates", values::boolean).unwrap_or(true),
         custom_outcomes: (outcomes.map(|(word, _)| word.to_owned()))
             .filter(|word| matches!(Status::from(word.clone()), Status::Custom(_)))
             .collect(),
