@@ -96,6 +96,14 @@ cases:
       prompts: {build/refine/write: The sum is made up.}
       commands: {cd app && sh server/test.sh: got 3}
 
+  - name: the draft needs the manifest of a tool that is anywhere in the test command
+    inputs: {test: "CI=1 true npm test"}
+    nodes:
+      build/refine/write: [*right, {calls: [{tool: write-file, path: package.json, content: "{}"}], reply: Added.}]
+    expect:
+      visits: {build/refine/write: 2, check: 1}
+      files: {app/package.json: "{}"}
+
   - name: the writer cannot put code outside the application
     nodes:
       build/refine/write:

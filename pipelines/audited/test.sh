@@ -5,7 +5,7 @@ manifest="{{ checks.manifest }}" tests="{{ checks.test }}"
 refuse() { echo "The tests were not run: $1"; exit 1; }
 
 # Without its own manifest, a tool would find the enclosing project's, and pass on that project's tests.
-[ -z "$manifest" ] || [ -f "$manifest" ] || refuse "there is no $manifest in this folder."
+for file in ${manifest//,/}; do [ -f "$file" ] || refuse "there is no $file in this folder."; done
 # Promotion would write over it, and so commit something other than what was tested.
 [ ! -e manifest.json ] || refuse 'the name manifest.json is reserved. Move that file to a subfolder.'
 eval "$tests"

@@ -42,6 +42,23 @@ cases:
       context:
         nodes.detect.output: {test: npm test, lint: "", typecheck: npx --no-install tsc --noEmit, security: "", manifest: package.json}
 
+  - name: a pnpm project is run with pnpm
+    files: {package.json: &scripts '{"scripts": {"test": "jest", "lint": "eslint ."}}', pnpm-lock.yaml: "", tsconfig.json: "{}"}
+    expect:
+      context:
+        nodes.detect.output:
+          test: pnpm test
+          lint: pnpm run lint
+          typecheck: pnpm exec tsc --noEmit
+          security: pnpm audit --audit-level=critical
+          manifest: package.json
+
+  - name: a Yarn project is run with Yarn
+    files: {package.json: *scripts, yarn.lock: "", tsconfig.json: "{}"}
+    expect:
+      context:
+        nodes.detect.output: {test: yarn test, lint: yarn run lint, typecheck: yarn run tsc --noEmit, security: "", manifest: package.json}
+
   - name: the placeholder of npm init is no test command
     files: {package.json: '{"scripts": {"test": "echo \"Error: no test specified\" && exit 1"}}'}
     expect: &no-tests {failure: "detect: exit_code"}
@@ -50,6 +67,21 @@ cases:
     files: {add.py: "", test_add.py: import unittest}
     expect:
       context: {nodes.detect.output.test: {contains: python3 -B -m}}
+
+  - name: a Python project's src comes before any installed copy
+    files: {pyproject.toml: "", src/add.py: "", test_add.py: import unittest}
+    expect:
+      context: {nodes.detect.output.test: {contains: "PYTHONPATH=$PWD/src${PYTHONPATH:+:$PYTHONPATH} python3 -B -m"}}
+
+  - name: a given command needs the manifest of each tool that it names
+    inputs: {test: "CI=1 yarn test&&(/usr/bin/cargo test); go test"}
+    expect:
+      context: {nodes.detect.output.manifest: "package.json, Cargo.toml, go.mod"}
+
+  - name: a part of a word names no tool
+    inputs: {test: sh go.sh django tests/go --no-npm}
+    expect:
+      context: {nodes.detect.output.manifest: ""}
 
   - name: a project of no known kind has no test command
     files: {README: Hello}
