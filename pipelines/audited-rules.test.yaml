@@ -45,6 +45,19 @@ cases:
     nodes: {reflect: [{reply: {<<: *sure, confidence: 0.49}}, {reply: {<<: *sure, confidence: 0.5}}]}
     expect: {visits: *refined, stdout: confidence 0.5}
 
+  - name: a criterion that is scored below 0.5 cannot proceed, and one of 0.5 can
+    nodes:
+      reflect:
+        - reply: {<<: *sure, criteria: [{criterion: 1 + 2 is 3, evidence: None., score: 0.49}]}
+        - reply: {<<: *sure, criteria: [&half {criterion: 1 + 2 is 3, evidence: test.sh, score: 0.5}]}
+    expect: {visits: *refined, prompts: {execute: "at least 0.5, and 1 fell short"}}
+
+  - name: a criterion that is not scored cannot proceed
+    nodes:
+      plan: {reply: {steps: [{<<: *add, criteria: [1 + 2 is 3, It is a script]}]}}
+      reflect: [*proceed, {reply: {<<: *sure, criteria: [*half, {<<: *half, criterion: It is a script}]}}]
+    expect: {visits: *refined, prompts: {execute: scored only 1 of the 2 criteria}}
+
   - name: a reflector can ask for more though the tests pass
     nodes: {reflect: [{reply: {<<: *sure, decision: refine, advice: Test a negative number.}}, *proceed]}
     expect: {visits: *refined, prompts: {execute: [The tests passed, Test a negative number.]}}
@@ -78,6 +91,12 @@ cases:
     inputs: {test: ""}
     files: {go.mod: module outer}
     expect: {exit_code: 1, stdout: there is no go.mod in this folder, visits: {promote: 0}}
+
+  - name: nor do they when the command is given
+    inputs: {test: CI=1 npm test --silent}
+    files: {package.json: '{"scripts": {"test": "true"}}'}
+    nodes: {reflect: [*proceed, {error: auth}]}
+    expect: {failure: auth, prompts: {execute: there is no package.json in this folder}, visits: {promote: 0}}
 
   - name: an agent that gives up is audited all the same
     nodes: {execute: {<<: *adds, reply: {outcome: fail, notes: I am not sure.}}}

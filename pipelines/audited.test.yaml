@@ -96,6 +96,10 @@ cases:
     inputs: {test: ""}
     expect: {exit_code: 2, stdout: no test command, visits: {set_up: 0}}
 
+  - name: a planner that is held to the schema can give up
+    nodes: {plan: {reply: {steps: [*add], outcome: fail, notes: It needs a network.}}}
+    expect: {failure: "plan: reported: It needs a network.", prompts: {plan: "With fail, why"}, visits: {keep_plan: 0}}
+
   - name: a step id that is not snake_case is refused
     nodes: {plan: {reply: {steps: [{<<: *add, id: ../Add}]}}}
     expect: &bad_plan {failure: "plan: output_schema", visits: {steps: 0}}

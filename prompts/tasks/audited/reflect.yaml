@@ -4,7 +4,7 @@ content: |
 
   {{ item.description }}
 
-  Score each of its criteria:
+  Score each of its criteria, in an entry of its own:
   {% for line in item.criteria %}
   - {{ line }}
   {%- endfor %}
@@ -30,5 +30,5 @@ content: |
   Then decide. `proceed`: every criterion is met, and the tests pass and really test them. `refine`: another attempt at
   this same step can get there, and your advice says how. `rollback`: the plan is at fault, so that no attempt at this
   step can succeed; all the work is thrown away and planned again from your advice. A third attempt that
-  does not proceed is rolled back too. An attempt cannot proceed with failed tests, with a missing dependency or with a
-  confidence below 0.5, so give advice whenever one of those holds.
+  does not proceed is rolled back too. An attempt cannot proceed with failed tests, with a missing dependency, with a
+  criterion left out, or with a score or a confidence below 0.5, so give advice whenever one of those holds.
