@@ -114,6 +114,38 @@ cases:
         code: '"outcome"'
         help: [The agent could not do it, There is no shell here.]
 
+  - name: an agent that runs out of turns goes to a person
+    nodes: {code: {error: turn_limit}}
+    expect:
+      status: paused
+      prompts: {help: [was stopped before, turn_limit]}
+
+  - name: the person can send that agent on
+    nodes:
+      code: [{error: turn_limit}, *right]
+      help: {answer: T, text: Go on.}
+    expect:
+      prompts: {code: [Go on., Write add.sh.]}
+      commands: *one-good-commit
+
+  - name: an agent that goes in circles goes to a person, who can have its work checked
+    files: {add.sh: "echo 3"}
+    nodes:
+      code: {error: tool_loop}
+      help: [{answer: V}, {answer: C}]
+    expect:
+      visits: {help: 2, review: 1, describe: 1}
+
+  - name: the agent is told of the security check too
+    inputs: {security: true scan}
+    expect:
+      prompts: {code: "- `true scan`"}
+
+  - name: the adviser, who has no tools, is not told to run anything
+    nodes: {code: [*wrong, *right]}
+    expect:
+      prompts: {advise: {contains: You change nothing yourself, lacks: Reproduce the failure}}
+
   - name: an agent's own commits become the task's one
     nodes:
       code:

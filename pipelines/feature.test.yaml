@@ -121,7 +121,43 @@ cases:
     nodes:
       open: {error: push}
     expect:
-      failure: "open: push"
+      exit_code: 1
+      stdout: "could not be opened: push"
+
+  - name: with no token the run fails, and prints the work and how to go on
+    answers: *yes
+    nodes:
+      open: {error: auth}
+    expect:
+      exit_code: 1
+      stdout: ["could not be opened: auth", on the branch orchestra/feature/, --from open, "# Add sums", Numbers can be added.]
+
+  - name: so does an unknown forge
+    answers: *yes
+    nodes:
+      open: {error: forge}
+    expect:
+      exit_code: 1
+      stdout: "could not be opened: forge"
+
+  - name: a planner that is held to the schema can give up
+    answers: [accept=A]
+    nodes:
+      plan: {reply: {approach: None., tasks: [*add], outcome: fail, notes: There is no shell.}}
+    expect:
+      failure: "plan: reported: There is no shell."
+      prompts: {plan: "With fail, why"}
+      visits: {approve: 0}
+
+  - name: installing can be turned off
+    inputs: {install: none}
+    files: &packages {package.json: '{"dependencies": broken', pnpm-lock.yaml: ""}
+    expect: {status: paused, absent: [node_modules]}
+
+  - name: a given command installs in place of the lockfile's tool
+    inputs: {install: echo "all here" > packages}
+    files: *packages
+    expect: {status: paused, files: {packages: all here}}
 
   - name: with no test command no model is called
     inputs: {test: ""}

@@ -20,7 +20,7 @@ content: |
   {%- endfor %}
 
   When you end, a reviewer reads your uncommitted changes and these commands are run, so run them first:
-  {% for name in ['test', 'lint', 'typecheck'] if checks[name] %}
+  {% for name in ['test', 'lint', 'typecheck', 'security'] if checks[name] %}
   - `{{ checks[name] }}`
   {%- endfor %}
 
@@ -36,6 +36,8 @@ content: |
   A person has looked at your work, and may have edited it, so read the files again before you change them. They say:
 
   {{ human.gate.text or 'Try again.' }}
+
+  The task is still this: {{ item.description }}
   {%- endif %}
 
   In your last reply, give a short account of the whole task as it now stands. The pull request is described from it.
