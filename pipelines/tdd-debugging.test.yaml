@@ -23,8 +23,8 @@ nodes:
       calls:
         - {tool: write-file, path: add.sh, content: "echo $(($1 - $2))"}
         - {tool: write-file, path: scratch/notes, content: Hmm.}
-  examine: &right {reply: {right_reason: true, explanation: It gives 0.}}
-  review: {reply: {tasks: []}}
+  examine: &right {reply: {ruling: right_reason, explanation: It gives 0.}}
+  review: {reply: {outcome: success, notes: Read., tasks: []}}
 cases:
   - name: broken code is caught by the preflight whatever the agent says, and then mended
     nodes:
@@ -50,7 +50,7 @@ cases:
 
   - name: the counter starts again at each step
     nodes:
-      examine: [&mistaken {reply: {right_reason: false, explanation: The test has a typo.}}, *right]
+      examine: [&mistaken {reply: {ruling: wrong, explanation: The test has a typo.}}, *right]
       debug: [*retry, *mend]
     expect:
       prompts: {debug: {contains: attempt 1 for the green step, lacks: typo}}
@@ -68,14 +68,28 @@ cases:
     expect:
       visits: {write: 3, run_test: 2, examine: 1, debug: 0}
 
-  - name: a red test that passes three times starts debugging
+  - name: a red test that passes twice goes on if it is ruled to be covered already
+    files: {add.sh: "echo $(($1 + $2))"}
+    nodes:
+      write: [*red, It exists., It exists.]
+      examine: &covered {reply: {ruling: already_covered, explanation: add.sh adds.}}
+    expect:
+      visits: {write: 3, run_test: 2, examine: 1, debug: 0}
+      prompts: {examine: {contains: [Rule `already_covered` only if, You find what is wrong], lacks: [has failed, You write tests]}}
+      commands: {git show --format= --name-only HEAD~: {equals: test_add.sh}}
+
+  - name: without that ruling it starts debugging
     nodes:
       write: *idle
       debug: &stop {error: auth}
     expect:
       failure: auth
-      visits: {write: 3, examine: 0, save: 0}
-      prompts: {write: in a red step it must fail, debug: [attempt 1 for the red step, It passes.]}
+      visits: {write: 2, examine: 1, save: 0}
+      prompts: {write: in a red step it must fail, debug: [attempt 1 for the red step, It passes, Do not break the code]}
+
+  - name: a test that fails cannot be ruled to be covered already
+    nodes: {examine: *covered, debug: *stop}
+    expect: {failure: auth, visits: {debug: 1}}
 
   - name: a red test that fails for the wrong reason starts debugging
     nodes: {examine: *mistaken, debug: *stop}
@@ -91,6 +105,13 @@ cases:
     expect:
       visits: {debug: 1, save: 1}
       prompts: {debug: is 0}
+
+  - name: so is one that runs out of turns or goes round in circles
+    nodes:
+      write: [*red, {error: turn_limit}]
+      debug: [{error: tool_loop}, {error: turn_limit}, *mend]
+    expect:
+      visits: {debug: 3, count: 3, save: 1}
 
   - name: a debugger that gives up does not get round the locks
     nodes:

@@ -23,8 +23,8 @@ nodes:
   write:
     - &red {calls: [{tool: write-file, path: test_add.sh, content: '[ "$(bash add.sh 1 2)" = 3 ]'}], reply: Written.}
     - &green {calls: [{tool: write-file, path: add.sh, content: "echo $(($1 + $2))"}], reply: Written.}
-  examine: {reply: {right_reason: true, explanation: There is no add.sh.}}
-  review: &clean {reply: {tasks: []}}
+  examine: {reply: {ruling: right_reason, explanation: There is no add.sh.}}
+  review: &clean {reply: {outcome: success, notes: Read., tasks: []}}
 cases:
   - name: a pull request becomes one commit, and a second marks the plan
     nodes:
@@ -40,7 +40,7 @@ cases:
         - *red
         - *green
         - calls: [{tool: write-file, path: add.sh, content: "echo $(($1 + $2)) # The sum"}]
-      review: {calls: [{tool: read-file, path: add.sh}], reply: {tasks: []}}
+      review: {calls: [{tool: read-file, path: add.sh}], reply: {outcome: success, notes: Read., tasks: []}}
     expect:
       visits: {write: 3, run_test: 1, examine: 1, save: 2, debug: 0, review: 1}
       prompts:
@@ -84,7 +84,7 @@ cases:
         - Write it.
         ## Appendix
     nodes:
-      break_up: [*add, &manual {reply: {tasks: [{goal: There is a manual, steps: [{kind: green, description: Write it.}]}]}}]
+      break_up: [*add, {reply: {tasks: [{goal: There is a manual, steps: [{kind: green, description: Write it.}]}]}}]
       write: [*red, *green, &written {calls: [{tool: write-file, path: MANUAL, content: Run it.}]}]
     expect:
       prompts:
@@ -104,7 +104,7 @@ cases:
 
   - name: a plan with plain headings and Windows line endings is read and marked
     inputs: {plan: my plans/it.md}
-    files: {my plans/it.md: "# Plan\r\n## Add numbers\r\nSummary: It adds.\r\n"}
+    files: {my plans/it.md: "# Plan\r\n## Add numbers\r\nSummary: It adds.\r\nTasks: Add.\r\n"}
     expect:
       commands:
         git log -1 --format=%B HEAD~: {equals: "Add numbers\n\nIt adds."}
@@ -114,8 +114,8 @@ cases:
     nodes:
       write: [*red, *green, *written, {calls: [{tool: write-file, path: NEWS, content: It adds.}]}]
       review:
-        - *manual
-        - reply: {tasks: [{goal: The news tells of it, steps: [{kind: green, description: Write NEWS.}]}]}
+        - &finding {reply: {outcome: success, notes: Read., tasks: [{goal: There is a manual, steps: [{kind: green, description: Write it.}]}]}}
+        - reply: {outcome: success, notes: Read., tasks: [{goal: The news tells of it, steps: [{kind: green, description: Write NEWS.}]}]}
         - *clean
     expect:
       visits: {review: 3, write: 4, squash: 1}
@@ -124,7 +124,7 @@ cases:
         git show --format= --name-only HEAD~: {equals: "MANUAL\nNEWS\nadd.sh\ntest_add.sh"}
 
   - name: a reviewer that is never content is stopped, and nothing is marked
-    nodes: {review: *manual}
+    nodes: {review: *finding}
     expect:
       failure: loop_limit
       visits: {review: 6, squash: 0}
@@ -136,8 +136,14 @@ cases:
       failure: auth
       visits: {squash: 0}
 
+  - name: a review with no tasks and no outcome is not a clean one
+    nodes: {review: {reply: {tasks: []}}}
+    expect:
+      failure: output_schema
+      visits: {squash: 0}
+
   - name: a reviewer that gives up neither approves nor has the tasks done again
-    nodes: {review: {reply: {outcome: fail, notes: I cannot read it.}}}
+    nodes: {review: {reply: {outcome: fail, notes: I cannot read it., tasks: []}}}
     expect:
       failure: I cannot read it.
       visits: {write: 2, squash: 0}
@@ -150,7 +156,7 @@ cases:
       prompts: {write: [the preflight fails, "add.sh: No such file"]}
       commands: {bash check.sh: ""}
 
-  - name: the review sees work that no safety commit holds
+  - name: the review sees the work of a last step that is red
     inputs: {preflight: "true"}
     nodes: {break_up: *only_red}
     expect:
@@ -170,6 +176,13 @@ cases:
       failure: Not in our style
       visits: {save: 1, mark: 0}
       commands: {git log -1 --format=%s: Safety commit}
+
+  - name: a repository that a step has made is in no commit
+    inputs: {preflight: git init -q nested && git -C nested -c user.name=A -c user.email=a@example.com commit -q --allow-empty -m One}
+    expect:
+      prompts: {review: {lacks: Subproject}}
+      commands:
+        git log --format= --name-only main..HEAD: {contains: add.sh, lacks: nested}
 
   - name: a squash that does not come out as one commit is caught
     setup: |

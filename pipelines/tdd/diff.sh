@@ -1,3 +1,3 @@
 # shellcheck shell=bash
-# All that the squash would commit, whether or not a safety commit holds it.
-git add -A && git diff --cached --no-color --no-ext-diff --stat --patch "{{ base }}" -- :/ ":(exclude){{ plan }}"
+# All that the squash would commit.
+git diff --no-color --no-ext-diff --stat --patch "{{ base }}" HEAD -- :/ ":(exclude){{ plan }}"

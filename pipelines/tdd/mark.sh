@@ -1,14 +1,17 @@
 # shellcheck shell=bash
-# Marks the pull request's heading with its commit, in a second commit.
+# Marks the pull request's heading with its commit, in a second commit. The plan is as it was when the work began.
 set -e
-file="./{{ plan }}" commit=$(git rev-parse --short HEAD) subject=$(git log -1 --no-show-signature --format=%s)
+git -c core.hooksPath=/dev/null restore --source="{{ began }}" --staged --worktree -- ":(literal){{ plan }}"
+file="./{{ plan }}" commit="{{ squashed }}"
+subject=$(git log -1 --no-show-signature --format=%s "$commit")
 marked=$(HEADING="{{ heading }}" awk -v mark=" [DONE] $commit" '
   { ending = sub(/\r$/, "") ? "\r" : "" }
-  /^ *(```|~~~)/ { fenced = !fenced }
-  !fenced && !found && ($0 == ENVIRON["HEADING"] || $0 == ENVIRON["HEADING"] mark) { $0 = ENVIRON["HEADING"] mark; found = 1 }
+  !fence && !found && $0 == ENVIRON["HEADING"] { $0 = $0 mark; found = 1 }
   { print $0 ending }
-  END { exit !found }' "$file") || { echo "the pull request's heading is no longer in $file" >&2; exit 1; }
+  fence { if ($1 ~ "^" fence "+$" && NF == 1) fence = ""; next }
+  /^ *([-*+] +|[0-9]+[.] +)?(```+[^`]*$|~~~)/ { match($0, /```+|~~~+/); fence = substr($0, RSTART, RLENGTH) }
+  END { exit fence || !found }' "$file") || { echo "$file has lost the pull request's heading, or has an unclosed code fence" >&2; exit 1; }
 printf '%s\n' "$marked" >"$file"
 git add -f -- "$file"
-git commit -q --no-verify -m "Mark as done in the plan: $subject"
+git diff --cached --quiet -- "$file" || git commit -q --no-verify -m "Mark as done in the plan: $subject" -- "$file"
 echo "$commit $subject"

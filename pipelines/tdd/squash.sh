@@ -13,11 +13,15 @@ summary=$(tail -n +2 <<<"{{ section }}" | awk '
 
 # If a hook refuses the commit, the branch gets its safety commits back.
 tip=$(git rev-parse HEAD)
+# A crash may have cut an earlier squash short.
+[ "$tip" != "$from" ] || tip="{{ nodes.save_rest.output.sha }}"
 trap 'git reset -q --soft "$tip"' ERR
+# Only what the safety commits hold, since they leave out keys and nested repositories.
+git reset -q "$tip" --
 git reset -q --soft "$from"
-git add -A
 git reset -q -- "{{ plan }}"
 if git diff --cached --quiet; then echo 'the pull request has changed nothing' >&2; exit 1; fi
 git commit -q --cleanup=whitespace -m "${title:-Carry out a pull request of the plan}" -m "$summary"
 count=$(git rev-list --count "$from..HEAD")
 [ "$count" = 1 ] || { echo "there are $count commits after the squash, not one" >&2; exit 1; }
+git rev-parse --short HEAD

@@ -1,8 +1,10 @@
-//! The `tdd` workflow, where it takes a second run, a kill or the process's own stdout.
+//! The `tdd` workflow, where it takes a second run, a kill, a key, a CLI agent or the process's own stdout.
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
+use crate::support::fake_cli::ADAPTED;
+use crate::support::provider::{Api, KEY, Provider};
 use crate::support::{Project, Ran, repository};
 
 const PLAN: &str = "# Plan\n\n## PR 1: One\nMakes one.\n\n## PR 2: Two\nMakes two.\n";
@@ -33,8 +35,8 @@ fn making(pull_requests: &[&[&str]]) -> Value {
     json!({
         "break_up": Vec::from_iter(pull_requests.iter().map(plan)),
         "write": Vec::from_iter(files.map(write)),
-        "examine": {"reply": {"right_reason": true, "explanation": "It is missing."}},
-        "review": {"reply": {"tasks": []}},
+        "examine": {"reply": {"ruling": "right_reason", "explanation": "It is missing."}},
+        "review": {"reply": {"outcome": "success", "notes": "Read.", "tasks": []}},
         "debug": {"reply": {"action": "escalate", "report": REPORT}},
     })
 }
@@ -167,4 +169,47 @@ fn a_run_goes_on_after_a_person_has_mended_what_was_escalated() {
 fn a_run_that_cannot_start_exits_with_2() {
     let project = project().in_git();
     run(&project, json!({}), "").exits(2).prints("There is no plan at PLAN.md");
+}
+
+#[test]
+fn a_key_is_in_no_commit() {
+    let key = "sk-ant-0123456789abcdefghij";
+    let project = Project::empty().file("check.sh", format!("echo {key} > leak{CHECK}"));
+    let project = project.file("PLAN.md", PLAN).in_git().env("ANTHROPIC_API_KEY", key);
+    let ran = run(&project, making(&[&["one"], &["two"]]), "--json");
+    assert_eq!(history(&project, ran.succeeds().says("leak holds a key")), HISTORY);
+    assert_eq!([3, 1].map(|it| files_of(&project, &ran, it)), ["one one.test", "two two.test"]);
+}
+
+#[test]
+fn a_cli_agent_reviews_until_it_is_content() {
+    let tasks = |name| json!([{"goal": name, "steps": [{"kind": "green", "description": name}]}]);
+    let review =
+        |tasks| json!({"outcome": "success", "notes": "Read.", "tasks": tasks}).to_string();
+    for cli in ADAPTED {
+        let api = Api::Anthropic;
+        let provider = Provider::answering([
+            api.says(&json!({"tasks": tasks("one")}).to_string()),
+            api.runs("echo first > one"),
+            api.says("Written."),
+            api.runs("echo second > manual"),
+            api.says("Written."),
+        ]);
+        let reviews = [tasks("Write a manual"), json!([])].map(|it| cli.answers(&review(it), 1));
+        let project = project().file("PLAN.md", "## PR 1: One\n").file("p.dot", "");
+        let project = project.faking(cli, &reviews).configured(json!({
+            "providers": {"anthropic": {"settings": {"api_base": provider.address}}},
+            "cli_agents": {cli.name(): {"command": "../fake/agent"}},
+            "agents": {"reviewer": {"cli_agent": cli.name()}},
+        }));
+        let project = project.env("ANTHROPIC_API_KEY", KEY).in_git();
+
+        let mut command = project.program(env!("CARGO_BIN_EXE_orchestra"));
+        command.arg("run").arg(repository().join("pipelines/tdd.dot"));
+        let ran = project.keep(command.args(["test=true", "--json"])).finish();
+        assert_eq!(files_of(&project, ran.succeeds(), 1), "manual one");
+        let inputs = project.inputs();
+        assert!(inputs.len() == 2 && inputs[0].contains("+first") && inputs[1].contains("+second"));
+        assert!(provider.requests()[3].holds("Write a manual"));
+    }
 }

@@ -9,9 +9,10 @@ content: |
 
   {% if item.kind == 'red' -%}
   `{{ checks.test }}` must fail in the new test alone, because the behaviour is missing.
-  {%- if nodes.run_test.outcome | default('') == 'success' %} It passes.
-  {%- elif nodes.examine.output is defined %} It fails for another reason: {{ nodes.examine.output.explanation }}
-  {%- endif %}
+  {%- if passes %} It passes, and was not found to cover behaviour that exists:
+  {%- else %} It fails for another reason:
+  {%- endif %} {{ nodes.examine.output.explanation | default('') }}
+  Do not break the code to make the test fail.
   {%- else -%}
   `{{ preflight }}` must pass.
   {%- endif %} The last error, as it was printed:

@@ -20,5 +20,4 @@ content: |
   </the_engineers_report>
 
   Plan what is left of the task again, in smaller red, green and refactor steps. Begin with the simplest piece that gets
-  round or exposes that error, and do not repeat the approach that failed. The task's goal stays the same. If a
-  red step could not fail because the behaviour exists, have a green step add that test.
+  round or exposes that error, and do not repeat the approach that failed. The task's goal stays the same.

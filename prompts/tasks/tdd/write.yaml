@@ -3,7 +3,7 @@ content: |
   {%- if nodes.write.visits > 1 -%}
   `{{ checks.test }}` passes, and in a red step it must fail. Either your test is not being run, or it does not test the
   missing behaviour. Find out which, and mend the test. Do not break the code to make it fail. If the behaviour exists
-  already, say so and change nothing.
+  already, keep the test, say so and change nothing: another agent will check that.
   {%- else -%}
   The task in hand: {{ task }}
 
@@ -17,7 +17,7 @@ content: |
   because the behaviour is missing, and in no other.
   {%- elif item.kind == 'green' -%}
   Write the least code that really has the behaviour: never a special case for the test's values, and never a change to
-  what a test expects. You are done when `{{ preflight }}` passes.
+  what a test expects. If the behaviour exists already, change nothing. You are done when `{{ preflight }}` passes.
   {%- else -%}
   Change no behaviour, and nothing that a test expects. You are done when `{{ preflight }}` still passes. If there is
   nothing worth changing, say so and change nothing.
