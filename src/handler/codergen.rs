@@ -90,7 +90,12 @@ impl StepHandler for Arc<Codergen> {
             (outcome, _) => outcome,
         };
         let output = reply.map(|reply| Output::Reply(reply.to_owned()));
-        Ok(StepResult { outcome, output, data, carries_over })
+        Ok(StepResult {
+            outcome,
+            output,
+            data: data.or_else(|| step.simulated_data()),
+            carries_over,
+        })
     }
 }
 

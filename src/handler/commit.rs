@@ -71,7 +71,7 @@ impl Step<'_> {
         let (has_changes, with_keys) = checkout.stage(&self.site.link.redactor).await?;
         for file in with_keys {
             self.warn(format!(
-                "{file} holds a key, and is left out of the commit; add it to .gitignore"
+                "{file} holds a key, and is left out of the commit; take the key out, or have git ignore the file"
             ));
         }
         Ok(has_changes)
@@ -155,7 +155,10 @@ impl Commit {
                     Fault::error(FaultKind::Template, "the commit's message is empty").into()
                 );
             } else if has_changes {
-                checkout.commit(&message, Ceremony::Usual(&bench.folder.cancel)).await?;
+                let usual = Ceremony::Usual(&bench.folder.cancel);
+                checkout
+                    .commit(&message, if step.node.runs_hooks { usual } else { Ceremony::None })
+                    .await?;
             }
             let sha = json!(checkout.head().await?);
             made = made.or(has_changes.then(|| sha.clone()));

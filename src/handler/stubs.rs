@@ -6,6 +6,12 @@ use crate::model::{Fault, FaultKind, NodeKind, Output, StepResult, text};
 use crate::store::StageFolder;
 
 impl Step<'_> {
+    /// In a simulation, a value of the shape that the step's schema asks for.
+    pub(super) fn simulated_data(&self) -> Option<serde_json::Value> {
+        let schema = self.node.output_schema.as_ref().filter(|_| self.site.simulate)?;
+        Some(crate::lang::example(schema, "output"))
+    }
+
     /// What the script has this attempt do, with its status file written.
     pub(super) fn scripted(&self) -> Result<Option<&Act>, Trouble> {
         let Some(entry) = self.site.staging.script.as_ref().and_then(|it| it.entry(self.pending))

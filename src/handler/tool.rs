@@ -35,7 +35,8 @@ impl StepHandler for Tool {
         let command = rendered.as_ref().map(|it| it.1.clone()).unwrap_or_default();
         let mut output = CommandOutput { command, ..CommandOutput::default() };
         if step.site.simulate {
-            return Ok(StepResult::new(Outcome::success(), Some(Output::Command(output))));
+            let result = StepResult::new(Outcome::success(), Some(Output::Command(output)));
+            return Ok(StepResult { data: step.simulated_data(), ..result });
         }
         let (script, timeout) = (rendered?.0, step.node.timeout.unwrap_or(DEFAULT_TIMEOUT));
         let ending = match step.scripted()? {

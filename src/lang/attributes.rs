@@ -15,7 +15,7 @@ const NODE: &str = "type prompt system_prompt tool_command timeout cwd goal_gate
     question show history mode human.default_choice agent agent.role agent.persona agent.personality \
     agent.task agent.tools agent.mode pipeline manager.stop_condition manager.actions \
     manager.poll_interval manager.max_cycles stack.child_autostart stack.child_workdir \
-    message title body base draft \
+    message title body base draft hooks \
     tool_hooks.pre tool_hooks.post";
 
 const EDGE: &str = "condition max_visits loop_restart fidelity thread_id freeform";

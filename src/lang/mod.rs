@@ -30,7 +30,7 @@ pub(crate) use decode::decode;
 pub use extend::Problem;
 pub(crate) use extend::{LintRule, Transform};
 pub use graph::Graph;
-pub(crate) use schema::Schema;
+pub(crate) use schema::{Schema, example};
 
 use crate::model::{Diagnostic, Pipeline, Severity, SourceFile, Span};
 

@@ -38,3 +38,24 @@ fn placed(error: &jsonschema::ValidationError) -> String {
         path => format!("at {path}: {message}"),
     }
 }
+
+/// A simulation's stand-in for a value of this shape, so that templates find its fields.
+pub(crate) fn example(schema: &Value, name: &str) -> Value {
+    if let Some(given) = schema.get("const").or(schema["enum"].get(0)) {
+        return given.clone();
+    }
+    match schema["type"].get(0).unwrap_or(&schema["type"]).as_str() {
+        Some("object") => {
+            let fields = schema["properties"].as_object().into_iter().flatten();
+            Value::Object(fields.map(|(name, it)| (name.clone(), example(it, name))).collect())
+        }
+        // Such a list may name other things, as `depends_on` does, and none of those exist.
+        Some("array") if schema["items"]["type"] != "object" && schema["minItems"].is_null() => {
+            Value::Array(Vec::new())
+        }
+        Some("array") => vec![example(&schema["items"], name)].into(),
+        Some("boolean") => true.into(),
+        Some("integer" | "number") => schema.get("maximum").cloned().unwrap_or(1.into()),
+        _ => format!("<{name}>").into(),
+    }
+}

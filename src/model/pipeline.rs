@@ -167,6 +167,8 @@ pub(crate) struct Node {
     pub child: Option<Child>,
     pub gate: Gate,
     pub proposal: Proposal,
+    /// Of a commit: whether it goes through the user's hooks and signing.
+    pub runs_hooks: bool,
     pub isolate: Option<bool>,
     pub is_chat: bool,
     pub duration: Duration,

@@ -138,8 +138,12 @@ impl<'a> Checkout<'a> {
             staged.into_iter().filter(|file| holds_a_key(&self.git.cwd.join(file), redactor))
         {
             let path = format!(":(literal){file}");
-            let patch =
-                self.git.call("diff --cached --no-ext-diff -U0 --").arg(&path).text().await?;
+            let patch = self
+                .git
+                .call("diff --cached --no-ext-diff --no-textconv --no-color --text -U0 --")
+                .arg(&path)
+                .text()
+                .await?;
             if patch.lines().any(|line| line.starts_with('+') && redactor.text(line) != line) {
                 self.git.call("reset -q --").arg(path).run().await?;
                 unstaged.push(file);

@@ -224,3 +224,21 @@ fn each_repository_that_has_changed_gets_one_commit() {
         refused.stderr
     );
 }
+
+#[test]
+fn a_commit_with_hooks_off_is_not_held_up_by_one() {
+    let project = pipeline(&format!("save [hooks=false]; {PLAIN}")).in_git();
+    hook(&project, "pre-commit", "exit 1");
+    assert_eq!(log(&project, project.run().succeeds(), "%s"), "Save");
+}
+
+#[test]
+fn a_key_in_a_binary_file_is_left_out_too() {
+    let key = "sk-ant-not-a-real-key-0123456789";
+    let edit = r#"edit [script="echo hello > new.txt; { head -c 1 /dev/zero; echo sk-ant-not-a-real-key-01234'56789'; } > dump.bin"]"#;
+    let project = pipeline(&format!("{edit}; {PLAIN}")).in_git();
+    let project = project.env("ANTHROPIC_API_KEY", key);
+    let ran = project.run();
+    ran.succeeds().says("dump.bin holds a key");
+    assert_eq!(project.sh(&format!("git diff --name-only main {}", ran.branch())), "new.txt");
+}

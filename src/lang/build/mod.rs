@@ -179,6 +179,7 @@ impl Builder<'_> {
                 Proposal::default()
             },
             isolate: self.read(own, "isolate", values::boolean),
+            runs_hooks: self.read(own, "hooks", values::boolean).unwrap_or(true),
             output_schema: self.schema(own),
             cwd: own.text("cwd").map(str::to_owned),
             timeout: self.read(own, "timeout", values::duration),

@@ -15,7 +15,7 @@ pub(super) fn attributes_apply(subject: &Subject, found: &mut Vec<Finding>) {
     const LLM_STEP: &str = "an LLM step (`shape=box`)";
     const STEP: &str = "an LLM step or a tool";
     const PULL_REQUEST: &str = "a node with `type=pull_request`";
-    const HOMES: [(&str, &[NodeKind], &str); 15] = [
+    const HOMES: [(&str, &[NodeKind], &str); 16] = [
         ("prompt", &[Codergen, Human, FanIn, Child], LLM_STEP),
         ("agent", &[Codergen, FanIn], LLM_STEP),
         ("agent.task", &[Codergen], LLM_STEP),
@@ -25,6 +25,7 @@ pub(super) fn attributes_apply(subject: &Subject, found: &mut Vec<Finding>) {
         ("show", &[Human], "a gate (`shape=hexagon`)"),
         ("history", &[Codergen], LLM_STEP),
         ("message", &[Commit], "a node with `type=commit`"),
+        ("hooks", &[Commit], "a node with `type=commit`"),
         ("body", &[PullRequest], PULL_REQUEST),
         ("base", &[PullRequest], PULL_REQUEST),
         ("draft", &[PullRequest], PULL_REQUEST),

@@ -78,15 +78,6 @@ impl Scope {
             }
         };
         match own {
-            // A simulated reply has none of the fields that its schema asks for.
-            Some(serde_json::Value::String(_))
-                if self.placeholders
-                    && name == "output"
-                    && parent.starts_with("nodes.")
-                    && self.mentions.is_followed(name) =>
-            {
-                None
-            }
             // `pr` may be an input while `pr.url` is a key too.
             Some(value) if !(self.mentions.is_followed(name) && is_family()) => {
                 Some(self.convert(&path, value))
