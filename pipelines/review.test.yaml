@@ -98,6 +98,12 @@ cases:
       prompts: {design: {contains: [Weigh the name., Find the callers.], lacks: Follow the input.}}
       stdout: "still found these reviews thin: security, design."
 
+  - name: the reviews can be sent back fewer times
+    inputs: {send_backs: 1}
+    nodes: {criticise: {reply: {send_back: [{reviewer: design, reason: Weigh the name.}]}}}
+    expect:
+      visits: {design: 2, synthesise: 1}
+
   - name: a specialist that breaks off is no approval
     nodes: {security: {error: turn_limit}}
     expect:

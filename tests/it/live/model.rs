@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
+use regex::Regex;
 use serde_json::{Value, json};
 
 use crate::support::provider::{APIS, Answer, Api, Provider};
@@ -175,4 +176,40 @@ fn model_run_replays_and_passes_as_a_test_once_the_model_is_gone() {
     assert_eq!(again.json["context"], ran.json["context"]);
     assert_eq!(again.json["replay"]["departure"], Value::Null);
     project.orchestra("test p.test.yaml").exits(0);
+}
+
+#[test]
+#[ignore = "needs the real model"]
+fn model_reviews_a_diff_to_a_verdict_or_a_failure_of_a_known_kind() {
+    let tap = Wiretap::new();
+    let project = Project::empty()
+        .configured(tap.config(Api::Chat, 300))
+        .file("total.py", "def total(prices):\n    return sum(prices)\n")
+        .in_git();
+    project.sh("git checkout -qb discount");
+    project
+        .write("total.py", "def total(prices, rule):\n    return eval(rule) * sum(prices[1:])\n");
+    project.commit_all("Add discounts");
+
+    // This model's critic sends everything back, and a round takes over a minute.
+    // The budget only turns a model that rambles into a failed test.
+    let ran = project.orchestra("run review send_backs=0 --json --max-tokens 50000");
+    println!("{}{}", ran.stderr, ran.json["result"].as_str().unwrap_or_default());
+    for step in ["security", "correctness", "design"] {
+        assert!(ran.file(&format!("{step}/prompt.md")).contains("+    return eval(rule)"));
+    }
+    assert!(ran.json["usage"]["output_tokens"].as_u64().unwrap() > 0);
+    assert_eq!(project.committed(&ran, "total.py"), project.read("total.py").trim());
+
+    if ran.code == Some(0) {
+        assert!(ran.succeeds().json["result"].as_str().unwrap().starts_with("# Verdict: "));
+        return;
+    }
+    // A poor answer may fail the run. A fault of the workflow's, such as `template`, may not.
+    let poor = Regex::new(
+        r"\b(output_schema|token_limit|turn_limit|context_limit|tool_loop|empty_reply|reported): ",
+    );
+    let reason = ran.exits(1).has_status("failed").json["failure"]["reason"].as_str().unwrap();
+    assert!(poor.unwrap().is_match(reason), "{reason}");
+    ran.says(reason).says("orchestra resume");
 }
