@@ -139,9 +139,10 @@ pub(crate) fn describe(turn: &Turn) -> String {
             )
         }
         Event::Forked(fork) => match &fork.kind {
-            ForkKind::Branches { join } => {
-                format!("{}: forks {} ways, to meet at {join}", fork.node, fork.members.len())
-            }
+            ForkKind::Branches { join } => match fork.members.len() {
+                1 => format!("{}: starts one branch, which ends at {join}", fork.node),
+                ways => format!("{}: forks {ways} ways, to meet at {join}", fork.node),
+            },
             ForkKind::Items { .. } => {
                 format!("{}: {}", fork.node, text::count(fork.members.len(), "item"))
             }
