@@ -59,7 +59,7 @@ pub(super) fn judge(router: &Router, node: &Node, position: &Position, ended: &m
         ended.outcome = position.outcome.clone();
         ended.passed_from.clone_from(&position.origin);
     } else if let Some(code) = node.exit_code.filter(|&code| code != 0) {
-        let message = format!("this exit ends the run with code {code}");
+        let message = format!("this exit has the code {code}");
         ended.outcome = Fault::failure(FaultKind::Exit, message).into();
     }
 }

@@ -341,7 +341,8 @@ impl State {
             walk.mark(node, true, Some(group.clone()));
             walk.absorb(&group, &parts, best);
             if outcome.is_fail() {
-                walk.position.result = failed_output(&parts);
+                // What a branch had said before its error is no result.
+                walk.position.result = failed_output(&parts).filter(|_| !outcome.is_error());
             }
             walk.position.join(node, outcome);
             walk.position.unmerged = group.awaits_a_merge().then(|| group.clone());

@@ -100,7 +100,7 @@ impl Forges {
                 "the forge of {} is not known",
                 host.as_deref().unwrap_or("the remote")
             ))
-            .fix("add `forge: {kind: github | gitlab | gitea, api_base: URL}` to orchestra.yaml"));
+            .fix("add `forge: {kind: github | gitlab | gitea, api_base: URL}` to orchestra.yaml, and name that file with --config if you resume"));
         };
         let names = self
             .settings

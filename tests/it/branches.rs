@@ -339,9 +339,10 @@ fn a_way_round_the_join_and_a_retry_that_cannot_happen_draw_warnings() {
 #[test]
 fn a_join_names_the_error_that_stops_the_run_before_a_mere_failure() {
     let project = Project::with(
-        r#"a [shape=parallelogram, script=false]; b [prompt=Go]; fan [shape=component]; join [shape=tripleoctagon]
+        r#"a [shape=parallelogram, script="echo half; false"]; b [prompt=Go]; fan [shape=component]; join [shape=tripleoctagon]
            start -> fan -> {a b} -> join -> exit"#,
     );
     let ran = project.run_scripted(serde_json::json!({"b": {"error": "auth"}}));
     ran.exits(1).says("the branch `b` failed (auth");
+    assert!(ran.json["result"].is_null(), "{}", ran.json["result"]);
 }
