@@ -22,7 +22,7 @@ pub use custom::{CodergenBackend, OnTurn, Prompt, Reply, Turn};
 pub(crate) use hosted::Hosted;
 pub(crate) use link::{Halt, Link, Note, Trouble};
 pub use public::{Context, Error, Node, Outcome};
-pub(crate) use script::{Act, Script, as_written};
+pub(crate) use script::{Act, Entry, Script, as_written};
 pub(crate) use scripted::Scripted;
 pub(crate) use simulation::Simulation;
 pub(crate) use tape::{Departure, DepartureKind, Played, Tape};

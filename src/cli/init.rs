@@ -62,8 +62,9 @@ pub(super) fn init(
     kept.iter()
         .for_each(|name| _ = terminal.print(&format!("kept {name}, which was there already")));
     if !has_its_own {
-        let inputs = match engine.shipped()?.into_iter().find(|it| Some(&*it.name) == from) {
-            Some(it) => it
+        let inputs = match from {
+            Some(name) => engine
+                .shipped(name)?
                 .inputs
                 .iter()
                 .filter(|it| it.required)

@@ -4,11 +4,12 @@ use console::style;
 
 use super::Terminal;
 use super::summary::word;
-use crate::config::BadInput;
+use crate::config::{BadInput, built_in_pipelines};
 use crate::engine::Engine;
 
 pub(super) fn list(engine: &Engine, terminal: &Terminal) -> Result<u8, BadInput> {
-    let all = engine.shipped()?;
+    let all =
+        built_in_pipelines().map(|name| engine.shipped(name)).collect::<Result<Vec<_>, _>>()?;
     if terminal.json {
         terminal.print_json(&all);
         return Ok(0);

@@ -34,6 +34,12 @@ pub(crate) struct RepoSection {
     pub setup: Option<String>,
 }
 
+impl RepoSection {
+    pub fn is_pushed_at_the_end(&self) -> bool {
+        self.push.is_some_and(|it| it != Push::Never)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Push {
@@ -93,7 +99,7 @@ pub(crate) enum ForgeKind {
 
 impl ForgeKind {
     /// Where its token is sought, unless `token_env` says.
-    pub fn token_variables(self) -> &'static [&'static str] {
+    fn token_variables(self) -> &'static [&'static str] {
         match self {
             Self::Github => &["GITHUB_TOKEN", "GH_TOKEN"],
             Self::Gitlab => &["GITLAB_TOKEN"],
@@ -108,6 +114,11 @@ impl ForgeSection {
         let usual = [ForgeKind::Github, ForgeKind::Gitlab, ForgeKind::Gitea]
             .map(ForgeKind::token_variables);
         [usual.concat(), Vec::from_iter(self.token_env.as_deref())].concat()
+    }
+
+    /// Where the token for a forge of this kind is sought.
+    pub fn variables_for(&self, kind: ForgeKind) -> Vec<&str> {
+        self.token_env.as_deref().map_or(kind.token_variables().to_vec(), |name| vec![name])
     }
 
     /// Whole, so that one forge's token is never sent to another.

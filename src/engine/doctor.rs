@@ -261,11 +261,7 @@ fn programs(config: &Config, keys: &Keys) -> Vec<Check> {
         sought(format!("MCP server {name}"), command, "install it, or correct its `command`")
     }));
     if let Some(kind) = config.forge.kind {
-        let names = config
-            .forge
-            .token_env
-            .as_deref()
-            .map_or(kind.token_variables().to_vec(), |it| vec![it]);
+        let names = config.forge.variables_for(kind);
         checks.push(match names.iter().find(|name| keys.get(name).is_some()) {
             Some(name) => Check::ok("forge", format!("{name} is set")),
             None => Check::problem(

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::cleanup::git_for;
 use super::journal::Journal;
 use super::load::{Found, runnable};
-use super::open::{checked_inputs, has_an_end, new_id, recompile, unused_inputs};
+use super::open::{checked_inputs, has_an_end, hold, new_id, recompile, unused_inputs};
 use super::wiring::{config_of, secrets_in};
 use super::worksite::{Whereabouts, discard};
 use super::{Engine, Error, History, Options, Run, answers, now};
@@ -16,7 +16,7 @@ use crate::machine::{Input, Resumption, State};
 use crate::model::{
     Event, Origin, Pipeline, RunId, ScopeId, Settings, Setup, Steering, Values, text, value_text,
 };
-use crate::store::{RunFolder, RunLock};
+use crate::store::RunFolder;
 use crate::view::{Cut, CutFinder};
 use crate::workspace::Workspace;
 
@@ -146,8 +146,7 @@ impl Engine {
         let facts = messages.collect();
         let settings = (settings != *state.settings).then_some(settings);
         let resumption = Resumption { settings, context, facts, ..Resumption::default() };
-        let lock =
-            RunLock::take(&history.store.folder_of(&id))?.ok_or_else(|| Error::Held(id.clone()))?;
+        let lock = hold(&history.store, &id)?;
         let project = crate::config::files::project(&setup.workdir).display().to_string();
         let mut journal = Journal::after(history.store, lock, id, project, (state, head.shared()));
         journal.redactor = wiring.redactor.clone();

@@ -7,7 +7,7 @@ use super::{Engine, Error, Finished, answers, copies, now, open, wiring};
 use crate::config::{BadInput, Keys};
 use crate::machine::State;
 use crate::model::{Answer, Event, Redactor, RunId, RunStatus, Steering, Stop, Turn};
-use crate::store::{Head, Letter, RunEntry, RunFolder, RunLock, Store, StoreError};
+use crate::store::{Head, Letter, RunEntry, RunFolder, Store, StoreError};
 use crate::view::Summary;
 
 /// How often another process's run is looked at.
@@ -122,8 +122,7 @@ impl History {
     /// Becomes the run's one writer.
     pub(super) fn take(self, name: &str) -> Result<Journal, Error> {
         let run = self.find(name)?;
-        let lock =
-            RunLock::take(&self.store.folder_of(&run))?.ok_or_else(|| Error::Held(run.clone()))?;
+        let lock = super::open::hold(&self.store, &run)?;
         Ok(Journal::reopen(self, lock, run)?)
     }
 

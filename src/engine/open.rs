@@ -70,7 +70,7 @@ impl Engine {
         wiring.notices.extend(secrets_in(&wiring.redactor, texts));
         setup.settings = Arc::new(settings);
         let store = Store::open(&self.home)?;
-        let lock = RunLock::take(&store.folder_of(&id))?.ok_or_else(|| Error::Held(id.clone()))?;
+        let lock = hold(&store, &id)?;
         let journal = Journal::begin(
             store,
             lock,
@@ -169,6 +169,10 @@ impl Engine {
 
 pub(super) fn new_id() -> RunId {
     RunId(std::iter::repeat_with(|| fastrand::digit(16)).take(12).collect())
+}
+
+pub(super) fn hold(store: &Store, run: &RunId) -> Result<RunLock, Error> {
+    RunLock::take(&store.folder_of(run))?.ok_or_else(|| Error::Held(run.clone()))
 }
 
 /// Whether going on would only come to the same end again.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::journal::Journal;
 use super::load::runnable;
-use super::open::{has_an_end, new_id, recompile};
+use super::open::{has_an_end, hold, new_id, recompile};
 use super::wiring::config_of;
 use super::worksite::Whereabouts;
 use super::{Engine, Error, Finished, Observer, Run, fork};
@@ -14,7 +14,7 @@ use crate::config::BadInput;
 use crate::handler::{Clock, Pace, Staging};
 use crate::machine::{Input, Resumption, State};
 use crate::model::{Budget, Event, PauseKind, RunId, Settings, Setup, SourceFile, Stop, Turn};
-use crate::store::{RunLock, Store, StoreError};
+use crate::store::{Store, StoreError};
 use crate::view::{Recording, move_of};
 
 pub(crate) struct Replayed {
@@ -109,7 +109,7 @@ impl Engine {
         is_edited: bool,
     ) -> Result<State, Error> {
         let (store, clock) = (Store::open(&self.home)?, &self.staging.clock);
-        let lock = RunLock::take(&store.folder_of(id))?.ok_or_else(|| Error::Held(id.clone()))?;
+        let lock = hold(&store, id)?;
         let journal = Journal::begin(
             store,
             lock,
@@ -138,8 +138,7 @@ impl Engine {
             }
             tape.pass_a_resumption();
             clock.jump_to(resumed.time);
-            let mut journal = self.history()?.take(&id.0)?;
-            if let Some(origin) = &resumed.origin {
+            let journal = if let Some(origin) = &resumed.origin {
                 // The machine has gone on from the fork's turn by the first pipeline's edges.
                 let (history, mut cut) = (self.history()?, u64::MAX);
                 history.fold(&id, |turn| {
@@ -149,9 +148,8 @@ impl Engine {
                 })?;
                 let (at_the_fork, head) = history.fold_up_to(&id, cut, |_| {})?;
                 id = new_id();
-                let lock = RunLock::take(&history.store.folder_of(&id))?
-                    .ok_or_else(|| Error::Held(id.clone()))?;
-                journal = Journal::after(
+                let lock = hold(&history.store, &id)?;
+                let mut journal = Journal::after(
                     history.store,
                     lock,
                     id.clone(),
@@ -166,7 +164,10 @@ impl Engine {
                     });
                 }
                 journal.add(clock.now(), Event::RunForked(Arc::new(origin)))?;
-            }
+                journal
+            } else {
+                self.history()?.take(&id.0)?
+            };
             let settings = for_a_replay(resumed.settings.as_ref().unwrap_or(&state.settings));
             let resumption = Resumption {
                 settings: Some(settings.clone()),

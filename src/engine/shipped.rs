@@ -39,25 +39,22 @@ impl Engine {
         Ok((source, pipeline, discovery))
     }
 
-    pub fn shipped(&self) -> Result<Vec<Shipped>, BadInput> {
-        let all = config::built_in_pipelines().map(|name| {
-            let (source, pipeline, _) = self.as_shipped(name)?;
-            let required = inputs::missing(&pipeline, &Default::default());
-            let inputs = pipeline.inputs.into_iter().map(|it| ShippedInput {
-                required: required.contains(&it.name),
-                name: it.name,
-                default: it.default,
-            });
-            let description = source
-                .text
-                .lines()
-                .next()
-                .unwrap_or_default()
-                .trim_start_matches(['/', ' '])
-                .to_owned();
-            Ok(Shipped { name: name.to_owned(), description, inputs: inputs.collect() })
+    pub fn shipped(&self, name: &str) -> Result<Shipped, BadInput> {
+        let (source, pipeline, _) = self.as_shipped(name)?;
+        let required = inputs::missing(&pipeline, &Default::default());
+        let inputs = pipeline.inputs.into_iter().map(|it| ShippedInput {
+            required: required.contains(&it.name),
+            name: it.name,
+            default: it.default,
         });
-        all.collect()
+        let description = source
+            .text
+            .lines()
+            .next()
+            .unwrap_or_default()
+            .trim_start_matches(['/', ' '])
+            .to_owned();
+        Ok(Shipped { name: name.to_owned(), description, inputs: inputs.collect() })
     }
 
     /// The names and texts of the pipeline, its tests and all that it reads. The first is the pipeline.

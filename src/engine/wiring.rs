@@ -81,8 +81,7 @@ impl Engine {
         let [supervisor, of_agents] = [(); 2]
             .map(|()| Supervisor::new(run))
             .map(|it| Arc::new(if staging.is_offline { it.offline() } else { it }));
-        let workdir =
-            setup.workspace.as_ref().map_or(setup.workdir.clone(), |it| it.workdir(ScopeId::ROOT));
+        let workdir = setup.folder_of_steps();
         let is_called = |name: &str| {
             staging
                 .script

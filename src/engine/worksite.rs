@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::wiring::config_of;
 use super::{Engine, Options};
-use crate::config::{BadInput, Config, Keys, Push, SandboxMode, files};
+use crate::config::{BadInput, Config, Keys, SandboxMode, files};
 use crate::handler::Repositories;
 use crate::lang::template::Templates;
 use crate::lang::values;
@@ -147,7 +147,7 @@ impl Engine {
         let mut checkouts = Vec::new();
         for repo in setup.workspace.iter().flat_map(|it| &it.repos) {
             let section = repos.settings.repos.get(&repo.name);
-            if section.and_then(|it| it.push).is_some_and(|it| it != Push::Never) {
+            if section.is_some_and(|it| it.is_pushed_at_the_end()) {
                 git.check_remote(&repo.checkout, section).await?;
             }
             checkouts.push((&repo.checkout, section));

@@ -9,7 +9,6 @@ use tokio::sync::{MutexGuard, OwnedMutexGuard};
 
 use super::{Codergen, Step, StepHandler};
 use crate::backend::{Answer, Conversation, Halt, Trouble};
-use crate::config::Push;
 use crate::model::{
     Edits, Fault, FaultKind, Message, Outcome, Output, Role, ScopeId, StepResult, text,
 };
@@ -99,7 +98,7 @@ impl Step<'_> {
         let concluded = async {
             let hold = self.hold_tree(ScopeId::ROOT, workspace.layout.folder.clone()).await?;
             let pushed = |checkout: &Checkout| {
-                repos.section(checkout).filter(|it| it.push.is_some_and(|it| it != Push::Never))
+                repos.section(checkout).filter(|it| it.is_pushed_at_the_end())
             };
             for checkout in hold.checkouts() {
                 if self.stage(&checkout).await? {

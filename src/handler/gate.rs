@@ -57,8 +57,8 @@ impl StepHandler for Gate {
         if question.kind == QuestionKind::Choice && question.choices.is_empty() {
             return Err(Fault::error(FaultKind::NoRoute, "every choice has been used up").into());
         }
-        let entry = step.site.staging.script.as_ref().and_then(|it| it.entry(pending));
-        let is_late = entry
+        let is_late = step
+            .entry()
             .and_then(|it| it.takes)
             .zip(node.timeout)
             .is_some_and(|(takes, limit)| takes > limit);

@@ -31,10 +31,7 @@ impl Step<'_> {
         let unusable = |why: &dyn std::fmt::Display| {
             Fault::error(FaultKind::System, format!("cannot write the history to {name}: {why}"))
         };
-        let wanted = self
-            .workdir()
-            .join(self.pending.place.folder.clone().unwrap_or_default())
-            .join(name.trim());
+        let wanted = self.pipeline_folder().join(name.trim());
         let (Some(Component::Normal(file)), Some(folder)) =
             (wanted.components().next_back(), wanted.parent())
         else {

@@ -107,13 +107,14 @@ impl Step<'_> {
     ) -> Result<T, Trouble> {
         match self.until_its_timeout(cancel, work).await {
             Err(_) if self.cancel.is_cancelled() => Err(Halt::Cancelled.into()),
-            Err(_) if cancel.is_cancelled() => {
-                let limit = text::duration(self.node.timeout.unwrap_or_default());
-                Err(Fault::error(FaultKind::Timeout, format!("it was still running after {limit}"))
-                    .into())
-            }
+            Err(_) if cancel.is_cancelled() => Err(self.overran().into()),
             ended => ended,
         }
+    }
+
+    pub(super) fn overran(&self) -> Fault {
+        let limit = text::duration(self.node.timeout.unwrap_or_default());
+        Fault::error(FaultKind::Timeout, format!("it was still running after {limit}"))
     }
 
     pub(super) fn tree(&self) -> Option<SharedTree> {
@@ -127,6 +128,11 @@ impl Step<'_> {
             || self.site.workdir.clone(),
             |it| it.layout.workdir(self.pending.place.tree()),
         )
+    }
+
+    /// Where the step's pipeline runs, which for a child may be below the root.
+    pub(super) fn pipeline_folder(&self) -> PathBuf {
+        self.workdir().join(self.pending.place.folder.clone().unwrap_or_default())
     }
 
     fn repo_folders(&self) -> Vec<(String, PathBuf)> {
@@ -155,14 +161,12 @@ impl Step<'_> {
     /// The folder to run in, which no `..` or symbolic link can move out of the workspace.
     pub(super) fn cwd(&self) -> Result<PathBuf, Fault> {
         let relative = self.node.cwd.as_deref().map(|cwd| self.render("cwd", cwd)).transpose()?;
-        let (workdir, of_the_child) = (self.workdir(), self.pending.place.folder.clone());
-        let wanted =
-            workdir.join(of_the_child.unwrap_or_default()).join(relative.unwrap_or_default());
+        let wanted = self.pipeline_folder().join(relative.unwrap_or_default());
         let unusable = |why: &dyn std::fmt::Display| {
             Fault::error(FaultKind::System, format!("cannot run in {}: {why}", wanted.display()))
         };
         let real = wanted.canonicalize().map_err(|error| unusable(&error))?;
-        if real.starts_with(&workdir) {
+        if real.starts_with(self.workdir()) {
             Ok(real)
         } else {
             Err(unusable(&"it is outside the workspace"))

@@ -1,8 +1,8 @@
 //! What a script says of a step, where that is the same for every type of node.
 
 use super::{Step, tool};
-use crate::backend::{Act, Trouble};
-use crate::model::{Fault, FaultKind, NodeKind, Output, StepResult, text};
+use crate::backend::{Act, Entry, Trouble};
+use crate::model::{FaultKind, NodeKind, Output, StepResult};
 use crate::store::StageFolder;
 
 impl Step<'_> {
@@ -12,10 +12,13 @@ impl Step<'_> {
         Some(crate::lang::example(schema, "output"))
     }
 
+    pub(super) fn entry(&self) -> Option<&Entry> {
+        self.site.staging.script.as_ref()?.entry(self.pending)
+    }
+
     /// What the script has this attempt do, with its status file written.
     pub(super) fn scripted(&self) -> Result<Option<&Act>, Trouble> {
-        let Some(entry) = self.site.staging.script.as_ref().and_then(|it| it.entry(self.pending))
-        else {
+        let Some(entry) = self.entry() else {
             return Ok(None);
         };
         if let (Some(status), Act::Command { .. }) = (&entry.status, &entry.act) {
@@ -27,8 +30,7 @@ impl Step<'_> {
     /// Lets the entry's time pass, and gives the step's result if its handler is not to run.
     pub(super) async fn stubbed(&self) -> Result<Option<StepResult>, Trouble> {
         let (pending, kind) = (self.pending, self.pending.handler);
-        let script = self.site.staging.script.as_ref().filter(|_| kind != NodeKind::Items);
-        let Some(entry) = script.and_then(|it| it.entry(pending)) else { return Ok(None) };
+        let Some(entry) = self.entry().filter(|_| kind != NodeKind::Items) else { return Ok(None) };
         if let Some(duration) = entry.takes {
             let limit = self
                 .node
@@ -42,13 +44,7 @@ impl Step<'_> {
                     return Ok(Some(tool::timed_out(limit, Default::default())));
                 }
                 (Some(_), NodeKind::Human) => {}
-                (Some(limit), _) => {
-                    return Err(Fault::error(
-                        FaultKind::Timeout,
-                        format!("it was still running after {}", text::duration(limit)),
-                    )
-                    .into());
-                }
+                (Some(_), _) => return Err(self.overran().into()),
             }
         }
         match &entry.act {

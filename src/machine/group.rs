@@ -8,8 +8,8 @@ use super::route::Router;
 use super::walk::{Ending, Group, Walk};
 use crate::lang::label;
 use crate::model::{
-    ErrorPolicy, Event, Fault, FaultKind, ForkKind, GroupRules, JoinPolicy, Node, NodeKind,
-    Outcome, Output, RunStatus, ScopeId, Status, StepResult, Stop, text, value_text,
+    ErrorPolicy, Event, Fault, FaultKind, ForkKind, GroupRules, Node, NodeKind, Outcome, Output,
+    RunStatus, ScopeId, Status, StepResult, Stop, text, value_text,
 };
 
 const BRANCHES_AT_ONCE: u32 = 4;
@@ -78,20 +78,9 @@ impl<'a> Judge<'a> {
     fn needed(&self) -> Option<usize> {
         let counted = self.walks.len()
             - self.count(|ending| ending.status == Status::Skipped && ending.stop.exit_code == 0);
-        let share = self
-            .rules
-            .quorum_percent
-            .map(|percent| (counted as f64 * percent / 100.0).ceil() as usize);
-        match self
-            .rules
-            .join_policy
-            .filter(|_| matches!(self.group.fork.kind, ForkKind::Branches { .. }))?
-        {
-            JoinPolicy::WaitAll => None,
-            JoinPolicy::FirstSuccess => Some(1),
-            JoinPolicy::KOfN => Some(self.rules.k.unwrap_or(1) as usize),
-            JoinPolicy::Quorum => Some(share.unwrap_or(counted / 2 + 1).max(1)),
-        }
+        self.rules
+            .needed_of(counted)
+            .filter(|_| matches!(self.group.fork.kind, ForkKind::Branches { .. }))
     }
 
     fn is_late(&self, elapsed: Duration) -> bool {

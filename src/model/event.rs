@@ -214,6 +214,13 @@ pub(crate) struct Setup {
     pub settings: Arc<Settings>,
 }
 
+impl Setup {
+    /// Where the run's own steps work.
+    pub fn folder_of_steps(&self) -> PathBuf {
+        self.workspace.as_ref().map_or(self.workdir.clone(), |it| it.workdir(ScopeId::ROOT))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Origin {
     pub from: RunId,

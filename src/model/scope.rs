@@ -66,6 +66,18 @@ pub(crate) struct GroupRules {
 }
 
 impl GroupRules {
+    /// How many of so many branches must pass, unless all are waited for.
+    pub fn needed_of(&self, branches: usize) -> Option<usize> {
+        let share =
+            self.quorum_percent.map(|percent| (branches as f64 * percent / 100.0).ceil() as usize);
+        match self.join_policy? {
+            JoinPolicy::WaitAll => None,
+            JoinPolicy::FirstSuccess => Some(1),
+            JoinPolicy::KOfN => Some(self.k.unwrap_or(1) as usize),
+            JoinPolicy::Quorum => Some(share.unwrap_or(branches / 2 + 1).max(1)),
+        }
+    }
+
     pub fn or(self, other: Self) -> Self {
         Self {
             max_parallel: self.max_parallel.or(other.max_parallel),

@@ -10,7 +10,7 @@ use super::scratch::Scratch;
 use crate::backend::as_written;
 use crate::engine::Finished;
 use crate::lang::aliases;
-use crate::model::{NodeId, Pipeline, RunStatus, ScopeId, text, value_text};
+use crate::model::{NodeId, Pipeline, RunStatus, text, value_text};
 use crate::store::RunFolder;
 use crate::view::{Summary, Timeline};
 
@@ -175,12 +175,7 @@ impl Expect {
 
     pub async fn compare(&self, seen: &Seen<'_>) -> Vec<Mismatch> {
         let mut all = self.of_the_walk(seen);
-        let state = &seen.finished.state;
-        let folder = state
-            .setup
-            .workspace
-            .as_ref()
-            .map_or(state.setup.workdir.clone(), |it| it.workdir(ScopeId::ROOT));
+        let folder = seen.finished.state.setup.folder_of_steps();
         for (name, wanted) in &self.files {
             let content = std::fs::read(folder.join(name))
                 .map(|it| String::from_utf8_lossy(&it).into_owned());

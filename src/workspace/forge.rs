@@ -102,11 +102,7 @@ impl Forges {
             ))
             .fix("add `forge: {kind: github | gitlab | gitea, api_base: URL}` to orchestra.yaml, and name that file with --config if you resume"));
         };
-        let names = self
-            .settings
-            .token_env
-            .as_deref()
-            .map_or(kind.token_variables().to_vec(), |name| vec![name]);
+        let names = self.settings.variables_for(kind);
         let Some((variable, token)) =
             names.iter().find_map(|name| self.tokens.get_key_value(*name))
         else {

@@ -3,7 +3,7 @@
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
 
-use crate::model::{ErrorPolicy, JoinPolicy, Node, NodeId, NodeKind, Pipeline};
+use crate::model::{ErrorPolicy, Node, NodeId, NodeKind, Pipeline};
 
 /// Deeper fan-outs are followed edge by edge, as if one branch ran.
 const DEEPEST: usize = 4;
@@ -83,21 +83,12 @@ impl<'a> Search<'a> {
             || matches!(rules.error_policy, Some(ErrorPolicy::Continue | ErrorPolicy::Ignore));
         let branches = || fan_out.edges.iter().filter(|edge| !edge.is_for_failure());
         let avoids = |to| self.way(to, Some(join), depth + 1).is_some();
-        let (all, avoiding) =
-            (branches().count(), || branches().filter(|edge| avoids(&edge.to)).count());
-        match rules.join_policy {
+        match rules.needed_of(branches().count()) {
             // Where a failed branch is tolerated, one may fail before it has come to the gate.
-            None | Some(JoinPolicy::WaitAll) => branches().all(|edge| {
+            None => branches().all(|edge| {
                 !edge.is_plain() || (tolerates && edge.to != self.gate.id) || avoids(&edge.to)
             }),
-            Some(JoinPolicy::FirstSuccess) => avoiding() >= 1,
-            Some(JoinPolicy::KOfN) => avoiding() >= rules.k.unwrap_or(1) as usize,
-            Some(JoinPolicy::Quorum) => {
-                avoiding() as f64
-                    >= rules
-                        .quorum_percent
-                        .map_or((all / 2 + 1) as f64, |it| all as f64 * it / 100.0)
-            }
+            Some(needed) => branches().filter(|edge| avoids(&edge.to)).count() >= needed,
         }
     }
 }
