@@ -52,7 +52,7 @@ export function cost({ cost_usd: dollars }) {
   if (dollars === null) return 'unknown';
   if (dollars === 0) return '$0.00';
   if (dollars < 0.0001) return '<$0.0001';
-  return `$${dollars.toFixed(dollars < 0.01 ? 4 : dollars < 1 ? 3 : 2)}`;
+  return `$${dollars.toFixed(dollars < 1 ? 4 : 2)}`;
 }
 
 /** What tells a step from the others of its node. @param {Step} step */
