@@ -3,4 +3,5 @@
 fn main() {
     println!("cargo::rerun-if-changed=pipelines");
     println!("cargo::rerun-if-changed=prompts");
+    println!("cargo::rerun-if-changed=web");
 }

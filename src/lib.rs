@@ -21,6 +21,8 @@ mod process;
 
 mod llm;
 
+mod mirror;
+
 mod workspace;
 
 // Steps.
@@ -38,6 +40,8 @@ mod handler;
 mod engine;
 
 mod suite;
+
+mod server;
 
 mod cli;
 

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 
+use super::graph::GraphArgs;
 use super::options::{PlaceArgs, PlanArgs, RunArgs, expecting, message};
+use super::serve::ServeArgs;
 use super::test::TestArgs;
 use crate::lang::values;
 
@@ -167,6 +169,21 @@ pub(super) enum Command {
         prompt: Option<String>,
         #[command(flatten)]
         options: PlanArgs,
+    },
+    /// Draw a pipeline as an SVG, or a run with its path, outcomes, visits and cost
+    Graph(GraphArgs),
+    /// Serve the web page and the HTTP API
+    Serve(ServeArgs),
+    /// Append to a mirror the turns of a run that it lacks
+    Export {
+        /// An id, a unique prefix of one, or `last`
+        run: String,
+        /// To the CXDB server that orchestra.yaml names
+        #[arg(long, required = true)]
+        cxdb: bool,
+        /// Use this file in place of the nearest orchestra.yaml
+        #[arg(long, value_name = "FILE")]
+        config: Option<PathBuf>,
     },
     /// Start a project: a pipeline, its test and a budget. Overwrites nothing
     Init {

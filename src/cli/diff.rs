@@ -26,7 +26,7 @@ pub(super) async fn diff(
 ) -> Result<u8, Error> {
     let load = |name| {
         let (run, mut timeline) = (history.find(name)?, Timeline::whole());
-        let (state, _) = history.fold(&run, |turn| timeline.add(turn))?;
+        let (state, _) = history.fold(&run, |turn| _ = timeline.add(turn))?;
         Ok::<_, Error>((history.summary(&run, &state), run, state, timeline))
     };
     let runs = [load(names[0])?, load(names[1])?];

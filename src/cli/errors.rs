@@ -57,7 +57,7 @@ pub(super) fn report_bad_input(bad: &BadInput, terminal: &Terminal) {
     }
 }
 
-fn say(terminal: &Terminal, message: &str, hint: Option<&str>) {
+pub(super) fn say(terminal: &Terminal, message: &str, hint: Option<&str>) {
     terminal.say(&format!(
         "{} {}",
         style("error:").for_stderr().red().bold(),

@@ -1,5 +1,6 @@
-//! `orchestra status`, `log`, `steer` and `cancel`.
+//! `orchestra status`, `log`, `steer`, `cancel` and `export`.
 
+use std::path::Path;
 use std::time::Duration;
 
 use serde_json::json;
@@ -19,7 +20,7 @@ pub(super) fn status(engine: &Engine, all: bool, terminal: &Terminal) -> Result<
         terminal.say(&format!("warning: run {} is damaged, and is left out", run.id));
     }
     if terminal.json {
-        let reports = runs.iter().filter_map(|RunEntry { id, summary }| {
+        let reports = runs.iter().filter_map(|RunEntry { id, summary, .. }| {
             Some(Report::new(id, summary.as_ref()?, &history.as_ref()?.store.folder_of(id), None))
         });
         terminal.print_json(&reports.collect::<Vec<_>>());
@@ -124,5 +125,29 @@ pub(super) async fn cancel(engine: &Engine, name: &str, terminal: &Terminal) -> 
     } else {
         terminal.print(&format!("run {run} is cancelled; to go on: orchestra resume {run}"));
     }
+    Ok(0)
+}
+
+pub(super) async fn export(
+    engine: &Engine,
+    name: &str,
+    config: Option<&Path>,
+    terminal: &Terminal,
+) -> Result<u8, Error> {
+    match engine.export(name, config).await? {
+        Ok(done) if terminal.json => terminal.print_json(&done),
+        Ok(done) => terminal.print(&format!(
+            "CXDB's context {} has all {} turns of run {}; {} were new",
+            done.context, done.turns, done.run, done.appended
+        )),
+        Err(why) => {
+            super::errors::say(
+                terminal,
+                &why,
+                Some("check `cxdb` in orchestra.yaml; this command goes on where it stopped"),
+            );
+            return Ok(1);
+        }
+    };
     Ok(0)
 }

@@ -7,6 +7,7 @@ mod diff;
 mod doctor;
 mod errors;
 mod explain;
+mod graph;
 mod init;
 mod inspect;
 mod live;
@@ -15,6 +16,7 @@ mod progress;
 mod replay;
 mod run;
 mod screen;
+mod serve;
 mod shipped;
 mod show;
 mod story;
@@ -49,7 +51,12 @@ pub(crate) fn main(mut extensions: Extensions) -> ExitCode {
     }
     let mut terminal = Terminal::new(cli.json);
     let result = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
-        Ok(runtime) => runtime.block_on(execute(cli.command, extensions, &mut terminal)),
+        Ok(runtime) => {
+            let result = runtime.block_on(execute(cli.command, extensions, &mut terminal));
+            // A request that `serve` was still working on may wait for timers that no longer run.
+            runtime.shutdown_background();
+            result
+        }
         Err(error) => Err(BadInput::bare(format!("cannot start: {error}")).into()),
     };
     let code = result.unwrap_or_else(|error| errors::report(&error, &terminal));
@@ -106,6 +113,11 @@ async fn execute(
             Some(node) => explain::prompt(&engine, &pipeline, &node, &options.into(), terminal),
             None => explain::explain(&engine, &pipeline, &options.into(), terminal),
         },
+        Command::Graph(args) => graph::graph(&engine, args, terminal),
+        Command::Serve(args) => serve::serve(engine, args, terminal).await,
+        Command::Export { run, config, cxdb: _ } => {
+            inspect::export(&engine, &run, config.as_deref(), terminal).await
+        }
         Command::Init { folder, from } => {
             Ok(init::init(&engine, &folder, from.as_deref(), terminal)?)
         }

@@ -97,7 +97,13 @@ pub(super) fn interruption() -> Result<impl Future<Output = RunStatus>, BadInput
     })
 }
 
-fn conclude(Finished { run, state, folder, diffstats }: &Finished, terminal: &Terminal) -> u8 {
+fn conclude(finished: &Finished, terminal: &Terminal) -> u8 {
+    let Finished { run, state, folder, diffstats, unmirrored } = finished;
+    if let Some(why) = unmirrored {
+        terminal.say(&terminal.safe(&format!(
+            "warning: the mirror is behind ({why}); catch it up with: orchestra export {run} --cxdb"
+        )));
+    }
     let summary = Summary::of(state);
     let headline = super::terminal::run_style(summary.status).for_stderr().bold();
     let lines = [

@@ -20,7 +20,7 @@ pub(super) fn show(
 ) -> Result<u8, Error> {
     let run = history.find(name)?;
     let mut timeline = Timeline::focused_on(node.map(NodeId::from));
-    let (state, _) = history.fold(&run, |turn| timeline.add(turn))?;
+    let (state, _) = history.fold(&run, |turn| _ = timeline.add(turn))?;
     let (summary, folder) = (history.summary(&run, &state), history.store.folder_of(&run));
     let unfinished = if summary.status == RunStatus::Running { "running" } else { "unfinished" };
     let Some(node) = node else {

@@ -86,8 +86,7 @@ pub(super) fn details(
     }
     match summary.status {
         RunStatus::Succeeded => {}
-        RunStatus::Paused
-            if summary.pause.as_ref().is_some_and(|it| it.kind == PauseKind::Answer) => {}
+        RunStatus::Paused if summary.is_paused_for(PauseKind::Answer) => {}
         RunStatus::Running => rows.push(("watch", format!("orchestra attach {run}"))),
         _ => rows.push(("go on", format!("orchestra resume {run}{}", resume_arguments(state)))),
     }

@@ -8,8 +8,12 @@ use super::{BadInput, Config, files};
 use crate::lang::{self, MAX_SOURCE_BYTES};
 use crate::model::Redactor;
 
+/// A step that had it could start runs outside its sandbox.
+pub(crate) const SERVER_TOKEN: &str = "ORCHESTRA_TOKEN";
+
 /// Withheld from children even when the configuration names other variables for these providers.
-const WELL_KNOWN: [&str; 6] = [
+const WELL_KNOWN: [&str; 7] = [
+    SERVER_TOKEN,
     "ANTHROPIC_API_KEY",
     "ANTHROPIC_AUTH_TOKEN",
     "OPENAI_API_KEY",

@@ -12,7 +12,7 @@ use super::agents::{Agent, CliAgent, CommandTool, McpServer};
 use super::scalars::{
     Dollars, Seconds, address, backend, duration, or_default, positive, variable,
 };
-use super::{ForgeSection, SandboxSection, WorkspaceSection};
+use super::{Cxdb, ForgeSection, SandboxSection, WorkspaceSection};
 use crate::lang::{Catalog, values};
 use crate::model::{BackendKind, Budget};
 
@@ -45,6 +45,8 @@ pub(crate) struct Config {
     pub forge: ForgeSection,
     #[serde(deserialize_with = "or_default")]
     pub sandbox: SandboxSection,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cxdb: Option<Cxdb>,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -169,6 +171,7 @@ impl Config {
             workspace: self.workspace.laid_over(under.workspace),
             forge: self.forge.laid_over(under.forge),
             sandbox: self.sandbox.laid_over(under.sandbox),
+            cxdb: self.cxdb.or(under.cxdb),
         }
     }
 }

@@ -7,7 +7,7 @@ use super::BadInput;
 use crate::model::{Finding, SourceFile, text};
 
 /// Keys of the configuration and of scripts that belong to features which this version lacks.
-const UNSUPPORTED_KEYS: &str = "cxdb store temporal";
+const UNSUPPORTED_KEYS: &str = "store temporal";
 
 /// An empty file, or one of comments alone, is the default value.
 pub(crate) fn parse<T: DeserializeOwned + Default>(

@@ -44,7 +44,9 @@ impl History {
     pub async fn clean(&self, order: &Cleanup) -> Result<Vec<Cleaned>, Error> {
         let named = order.runs.iter().map(|name| self.find(name)).collect::<Result<Vec<_>, _>>()?;
         let mut all = Vec::new();
-        for RunEntry { id, summary } in self.runs(order.of_every_project || !named.is_empty())? {
+        for RunEntry { id, summary, .. } in
+            self.runs(order.of_every_project || !named.is_empty())?
+        {
             let has_a_tree = summary.as_ref().is_some_and(|it| it.workspace.is_some());
             if !(named.is_empty() || named.contains(&id))
                 || !(has_a_tree || order.older_than.is_some())

@@ -17,8 +17,18 @@ impl<'a> FileChanges<'a> {
 
     /// As a patch. Empty for a run with no worktree, and where the objects are gone.
     pub async fn between(&self, [before, after]: [&Snapshot; 2]) -> String {
-        let Some(layout) = &self.state.setup.workspace else { return String::new() };
-        self.git.patch(layout, [before, after]).await.unwrap_or_default()
+        self.patch([before, after]).await.unwrap_or_default()
+    }
+
+    /// Or else why there is none.
+    pub async fn patch(&self, ends: [&Snapshot; 2]) -> Result<String, String> {
+        let layout = self
+            .state
+            .setup
+            .workspace
+            .as_ref()
+            .ok_or("the run has no worktree, so its files were not recorded")?;
+        self.git.patch(layout, ends).await.map_err(|error| error.to_string())
     }
 
     /// From this run's last files to another's, in the repositories that the two share.

@@ -38,26 +38,29 @@ pub(super) fn write(
             }
             // A stop with turns after it is a crash that `resume` has just found.
             Event::RunStopped(stop) if at + 1 == turns.len() => {
-                const RETRIES: &str = "internal.retry_count.";
-                let context = &state.position().context;
-                let checkpoint = Checkpoint {
-                    timestamp: turn.time.to_string(),
-                    status: stop.status,
-                    current_node: state.path().next_back(),
-                    completed_nodes: state.path().collect(),
-                    node_retries: context
-                        .under(RETRIES)
-                        .map(|(key, count)| (&key[RETRIES.len()..], count))
-                        .collect(),
-                    context,
-                    logs: [],
-                };
-                folder.write_json("checkpoint.json", &checkpoint)?;
+                folder.write_json("checkpoint.json", &checkpoint(state, stop.status))?;
             }
             _ => {}
         }
     }
     Ok(())
+}
+
+pub(super) fn checkpoint(state: &State, status: RunStatus) -> impl Serialize {
+    const RETRIES: &str = "internal.retry_count.";
+    let context = &state.position().context;
+    Checkpoint {
+        timestamp: state.latest_time().to_string(),
+        status,
+        current_node: state.path().next_back(),
+        completed_nodes: state.path().collect(),
+        node_retries: context
+            .under(RETRIES)
+            .map(|(key, count)| (&key[RETRIES.len()..], count))
+            .collect(),
+        context,
+        logs: [],
+    }
 }
 
 fn manifest(run: &RunId, state: &State) -> Value {

@@ -20,6 +20,7 @@ use crate::backend::{Halt, Link, Note};
 use crate::handler::Site;
 use crate::machine::limits::{self, Work};
 use crate::machine::{Input, Machine, Moment, State};
+use crate::mirror::Mirror;
 use crate::model::{
     Budget, Event, Pause, Redactor, RunId, RunStatus, ScopeId, Steering, StepId, StepResult, Stop,
     Turn,
@@ -44,6 +45,7 @@ pub(crate) struct Run {
     journal: Journal,
     wiring: Wiring,
     first: Input,
+    deferral: Option<Pause>,
 }
 
 pub(crate) struct Finished {
@@ -52,6 +54,8 @@ pub(crate) struct Finished {
     pub folder: PathBuf,
     /// By repository, how its files differ from the base.
     pub diffstats: Vec<(String, String)>,
+    /// Why CXDB lacks some of its turns.
+    pub unmirrored: Option<String>,
 }
 
 struct Driver {
@@ -60,6 +64,7 @@ struct Driver {
     workers: Arc<Workers>,
     observers: Vec<Arc<dyn Observer>>,
     interviews: Interviews,
+    mirror: Option<Mirror>,
     /// Of all the steps at once.
     cancel: CancellationToken,
     notes: mpsc::UnboundedReceiver<Note>,
@@ -75,7 +80,12 @@ struct Driver {
 
 impl Run {
     pub(super) fn new(journal: Journal, wiring: Wiring, first: Input) -> Self {
-        Self { journal, wiring, first }
+        Self { journal, wiring, first, deferral: None }
+    }
+
+    /// Driven, it records what it was told and then pauses, before any step has acted.
+    pub fn deferred(self, pause: Pause) -> Self {
+        Self { deferral: Some(pause), ..self }
     }
 
     pub fn id(&self) -> &RunId {
@@ -110,9 +120,11 @@ impl Run {
                     redactor,
                     home,
                     extensions,
+                    cxdb,
                     ..
                 },
             first,
+            deferral,
         } = self;
         let (sender, notes) = mpsc::unbounded_channel();
         let (steering, steered) = watch::channel(Vector::new());
@@ -137,7 +149,9 @@ impl Run {
         };
         let (machine, workers) =
             (Machine::new(pipeline, editors), Arc::new(Workers { site, registry }));
-        let (running, asking, stopping, ended) = Default::default();
+        let (running, asking, ended) = Default::default();
+        let mirror = cxdb
+            .map(|target| Mirror::start(target, journal.store().reopener(), journal.run.clone()));
         let mut driver = Driver {
             journal,
             machine,
@@ -149,7 +163,8 @@ impl Run {
             running,
             asking,
             steering,
-            stopping,
+            stopping: deferral.map(Stop::paused),
+            mirror,
             ended,
         };
         let result = driver.run(first, interrupt).await;
@@ -181,14 +196,17 @@ impl Run {
             diffstats =
                 workspace.tree(ScopeId::ROOT).lock().await.diffstat().await.unwrap_or_default();
         }
+        let Driver { mirror, .. } = driver;
+        let is_recorded = journal.is_recorded();
+        // The lock goes first, so that nobody waits for the mirror.
+        let (folder, (run, state)) = (journal.folder(), journal.release());
+        let unmirrored = match mirror {
+            Some(mirror) => mirror.finish().await,
+            None => None,
+        };
         match result {
-            Ok(()) => Ok(Finished {
-                folder: journal.folder(),
-                run: journal.run,
-                state: journal.state,
-                diffstats,
-            }),
-            Err(error) if journal.is_recorded() => Err(Error::Unrecorded(journal.run, error)),
+            Ok(()) => Ok(Finished { folder, run, state, diffstats, unmirrored }),
+            Err(error) if is_recorded => Err(Error::Unrecorded(run, error)),
             Err(error) => Err(error.into()),
         }
     }
@@ -258,7 +276,8 @@ impl Driver {
             Event::ScopeEnded { scope, .. } => Some(*scope),
             _ => None,
         }));
-        if !turns.is_empty() {
+        if let Some(last) = turns.last() {
+            self.mirror.iter().for_each(|mirror| mirror.wants(last.number));
             self.observers
                 .iter()
                 .for_each(|observer| observer.recorded(&turns, &self.journal.state));

@@ -1,11 +1,13 @@
 //! Past and present runs, from outside the process that drives them.
 
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::journal::Journal;
 use super::{Engine, Error, Finished, answers, copies, now, open, wiring};
 use crate::config::{BadInput, Keys};
 use crate::machine::State;
+use crate::mirror::{Exported, Mirror, Target, export};
 use crate::model::{Answer, Event, Redactor, RunId, RunStatus, Steering, Stop, Turn};
 use crate::store::{Head, Letter, RunEntry, RunFolder, Store, StoreError};
 use crate::view::Summary;
@@ -29,6 +31,25 @@ impl Engine {
             )
         };
         Ok(self.history_if_any()?.ok_or_else(none)?)
+    }
+
+    /// To the CXDB that is configured here, or else to the one that the run was.
+    pub async fn export(
+        &self,
+        name: &str,
+        config: Option<&Path>,
+    ) -> Result<Result<Exported, String>, Error> {
+        let history = self.history()?;
+        let run = history.find(name)?;
+        let recorded = wiring::config_of(&history.fold(&run, |_| {})?.0.settings)?;
+        let target = Target::of(&self.configure(config, None)?.config).or(Target::of(&recorded));
+        let target = target.ok_or_else(|| {
+            BadInput::new(
+                "no CXDB is configured",
+                "add to orchestra.yaml: cxdb: {url: \"http://127.0.0.1:9010\"}",
+            )
+        })?;
+        Ok(export(&target, &history.store, &run).await)
     }
 
     pub fn history_if_any(&self) -> Result<Option<History>, StoreError> {
@@ -199,6 +220,7 @@ impl History {
             folder: self.store.folder_of(&run),
             run,
             diffstats: Vec::new(),
+            unmirrored: None,
         })
     }
 
@@ -233,6 +255,16 @@ impl History {
         open::end_leftovers(run).await?;
         journal.add(now(), Event::RunStopped(Stop::new(RunStatus::Cancelled)))?;
         let folder = RunFolder::new(journal.folder(), Redactor::default());
-        Ok(copies::write(&folder, run, &journal.commit()?, &journal.state)?)
+        let turns = journal.commit()?;
+        copies::write(&folder, run, &turns, &journal.state)?;
+        let target = Target::of(&wiring::config_of(&journal.state.settings)?);
+        if let Some((target, last)) =
+            target.filter(|_| !journal.state.settings.simulate).zip(turns.last())
+        {
+            let mirror = Mirror::start(target, journal.store().reopener(), journal.release().0);
+            mirror.wants(last.number);
+            mirror.finish().await;
+        }
+        Ok(())
     }
 }

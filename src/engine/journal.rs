@@ -86,6 +86,15 @@ impl Journal {
         Ok(std::mem::take(&mut self.waiting))
     }
 
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// Lets go of the run.
+    pub fn release(self) -> (RunId, State) {
+        (self.run, self.state)
+    }
+
     pub fn is_recorded(&self) -> bool {
         self.head.is_of_a_run()
     }

@@ -32,11 +32,27 @@ impl Engine {
             if is_file { files::read(target, MAX_SOURCE_BYTES)? } else { built_in(target)? };
         let real = target.canonicalize().ok().filter(|_| is_file);
         let beside = real.as_deref().and_then(Path::parent);
+        self.compile_source(source, beside, config_file, recorded, !is_file)
+    }
+
+    /// A pipeline that has no file stands as if in the current folder.
+    pub(super) fn compile_text(&self, source: SourceFile) -> Result<Found, BadInput> {
+        self.compile_source(source, Some(&self.cwd), None, None, false)
+    }
+
+    fn compile_source(
+        &self,
+        source: SourceFile,
+        beside: Option<&Path>,
+        config_file: Option<&Path>,
+        recorded: Option<Config>,
+        is_built_in: bool,
+    ) -> Result<Found, BadInput> {
         let loaded = self.configure(config_file, beside)?;
         let loaded = Loaded { config: recorded.unwrap_or(loaded.config), ..loaded };
         let mut discovery =
             Discovery::new(beside, &loaded, &self.home, self.catalog(&loaded.config)?)
-                .for_a_built_in(!is_file);
+                .for_a_built_in(is_built_in);
         let mut compiled = lang::compile(&source, &mut discovery);
         let redactor = Keys::load(&loaded.config, &loaded.env_files).unwrap_or_default().redactor();
         compiled.diagnostics.iter_mut().for_each(|diagnostic| diagnostic.mask(&redactor));

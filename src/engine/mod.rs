@@ -15,11 +15,13 @@ mod interviews;
 mod journal;
 mod load;
 mod open;
+mod pictures;
 mod rehearsal;
 mod replay;
 mod shipped;
 #[cfg(test)]
 mod tests;
+mod watch;
 mod wiring;
 mod worksite;
 
@@ -35,7 +37,9 @@ pub(crate) use explain::{Explanation, Setting};
 pub(crate) use fork::Departure;
 pub(crate) use history::History;
 pub(crate) use load::Found;
+pub(crate) use pictures::View;
 pub(crate) use replay::Replayed;
+pub(crate) use watch::Watch;
 
 use crate::backend::CodergenBackend;
 use crate::config::{BadInput, Config, files};
@@ -87,6 +91,8 @@ pub(crate) struct Options {
     pub base: Option<String>,
     /// From `orchestra answer`, with the question's id if one was named.
     pub answer: Option<(Option<String>, Answer)>,
+    /// As in `Settings`. Unlike the others, it is not kept.
+    pub server: Option<String>,
 }
 
 #[derive(Debug)]
@@ -162,7 +168,7 @@ impl Engine {
         }))
     }
 
-    fn project(&self) -> String {
+    pub fn project(&self) -> String {
         files::project(&self.cwd).display().to_string()
     }
 }

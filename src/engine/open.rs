@@ -7,18 +7,27 @@ use super::journal::Journal;
 use super::load::{Found, runnable};
 use super::wiring::{config_of, secrets_in};
 use super::worksite::{Whereabouts, take_up};
-use super::{Engine, Error, Options, Run, answers};
+use super::{Engine, Error, Options, Run, answers, now};
 use crate::backend::Script;
 use crate::config::{BadInput, Discovery, Loaded, Recorded};
 use crate::lang::{self, Catalog, inputs};
 use crate::machine::{Input, Recovery, Resumption, State, recovery};
-use crate::model::{FaultKind, NodeId, Pipeline, RunId, Settings, Setup, SourceFile, text};
+use crate::model::{
+    FaultKind, NodeId, PauseKind, Pipeline, RunId, RunStatus, Settings, Setup, SourceFile, text,
+};
 use crate::process;
 use crate::store::{RunLock, Store};
 
 impl Engine {
     pub async fn start(&self, target: &Path, options: &Options) -> Result<Run, Error> {
         self.start_found(self.compile(target, options.config.as_deref())?, target, options).await
+    }
+
+    pub async fn start_text(&self, text: &str, options: &Options) -> Result<Run, Error> {
+        const NAME: &str = "submitted.dot";
+        let text = text.trim_start_matches('\u{FEFF}').replace("\r\n", "\n");
+        let found = self.compile_text(SourceFile { name: NAME.to_owned(), text })?;
+        self.start_found(found, Path::new(NAME), options).await
     }
 
     pub(super) async fn start_found(
@@ -89,7 +98,33 @@ impl Engine {
         from: Option<&str>,
         options: &Options,
     ) -> Result<Option<Run>, Error> {
-        let mut journal = self.history()?.take(name)?;
+        self.go_on(self.history()?.take(name)?, from, options).await
+    }
+
+    /// Resumes a server's own run, if it still only waits for that server. That is judged under the
+    /// run's lock, so a run that has just been cancelled stays so.
+    pub async fn pick_up(&self, run: &RunId, server: &str) -> Result<Option<Run>, Error> {
+        let journal = self.history()?.take(&run.0)?;
+        let State { stop, settings, .. } = &journal.state;
+        let is_due = stop.as_ref().is_none_or(|stop| match stop.pause.as_ref().map(|it| it.kind) {
+            Some(PauseKind::Answer) => {
+                journal.state.answer_deadline().is_some_and(|it| it <= now())
+            }
+            kind => kind == Some(PauseKind::Queue) || stop.status == RunStatus::Interrupted,
+        });
+        if !is_due || settings.server.as_deref() != Some(server) {
+            return Ok(None);
+        }
+        let options = Options { server: Some(server.to_owned()), ..Options::default() };
+        self.go_on(journal, None, &options).await
+    }
+
+    async fn go_on(
+        &self,
+        mut journal: Journal,
+        from: Option<&str>,
+        options: &Options,
+    ) -> Result<Option<Run>, Error> {
         let state = &journal.state;
         let answer = options.answer.as_ref().map(|(id, it)| {
             Ok::<_, BadInput>((answers::step_of(state, id.as_deref(), it)?, it.clone()))
@@ -235,6 +270,7 @@ fn amend(
     settings.budget = options.budget.or(settings.budget);
     settings.answers.extend(options.answers.iter().cloned());
     settings.auto_approve |= options.auto_approve;
+    settings.server.clone_from(&options.server);
     settings.max_visits = options.max_visits.or(settings.max_visits);
     settings.continue_on_failure =
         options.continue_on_failure.unwrap_or(settings.continue_on_failure);

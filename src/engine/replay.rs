@@ -61,8 +61,13 @@ impl Engine {
         let history = self.history()?;
         let (run, mut recording) = (history.find(name)?, Recording::new());
         let (state, _) = history.fold(&run, |turn| recording.add(turn))?;
-        let recorded =
-            Finished { folder: history.store.folder_of(&run), run, state, diffstats: Vec::new() };
+        let recorded = Finished {
+            folder: history.store.folder_of(&run),
+            run,
+            state,
+            diffstats: Vec::new(),
+            unmirrored: None,
+        };
         let (began, first) = recording
             .beginning
             .clone()

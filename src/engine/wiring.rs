@@ -13,6 +13,7 @@ use crate::config::{BadInput, Config, Keys, Resolver};
 use crate::handler::{Codergen, Custom, Registry, Repositories, Staging};
 use crate::lang::tool_of_server;
 use crate::machine::Editors;
+use crate::mirror;
 use crate::model::{BackendKind, NodeKind, Pipeline, Redactor, RunId, ScopeId, Settings};
 use crate::process::Supervisor;
 use crate::tools::{Launcher, McpClient};
@@ -28,6 +29,7 @@ pub(super) struct Wiring {
     pub redactor: Redactor,
     pub home: PathBuf,
     pub extensions: Extensions,
+    pub cxdb: Option<mirror::Target>,
     /// For the user to read before the first step.
     pub notices: Vec<String>,
 }
@@ -132,6 +134,8 @@ impl Engine {
         let (environment, guarded) =
             (keys.child_environment(), keys.guarded_environment(&[], &Default::default()));
         Ok(Wiring {
+            cxdb: mirror::Target::of(&config)
+                .filter(|_| !settings.simulate && !staging.is_a_rehearsal()),
             pipeline: Arc::new(pipeline),
             editors,
             staging,

@@ -120,6 +120,7 @@ impl Graph {
                 has_statement: false,
                 attributes,
                 subgraph_classes,
+                cluster: None,
             });
             self.nodes.len() - 1
         })

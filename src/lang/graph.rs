@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::aliases::{self, Family};
-use crate::model::{NodeId, Span};
+use crate::model::{Appearance, Cluster, NodeId, NodeLook, Span};
 
 /// A pipeline as it was written, with every attribute as text.
 #[derive(Debug, Default)]
@@ -14,6 +14,22 @@ pub struct Graph {
     pub(crate) attributes: Attributes,
     pub(crate) nodes: Vec<GraphNode>,
     pub(crate) edges: Vec<GraphEdge>,
+    pub(crate) clusters: Vec<Cluster>,
+}
+
+impl Graph {
+    pub(super) fn appearance(&self) -> Appearance {
+        let nodes = self.nodes.iter().map(|node| {
+            let value = |name| node.attributes.get(name).map(|it| it.value.clone());
+            NodeLook { label: value("label"), shape: value("shape"), cluster: node.cluster }
+        });
+        let direction = self.attributes.text("rankdir").unwrap_or_default().trim();
+        Appearance {
+            is_sideways: direction.eq_ignore_ascii_case("LR"),
+            nodes: nodes.collect(),
+            clusters: self.clusters.clone(),
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -25,6 +41,8 @@ pub(crate) struct GraphNode {
     pub attributes: Attributes,
     /// From the labels of the subgraphs that hold it.
     pub subgraph_classes: Vec<String>,
+    /// A position in [`Graph::clusters`].
+    pub cluster: Option<usize>,
 }
 
 #[derive(Debug)]

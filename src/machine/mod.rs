@@ -149,8 +149,7 @@ impl Machine {
             (is_open && !state.settings.simulate)
                 .then(|| now.plus(left).plus(Duration::from_millis(1)))
         });
-        let of_questions = state.questions().filter_map(|(_, question)| question.deadline);
-        of_children.chain(of_questions).min().filter(|_| state.stop.is_none())
+        of_children.chain(state.answer_deadline()).min().filter(|_| state.stop.is_none())
     }
 
     fn router(&self, state: &State, walk: &Walk) -> Router<'_> {

@@ -8,7 +8,8 @@ use serde_json::Value;
 use super::walk::{Phase, Walk};
 use super::{OpenTurn, Position, State, Turns};
 use crate::model::{
-    Fork, ForkKind, NodeId, Question, ScopeId, StepId, StepStarted, Timestamp, Turn, Usage,
+    Fork, ForkKind, NodeId, Question, RunStatus, ScopeId, StepId, StepStarted, Timestamp, Turn,
+    Usage,
 };
 
 impl State {
@@ -74,6 +75,22 @@ impl State {
     pub fn questions(&self) -> impl Iterator<Item = (&StepId, &Arc<Question>)> {
         let attempts = self.active().filter_map(|(_, walk)| walk.attempt());
         attempts.filter_map(|attempt| Some((&attempt.started.step, attempt.question.as_ref()?)))
+    }
+
+    pub fn is_asking(&self, step: &StepId) -> bool {
+        let attempt = self.walks.get(&step.scope).and_then(|walk| walk.attempt());
+        self.active.contains(&step.scope) && attempt.is_some_and(|it| it.question.is_some())
+    }
+
+    /// When the first of them times out.
+    pub fn answer_deadline(&self) -> Option<Timestamp> {
+        self.questions().filter_map(|(_, question)| question.deadline).min()
+    }
+
+    /// It has succeeded, failed or been cancelled, and so waits for nothing.
+    pub fn has_ended(&self) -> bool {
+        use RunStatus::{Cancelled, Failed, Succeeded};
+        self.stop.as_ref().is_some_and(|stop| matches!(stop.status, Succeeded | Failed | Cancelled))
     }
 
     /// Whether the step that failed will go on with its conversation if it is repeated.

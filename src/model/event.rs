@@ -377,6 +377,8 @@ pub(crate) enum PauseKind {
     Cost,
     Tokens,
     Time,
+    /// `serve` has as many runs going as it may.
+    Queue,
     /// A replay has come to the end of what was recorded.
     Record,
 }

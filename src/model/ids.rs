@@ -41,7 +41,7 @@ impl fmt::Display for NodeId {
 }
 
 /// Random rather than ordered by time, so that a short prefix names one run.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct RunId(pub String);
 
 impl fmt::Display for RunId {

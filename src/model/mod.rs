@@ -1,5 +1,6 @@
 //! The vocabulary that every other module shares. Pure data.
 
+mod appearance;
 mod condition;
 mod context;
 mod conversation;
@@ -17,6 +18,7 @@ pub(crate) mod text;
 mod usage;
 mod workspace;
 
+pub(crate) use appearance::{Appearance, Cluster, NodeLook};
 pub(crate) use condition::{Comparison, Condition, Operand};
 pub(crate) use context::{Context, Values, is_engine_key, value_text};
 pub(crate) use conversation::{

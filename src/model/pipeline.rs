@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Condition, GroupRules, ModelChoice, NodeId};
+use super::{Appearance, Condition, GroupRules, ModelChoice, NodeId};
 
 #[derive(Debug)]
 pub(crate) struct Pipeline {
@@ -35,6 +35,7 @@ pub(crate) struct Pipeline {
     pub custom_outcomes: BTreeSet<String>,
     /// The context keys that conditions read.
     pub condition_keys: BTreeSet<String>,
+    pub appearance: Appearance,
     /// Of the run's own pipeline: every child, at any depth, by its file.
     pub children: BTreeMap<String, Pipeline>,
 }

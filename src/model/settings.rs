@@ -31,6 +31,9 @@ pub(crate) struct Settings {
     /// From `--answer`, each with its node.
     pub answers: Vec<(String, Answer)>,
     pub auto_approve: bool,
+    /// The project of the `serve` that took the run up last, unless something else has since.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub server: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

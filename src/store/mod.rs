@@ -65,6 +65,12 @@ impl Store {
         home.join(FILE_NAME).exists().then(|| Self::open(home)).transpose()
     }
 
+    /// For another thread, which needs a connection of its own.
+    pub fn reopener(&self) -> impl Fn() -> Result<Self, StoreError> + Send + use<> {
+        let home = self.home.clone();
+        move || Self::open(&home)
+    }
+
     /// Reads every page, and returns what SQLite finds wrong.
     pub fn damage(&self) -> Result<Option<String>, StoreError> {
         let verdict: String =

@@ -8,6 +8,7 @@ use crate::view::Summary;
 
 pub(crate) struct RunEntry {
     pub id: RunId,
+    pub project: String,
     /// `None` if it is damaged.
     pub summary: Option<Summary>,
 }
@@ -45,12 +46,13 @@ impl Store {
 
     fn entries(&self, clauses: &str, values: impl Params) -> Result<Vec<RunEntry>, StoreError> {
         let mut statement =
-            self.connection.prepare(&format!("SELECT id, summary FROM runs {clauses}"))?;
+            self.connection.prepare(&format!("SELECT id, summary, project FROM runs {clauses}"))?;
         let rows = statement.query_map(values, |row| {
             let id = RunId(row.get(0)?);
             let summary =
                 row.get_ref(1)?.as_str().ok().and_then(|text| serde_json::from_str(text).ok());
-            Ok(RunEntry { summary: summary.map(|summary| self.verified(&id, summary)), id })
+            let summary = summary.map(|summary| self.verified(&id, summary));
+            Ok(RunEntry { summary, project: row.get(2).unwrap_or_default(), id })
         })?;
         Ok(rows.collect::<Result<_, _>>()?)
     }

@@ -91,7 +91,18 @@ impl Store {
         most: usize,
         mut visit: impl FnMut(Turn),
     ) -> Result<Head, StoreError> {
-        let db = self.connection.unchecked_transaction()?;
+        let _one_view = self.connection.unchecked_transaction()?;
+        let mut latest = after;
+        for head in self.heads(run, after)?.into_iter().take(most) {
+            visit(self.turn_at(head)?);
+            latest = head;
+        }
+        Ok(latest)
+    }
+
+    /// The place of each turn that follows `after`, oldest first.
+    pub fn heads(&self, run: &RunId, after: Head) -> Result<Vec<Head>, StoreError> {
+        let db = &self.connection;
         let mut newest = db.prepare_cached("SELECT head FROM runs WHERE id = ?")?;
         let mut parent_of = db.prepare_cached("SELECT parent FROM turns WHERE id = ?")?;
         let (mut ids, mut next) = (Vec::new(), Some(newest.query_row([&run.0], |row| row.get(0))?));
@@ -103,15 +114,14 @@ impl Store {
             next = (parent.filter(|parent| parent.is_none_or(|parent| parent < id)))
                 .ok_or_else(|| StoreError::Damaged("a turn is missing".to_owned()))?;
         }
-        let mut select = db.prepare_cached(
-            "SELECT number, type, version, time, payload FROM turns WHERE id = ?",
-        )?;
-        let mut head = after;
-        for id in ids.into_iter().rev().take(most) {
-            head = Head { id: Some(id), number: head.number + 1, is_shared: false };
-            visit(select.query_row([id], |row| Ok(self.turn(row, head.number)))??);
-        }
-        Ok(head)
+        let numbered = ids.into_iter().rev().zip(after.number + 1..);
+        Ok(numbered.map(|(id, number)| Head { id: Some(id), number, is_shared: false }).collect())
+    }
+
+    pub fn turn_at(&self, head: Head) -> Result<Turn, StoreError> {
+        self.connection
+            .prepare_cached("SELECT number, type, version, time, payload FROM turns WHERE id = ?")?
+            .query_row([head.id], |row| Ok(self.turn(row, head.number)))?
     }
 
     fn turn(&self, row: &Row, number: u64) -> Result<Turn, StoreError> {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::machine::State;
-use crate::model::{Context, NodeId, Pause, Question, RunId, RunStatus, ScopeId, Usage};
+use crate::model::{Context, NodeId, Pause, PauseKind, Question, RunId, RunStatus, ScopeId, Usage};
 
 /// Small, and stored beside each run's head, so that listing runs reads no logs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,6 +26,15 @@ pub(crate) struct Summary {
     /// None for a run in the user's own folder.
     pub workspace: Option<WorkspaceSummary>,
     pub forked_from: Option<OriginSummary>,
+    /// How many questions are open.
+    #[serde(default)]
+    pub waiting: usize,
+    /// The time of its latest turn.
+    #[serde(default)]
+    pub updated: Option<String>,
+    /// As in `Settings`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub server: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -55,6 +64,10 @@ impl Summary {
         self.simulated.then_some("simulated").or(self.scripted.then_some("scripted"))
     }
 
+    pub fn is_paused_for(&self, kind: PauseKind) -> bool {
+        self.pause.as_ref().is_some_and(|pause| pause.kind == kind)
+    }
+
     pub fn of(state: &State) -> Self {
         let stop = state.stop.as_ref();
         Self {
@@ -78,6 +91,9 @@ impl Summary {
                     branch: layout.repos.first()?.branch.clone(),
                 })
             }),
+            waiting: if state.has_ended() { 0 } else { state.questions().count() },
+            updated: Some(state.latest_time().to_string()),
+            server: state.settings.server.clone(),
             forked_from: state.origin.as_ref().map(|(it, usage)| OriginSummary {
                 run: it.from.clone(),
                 turn: it.at,

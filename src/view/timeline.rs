@@ -53,6 +53,8 @@ pub(crate) struct StepRecord {
     #[serde(skip)]
     pub change: Option<[Snapshot; 2]>,
     #[serde(skip)]
+    pub started: Timestamp,
+    #[serde(skip)]
     since: Timestamp,
 }
 
@@ -110,7 +112,15 @@ impl Timeline {
         Self { keeps_all: true, ..Self::default() }
     }
 
-    pub fn add(&mut self, Turn { time, event, number }: &Turn) {
+    /// False once a later step of the same id has taken its place.
+    pub fn is_open(&self, record: &StepRecord) -> bool {
+        self.open
+            .get(&record.step)
+            .is_some_and(|&at| self.steps[at].first_turn == record.first_turn)
+    }
+
+    /// Returns the place of the step that the turn is about.
+    pub fn add(&mut self, Turn { time, event, number }: &Turn) -> Option<usize> {
         match event {
             Event::StepStarted(started) => {
                 self.open.insert(started.step.clone(), self.steps.len());
@@ -136,6 +146,7 @@ impl Timeline {
                     first_turn: *number,
                     prompted_at: None,
                     change: None,
+                    started: *time,
                     since: *time,
                 });
             }
@@ -158,7 +169,7 @@ impl Timeline {
             }
             _ => {}
         }
-        let Some(&at) = event.step().and_then(|step| self.open.get(step)) else { return };
+        let at = *self.open.get(event.step()?)?;
         let record = &mut self.steps[at];
         let in_focus = self.keeps_all || self.focus.as_ref() == Some(&record.step.name());
         record.usage.add(&event.spent());
@@ -203,5 +214,6 @@ impl Timeline {
             }
             _ => {}
         }
+        Some(at)
     }
 }

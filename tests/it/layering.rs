@@ -4,7 +4,7 @@ use regex::Regex;
 
 use crate::support::{files_under, repository};
 
-const LAYERS: [&str; 17] = [
+const LAYERS: [&str; 19] = [
     "model",
     "lang",
     "machine",
@@ -13,6 +13,7 @@ const LAYERS: [&str; 17] = [
     "store",
     "process",
     "llm",
+    "mirror",
     "workspace",
     "prompt",
     "tools",
@@ -21,6 +22,7 @@ const LAYERS: [&str; 17] = [
     "handler",
     "engine",
     "suite",
+    "server",
     "cli",
 ];
 const PURE: [&str; 5] = ["model", "lang", "machine", "view", "prompt"];

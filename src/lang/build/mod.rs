@@ -101,6 +101,7 @@ pub(super) fn pipeline(graph: &Graph, catalog: &Catalog, found: &mut Vec<Finding
             .filter(|word| matches!(Status::from(word.clone()), Status::Custom(_)))
             .collect(),
         condition_keys: conditions().flat_map(|c| c.keys()).map(str::to_owned).collect(),
+        appearance: graph.appearance(),
         index: builder.index,
         nodes,
     };

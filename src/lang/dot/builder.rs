@@ -6,7 +6,7 @@ use super::RULE;
 use super::syntax::{Header, Piece};
 use crate::lang::aliases::Family;
 use crate::lang::graph::{Attribute, Attributes, Graph, GraphEdge, GraphNode};
-use crate::model::{Finding, NodeId, Span};
+use crate::model::{Cluster, Finding, NodeId, Span};
 
 const MAX_NODES: usize = 100_000;
 const MAX_EDGES: usize = 1_000_000;
@@ -30,6 +30,8 @@ pub(super) struct Builder {
 struct Scope {
     opened_at: Span,
     name: Option<String>,
+    /// The innermost cluster that it is, or is in.
+    cluster: Option<usize>,
     /// The settings of its named subgraphs, which may be opened again.
     closed: HashMap<String, Scope>,
     attributes: Attributes,
@@ -144,11 +146,14 @@ impl Builder {
                     has_statement: false,
                     attributes: self.scope.node_defaults.clone(),
                     subgraph_classes: Vec::new(),
+                    cluster: self.scope.cluster,
                 });
                 self.graph.nodes.len() - 1
             }
         };
         if !self.outer.is_empty() {
+            let node = &mut self.graph.nodes[position];
+            node.cluster = node.cluster.or(self.scope.cluster);
             self.scope.members.push((position, span));
         }
         Ok((position, span))
@@ -159,7 +164,13 @@ impl Builder {
             return Err(too_many(span, "100 levels of nesting"));
         }
         let earlier = name.as_ref().and_then(|name| self.scope.closed.remove(name));
+        let mut cluster = self.scope.cluster;
+        if earlier.is_none() && name.as_ref().is_some_and(|name| name.starts_with("cluster")) {
+            self.graph.clusters.push(Cluster { label: String::new(), parent: cluster });
+            cluster = Some(self.graph.clusters.len() - 1);
+        }
         let settings = earlier.unwrap_or_else(|| Scope {
+            cluster,
             node_defaults: self.scope.node_defaults.clone(),
             edge_defaults: self.scope.edge_defaults.clone(),
             ..Scope::default()
@@ -179,6 +190,13 @@ impl Builder {
             (std::mem::take(&mut inner.members), std::mem::take(&mut inner.created));
         let mut seen = std::collections::HashSet::new();
         members.retain(|(node, _)| seen.insert(*node));
+        if let Some(cluster) = inner.cluster.filter(|_| inner.cluster != self.scope.cluster) {
+            inner
+                .attributes
+                .text("label")
+                .unwrap_or_default()
+                .clone_into(&mut self.graph.clusters[cluster].label);
+        }
         if let Some(class) = inner.attributes.text("label").map(class_of) {
             for (node, _) in &members {
                 self.graph.nodes[*node].subgraph_classes.push(class.clone());
@@ -212,6 +230,7 @@ impl Builder {
         let node = &mut self.graph.nodes[position];
         if !node.has_statement {
             node.has_statement = true;
+            node.cluster = self.scope.cluster.or(node.cluster);
             node.span = span;
             node.attributes = self.scope.node_defaults.clone();
             self.scope.created.push(position);

@@ -1,0 +1,91 @@
+//! `orchestra serve`.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+
+use clap::Args;
+use serde_json::json;
+use tokio::net::TcpListener;
+
+use super::Terminal;
+use super::run::interruption;
+use crate::config::{BadInput, SERVER_TOKEN};
+use crate::engine::{Engine, Error};
+use crate::server::{Guard, Server};
+
+#[derive(Args)]
+pub(super) struct ServeArgs {
+    /// Listen on this port; 0 takes any that is free
+    #[arg(long, value_name = "N", default_value_t = 7433)]
+    port: u16,
+    /// Listen on this address. There is no TLS: beyond loopback, use a tunnel or a proxy
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1")]
+    host: IpAddr,
+    /// Answer to this host name too; repeat it for each
+    #[arg(long, value_name = "NAME", value_parser = host_name)]
+    allow_host: Vec<String>,
+    /// Drive at most this many runs at once, and queue the rest
+    #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u16).range(1..))]
+    max_runs: u16,
+}
+
+fn host_name(text: &str) -> Result<String, &'static str> {
+    let is_a_name =
+        !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+    is_a_name.then(|| text.to_owned()).ok_or("expected a name alone, with no scheme or port")
+}
+
+pub(super) async fn serve(
+    engine: Engine,
+    args: ServeArgs,
+    terminal: &Terminal,
+) -> Result<u8, Error> {
+    let given =
+        std::env::var(SERVER_TOKEN).ok().map(|it| it.trim().to_owned()).filter(|it| !it.is_empty());
+    if given.as_ref().is_some_and(|it| !it.chars().all(|c| c.is_ascii_graphic())) {
+        return Err(BadInput::new(
+            format!("{SERVER_TOKEN} cannot be sent in a header"),
+            "use ASCII, with no spaces",
+        )
+        .into());
+    }
+    let token = given.clone().map_or_else(new_token, Ok)?;
+    let wanted = SocketAddr::new(args.host, args.port);
+    let unusable = |error| {
+        BadInput::new(
+            format!("cannot listen on {wanted}: {error}"),
+            "choose another --port or --host",
+        )
+    };
+    let listener = TcpListener::bind(wanted).await.map_err(unusable)?;
+    let (address, stop) = (listener.local_addr().map_err(unusable)?, interruption()?);
+
+    let (guard, voice) = (Guard::new(token.clone(), address, args.allow_host), terminal.clone());
+    let server = Server::start(engine, guard, args.max_runs.into(), move |line| {
+        voice.say(&voice.safe(line))
+    })?;
+    let near = if args.host.is_unspecified() { Ipv4Addr::LOCALHOST.into() } else { args.host };
+    let url = format!("http://{}", SocketAddr::new(near, address.port()));
+    if !args.host.is_loopback() {
+        terminal.say(&format!("warning: {address} is not loopback, and nothing is encrypted: whoever reads the token can run commands as you"));
+    }
+    // A token from the environment is the user's secret, and stays out of logs.
+    match (terminal.json, given) {
+        (true, given) => {
+            terminal.print_json(&json!({"url": url, "token": given.is_none().then_some(token)}))
+        }
+        (false, Some(_)) => {
+            terminal.print(&format!("open   {url}/\ntoken  that of {SERVER_TOKEN}"))
+        }
+        (false, None) => terminal.print(&format!("open   {url}/?token={token}\ntoken  {token}")),
+    };
+    server.serve(listener, stop).await;
+    Ok(0)
+}
+
+fn new_token() -> Result<String, BadInput> {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).map_err(|error| {
+        BadInput::new(format!("cannot make a token: {error}"), format!("set {SERVER_TOKEN}"))
+    })?;
+    Ok(format!("{:032x}", u128::from_le_bytes(bytes)))
+}
