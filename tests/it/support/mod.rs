@@ -1,10 +1,12 @@
 //! A scratch project, and assertions that read like a user's story.
 
 pub mod calls;
+pub mod cxdb;
 pub mod fake_cli;
 pub mod forge;
 mod git;
 pub mod provider;
+pub mod server;
 pub mod together;
 
 use std::fs;
