@@ -29,6 +29,7 @@ mod library;
 mod live;
 mod mcp;
 mod merges;
+mod mirror;
 mod models;
 mod parity;
 mod people;

@@ -2,6 +2,7 @@
 
 mod agents;
 mod builds;
+mod cxdb;
 mod forge;
 mod mcp;
 mod model;
