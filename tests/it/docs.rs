@@ -9,9 +9,9 @@ use crate::support::{Project, files_under, repository};
 fn every_example_prints_what_the_manual_shows() {
     let blocks = Regex::new(r"(?ms)^```(\w+)(?: file=(\S+))?\n(.*?)^```$").unwrap();
     let mut commands = 0;
-    for page in
-        files_under(&repository().join("docs")).into_iter().chain([repository().join("README.md")])
-    {
+    let files = files_under(&repository().join("docs")).into_iter();
+    let pages = files.filter(|it| it.extension().is_some_and(|it| it == "md"));
+    for page in pages.chain([repository().join("README.md")]) {
         let (project, text) = (Project::empty(), std::fs::read_to_string(&page).unwrap());
         for block in blocks.captures_iter(&text) {
             if let Some(name) = block.get(2) {
@@ -50,11 +50,22 @@ fn every_option_is_in_the_command_reference() {
     let reference = std::fs::read_to_string(repository().join("docs/commands.md")).unwrap();
     let options = Regex::new(r"--[a-z-]+").unwrap();
     for command in
-        "run validate status show log resume answer steer cancel fork cleanup test replay diff explain init doctor".split(' ')
+        "run validate status show log resume answer steer cancel fork cleanup test replay diff explain init doctor graph serve export".split(' ')
     {
         let help = Project::empty().orchestra(&format!("{command} --help")).stdout;
         for option in options.find_iter(&help).map(|it| it.as_str()).filter(|it| *it != "--help") {
             assert!(reference.contains(option), "{command} {option}");
         }
     }
+}
+
+/// The file under `docs/` must hold this text. `UPDATE_DOCS=1 cargo test` writes it anew.
+#[track_caller]
+pub fn is_generated(name: &str, text: &str) {
+    let file = repository().join("docs").join(name);
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        std::fs::write(&file, text).unwrap();
+    }
+    let kept = std::fs::read_to_string(file).unwrap_or_default();
+    assert!(kept == text, "docs/{name} is out of date: run UPDATE_DOCS=1 cargo test");
 }
