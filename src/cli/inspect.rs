@@ -119,7 +119,7 @@ pub(super) async fn steer(
 pub(super) async fn cancel(engine: &Engine, name: &str, terminal: &Terminal) -> Result<u8, Error> {
     let history = engine.history()?;
     let run = history.find(name)?;
-    history.cancel(&run).await?;
+    super::run::warn_of_the_mirror(&run, history.cancel(&run).await?.as_deref(), terminal);
     if terminal.json {
         terminal.print_json(&json!({"run": run, "status": "cancelled"}));
     } else {

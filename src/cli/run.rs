@@ -10,8 +10,8 @@ use super::live::Live;
 use super::progress::Plain;
 use super::{Terminal, summary};
 use crate::config::BadInput;
-use crate::engine::{Engine, Error, Finished, History, Observer, Options, Run};
-use crate::model::{Answer, RunStatus, value_text};
+use crate::engine::{Engine, Error, Finished, History, Observer, Options, Run, address};
+use crate::model::{Answer, RunId, RunStatus, value_text};
 use crate::view::{Report, Summary};
 
 /// A run is slow to open when git clones or checks out, or when `npx` first fetches an MCP server.
@@ -62,7 +62,8 @@ pub(super) async fn answer(
 ) -> Result<u8, Error> {
     let history = engine.history()?;
     let run = history.find(name)?;
-    if history.answer(&run, id.as_deref(), &answer).await? {
+    let answer = address(&history.fold(&run, |_| {})?.0, id.as_deref(), answer)?;
+    if history.answer(&run, &answer).await? {
         let Finished { run, state, folder, .. } = history.finished(&run.0)?;
         terminal.say(&format!("run {run} has the answer, and goes on in its own process"));
         if terminal.json {
@@ -75,7 +76,7 @@ pub(super) async fn answer(
         }
         return Ok(0);
     }
-    let options = Options { answer: Some((id, answer)), ..Options::default() };
+    let options = Options { answer: Some(answer), ..Options::default() };
     match opening(engine.resume(&run.0, None, &options), terminal).await? {
         Some(run) => drive(run, terminal).await,
         None => already_done(&history, name, terminal),
@@ -99,11 +100,7 @@ pub(super) fn interruption() -> Result<impl Future<Output = RunStatus>, BadInput
 
 fn conclude(finished: &Finished, terminal: &Terminal) -> u8 {
     let Finished { run, state, folder, diffstats, unmirrored } = finished;
-    if let Some(why) = unmirrored {
-        terminal.say(&terminal.safe(&format!(
-            "warning: the mirror is behind ({why}); catch it up with: orchestra export {run} --cxdb"
-        )));
-    }
+    warn_of_the_mirror(run, unmirrored.as_deref(), terminal);
     let summary = Summary::of(state);
     let headline = super::terminal::run_style(summary.status).for_stderr().bold();
     let lines = [
@@ -118,4 +115,12 @@ fn conclude(finished: &Finished, terminal: &Terminal) -> u8 {
         terminal.print_result(&value_text(result));
     }
     summary.exit_code.unwrap_or(1)
+}
+
+pub(super) fn warn_of_the_mirror(run: &RunId, why_behind: Option<&str>, terminal: &Terminal) {
+    if let Some(why) = why_behind {
+        terminal.say(&terminal.safe(&format!(
+            "warning: the mirror is behind ({why}); catch it up with: orchestra export {run} --cxdb"
+        )));
+    }
 }

@@ -35,7 +35,7 @@ fn host_name(text: &str) -> Result<String, &'static str> {
 }
 
 pub(super) async fn serve(
-    engine: Engine,
+    mut engine: Engine,
     args: ServeArgs,
     terminal: &Terminal,
 ) -> Result<u8, Error> {
@@ -49,6 +49,7 @@ pub(super) async fn serve(
         .into());
     }
     let token = given.clone().map_or_else(new_token, Ok)?;
+    engine.keep_secret(token.clone());
     let wanted = SocketAddr::new(args.host, args.port);
     let unusable = |error| {
         BadInput::new(

@@ -93,6 +93,11 @@ impl Keys {
         }
     }
 
+    /// Values to redact that are in no variable.
+    pub fn guard(&mut self, secrets: &[String]) {
+        self.shadowed.extend_from_slice(secrets);
+    }
+
     pub fn get(&self, variable: &str) -> Option<&str> {
         self.values.get(variable).map(String::as_str)
     }

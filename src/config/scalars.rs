@@ -58,9 +58,7 @@ pub(super) fn duration<'de, D: Deserializer<'de>>(d: D) -> Result<Option<Seconds
 
 pub(super) fn address<'de, D: Deserializer<'de>>(d: D) -> Result<Option<String>, D::Error> {
     checked(d, |text| match reqwest::Url::parse(text) {
-        Ok(url) if url.password().is_some() => {
-            Err("an address with no password in it; use `api_key_env`")
-        }
+        Ok(url) if url.password().is_some() => Err("an address with no password in it"),
         Ok(url) if ["http", "https"].contains(&url.scheme()) => Ok(text.trim().to_owned()),
         _ => Err("an address that starts with http:// or https://"),
     })

@@ -3,7 +3,7 @@
 use crate::config::BadInput;
 use crate::lang::gate;
 use crate::machine::State;
-use crate::model::{Answer, NodeKind, Pipeline, StepId, text};
+use crate::model::{Addressed, Answer, NodeKind, Pipeline, text};
 
 /// Of `--answer`.
 pub(super) fn check_given(
@@ -31,18 +31,25 @@ pub(super) fn check_given(
     Ok(())
 }
 
-/// The step whose open question this answers.
-pub(super) fn step_of(
+/// Finds the open question that this answers.
+pub(crate) fn address(
     state: &State,
     id: Option<&str>,
-    answer: &Answer,
-) -> Result<StepId, BadInput> {
+    answer: Answer,
+) -> Result<Addressed, BadInput> {
     let named =
         state.questions().filter(|(_, it)| id.is_none_or(|id| it.id == id || it.node == id));
     let ids =
         state.questions().map(|(_, question)| question.id.as_str()).collect::<Vec<_>>().join(", ");
     match named.collect::<Vec<_>>()[..] {
-        [(step, question)] => question.read(answer).map(|_| step.clone()).map_err(BadInput::bare),
+        [(step, question)] => {
+            question.read(&answer).map_err(BadInput::bare)?;
+            Ok(Addressed {
+                step: step.clone(),
+                round: state.round_of(step).unwrap_or_default(),
+                answer,
+            })
+        }
         [] if ids.is_empty() => Err(BadInput::bare("the run is not waiting for an answer")),
         [] => Err(BadInput::new(
             format!("there is no open question `{}`", id.unwrap_or_default()),
@@ -53,4 +60,8 @@ pub(super) fn step_of(
             format!("add --question with one of: {ids}"),
         )),
     }
+}
+
+pub(super) fn too_late() -> BadInput {
+    BadInput::new("that question has been answered already", "read the run's questions again")
 }

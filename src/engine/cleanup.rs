@@ -9,7 +9,7 @@ use super::{Error, History, now, open};
 use crate::config::{BadInput, Keys};
 use crate::machine::State;
 use crate::model::{RunId, RunStatus};
-use crate::store::{RunEntry, RunLock};
+use crate::store::RunEntry;
 use crate::workspace::{Git, Workspace};
 
 pub(crate) struct Cleanup {
@@ -53,11 +53,7 @@ impl History {
             {
                 continue;
             }
-            let lock = if self.store.is_held(&id) {
-                None
-            } else {
-                RunLock::take(&self.store.folder_of(&id))?
-            };
+            let lock = if self.store.is_held(&id) { None } else { self.store.hold(&id)? };
             let mut cleaned = Cleaned { run: id, removed: None, kept_for: None, error: None };
             match lock {
                 Some(_held) => cleaned.error = self.clean_one(order, &mut cleaned).await.err(),

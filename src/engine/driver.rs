@@ -1,7 +1,7 @@
 //! The loop that owns a run: decide, commit, and only then act.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,8 +22,8 @@ use crate::machine::limits::{self, Work};
 use crate::machine::{Input, Machine, Moment, State};
 use crate::mirror::Mirror;
 use crate::model::{
-    Budget, Event, Pause, Redactor, RunId, RunStatus, ScopeId, Steering, StepId, StepResult, Stop,
-    Turn,
+    Addressed, Budget, Event, Pause, Redactor, RunId, RunStatus, ScopeId, Steering, StepId,
+    StepResult, Stop, Turn,
 };
 use crate::store::{Letter, RunFolder, StoreError};
 
@@ -76,6 +76,10 @@ struct Driver {
     stopping: Option<Stop>,
     /// Scopes whose trees can go, once none of their steps is running.
     ended: Vec<ScopeId>,
+    /// The only scopes that may have a step to start.
+    stirred: BTreeSet<ScopeId>,
+    /// Running steps whose scopes have ended without them.
+    losers: HashSet<StepId>,
 }
 
 impl Run {
@@ -149,7 +153,7 @@ impl Run {
         };
         let (machine, workers) =
             (Machine::new(pipeline, editors), Arc::new(Workers { site, registry }));
-        let (running, asking, ended) = Default::default();
+        let (running, asking, ended, stirred, losers) = Default::default();
         let mirror = cxdb
             .map(|target| Mirror::start(target, journal.store().reopener(), journal.run.clone()));
         let mut driver = Driver {
@@ -166,6 +170,8 @@ impl Run {
             stopping: deferral.map(Stop::paused),
             mirror,
             ended,
+            stirred,
+            losers,
         };
         let result = driver.run(first, interrupt).await;
         driver.interviews.end();
@@ -255,19 +261,19 @@ impl Driver {
                 continue;
             }
             tokio::select! {
-                            biased;
-                            status = &mut interrupt, if !self.cancel.is_cancelled() => self.interrupt(status),
-                            _ = ticks.tick() => self.tick()?,
-                            Some(note) = self.notes.recv() => self.hear(note)?,
-            () = clock.dozed.notified(), if !clock.is_real() => {}
-                        }
+                biased;
+                status = &mut interrupt, if !self.cancel.is_cancelled() => self.interrupt(status),
+                _ = ticks.tick() => self.tick()?,
+                Some(note) = self.notes.recv() => self.hear(note)?,
+                () = clock.dozed.notified(), if !clock.is_real() => {}
+            }
         }
     }
 
     fn decide(&mut self, input: Input) -> Result<(), StoreError> {
         let moment = Moment { now: self.workers.site.staging.clock.now(), draw: fastrand::f64() };
-        let events = self.machine.decide(&self.journal.state, input, moment);
-        events.into_iter().try_for_each(|event| self.journal.add(moment.now, event))
+        let decision = self.machine.decide(&self.journal.state, input, moment);
+        self.journal.adopt(moment.now, decision)
     }
 
     fn commit(&mut self) -> Result<(), StoreError> {
@@ -276,6 +282,18 @@ impl Driver {
             Event::ScopeEnded { scope, .. } => Some(*scope),
             _ => None,
         }));
+        let state = &self.journal.state;
+        turns.iter().for_each(|turn| state.stirred_by(&turn.event, &mut self.stirred));
+        let cuts_short = |turn: &Turn| match &turn.event {
+            Event::ScopeEnded { stop, .. } => stop.status == RunStatus::Cancelled,
+            other => matches!(other, Event::RunStopped(_)),
+        };
+        if turns.iter().any(cuts_short) {
+            for (step, cancel) in self.running.iter().filter(|(step, _)| !state.is_active(step)) {
+                cancel.cancel();
+                self.losers.insert(step.clone());
+            }
+        }
         if let Some(last) = turns.last() {
             self.mirror.iter().for_each(|mirror| mirror.wants(last.number));
             self.observers
@@ -289,9 +307,7 @@ impl Driver {
         let state = &self.journal.state;
         self.steering.send_replace(state.steering.clone());
         self.interviews.follow(state, &self.workers.site.link);
-        let losers: Vec<_> =
-            self.running.iter().filter(|(step, _)| !state.is_active(step)).collect();
-        losers.iter().for_each(|(_, cancel)| cancel.cancel());
+
         // Dropping a question tells its step that the run is stopping. A paid turn may still finish.
         for (work, answer) in self.asking.drain(..) {
             if self.stopping.is_none() || work == Work::ToolCall {
@@ -300,18 +316,21 @@ impl Driver {
             }
         }
         // What follows a join must not meet a cancelled branch's processes.
-        if self.stopping.is_none() && losers.is_empty() {
+        if self.stopping.is_none() && self.losers.is_empty() {
+            let stirred = std::mem::take(&mut self.stirred);
             let workspace = self.workers.site.repos.workspace.as_ref();
             for scope in self.ended.drain(..).filter(|&scope| !state.has_use_for(scope)) {
                 workspace.into_iter().for_each(|workspace| workspace.retire(scope));
             }
-            for merge in self.machine.merges(state) {
+            for merge in self.machine.merges(state, &stirred) {
                 if let Entry::Vacant(place) = self.running.entry(merge.id.clone()) {
                     place.insert(self.cancel.child_token());
                     self.workers.merge(merge);
                 }
             }
-            for pending in self.machine.pending(state, |step| !self.running.contains_key(step)) {
+            for pending in
+                self.machine.pending(state, &stirred, |step| !self.running.contains_key(step))
+            {
                 let cancel = self.cancel.child_token();
                 self.running.insert(pending.id.clone(), cancel.clone());
                 self.workers.dispatch(pending, cancel);
@@ -339,6 +358,8 @@ impl Driver {
         step: StepId,
         result: Result<Box<StepResult>, Halt>,
     ) -> Result<(), StoreError> {
+        self.losers.remove(&step);
+        self.journal.state.stir(step.scope, &mut self.stirred);
         let was_cancelled = self.running.remove(&step).is_some_and(|cancel| cancel.is_cancelled());
         match result {
             Ok(result) => return self.decide(Input::Ended(step, result)),
@@ -369,7 +390,8 @@ impl Driver {
         for letter in self.journal.letters()? {
             match letter {
                 Letter::Cancel => self.interrupt(RunStatus::Cancelled),
-                Letter::Answer { step, answer } => {
+                Letter::Answer(it) if self.journal.state.round_of(&it.step) != Some(it.round) => {}
+                Letter::Answer(Addressed { step, answer, .. }) => {
                     self.decide(Input::Fact(Box::new(Event::Answered {
                         step,
                         answer: Some(answer),

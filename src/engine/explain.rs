@@ -177,11 +177,8 @@ impl Engine {
         let (machine, now) =
             (Machine::new(pipeline.clone(), Default::default()), Timestamp::default());
         let mut state = State::new(now, Arc::new(setup));
-        machine
-            .decide(&state, Input::Advance, Moment { now, draw: 0.0 })
-            .iter()
-            .for_each(|event| state.apply(now, event));
-        let step = machine.pending(&state, |_| true).pop();
+        (_, state) = machine.decide(&state, Input::Advance, Moment { now, draw: 0.0 });
+        let step = machine.pending(&state, &[crate::model::ScopeId::ROOT].into(), |_| true).pop();
         let (step, node) = step
             .as_ref()
             .zip(pipeline.node(state.setup.start.as_str()))

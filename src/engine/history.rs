@@ -8,7 +8,7 @@ use super::{Engine, Error, Finished, answers, copies, now, open, wiring};
 use crate::config::{BadInput, Keys};
 use crate::machine::State;
 use crate::mirror::{Exported, Mirror, Target, export};
-use crate::model::{Answer, Event, Redactor, RunId, RunStatus, Steering, Stop, Turn};
+use crate::model::{Addressed, Answer, Event, Redactor, RunId, RunStatus, Steering, Stop, Turn};
 use crate::store::{Head, Letter, RunEntry, RunFolder, Store, StoreError};
 use crate::view::Summary;
 
@@ -102,18 +102,19 @@ impl History {
         last: u64,
         mut visit: impl FnMut(&Turn),
     ) -> Result<(State, Head), StoreError> {
-        let most = usize::try_from(last).unwrap_or(usize::MAX);
+        let mut heads = self.store.heads(run, Head::default())?;
+        heads.truncate(usize::try_from(last).unwrap_or(usize::MAX));
         let mut state = None::<State>;
-        let head = self.store.read_some(run, Head::default(), most, |turn| {
-            match (&mut state, &turn.event) {
-                (Some(state), event) => state.apply(turn.time, event),
-                (None, Event::RunStarted(setup)) => {
-                    state = Some(State::new(turn.time, setup.clone()))
-                }
-                (None, _) => {}
+        self.store.read_at(&heads, |turns| {
+            if let (None, Some(Turn { time, event: Event::RunStarted(setup), .. })) =
+                (&state, turns.first())
+            {
+                state = Some(State::new(*time, setup.clone()));
             }
-            visit(&turn);
+            state.iter_mut().for_each(|state| state.apply_all(&turns));
+            turns.iter().for_each(&mut visit);
         })?;
+        let head = heads.last().copied().unwrap_or_default();
         Ok((state.ok_or_else(|| StoreError::Damaged("it has no first turn".to_owned()))?, head))
     }
 
@@ -154,7 +155,7 @@ impl History {
         let steering =
             Steering { id: fastrand::u32(..), text, scope: None, is_for_any_model: false };
         let is_it = |event: &Event| matches!(event, Event::Steered(it) if it.id == steering.id);
-        if self.deliver(run, head, Letter::Steer(steering.clone()), is_it).await? {
+        if self.deliver(run, head, Letter::Steer(steering.clone()), is_it).await?.is_some() {
             return Ok(RunStatus::Running);
         }
         let mut journal = self.take_after_asking(run, "has been sent the message")?;
@@ -170,46 +171,47 @@ impl History {
     }
 
     /// Gives an answer to the process that holds the run. False if none does, or it stops first.
-    pub async fn answer(
-        &self,
-        run: &RunId,
-        id: Option<&str>,
-        answer: &Answer,
-    ) -> Result<bool, Error> {
+    pub async fn answer(&self, run: &RunId, said: &Addressed) -> Result<bool, Error> {
         let (state, head) = self.fold(run, |_| {})?;
-        let (step, redactor) = (answers::step_of(&state, id, answer)?, redactor_of(&state)?);
-        let answer =
-            Answer::new(redactor.text(&answer.choice)).with_text(redactor.text(&answer.text));
-        let is_it = |event: &Event| matches!(event, Event::Answered { step: of, answer: it, .. } if *of == step && it.as_ref() == Some(&answer));
-        self.deliver(
-            run,
-            head,
-            Letter::Answer { step: step.clone(), answer: answer.clone() },
-            is_it,
-        )
-        .await
+        if state.round_of(&said.step) != Some(said.round) {
+            return Err(answers::too_late().into());
+        }
+        let redactor = redactor_of(&state)?;
+        let answer = Answer::new(redactor.text(&said.answer.choice))
+            .with_text(redactor.text(&said.answer.text));
+        let letter = Letter::Answer(Addressed { answer: answer.clone(), ..said.clone() });
+        let is_for_it =
+            |event: &Event| matches!(event, Event::Answered { step, .. } if *step == said.step);
+        match self.deliver(run, head, letter, is_for_it).await? {
+            Some(Event::Answered { answer: taken, .. }) if taken != Some(answer) => {
+                Err(answers::too_late().into())
+            }
+            taken => Ok(taken.is_some()),
+        }
     }
 
-    /// Whether the run's holder has put the letter in the log, after `head`.
+    /// The first turn after `head` that `is_it`, unless the run's holder stops before it records one.
     async fn deliver(
         &self,
         run: &RunId,
         mut head: Head,
         letter: Letter,
         is_it: impl Fn(&Event) -> bool,
-    ) -> Result<bool, Error> {
+    ) -> Result<Option<Event>, Error> {
         let (mut is_held, deadline) = (self.store.is_held(run), Instant::now() + PATIENCE);
         if is_held {
             self.store.send(run, letter)?;
         }
-        let mut has_arrived = false;
-        while is_held && !has_arrived && Instant::now() < deadline {
+        let mut arrived = None;
+        while is_held && arrived.is_none() && Instant::now() < deadline {
             tokio::time::sleep(POLL).await;
             // Asked before reading, so that the owner's last turns are not missed.
             is_held = self.store.is_held(run);
-            head = self.store.read(run, head, |turn| has_arrived |= is_it(&turn.event))?;
+            head = self.store.read(run, head, |turn| {
+                arrived = arrived.take().or(Some(turn.event).filter(&is_it))
+            })?;
         }
-        Ok(has_arrived)
+        Ok(arrived)
     }
 
     /// A run as it stands.
@@ -234,8 +236,8 @@ impl History {
         })
     }
 
-    /// Stops a run, wherever it is, and waits until it has stopped.
-    pub async fn cancel(self, run: &RunId) -> Result<(), Error> {
+    /// Stops a run, wherever it is, and waits until it has stopped. Returns why CXDB is behind, if it is.
+    pub async fn cancel(self, run: &RunId) -> Result<Option<String>, Error> {
         if self.store.is_held(run) {
             self.store.send(run, Letter::Cancel)?;
             let deadline = Instant::now() + PATIENCE;
@@ -245,7 +247,7 @@ impl History {
         }
         let mut journal = self.take_after_asking(run, "has been asked to stop")?;
         match journal.state.stop.as_ref().map(|stop| stop.status) {
-            Some(RunStatus::Cancelled) => return Ok(()),
+            Some(RunStatus::Cancelled) => return Ok(None),
             Some(status @ (RunStatus::Succeeded | RunStatus::Failed)) => {
                 return Err(BadInput::bare(format!("run {run} has already {status}")).into());
             }
@@ -263,8 +265,8 @@ impl History {
         {
             let mirror = Mirror::start(target, journal.store().reopener(), journal.release().0);
             mirror.wants(last.number);
-            mirror.finish().await;
+            return Ok(mirror.finish().await);
         }
-        Ok(())
+        Ok(None)
     }
 }

@@ -70,9 +70,27 @@ impl Journal {
     pub fn add(&mut self, time: Timestamp, event: Event) -> Result<(), StoreError> {
         let event = redacted(&self.redactor, event)?;
         self.state.apply(time, &event);
+        self.queue(time, event);
+        Ok(())
+    }
+
+    /// Adds what the machine has decided, which leads to the state `after` unless it holds a secret.
+    pub fn adopt(
+        &mut self,
+        time: Timestamp,
+        (events, after): (Vec<Event>, State),
+    ) -> Result<(), StoreError> {
+        if events.iter().any(|event| without_secrets(&self.redactor, event).is_some()) {
+            return events.into_iter().try_for_each(|event| self.add(time, event));
+        }
+        self.state = after;
+        events.into_iter().for_each(|event| self.queue(time, event));
+        Ok(())
+    }
+
+    fn queue(&mut self, time: Timestamp, event: Event) {
         let number = self.head.number + self.waiting.len() as u64 + 1;
         self.waiting.push(Turn { number, time, event });
-        Ok(())
     }
 
     /// Makes the waiting turns durable, with one sync, and returns them.
@@ -112,9 +130,15 @@ fn redacted<T: serde::Serialize + serde::de::DeserializeOwned>(
     redactor: &Redactor,
     value: T,
 ) -> Result<T, StoreError> {
-    if redactor.is_empty() {
-        return Ok(value);
-    }
-    let mut json = serde_json::to_value(&value)?;
-    Ok(if redactor.json(&mut json) { serde_json::from_value(json)? } else { value })
+    Ok(without_secrets(redactor, &value).map_or(Ok(value), serde_json::from_value)?)
+}
+
+/// `None` if it holds none.
+fn without_secrets(
+    redactor: &Redactor,
+    value: &impl serde::Serialize,
+) -> Option<serde_json::Value> {
+    // What cannot be serialised is refused by the store.
+    let mut json = (!redactor.is_empty()).then(|| serde_json::to_value(value).ok())??;
+    redactor.json(&mut json).then_some(json)
 }

@@ -29,6 +29,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub(crate) use answers::address;
 pub(crate) use cleanup::{Cleaned, Cleanup, Removed};
 pub(crate) use comparison::FileChanges;
 pub(crate) use doctor::{Check, Health};
@@ -47,7 +48,7 @@ use crate::handler::{Handler, Staging, now};
 use crate::human::Interviewer;
 use crate::lang::inputs::Inputs;
 use crate::lang::{Catalog, LintRule, Transform};
-use crate::model::{Answer, Budget, ModelChoice, RunId};
+use crate::model::{Addressed, Answer, Budget, ModelChoice, RunId};
 use crate::store::StoreError;
 use crate::tools::{Registry, Tool};
 
@@ -71,6 +72,8 @@ pub(crate) struct Extensions {
     pub interviewer: Option<Arc<dyn Interviewer>>,
     pub observers: Vec<Arc<dyn Observer>>,
     pub home: Option<PathBuf>,
+    /// Redacted beside the keys.
+    pub secrets: Vec<String>,
 }
 
 /// What `run` and `resume` may be told. A resumed run keeps whatever is left unset.
@@ -89,8 +92,8 @@ pub(crate) struct Options {
     /// From `--workspace`.
     pub worktree: Option<bool>,
     pub base: Option<String>,
-    /// From `orchestra answer`, with the question's id if one was named.
-    pub answer: Option<(Option<String>, Answer)>,
+    /// From `orchestra answer`.
+    pub answer: Option<Addressed>,
     /// As in `Settings`. Unlike the others, it is not kept.
     pub server: Option<String>,
 }
@@ -166,6 +169,10 @@ impl Engine {
             lint_rules: lint_rules.clone(),
             ..Catalog::default()
         }))
+    }
+
+    pub fn keep_secret(&mut self, value: String) {
+        self.extensions.secrets.push(value);
     }
 
     pub fn project(&self) -> String {

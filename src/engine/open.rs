@@ -126,10 +126,11 @@ impl Engine {
         options: &Options,
     ) -> Result<Option<Run>, Error> {
         let state = &journal.state;
-        let answer = options.answer.as_ref().map(|(id, it)| {
-            Ok::<_, BadInput>((answers::step_of(state, id.as_deref(), it)?, it.clone()))
-        });
-        let answer = answer.transpose()?;
+        let answer = options.answer.clone();
+        if answer.as_ref().is_some_and(|it| state.round_of(&it.step) != Some(it.round)) {
+            return Err(answers::too_late().into());
+        }
+        let answer = answer.map(|it| (it.step, it.answer));
         if from.is_none() && has_an_end(state, !options.inputs.is_empty()) {
             return match state.stop.as_ref().and_then(|stop| stop.failure.as_ref()) {
                 None => Ok(None),
@@ -207,7 +208,7 @@ pub(super) fn new_id() -> RunId {
 }
 
 pub(super) fn hold(store: &Store, run: &RunId) -> Result<RunLock, Error> {
-    RunLock::take(&store.folder_of(run))?.ok_or_else(|| Error::Held(run.clone()))
+    store.hold(run)?.ok_or_else(|| Error::Held(run.clone()))
 }
 
 /// Whether going on would only come to the same end again.

@@ -52,12 +52,13 @@ impl Watch {
         let store = &self.history.store;
         // Asked before reading too, so that a run which stops in between is not taken for dead.
         let was_held = store.is_held(&self.run);
-        for head in store.heads(&self.run, self.heads.last().copied().unwrap_or_default())? {
-            let turn = store.turn_at(head)?;
-            self.state.apply(turn.time, &turn.event);
-            self.overview.add(&turn);
-            self.heads.push(head);
-        }
+        let new = store.heads(&self.run, self.heads.last().copied().unwrap_or_default())?;
+        let mut places = new.iter();
+        store.read_at(&new, |turns| {
+            self.state.apply_all(&turns);
+            turns.iter().for_each(|turn| self.overview.add(turn));
+            self.heads.extend(places.by_ref().take(turns.len()));
+        })?;
         self.summary = Summary::of(&self.state);
         if self.summary.status == RunStatus::Running && !was_held && !store.is_held(&self.run) {
             self.summary.status = RunStatus::Interrupted;
@@ -78,7 +79,7 @@ impl Watch {
         self.history.store.folder_of(&self.run)
     }
 
-    pub fn checkpoint(&self) -> Value {
-        json!(copies::checkpoint(&self.state, self.summary.status))
+    pub fn checkpoint(&self, status: RunStatus) -> Value {
+        json!(copies::checkpoint(&self.state, status))
     }
 }

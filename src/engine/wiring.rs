@@ -55,6 +55,7 @@ impl Engine {
     ) -> Result<Wiring, BadInput> {
         let (config, setup) = (config_of(settings)?, whereabouts.setup);
         let mut keys = Keys::load(&config, &settings.env_files)?;
+        keys.guard(&self.extensions.secrets);
         let redactor = keys.redactor();
         refuse_secret_commands(&pipeline, &redactor)?;
         let repos = self.repositories(run, whereabouts, &config, &mut keys).await?;

@@ -101,8 +101,7 @@ impl Step<'_> {
             timeout,
             ..Job::new(Program::Script(&script), cwd, environment)
         };
-        let (mut stdout, mut stderr) =
-            (capture(self, stage, STDOUT)?, capture(self, stage, STDERR)?);
+        let (mut stdout, mut stderr) = (capture(self, stage, STDOUT), capture(self, stage, STDERR));
         let ending = supervisor.run(job, [&mut stdout, &mut stderr], self.cancel).await;
         let ending = ending.map_err(|source| match source.kind() {
             std::io::ErrorKind::StorageFull
@@ -120,14 +119,14 @@ impl Step<'_> {
     }
 }
 
-fn capture(step: &Step, stage: &StageFolder, name: &str) -> Result<Capture, StoreError> {
+fn capture(step: &Step, stage: &StageFolder, name: &str) -> Capture {
     let (link, id) = (&step.site.link, step.pending.id.clone());
     let live = link.live.clone();
-    Ok(Capture::new(
-        stage.create(name)?,
+    Capture::new(
+        stage.path.join(name),
         link.redactor.stream(),
         Box::new(move |bytes| live(&id, bytes)),
-    ))
+    )
 }
 
 /// The store holds only part of a long output, so its file gets a name that no later visit replaces.

@@ -43,6 +43,7 @@ impl Client {
         draft: &mut Draft,
         on_text: &mut (dyn FnMut(&str) + Send),
     ) -> Result<Reply, CallError> {
+        let _socket = crate::process::open_files::reserve(1).await;
         let response = self.send(request).await?;
         let finish = read(request, response, draft, on_text).await?;
         let draft = std::mem::take(draft);

@@ -1,5 +1,6 @@
 //! From an input to the events that follow from it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::recovery::{self, Recovery};
@@ -47,16 +48,19 @@ pub(super) struct Draft<'a> {
     pub state: State,
     pub moment: Moment,
     events: Vec<Event>,
+    /// The only scopes that may have a next event.
+    stirred: BTreeSet<ScopeId>,
 }
 
 impl Machine {
-    pub fn decide(&self, state: &State, input: Input, moment: Moment) -> Vec<Event> {
-        let mut draft = Draft { machine: self, state: state.clone(), moment, events: Vec::new() };
+    /// With the state that those events lead to.
+    pub fn decide(&self, state: &State, input: Input, moment: Moment) -> (Vec<Event>, State) {
+        let (events, stirred) = Default::default();
+        let mut draft = Draft { machine: self, state: state.clone(), moment, events, stirred };
         match input {
             Input::Fact(event) => match &*event {
                 // It may have been answered another way, or its branch cancelled.
-                Event::Answered { step, .. } if state.questions().all(|(open, _)| open != step) => {
-                }
+                Event::Answered { step, .. } if state.round_of(step).is_none() => {}
                 Event::Forked(fork) => {
                     if let Some(walk) = state.walks.get(&fork.scope)
                         && state.active.contains(&fork.scope)
@@ -65,23 +69,30 @@ impl Machine {
                     }
                 }
                 Event::Merged(_) | Event::Asked { .. } => draft.emit(*event),
-                _ => return vec![*event],
+                _ => {
+                    draft.emit(*event);
+                    draft.stirred.clear();
+                }
             },
-            Input::Stop(stop) => return vec![Event::RunStopped(stop)],
-            Input::Advance => {}
+            Input::Stop(stop) => draft.emit(Event::RunStopped(stop)),
+            Input::Advance => draft.stirred.extend(&state.active),
             Input::Resume(resumption) => draft.resume(*resumption),
             Input::Ended(step, result) => draft.end(&step, *result),
         }
-        while let Some(event) = draft.next_event() {
-            draft.emit(event);
+        while let Some(&scope) = draft.stirred.first().filter(|_| draft.state.stop.is_none()) {
+            match draft.next_event(scope) {
+                Some(event) => draft.emit(event),
+                None => _ = draft.stirred.remove(&scope),
+            }
         }
-        draft.events
+        (draft.events, draft.state)
     }
 }
 
 impl<'a> Draft<'a> {
     fn emit(&mut self, event: Event) {
         self.state.apply(self.moment.now, &event);
+        self.state.stirred_by(&event, &mut self.stirred);
         self.events.push(event);
     }
 
@@ -170,27 +181,26 @@ impl<'a> Draft<'a> {
         self.emit(Event::StepEnded(Box::new(ended)));
     }
 
-    /// What must happen before any more can be learnt, if anything.
-    fn next_event(&self) -> Option<Event> {
-        self.state.active().filter(|_| self.state.stop.is_none()).find_map(|(scope, walk)| {
-            let id = match &walk.phase {
-                Phase::Running(attempt) if walk.group.is_none() => {
-                    return self.answer_unasked(attempt);
-                }
-                Phase::Ended(_) if walk.awaited_pick().is_some() => return None,
-                Phase::Running(attempt) | Phase::Retrying(attempt, _) => &attempt.started.step.node,
-                Phase::Arriving(id) | Phase::Ended(id) | Phase::Unjoined(id) => id,
-            };
-            let Some(node) = self.pipeline(walk).node(id.as_str()) else {
-                let fault = Fault::error(FaultKind::System, "the pipeline has no such node");
-                return Some(self.halt(scope, walk, Stop::failed(id, fault, None)));
-            };
-            Some(match (&walk.phase, &walk.group) {
-                (_, Some(group)) => self.tend(walk, group, node)?,
-                (Phase::Arriving(_), _) => self.arrive(scope, walk, node),
-                (Phase::Ended(_) | Phase::Unjoined(_), _) => self.leave(scope, walk, node),
-                _ => self.start(scope, walk, node, walk.position.visits_to(id)),
-            })
+    /// What must happen in this scope before any more can be learnt, if anything.
+    fn next_event(&self, scope: ScopeId) -> Option<Event> {
+        let (_, walk) = self.state.active_among([scope].into_iter()).next()?;
+        let id = match &walk.phase {
+            Phase::Running(attempt) if walk.group.is_none() => {
+                return self.answer_unasked(attempt);
+            }
+            Phase::Ended(_) if walk.awaited_pick().is_some() => return None,
+            Phase::Running(attempt) | Phase::Retrying(attempt, _) => &attempt.started.step.node,
+            Phase::Arriving(id) | Phase::Ended(id) | Phase::Unjoined(id) => id,
+        };
+        let Some(node) = self.pipeline(walk).node(id.as_str()) else {
+            let fault = Fault::error(FaultKind::System, "the pipeline has no such node");
+            return Some(self.halt(scope, walk, Stop::failed(id, fault, None)));
+        };
+        Some(match (&walk.phase, &walk.group) {
+            (_, Some(group)) => self.tend(walk, group, node)?,
+            (Phase::Arriving(_), _) => self.arrive(scope, walk, node),
+            (Phase::Ended(_) | Phase::Unjoined(_), _) => self.leave(scope, walk, node),
+            _ => self.start(scope, walk, node, walk.position.visits_to(id)),
         })
     }
 
@@ -273,8 +283,7 @@ impl<'a> Draft<'a> {
         let of_edge = self.machine.edge_into(walk).and_then(|edge| edge.thread.as_ref());
         let thread = node.thread.as_ref().or(of_edge).or(node.default_thread.as_ref());
         let (within, item) = (walk.place.within.clone(), walk.place.item.clone());
-        let apart =
-            self.state.running().any(|it| it.step.node == node.id && it.step.within == within);
+        let apart = self.state.is_at_work_on(&node.id.within(&within));
         Event::StepStarted(StepStarted {
             step: StepId { scope, node: node.id.clone(), visit, attempt, within, item },
             handler,

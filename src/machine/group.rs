@@ -1,9 +1,9 @@
 //! Which of a group's walks to start or cancel, and what they come to together.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::State;
+use super::census::Census;
 use super::route::Router;
 use super::walk::{Ending, Group, Walk};
 use crate::lang::label;
@@ -29,22 +29,7 @@ pub(super) struct Judge<'a> {
     rules: GroupRules,
     /// Its join has a model pick the best.
     has_a_picker: bool,
-    /// By the members' places.
-    walks: Vec<Option<&'a Arc<Walk>>>,
     state: &'a State,
-}
-
-fn has_failed(ending: &Ending) -> bool {
-    ending.stop.status == RunStatus::Failed
-}
-
-fn has_passed(ending: &Ending) -> bool {
-    ending.stop.status == RunStatus::Succeeded && ending.status != Status::Skipped
-}
-
-/// A person's no, which `on_failure=continue` never carries on with.
-fn was_refused(ending: &Ending) -> bool {
-    ending.stop.failure.as_ref().is_some_and(|it| it.fault.kind == FaultKind::Rejected)
 }
 
 impl<'a> Judge<'a> {
@@ -54,20 +39,24 @@ impl<'a> Judge<'a> {
             _ => None,
         };
         let mut rules = node.group.or(join.map(|join| join.group).unwrap_or_default());
-        let walks: Vec<_> =
-            group.scopes.iter().map(|scope| state.walks.get(scope.as_ref()?)).collect();
+
         if let Some(join) = join
-            && !walks.iter().flatten().filter_map(|walk| walk.ending.as_ref()).any(was_refused)
+            && group.census.refused == 0
             && node.continue_on_failure.or(join.continue_on_failure).unwrap_or(router.continues)
         {
             rules.error_policy.get_or_insert(ErrorPolicy::Continue);
         }
         let has_a_picker = join.is_some_and(|it| it.kind == NodeKind::FanIn && it.asks_a_model());
-        Self { group, node, rules, has_a_picker, walks, state }
+        Self { group, node, rules, has_a_picker, state }
     }
 
+    fn walk(&self, at: usize) -> Option<&'a Walk> {
+        self.state.walks.get(self.group.scopes.get(at)?.as_ref()?).map(|walk| &**walk)
+    }
+
+    /// It looks at every member, so it is only for a group that has settled.
     fn endings(&self) -> impl Iterator<Item = (usize, &'a Ending)> + '_ {
-        self.walks.iter().enumerate().filter_map(|(at, walk)| Some((at, (*walk)?.ending.as_ref()?)))
+        (0..self.group.scopes.len()).filter_map(|at| Some((at, self.walk(at)?.ending.as_ref()?)))
     }
 
     fn count(&self, fits: fn(&Ending) -> bool) -> usize {
@@ -76,8 +65,7 @@ impl<'a> Judge<'a> {
 
     /// How many must pass, unless all are waited for. A skipped one counts neither way.
     fn needed(&self) -> Option<usize> {
-        let counted = self.walks.len()
-            - self.count(|ending| ending.status == Status::Skipped && ending.stop.exit_code == 0);
+        let counted = self.group.scopes.len() - self.group.census.skipped;
         self.rules
             .needed_of(counted)
             .filter(|_| matches!(self.group.fork.kind, ForkKind::Branches { .. }))
@@ -95,17 +83,14 @@ impl<'a> Judge<'a> {
     /// `elapsed` is the run's.
     pub fn progress(&self, elapsed: Duration) -> Progress {
         let (kind, policy) = (&self.group.fork.kind, self.rules.error_policy);
-        let (failed, passed, needed) =
-            (self.count(has_failed), self.count(has_passed), self.needed());
-        let open: Vec<_> = (self.group.scopes.iter().zip(&self.walks))
-            .filter_map(|(scope, walk)| {
-                scope.filter(|_| walk.is_some_and(|walk| walk.ending.is_none()))
-            })
-            .collect();
+        let (&Census { failed, passed, ref open, ref ready, .. }, needed) =
+            (&self.group.census, self.needed());
         let is_decided = needed.is_some_and(|needed| passed >= needed)
             || (failed > 0 && policy == Some(ErrorPolicy::FailFast))
             || self.is_late(elapsed);
-        if let Some(&scope) = open.first().filter(|_| is_decided) {
+        if let Some(scope) =
+            open.get_min().filter(|_| is_decided).and_then(|&at| self.group.scopes[at])
+        {
             let stop = Stop::new(RunStatus::Cancelled);
             let name = self
                 .state
@@ -128,9 +113,8 @@ impl<'a> Judge<'a> {
         let tolerates =
             is_branches || matches!(policy, Some(ErrorPolicy::Continue | ErrorPolicy::Ignore));
         let has_room = at_once == 0 || open.len() < at_once as usize;
-        if let Some(member) = (!is_decided && has_room && (failed == 0 || tolerates))
-            .then(|| self.next_ready())
-            .flatten()
+        if let Some(&member) =
+            ready.get_min().filter(|_| !is_decided && has_room && (failed == 0 || tolerates))
         {
             let (scope, parent) = (ScopeId::nth(self.state.walks.len()), self.group.fork.scope);
             let (node, name) = (self.node.id.clone(), self.group.fork.members[member].id.clone());
@@ -145,7 +129,7 @@ impl<'a> Judge<'a> {
         if self.group.awaits_a_merge() && !is_picked_later {
             // After a fail, `resume` may yet find another winner.
             let is_kept = |at: &usize| !only_the_best || (best == Some(*at) && !outcome.is_fail());
-            let passed = self.endings().filter(|(_, ending)| has_passed(ending));
+            let passed = self.endings().filter(|(_, ending)| ending.has_passed());
             return Progress::Merges(passed.map(|(at, _)| at).filter(is_kept).collect());
         }
         let of_the_merge = self.group.merged.as_ref().and_then(|merged| merged.fault.clone());
@@ -160,16 +144,6 @@ impl<'a> Judge<'a> {
         Progress::Settled(outcome, best)
     }
 
-    fn next_ready(&self) -> Option<usize> {
-        let is_done = |&at: &usize| {
-            let ending =
-                self.walks.get(at).copied().flatten().and_then(|walk| walk.ending.as_ref());
-            ending.is_some_and(|ending| ending.stop.status == RunStatus::Succeeded)
-        };
-        let mut members = self.group.fork.members.iter().zip(&self.walks);
-        members.position(|(member, walk)| walk.is_none() && member.after.iter().all(is_done))
-    }
-
     /// By outcome, then `score`, then file order.
     fn best(&self) -> Option<usize> {
         let ranked = self.endings().filter(|(_, it)| it.stop.status != RunStatus::Cancelled).map(
@@ -180,7 +154,8 @@ impl<'a> Judge<'a> {
                     Status::Skipped => 2,
                     Status::Fail | Status::Retry => 3,
                 };
-                let score = self.walks[at]
+                let score = self
+                    .walk(at)
                     .and_then(|walk| walk.position.context.text("score").trim().parse().ok());
                 (rank, score.filter(|it: &f64| it.is_finite()).unwrap_or(f64::MIN), at)
             },
@@ -191,9 +166,9 @@ impl<'a> Judge<'a> {
     }
 
     fn outcome(&self, elapsed: Duration) -> Outcome {
-        let (failed, passed) = (self.count(has_failed), self.count(has_passed));
+        let Census { failed, passed, .. } = self.group.census;
         let with = |status| Outcome { status, ..Outcome::default() };
-        let is_cut_short = self.endings().count() < self.walks.len()
+        let is_cut_short = self.endings().count() < self.group.scopes.len()
             || self.count(|it| it.stop.status == RunStatus::Cancelled) > 0;
         match (self.needed(), self.rules.error_policy) {
             _ if self.state.settings.simulate => Outcome::success(),
@@ -234,13 +209,13 @@ impl<'a> Judge<'a> {
         let first = failures.first().map_or("none failed".to_owned(), |(at, failure)| {
             let (id, node) = (
                 &self.group.fork.members[*at].id,
-                self.walks[*at].map(|it| it.name_of(&failure.node)),
+                self.walk(*at).map(|it| it.name_of(&failure.node)),
             );
             let place = node
                 .filter(|it| it.as_str() != id && kind != FaultKind::Item)
                 .map(|it| format!(" at `{it}`"));
             // An exit inside has said why in its report, which the run's own exit will not print.
-            let report = (self.walks[*at].and_then(|it| it.position.report.as_ref()))
+            let report = (self.walk(*at).and_then(|it| it.position.report.as_ref()))
                 .filter(|_| failure.fault.kind == FaultKind::Exit)
                 .map(|it| format!(": {}", text::one_line(&value_text(it), 400)));
             format!(
@@ -255,7 +230,7 @@ impl<'a> Judge<'a> {
         let message =
             format!("{before}{}{}", text::head_and_tail(&first, 2000), others.unwrap_or_default());
         Fault {
-            kind: if self.count(was_refused) > 0 { FaultKind::Rejected } else { kind },
+            kind: if self.group.census.refused > 0 { FaultKind::Rejected } else { kind },
             message,
             is_error: failures.iter().any(|(_, failure)| failure.fault.is_error),
         }
@@ -264,7 +239,7 @@ impl<'a> Judge<'a> {
     /// The way on that the items chose. If they differ, the alphabet must not choose for them.
     fn with_choice(&self, whole: Outcome) -> Outcome {
         let passed =
-            self.walks.iter().flatten().filter(|it| it.ending.as_ref().is_some_and(has_passed));
+            self.endings().filter(|(_, it)| it.has_passed()).filter_map(|(at, _)| self.walk(at));
         let mut choices = passed.map(|walk| {
             let own = walk.position.outcome.clone();
             // A custom outcome must not hide that another item has failed.
@@ -291,12 +266,7 @@ impl<'a> Judge<'a> {
         let has_items = matches!(self.group.fork.kind, ForkKind::Items { .. });
         let outcome =
             if has_items && outcome.status.passes() { self.with_choice(outcome) } else { outcome };
-        let child = self
-            .walks
-            .first()
-            .copied()
-            .flatten()
-            .filter(|_| matches!(self.group.fork.kind, ForkKind::Child { .. }));
+        let child = self.walk(0).filter(|_| matches!(self.group.fork.kind, ForkKind::Child { .. }));
         let report = child.and_then(|walk| walk.output());
         let data = report.filter(|it| !it.is_string()).map(|it| (**it).clone());
         let output = report.map(|it| Output::Report(value_text(it).into_owned()));

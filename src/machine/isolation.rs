@@ -1,6 +1,6 @@
 //! Which branches and items get a tree of their own, and whose edits are merged when they end.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::group::{Judge, Progress};
 use super::walk::{Group, Phase, Walk};
@@ -71,43 +71,45 @@ impl Machine {
         })
     }
 
-    pub fn merges(&self, state: &State) -> Vec<PendingMerge> {
+    pub fn merges(&self, state: &State, scopes: &BTreeSet<ScopeId>) -> Vec<PendingMerge> {
         let is_going = state.stop.is_none() && state.setup.workspace.is_some();
-        let merges = state.active().filter(|_| is_going).filter_map(|(scope, walk)| {
-            let (group, places) = match (&walk.group, walk.awaited_pick()) {
-                (Some(group), _) => {
-                    let router = self.router(state, walk);
-                    let node = router.pipeline.node(group.fork.node.as_str())?;
-                    match Judge::new(state, &router, node, group).progress(state.elapsed()) {
-                        Progress::Merges(places) => (group, places),
-                        _ => return None,
+        let merges = state.active_among(scopes.iter().copied()).filter(|_| is_going).filter_map(
+            |(scope, walk)| {
+                let (group, places) = match (&walk.group, walk.awaited_pick()) {
+                    (Some(group), _) => {
+                        let router = self.router(state, walk);
+                        let node = router.pipeline.node(group.fork.node.as_str())?;
+                        match Judge::new(state, &router, node, group).progress(state.elapsed()) {
+                            Progress::Merges(places) => (group, places),
+                            _ => return None,
+                        }
                     }
-                }
-                (None, group) => {
-                    let best = walk.position.context.text("parallel.fan_in.best_id");
-                    let winner = group?.fork.members.iter().position(|it| it.id == best);
-                    (group?, Vec::from_iter(winner))
-                }
-            };
-            let (within, item) = (walk.place.within.clone(), walk.place.item.clone());
-            Some(PendingMerge {
-                id: StepId {
-                    scope,
-                    node: group.fork.node.clone(),
-                    visit: 0,
-                    attempt: 0,
-                    within,
-                    item,
-                },
-                tree: walk.place.tree(),
-                earlier_attempts: state
-                    .entries
-                    .get(&walk.name_of(&group.fork.node))
-                    .map_or(0, |it| it.saturating_sub(1)),
-                edits: state.unmerged(group, places),
-                has_had_conflicts: state.has_had_conflicts,
-            })
-        });
+                    (None, group) => {
+                        let best = walk.position.context.text("parallel.fan_in.best_id");
+                        let winner = group?.fork.members.iter().position(|it| it.id == best);
+                        (group?, Vec::from_iter(winner))
+                    }
+                };
+                let (within, item) = (walk.place.within.clone(), walk.place.item.clone());
+                Some(PendingMerge {
+                    id: StepId {
+                        scope,
+                        node: group.fork.node.clone(),
+                        visit: 0,
+                        attempt: 0,
+                        within,
+                        item,
+                    },
+                    tree: walk.place.tree(),
+                    earlier_attempts: state
+                        .entries
+                        .get(&walk.name_of(&group.fork.node))
+                        .map_or(0, |it| it.saturating_sub(1)),
+                    edits: state.unmerged(group, places),
+                    has_had_conflicts: state.has_had_conflicts,
+                })
+            },
+        );
         merges.collect()
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use imbl::OrdMap;
 use serde_json::{Value, json};
 
 use super::walk::{Group, Place, Walk};
@@ -18,7 +19,7 @@ impl Walk {
         &self,
         fork: &Arc<Fork>,
         at: usize,
-        earlier: impl FnOnce() -> Value,
+        earlier: &OrdMap<usize, Arc<Value>>,
     ) -> Option<Self> {
         let member = fork.members.get(at)?;
         let (mut position, mut place) = (self.position.clone(), self.place.clone());
@@ -32,7 +33,7 @@ impl Walk {
                 position.visits.remove(&fork.node);
                 if *in_turn {
                     let key = format!("nodes.{}.results", fork.node);
-                    position.context.set(&key, earlier());
+                    position.context.set_list(&key, earlier.clone());
                     place.lent.push_back(key);
                 }
                 let id = &member.id;
@@ -122,7 +123,10 @@ impl Walk {
                 return;
             }
             ForkKind::Items { .. } => {
-                context.set(&format!("nodes.{node}.results"), item_results(parts));
+                context.set(
+                    &format!("nodes.{node}.results"),
+                    parts.iter().map(item_result).collect::<Value>(),
+                );
                 let outputs: Vec<_> =
                     walks().filter_map(Walk::output).map(|it| value_text(it)).collect();
                 self.position.result = Some(Arc::new(outputs.join("\n").into()));
@@ -152,20 +156,18 @@ pub(super) fn failed_output(parts: &[Part]) -> Option<Arc<Value>> {
     parts.iter().find(|part| status_of(part) == "fail")?.1.as_deref()?.output().cloned()
 }
 
-pub(super) fn item_results(parts: &[Part]) -> Value {
-    let results = parts.iter().map(|part @ (member, walk)| {
-        let walk = walk.as_deref().filter(|walk| !walk.was_cancelled());
-        let of_the_node = |family: &str, key: &str| {
-            let walk = walk?;
-            walk.position.context.get(&format!("{family}.{}.{key}", member.entry)).cloned()
-        };
-        let by_ending = walk.and_then(|walk| walk.ending.as_ref()).map(|it| it.stop.exit_code.into());
-        let exit_code = of_the_node("tools", "exit_code").or(of_the_node("nodes", "exit_code")).or(by_ending);
-        let context = of_the_node("nodes", "context").or(walk.map(|walk| json!(walk.own_keys())));
-        let (outcome, output) = (status_of(part), of_the_node("nodes", "output"));
-        json!({"id": member.id, "outcome": outcome, "exit_code": exit_code, "output": output, "context": context.unwrap_or(json!({}))})
-    });
-    results.collect()
+pub(super) fn item_result(part @ (member, walk): &Part) -> Value {
+    let walk = walk.as_deref().filter(|walk| !walk.was_cancelled());
+    let of_the_node = |family: &str, key: &str| {
+        let walk = walk?;
+        walk.position.context.get(&format!("{family}.{}.{key}", member.entry)).cloned()
+    };
+    let by_ending = walk.and_then(|walk| walk.ending.as_ref()).map(|it| it.stop.exit_code.into());
+    let exit_code =
+        of_the_node("tools", "exit_code").or(of_the_node("nodes", "exit_code")).or(by_ending);
+    let context = of_the_node("nodes", "context").or(walk.map(|walk| json!(walk.own_keys())));
+    let (outcome, output) = (status_of(part), of_the_node("nodes", "output"));
+    json!({"id": member.id, "outcome": outcome, "exit_code": exit_code, "output": output, "context": context.unwrap_or(json!({}))})
 }
 
 impl Position {

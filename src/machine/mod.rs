@@ -7,6 +7,7 @@
 //! The state after any event is one that `decide` can go on from, so a log may be cut anywhere.
 
 mod branches;
+mod census;
 mod decide;
 mod exit;
 mod group;
@@ -24,7 +25,7 @@ mod state;
 mod thread;
 mod walk;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -39,7 +40,7 @@ pub(crate) use thread::{OpenTurn, Thread, Turns};
 pub(crate) use walk::Place;
 
 use crate::model::{
-    Answer, Edge, Edits, Fidelity, ForkKind, Node, NodeKind, Pipeline, StepId, StepResult,
+    Answer, Edge, Edits, Fidelity, ForkKind, Node, NodeKind, Pipeline, ScopeId, StepId, StepResult,
     Timestamp, Usage,
 };
 use group::{Judge, Progress};
@@ -93,47 +94,59 @@ impl Machine {
         Self { pipeline, editors, ways_out: OnceLock::new() }
     }
 
-    /// Those that `is_wanted`, and that wait neither for a person nor for other walks.
-    pub fn pending(&self, state: &State, is_wanted: impl Fn(&StepId) -> bool) -> Vec<PendingStep> {
-        let running = state.active().filter(|_| state.stop.is_none()).filter_map(|(_, walk)| {
-            let attempt =
-                walk.attempt().filter(|it| it.question.is_none() && is_wanted(&it.started.step))?;
-            let (step, router) = (&attempt.started.step, self.router(state, walk));
-            let node = router.pipeline.node(step.node.as_str())?;
-            let joined =
-                match walk.group.as_ref().map(|group| Judge::new(state, &router, node, group)) {
+    /// Those of these scopes that `is_wanted`, and that wait neither for a person nor for other walks.
+    pub fn pending(
+        &self,
+        state: &State,
+        scopes: &BTreeSet<ScopeId>,
+        is_wanted: impl Fn(&StepId) -> bool,
+    ) -> Vec<PendingStep> {
+        let running = state
+            .active_among(scopes.iter().copied())
+            .filter(|_| state.stop.is_none())
+            .filter_map(|(_, walk)| {
+                let attempt = walk
+                    .attempt()
+                    .filter(|it| it.question.is_none() && is_wanted(&it.started.step))?;
+                let (step, router) = (&attempt.started.step, self.router(state, walk));
+                let node = router.pipeline.node(step.node.as_str())?;
+                let joined = match walk
+                    .group
+                    .as_ref()
+                    .map(|group| Judge::new(state, &router, node, group))
+                {
                     None => None,
                     Some(judge) => match judge.progress(state.elapsed()) {
                         Progress::Settled(outcome, _) => Some(judge.result(outcome)),
                         _ => return None,
                     },
                 };
-            Some(PendingStep {
-                id: step.clone(),
-                handler: attempt.started.handler,
-                place: walk.place.clone(),
-                apart: attempt.started.apart,
-                since: attempt.since,
-                not_before: attempt.not_before,
-                position: walk.position.clone(),
-                fidelity: self.fidelity(walk, node),
-                is_untouched: (step.visit, step.attempt) == (1, 1)
-                    && !attempt.is_checked
-                    && (node.creates.is_none()
-                        || !state.half_made.contains(&(step.name(), step.item.clone()))),
-                thread: walk.position.threads.of(&attempt.started),
-                turns: attempt.turns.clone(),
-                open_turn: attempt.open_turn.clone(),
-                sessions: state.sessions.clone(),
-                answers: attempt.answers.clone(),
-                joined,
-                earlier_attempts: attempt.entry,
-                needed_edits: state.needed_by(walk.place.tree()),
-                has_had_conflicts: state.has_had_conflicts,
-                ends_the_run_well: (walk.origin.is_none() || node.halt)
-                    && exit::accepts(&router, node, &walk.position),
-            })
-        });
+                Some(PendingStep {
+                    id: step.clone(),
+                    handler: attempt.started.handler,
+                    place: walk.place.clone(),
+                    apart: attempt.started.apart,
+                    since: attempt.since,
+                    not_before: attempt.not_before,
+                    position: walk.position.clone(),
+                    fidelity: self.fidelity(walk, node),
+                    is_untouched: (step.visit, step.attempt) == (1, 1)
+                        && !attempt.is_checked
+                        && (node.creates.is_none()
+                            || !state.half_made.contains(&(step.name(), step.item.clone()))),
+                    thread: walk.position.threads.of(&attempt.started),
+                    turns: attempt.turns.clone(),
+                    open_turn: attempt.open_turn.clone(),
+                    sessions: state.sessions.clone(),
+                    answers: attempt.answers.clone(),
+                    joined,
+                    earlier_attempts: attempt.entry,
+                    needed_edits: state.needed_by(walk.place.tree()),
+                    has_had_conflicts: state.has_had_conflicts,
+                    ends_the_run_well: (walk.origin.is_none() || node.halt)
+                        && exit::accepts(&router, node, &walk.position),
+                })
+            });
         running.collect()
     }
 

@@ -1,5 +1,6 @@
 //! What can be asked of a run's state.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,8 +9,8 @@ use serde_json::Value;
 use super::walk::{Phase, Walk};
 use super::{OpenTurn, Position, State, Turns};
 use crate::model::{
-    Fork, ForkKind, NodeId, Question, RunStatus, ScopeId, StepId, StepStarted, Timestamp, Turn,
-    Usage,
+    Event, Fork, ForkKind, NodeId, Question, RunStatus, ScopeId, StepId, StepStarted, Timestamp,
+    Turn, Usage,
 };
 
 impl State {
@@ -19,6 +20,49 @@ impl State {
 
     pub(super) fn active(&self) -> impl Iterator<Item = (ScopeId, &Walk)> {
         self.active.iter().filter_map(|scope| Some((*scope, &**self.walks.get(scope)?)))
+    }
+
+    pub(super) fn active_among(
+        &self,
+        scopes: impl Iterator<Item = ScopeId>,
+    ) -> impl Iterator<Item = (ScopeId, &Walk)> {
+        scopes
+            .filter(|it| self.active.contains(it))
+            .filter_map(|scope| Some((scope, &**self.walks.get(&scope)?)))
+    }
+
+    /// Whether some step of this full name is [running](Self::running).
+    pub(super) fn is_at_work_on(&self, name: &NodeId) -> bool {
+        let named =
+            self.at_work.range((name.clone(), ScopeId::ROOT)..).take_while(|it| it.0 == *name);
+        self.active_among(named.map(|it| it.1)).any(|(_, walk)| {
+            walk.group.is_none() && walk.attempt().is_some_and(|it| it.started.step.name() == *name)
+        })
+    }
+
+    /// Adds the scopes where something may follow from an event that has been applied.
+    pub fn stirred_by(&self, event: &Event, scopes: &mut BTreeSet<ScopeId>) {
+        match event {
+            Event::RunStarted(_) | Event::RunResumed { .. } => scopes.extend(&self.active),
+            Event::ScopeResumed { scope, .. } => {
+                self.stir(*scope, scopes);
+                let mut inside = vec![*scope];
+                while let Some(walk) = inside.pop().and_then(|it| self.walks.get(&it)) {
+                    let open = self.members_of(walk).filter(|(_, it)| it.ending.is_none());
+                    open.for_each(|(scope, _)| {
+                        scopes.insert(scope);
+                        inside.push(scope);
+                    });
+                }
+            }
+            _ => event.scope().into_iter().for_each(|scope| self.stir(scope, scopes)),
+        }
+    }
+
+    /// Adds the scope, and those that wait for it.
+    pub fn stir(&self, scope: ScopeId, scopes: &mut BTreeSet<ScopeId>) {
+        scopes.insert(scope);
+        scopes.extend(self.walks.get(&scope).into_iter().flat_map(|walk| &walk.place.ancestors));
     }
 
     pub(super) fn parent_of(&self, walk: &Walk) -> Option<&Walk> {
@@ -73,13 +117,20 @@ impl State {
 
     /// Those that wait for an answer.
     pub fn questions(&self) -> impl Iterator<Item = (&StepId, &Arc<Question>)> {
-        let attempts = self.active().filter_map(|(_, walk)| walk.attempt());
+        let attempts =
+            self.active_among(self.asking.iter().copied()).filter_map(|(_, walk)| walk.attempt());
         attempts.filter_map(|attempt| Some((&attempt.started.step, attempt.question.as_ref()?)))
     }
 
     pub fn is_asking(&self, step: &StepId) -> bool {
         let attempt = self.walks.get(&step.scope).and_then(|walk| walk.attempt());
         self.active.contains(&step.scope) && attempt.is_some_and(|it| it.question.is_some())
+    }
+
+    /// How many answers a step has had, if it waits for another.
+    pub fn round_of(&self, step: &StepId) -> Option<usize> {
+        let attempt = self.walks.get(&step.scope)?.attempt()?;
+        (self.is_asking(step) && attempt.started.step == *step).then_some(attempt.answers.len())
     }
 
     /// When the first of them times out.

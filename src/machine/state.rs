@@ -1,17 +1,19 @@
 //! A run, as the fold of its log.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use imbl::{OrdMap, OrdSet, Vector};
 
-use super::merge::{CONFLICTS, Part, failed_output, item_results};
+use super::census::Census;
+use super::merge::{CONFLICTS, Part, failed_output};
 use super::walk::{Attempt, Ending, Group, Phase, Walk};
 use super::{OpenTurn, Position};
 use crate::model::{
     Context, EdgeRef, Event, ForkKind, Merged, NodeId, NodeKind, Origin, Outcome, PauseKind,
-    RunStatus, ScopeId, Settings, Setup, Steering, StepEnded, StepId, Stop, Timestamp, TreeRecord,
-    Usage,
+    RunStatus, ScopeId, Settings, Setup, Steering, StepEnded, StepId, StepStarted, Stop, Timestamp,
+    TreeRecord, Turn, Usage,
 };
 
 #[derive(Clone, Debug)]
@@ -40,6 +42,9 @@ pub(crate) struct State {
     /// Those that have ended too, because `resume` may take one up again.
     pub(super) walks: OrdMap<ScopeId, Arc<Walk>>,
     pub(super) active: OrdSet<ScopeId>,
+    /// The scopes with a question, and by name those with a step under way. Some may not be active.
+    pub(super) asking: OrdSet<ScopeId>,
+    pub(super) at_work: OrdSet<(NodeId, ScopeId)>,
     /// The places of the `--answer`s that have been given.
     pub(super) answers_used: OrdSet<usize>,
     /// Steps, with their items, that began on what they `create` and have not passed since. A new
@@ -73,6 +78,8 @@ impl State {
             has_unpriced_reply: false,
             walks: OrdMap::unit(ScopeId::ROOT, Arc::new(root)),
             active: OrdSet::unit(ScopeId::ROOT),
+            asking: OrdSet::new(),
+            at_work: OrdSet::new(),
             answers_used: OrdSet::new(),
             half_made: OrdSet::new(),
             entries: OrdMap::new(),
@@ -81,7 +88,32 @@ impl State {
         }
     }
 
+    /// The same as applying each. It is quicker, because it keeps no way back to before a visit
+    /// that a later one follows.
+    pub fn apply_all(&mut self, turns: &[Turn]) {
+        let mut followed = HashSet::new();
+        let mut may_be_undone = vec![true; turns.len()];
+        for (turn, may) in turns.iter().zip(&mut may_be_undone).rev() {
+            match &turn.event {
+                Event::RunResumed { .. } | Event::ScopeResumed { .. } => followed.clear(),
+                Event::StepStarted(StepStarted { step, handler, .. }) => {
+                    *may = !followed.contains(&step.scope);
+                    followed.extend((handler.works() && step.attempt == 1).then_some(step.scope));
+                }
+                _ => {}
+            }
+        }
+        turns
+            .iter()
+            .zip(may_be_undone)
+            .for_each(|(turn, may)| self.fold(turn.time, &turn.event, may));
+    }
+
     pub fn apply(&mut self, time: Timestamp, event: &Event) {
+        self.fold(time, event, true);
+    }
+
+    fn fold(&mut self, time: Timestamp, event: &Event, may_be_undone: bool) {
         // A death is recorded when it is found, which may be days after it happened.
         let is_death =
             matches!(event, Event::RunStopped(stop) if stop.status == RunStatus::Interrupted);
@@ -105,7 +137,13 @@ impl State {
                 // A `for_each` asks nothing itself: its entries are its items'.
                 let is_whole = started.handler == NodeKind::Items;
                 let entry = if is_whole { [0; 2] } else { self.next_entry(&started.step) };
-                self.in_scope(started.step.scope, |walk| walk.start(started, time, entry));
+                self.in_scope(started.step.scope, |walk| {
+                    walk.start(started, time, entry, may_be_undone)
+                });
+                // Nothing runs beside a step of the run's own walk.
+                if started.step.scope != ScopeId::ROOT {
+                    self.at_work.insert((started.step.name(), started.step.scope));
+                }
             }
             Event::StepEnded(ended) => self.end(ended),
             Event::TurnBegun { .. }
@@ -127,35 +165,52 @@ impl State {
                 self.in_attempt(step, |attempt| attempt.is_checked = true);
             }
             Event::Asked { step, question } => {
+                self.asking.insert(step.scope);
                 self.in_attempt(step, |it| it.question = Some(question.clone()))
             }
             Event::Answered { step, answer, given } => {
                 self.answers_used.extend(*given);
+                self.asking.remove(&step.scope);
                 self.in_attempt(step, |attempt| {
                     attempt.question = None;
                     attempt.answers.push_back(answer.clone());
                 });
             }
-            Event::Forked(fork) => self.in_scope(fork.scope, |walk| {
-                let scopes = fork.members.iter().map(|_| None).collect();
-                walk.group =
-                    Some(Group { fork: fork.clone(), scopes, since: now, steers: 0, merged: None });
-            }),
+            Event::Forked(fork) => {
+                let name = self.walks.get(&fork.scope).map(|walk| walk.name_of(&fork.node));
+                name.into_iter().for_each(|name| _ = self.at_work.remove(&(name, fork.scope)));
+                self.in_scope(fork.scope, |walk| {
+                    let scopes = fork.members.iter().map(|_| None).collect();
+                    walk.group = Some(Group {
+                        fork: fork.clone(),
+                        scopes,
+                        since: now,
+                        steers: 0,
+                        merged: None,
+                        census: Census::of(fork),
+                    });
+                })
+            }
             Event::ScopeOpened { scope, parent, member, .. } => {
                 _ = self.open(*scope, *parent, *member)
             }
             Event::ScopeEnded { scope, outcome, stop, .. } => {
+                let before = self.ending_of(*scope);
                 self.in_scope(*scope, |it| {
                     it.close(Ending { status: outcome.clone(), stop: stop.clone() })
                 });
+                self.recount(*scope, before.as_ref());
                 self.set_active(*scope, false);
                 self.steering.retain(|it| it.scope.is_none_or(|it| self.active.contains(&it)));
             }
             Event::ScopeResumed { scope, repeat, from, .. } => {
+                let before = self.ending_of(*scope);
                 self.in_scope(*scope, |walk| {
                     walk.ending = None;
                     walk.resume(repeat.as_ref(), from.as_ref(), now);
                 });
+                self.recount(*scope, before.as_ref());
+                self.count_afresh(*scope);
                 self.set_active(*scope, true);
             }
             Event::Joined { scope, node, to, outcome, best, unmet_gate } => {
@@ -201,6 +256,7 @@ impl State {
                 self.in_scope(ScopeId::ROOT, |walk| {
                     walk.resume(repeat.as_ref(), from.as_ref(), now)
                 });
+                self.count_afresh(ScopeId::ROOT);
                 self.set_active(ScopeId::ROOT, true);
                 let scopes: Vec<_> =
                     self.walks.keys().copied().filter(|_| !context.is_empty()).collect();
@@ -251,7 +307,11 @@ impl State {
         })
     }
 
-    fn in_scope(&mut self, scope: ScopeId, change: impl FnOnce(&mut Walk)) {
+    fn ending_of(&self, scope: ScopeId) -> Option<Ending> {
+        self.walks.get(&scope)?.ending.clone()
+    }
+
+    pub(super) fn in_scope(&mut self, scope: ScopeId, change: impl FnOnce(&mut Walk)) {
         if let Some(walk) = self.walks.get_mut(&scope) {
             change(Arc::make_mut(walk));
         }
@@ -284,12 +344,7 @@ impl State {
     fn open(&mut self, scope: ScopeId, parent: ScopeId, member: usize) -> Option<()> {
         let from = self.walks.get(&parent)?;
         let group = from.group.as_ref()?;
-        let earlier = || {
-            item_results(
-                &self.parts(group).into_iter().filter(|it| it.1.is_some()).collect::<Vec<_>>(),
-            )
-        };
-        let mut walk = from.branch_off(&group.fork, member, earlier)?;
+        let mut walk = from.branch_off(&group.fork, member, &group.census.results)?;
         if let Some(layout) = &self.setup.workspace
             && group.fork.isolated.binary_search(&member).is_ok()
         {
@@ -301,13 +356,16 @@ impl State {
         self.in_scope(parent, |walk| {
             walk.group.iter_mut().for_each(|it| _ = it.scopes.set(member, Some(scope)))
         });
-        Some(())
+        self.recount(scope, None)
     }
 
     fn end(&mut self, ended: &StepEnded) {
         let (scope, node) = (ended.step.scope, &ended.step.node);
         if ended.outcome.status.passes() && !self.half_made.is_empty() {
             self.half_made.remove(&(ended.step.name(), ended.step.item.clone()));
+        }
+        if scope != ScopeId::ROOT {
+            self.at_work.remove(&(ended.step.name(), scope));
         }
         let group = self.walks.get(&scope).and_then(|walk| walk.group.clone());
         let parts = group.iter().flat_map(|group| self.parts(group)).collect::<Vec<_>>();

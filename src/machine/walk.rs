@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use imbl::{OrdMap, Vector};
 
+use super::census::Census;
 use super::{OpenTurn, Position, Turns};
 use crate::model::{
     Answer, Context, EdgeRef, Fork, ForkKind, Member, Merged, NodeId, NodeKind, Question,
@@ -74,6 +75,7 @@ pub(super) struct Group {
     pub since: Duration,
     pub steers: u32,
     pub merged: Option<Arc<Merged>>,
+    pub census: Census,
 }
 
 impl Group {
@@ -184,12 +186,23 @@ impl Walk {
         self.arrived_by = edge;
     }
 
-    pub fn start(&mut self, started: &StepStarted, since: Timestamp, entry: [usize; 2]) {
+    /// `may_be_undone` is false only where the log is known to go on without undoing this visit.
+    pub fn start(
+        &mut self,
+        started: &StepStarted,
+        since: Timestamp,
+        entry: [usize; 2],
+        may_be_undone: bool,
+    ) {
         let step = &started.step;
         let (retries, not_before, usage) = match &self.phase {
             Phase::Retrying(ended, at) => (ended.retries + 1, Some(*at), ended.usage),
             _ => {
-                self.mark(&step.node, started.handler.works(), None);
+                if may_be_undone {
+                    self.mark(&step.node, started.handler.works(), None);
+                } else {
+                    self.marks = Default::default();
+                }
                 (0, None, Usage::default())
             }
         };
@@ -245,8 +258,7 @@ impl Walk {
             self.marks = Default::default();
             for key in &self.place.lent {
                 // A child's node may have the same id, and results of its own.
-                if self.position.context.changes_from(&self.base).all(|(changed, _)| changed != key)
-                {
+                if self.position.context.agrees_on(key, &self.base) {
                     self.position.context.share(key, None);
                 }
                 self.base.share(key, None);

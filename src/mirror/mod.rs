@@ -114,7 +114,11 @@ impl Follower {
         let mut pause = RETRIES[0];
         loop {
             let is_the_last_try = self.last_call.is_cancelled();
+            let before = self.reports.borrow().turns;
             let trouble = self.keep_up(&open).await.err();
+            if self.reports.borrow().turns > before {
+                pause = RETRIES[0];
+            }
             self.reports.send_modify(|progress| progress.trouble = trouble);
             if is_the_last_try {
                 return;

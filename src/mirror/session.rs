@@ -81,18 +81,22 @@ impl<'a> Session<'a> {
         Ok(Self { target, store, run, heard, connection, tip, encoder, read })
     }
 
+    /// Until the store has no more, because CXDB's head is the last append, even if another writer was ahead.
     pub async fn catch_up(&mut self) -> Result<(), String> {
-        for head in self.store.heads(self.run, self.read).map_err(|error| error.to_string())? {
-            let turn = self.store.turn_at(head).map_err(|error| error.to_string())?;
-            self.encoder.see(&turn);
-            if turn.number > self.tip.length {
-                let (kind, payload) = self.encoder.encode(self.run, &turn);
-                let key = format!("{}:{}", self.run, turn.number);
-                let append =
-                    self.connection.append(self.tip, (&kind, types::VERSION), &payload, &key);
-                self.tip = patiently(&self.target.binary, self.heard, append).await?;
+        let heads = |read| self.store.heads(self.run, read).map_err(|error| error.to_string());
+        while let new @ [_, ..] = &*heads(self.read)? {
+            for &head in new {
+                let turn = self.store.turn_at(head).map_err(|error| error.to_string())?;
+                self.encoder.see(&turn);
+                if turn.number > self.tip.length {
+                    let (kind, payload) = self.encoder.encode(self.run, &turn);
+                    let key = format!("{}:{}", self.run, turn.number);
+                    let append =
+                        self.connection.append(self.tip, (&kind, types::VERSION), &payload, &key);
+                    self.tip = patiently(&self.target.binary, self.heard, append).await?;
+                }
+                self.read = head;
             }
-            self.read = head;
         }
         Ok(())
     }

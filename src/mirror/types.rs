@@ -50,6 +50,7 @@ const AGENT_TURN: Type = Type("AgentTurn", &[
     ("turn_number", NUMBER), ("node_id", TEXT), ("model", TEXT), ("provider", TEXT),
     ("messages", Field::Many(&MESSAGE)), ("tool_calls", Field::Many(&CALL)), ("files_written", LIST),
     ("token_usage", Field::One(&USAGE)), ("agent_state", ANY), ("git_sha", TEXT),
+    ("scope", NUMBER), ("visit", NUMBER), ("attempt", NUMBER), ("item", TEXT),
 ]);
 #[rustfmt::skip]
 const LIFECYCLE: Type = Type("PipelineLifecycle", &[
@@ -89,18 +90,7 @@ impl Type {
 }
 
 fn pack(value: &Value) -> rmpv::Value {
-    match value {
-        Value::Null => rmpv::Value::Nil,
-        Value::Bool(flag) => (*flag).into(),
-        Value::Number(it) => {
-            it.as_i64().map_or_else(|| it.as_f64().unwrap_or_default().into(), Into::into)
-        }
-        Value::String(text) => text.as_str().into(),
-        Value::Array(items) => items.iter().map(pack).collect(),
-        Value::Object(fields) => rmpv::Value::Map(
-            fields.iter().map(|(name, it)| (name.as_str().into(), pack(it))).collect(),
-        ),
-    }
+    crate::store::pack(value, &mut Into::into)
 }
 
 /// CXDB takes a bundle again only if its bytes are the same.
@@ -139,6 +129,7 @@ impl Encoder {
     pub fn see(&mut self, turn: &Turn) {
         match &turn.event {
             Event::RunStarted(setup) => self.pipeline.clone_from(&setup.pipeline),
+            Event::RunForked(it) => self.pipeline.clone_from(&it.setup.pipeline),
             Event::ScopeOpened { scope, parent, .. } => _ = self.parents.insert(*scope, *parent),
             Event::Snapshot { tree, repos, .. } => {
                 self.commits.extend(repos.values().next().map(|it| (*tree, it.commit.clone())))

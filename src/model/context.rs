@@ -3,8 +3,9 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::Bound;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
 use serde::{Serialize, Serializer};
 use serde_json::Value;
@@ -13,16 +14,41 @@ pub(crate) type Values = BTreeMap<String, Value>;
 
 /// A persistent map, so that a copy for a step costs the same however long the run has been.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Context(imbl::OrdMap<Arc<str>, Arc<Value>>);
+pub(crate) struct Context(OrdMap<Arc<str>, Slot>);
+
+#[derive(Clone, Debug)]
+enum Slot {
+    Value(Arc<Value>),
+    /// Put together only if it is read.
+    List(Arc<(OrdMap<usize, Arc<Value>>, OnceLock<Arc<Value>>)>),
+}
+
+impl Slot {
+    fn value(&self) -> &Arc<Value> {
+        match self {
+            Self::Value(value) => value,
+            Self::List(list) => list
+                .1
+                .get_or_init(|| Arc::new(list.0.values().map(|it| Value::clone(it)).collect())),
+        }
+    }
+}
+
+impl PartialEq for Slot {
+    fn eq(&self, other: &Self) -> bool {
+        matches!((self, other), (Self::List(a), Self::List(b)) if Arc::ptr_eq(a, b))
+            || self.value() == other.value()
+    }
+}
 
 impl Context {
     /// The key `a.b`, or else field (or element) `b` of `a`.
     pub fn get(&self, key: &str) -> Option<&Value> {
         if let Some(value) = self.0.get(key) {
-            return Some(value);
+            return Some(value.value());
         }
         key.rmatch_indices('.').find_map(|(dot, _)| {
-            let holder: &Value = self.0.get(&key[..dot])?;
+            let holder: &Value = self.0.get(&key[..dot])?.value();
             key[dot + 1..].split('.').try_fold(holder, |value, field| match value {
                 Value::Array(items) => items.get(field.parse::<usize>().ok()?),
                 _ => value.get(field),
@@ -36,13 +62,22 @@ impl Context {
     }
 
     pub fn set(&mut self, key: &str, value: impl Into<Value>) {
-        self.0.insert(key.into(), Arc::new(value.into()));
+        self.put(key, Slot::Value(Arc::new(value.into())));
+    }
+
+    /// Costs the same however many elements there are.
+    pub fn set_list(&mut self, key: &str, elements: OrdMap<usize, Arc<Value>>) {
+        self.put(key, Slot::List(Arc::new((elements, OnceLock::new()))));
+    }
+
+    fn put(&mut self, key: &str, slot: Slot) {
+        self.0.insert(key.into(), slot);
     }
 
     /// Like [`Self::replace`], for a value that other keys hold too.
     pub fn share(&mut self, key: &str, value: Option<&Arc<Value>>) {
         match value {
-            Some(value) => drop(self.0.insert(key.into(), value.clone())),
+            Some(value) => self.put(key, Slot::Value(value.clone())),
             None => self.remove(key),
         }
     }
@@ -73,7 +108,7 @@ impl Context {
         let [old, new] = [old, new].map(|it| Value::from(it).to_string());
         let [old, new] = [&old, &new].map(|quoted| &quoted[1..quoted.len() - 1]);
         for (key, value) in self.0.clone() {
-            let json = Some(value.to_string()).filter(|json| json.contains(old));
+            let json = Some(value.value().to_string()).filter(|json| json.contains(old));
             if let Some(value) =
                 json.and_then(|json| serde_json::from_str::<Value>(&json.replace(old, new)).ok())
             {
@@ -90,18 +125,22 @@ impl Context {
     ) -> impl Iterator<Item = (&'a str, Option<&'a Arc<Value>>)> {
         earlier.0.diff(&self.0).map(|change| match change {
             DiffItem::Add(key, value) | DiffItem::Update { new: (key, value), .. } => {
-                (&**key, Some(value))
+                (&**key, Some(value.value()))
             }
             DiffItem::Remove(key, _) => (&**key, None),
         })
+    }
+
+    pub fn agrees_on(&self, key: &str, other: &Self) -> bool {
+        self.0.get(key) == other.0.get(key)
     }
 
     /// The entries whose keys start with `prefix`, in order.
     pub fn under<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (&'a str, &'a Value)> {
         self.0
             .range::<_, str>((Bound::Included(prefix), Bound::Unbounded))
-            .map(|(key, value)| (&**key, &**value))
             .take_while(move |(key, _)| key.starts_with(prefix))
+            .map(|(key, value)| (&**key, &**value.value()))
     }
 }
 
@@ -115,7 +154,7 @@ impl From<&Values> for Context {
 
 impl Serialize for Context {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(&self.0)
+        serializer.collect_map(self.0.iter().map(|(key, slot)| (key, slot.value())))
     }
 }
 

@@ -181,6 +181,22 @@ impl Event {
         }
     }
 
+    /// The walk that it moves on, if it is about one.
+    pub fn scope(&self) -> Option<ScopeId> {
+        match self {
+            Self::Forked(fork) => Some(fork.scope),
+            Self::Merged(merged) => Some(merged.scope),
+            Self::Steered(steering) => steering.scope,
+            Self::ScopeOpened { scope, .. }
+            | Self::ScopeEnded { scope, .. }
+            | Self::ScopeResumed { scope, .. }
+            | Self::Joined { scope, .. }
+            | Self::Routed { scope, .. }
+            | Self::TurnedBack { scope, .. } => Some(*scope),
+            _ => self.step().map(|step| step.scope),
+        }
+    }
+
     /// What the event adds to the run's usage. A turn counts as far as it has come.
     pub fn spent(&self) -> Usage {
         match self {

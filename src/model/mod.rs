@@ -40,6 +40,7 @@ pub(crate) use pipeline::{
     AgentParts, Backoff, Child, DeclaredInput, Edge, Fidelity, ForEach, Gate, GateMode, Hooks,
     Node, NodeKind, Pipeline, Proposal, RetryRules, WorkspaceRules,
 };
+pub(crate) use question::Addressed;
 pub use question::{Answer, Choice, Question, QuestionKind};
 pub(crate) use scope::{ErrorPolicy, Fork, ForkKind, GroupRules, JoinPolicy, Member};
 pub(crate) use secrets::{REDACTED, Redactor, StreamRedactor};

@@ -148,3 +148,12 @@ impl Question {
         if self.kind == QuestionKind::Chat { label.clone() } else { format!("[{key}] {label}") }
     }
 }
+
+/// An answer for one question alone, and not for the next that the same gate or chat asks.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Addressed {
+    pub step: super::StepId,
+    /// How many answers the step had had.
+    pub round: usize,
+    pub answer: Answer,
+}

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt};
@@ -21,6 +22,7 @@ const CHUNK: u64 = 64 * 1024;
 type Listener = Box<dyn Fn(&[u8]) + Send + Sync>;
 
 pub(crate) struct Capture {
+    log: Option<PathBuf>,
     file: Option<File>,
     redactor: StreamRedactor,
     listener: Listener,
@@ -30,14 +32,20 @@ pub(crate) struct Capture {
 }
 
 impl Capture {
-    pub fn new(file: File, redactor: StreamRedactor, listener: Listener) -> Self {
-        Self { file: Some(file), redactor, listener, ..Self::unrecorded(Box::new(|_| {})) }
+    pub fn new(log: PathBuf, redactor: StreamRedactor, listener: Listener) -> Self {
+        Self { log: Some(log), redactor, listener, ..Self::unrecorded(Box::new(|_| {})) }
     }
 
     /// For the engine's own programs, whose output is data.
     pub fn unrecorded(listener: Listener) -> Self {
-        let (file, head, tail, cut) = Default::default();
-        Self { file, redactor: Redactor::default().stream(), listener, head, tail, cut }
+        let (log, file, head, tail, cut) = Default::default();
+        Self { log, file, redactor: Redactor::default().stream(), listener, head, tail, cut }
+    }
+
+    /// Not before, because a command that waits for its turn must hold no file open.
+    pub(super) fn open(&mut self) -> io::Result<()> {
+        self.file = self.log.as_ref().map(File::create).transpose()?;
+        Ok(())
     }
 
     pub fn is_cut(&self) -> bool {
@@ -67,20 +75,24 @@ impl Capture {
         exited: &CancellationToken,
     ) -> io::Result<()> {
         let Some(mut pipe) = pipe else { return Ok(()) };
-        let mut buffer = Vec::with_capacity(64 * 1024);
+        let mut buffer = Vec::with_capacity(4096);
         let mut lingered = std::pin::pin!(async {
             exited.cancelled().await;
             tokio::time::sleep(LINGER).await;
         });
         let is_open = loop {
             tokio::select! {
-                biased;
-                () = &mut lingered => break true,
-                read = pipe.read_buf(&mut buffer) => match read? {
-                    0 => break false,
-                    _ => self.accept(&mut buffer)?,
-                },
+                            biased;
+                            () = &mut lingered => break true,
+                            read = pipe.read_buf(&mut buffer) => match read? {
+                                0 => break false,
+                                _ => {
+            self.accept(&mut buffer)?;
+            // Only now, because most commands say little, and a thousand may run at once.
+            buffer.reserve(CHUNK as usize);
             }
+            },
+                        }
         };
         if is_open {
             // On a busy machine, some of the shell's own output may still be in the pipe.

@@ -4,6 +4,7 @@
 mod capture;
 mod family;
 mod landlock;
+pub(crate) mod open_files;
 mod sandbox;
 mod server;
 mod watchdog;
@@ -118,6 +119,12 @@ impl Supervisor {
         [stdout, stderr]: [&mut Capture; 2],
         cancel: &CancellationToken,
     ) -> io::Result<Ending> {
+        let Some(_files) =
+            cancel.run_until_cancelled(open_files::reserve(open_files::OF_A_COMMAND)).await
+        else {
+            return Ok(Ending::Cancelled);
+        };
+        stdout.open().and_then(|()| stderr.open())?;
         let stdin = job.stdin.map(File::open).transpose()?.map_or_else(Stdio::null, Stdio::from);
         let (writer, spool) = job.spool.map(nameless_file).transpose()?.unzip();
         let (mut child, mut family) =

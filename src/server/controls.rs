@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::runner::Opened;
 use super::{Refusal, Served, Server};
-use crate::engine::{Departure, Options};
+use crate::engine::{Departure, Error, Options, address};
 use crate::lang::{inputs, values};
 use crate::model::{Answer, Budget, ModelChoice, text, value_text};
 
@@ -127,7 +127,13 @@ pub(super) async fn start(server: Served, body: Bytes) -> Created {
 
 async fn go_on(server: Served, id: String, from: Option<String>, options: Options) -> Reply {
     let opened = server.launch(async move |engine| {
-        let run = engine.resume(&id, from.as_deref(), &options).await?;
+        // An answer has been checked already, so only another's coming first can be wrong with it.
+        let status =
+            if options.answer.is_some() { StatusCode::CONFLICT } else { StatusCode::BAD_REQUEST };
+        let run = engine
+            .resume(&id, from.as_deref(), &options)
+            .await
+            .map_err(Refusal::meaning(status))?;
         run.ok_or_else(|| Refusal::conflict(format!("run {id} has already succeeded")))
     });
     let opened = opened.await?;
@@ -187,7 +193,7 @@ pub(super) async fn answer(
         .to_owned();
     let (id, Said { choice, text, turn }) = (id_of(&server, id).await?, parse(&body)?);
     let answer = Answer::new(choice.unwrap_or_default()).with_text(text.unwrap_or_default());
-    let (name, said) = (id.clone(), (Some(question.clone()), answer.clone()));
+    let name = id.clone();
     let delivered = server.work(async move |server| {
         let watch = server.look(&name).await?;
         let asked =
@@ -202,20 +208,19 @@ pub(super) async fn answer(
             )
             .with_fix("read the new question first"));
         }
+        let said = address(&watch.state, Some(&question), answer).map_err(Error::from)?;
         drop(watch);
         let (history, run) = server.find(&name)?;
-        match history.answer(&run, Some(&question), &answer).await? {
-            true => server.run_object(&name).await.map(Some),
-            false => Ok(None),
+        match history.answer(&run, &said).await.map_err(Refusal::meaning(StatusCode::CONFLICT))? {
+            true => Ok(Ok(server.run_object(&name).await?)),
+            false => Ok(Err(said)),
         }
     });
-    match delivered.await? {
-        Some(object) => Ok(Json(object)),
-        None => {
-            let options = Options { answer: Some(said), ..server.runner.options() };
-            go_on(server, id, None, options).await
-        }
-    }
+    let options = match delivered.await? {
+        Ok(object) => return Ok(Json(object)),
+        Err(said) => Options { answer: Some(said), ..server.runner.options() },
+    };
+    go_on(server, id, None, options).await
 }
 
 pub(super) async fn steer(server: Served, Path(id): Path<String>, body: Bytes) -> Reply {

@@ -127,5 +127,9 @@ pub(super) async fn admit(server: Served, request: Request, next: Next) -> Respo
         ]
         .map(|(name, value)| (name, HeaderValue::from_static(value))),
     );
+    // Or a stranger could keep one of the connections for ever.
+    if [StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN].contains(&response.status()) {
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
     response
 }

@@ -1,6 +1,7 @@
 //! `orchestra serve`: the HTTP API of `openapi.yaml`, and the web page.
 
 mod controls;
+mod door;
 mod events;
 mod guard;
 mod page;
@@ -56,7 +57,7 @@ impl Server {
 
     /// After `stop`, its runs are interrupted, for the next server to pick up.
     pub async fn serve(self: Arc<Self>, listener: TcpListener, stop: impl Future) {
-        let serving = axum::serve(listener, self.router()).into_future();
+        let serving = axum::serve(door::Door::new(listener), self.router()).into_future();
         // Not graceful: a reader that has stopped reading would keep the server for ever.
         tokio::select! {
             _ = serving => {}

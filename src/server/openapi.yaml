@@ -386,10 +386,11 @@ components:
         failure: {type: [object, "null"], properties: {node: {type: string}, reason: {type: string}}}
         pause:
           type: [object, "null"]
-          properties: {kind: {enum: [answer, account, cost, tokens, time, queue]}, message: {type: string}}
+          properties: {kind: {enum: [answer, account, cost, tokens, time, queue, record]}, message: {type: string}}
         exit_code: {type: [integer, "null"]}
         simulated: {type: boolean}
         scripted: {type: boolean}
+        server: {type: string, description: "The project of the server that drives it; absent for other runs"}
         dir: {type: string}
         workspace: {type: [object, "null"], properties: {path: {type: string}, branch: {type: string}}}
         forked_from: {type: [object, "null"], properties: {run: {type: string}, turn: {type: integer}, usage: *usage}}

@@ -29,6 +29,8 @@ impl Server {
         let is_queued = waits && self.runner.has_queued(run);
         if is_queued {
             (summary.status, summary.pause, summary.exit_code) = (RunStatus::Running, None, None);
+        } else if let Some(pause) = summary.pause.as_mut().filter(|_| waits) {
+            self.runner.hindrance(run).into_iter().for_each(|why| pause.message = why);
         }
         (summary, is_queued)
     }
@@ -127,7 +129,10 @@ pub(super) async fn questions(server: Served, Path(id): Path<String>) -> Reply {
 }
 
 pub(super) async fn checkpoint(server: Served, Path(id): Path<String>) -> Reply {
-    about(server, id, |_, watch| Ok(watch.checkpoint())).await
+    about(server, id, |server, watch| {
+        Ok(watch.checkpoint(server.as_seen(&watch.run, watch.summary.clone()).0.status))
+    })
+    .await
 }
 
 pub(super) async fn context(server: Served, Path(id): Path<String>) -> Reply {

@@ -3,7 +3,7 @@
 //! A run in the queue is paused in its own log, and holds nothing. So the queue outlives the
 //! server, and `cancel` and `resume` work on it from anywhere.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -31,11 +31,14 @@ pub(super) struct Runner {
     runtime: Handle,
 }
 
+#[derive(Default)]
 struct Book {
     free_places: usize,
     queue: VecDeque<RunId>,
     /// Those of the queue, and those on their way into it or out of it.
     queued: HashSet<RunId>,
+    /// Why a run could not be taken from the queue.
+    hindrances: HashMap<RunId, String>,
 }
 
 pub(super) struct Opened {
@@ -64,7 +67,7 @@ impl<F: FnOnce() + Send> Observer for OnRecord<F> {
 
 impl Runner {
     pub fn new(name: String, places: usize) -> Self {
-        let book = Book { free_places: places, queue: VecDeque::new(), queued: HashSet::new() };
+        let book = Book { free_places: places, ..Book::default() };
         let openings = Arc::new(Semaphore::new(OPENED_AT_ONCE));
         Self {
             name,
@@ -85,6 +88,10 @@ impl Runner {
 
     pub fn has_queued(&self, run: &RunId) -> bool {
         self.book().queued.contains(run)
+    }
+
+    pub fn hindrance(&self, run: &RunId) -> Option<String> {
+        self.book().hindrances.get(run).cloned()
     }
 
     pub async fn drain(&self) {
@@ -224,7 +231,13 @@ impl Server {
         match picked {
             Ok(Some(run)) => _ = self.drive(run, || {}).await,
             Ok(None) | Err(Error::Held(_)) => {}
-            Err(error) => (self.say)(&format!("run {id} cannot go on: {error}")),
+            Err(error) => {
+                (self.say)(&format!("run {id} cannot go on: {error}"));
+                self.runner
+                    .book()
+                    .hindrances
+                    .insert(id.clone(), format!("it cannot go on: {error}"));
+            }
         }
         self.leave_queue(id);
     }

@@ -1,125 +1,157 @@
 //! Payloads: MessagePack maps with named fields. A long string is kept once, as a compressed blob,
 //! and stands in the payload as an extension value that holds its BLAKE3 hash.
 
-use std::cell::RefCell;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use rmpv::ValueRef as Packed;
-use rusqlite::{Connection, OptionalExtension, params};
-use serde_json::{Map, Value};
+use serde_json::Value;
 use zstd::bulk::{Compressor, Decompressor};
 
 use super::StoreError;
+use super::database::{Blob, Hash, Result, Row};
+use crate::model::{Event, Timestamp, Turn};
 
+/// Of every turn type, so far.
+const VERSION: i64 = 1;
 const BLOB_EXTENSION: i8 = 1;
 const SMALLEST_BLOB: usize = 1024;
-
-/// Holds the compression contexts, which cost more to make than to use.
-#[derive(Default)]
-pub(super) struct Blobs {
-    compressor: RefCell<Compressor<'static>>,
-    decompressor: RefCell<Decompressor<'static>>,
-}
 
 fn damaged(what: impl std::fmt::Display) -> StoreError {
     StoreError::Damaged(what.to_string())
 }
 
-/// Adds the hashes that a payload names. False if it cannot be read.
-pub(super) fn blobs_in(mut bytes: &[u8], hashes: &mut HashSet<Vec<u8>>) -> bool {
-    let Ok(payload) = rmpv::decode::read_value_ref(&mut bytes) else { return false };
-    let mut waiting = vec![payload];
-    while let Some(value) = waiting.pop() {
-        match value {
-            Packed::Ext(BLOB_EXTENSION, hash) => _ = hashes.insert(hash.to_vec()),
-            Packed::Array(items) => waiting.extend(items),
-            Packed::Map(fields) => waiting.extend(fields.into_iter().map(|(_, field)| field)),
-            _ => {}
-        }
+/// JSON as MessagePack, with each string as `text` makes it.
+pub(crate) fn pack<'a>(
+    value: &'a Value,
+    text: &mut impl FnMut(&'a str) -> rmpv::Value,
+) -> rmpv::Value {
+    match value {
+        Value::Null => rmpv::Value::Nil,
+        Value::Bool(flag) => (*flag).into(),
+        Value::Number(number) => (number.as_u64().map(rmpv::Value::from))
+            .or_else(|| number.as_i64().map(rmpv::Value::from))
+            .unwrap_or_else(|| number.as_f64().unwrap_or_default().into()),
+        Value::String(string) => text(string),
+        Value::Array(items) => items.iter().map(|item| pack(item, text)).collect(),
+        Value::Object(fields) => rmpv::Value::Map(
+            fields.iter().map(|(name, it)| (name.as_str().into(), pack(it, text))).collect(),
+        ),
     }
-    true
 }
 
-impl Blobs {
-    pub fn encode(&self, db: &Connection, value: Value) -> Result<Vec<u8>, StoreError> {
-        let mut bytes = Vec::new();
-        rmpv::encode::write_value(&mut bytes, &self.pack(db, value)?).map_err(damaged)?;
-        Ok(bytes)
-    }
+/// It keeps its compression context, which costs more to make than to use.
+#[derive(Default)]
+pub(super) struct Encoder {
+    compressor: Compressor<'static>,
+    /// Blobs that need not be sent again.
+    pub known: HashSet<Hash>,
+}
 
-    pub fn decode(&self, db: &Connection, mut bytes: &[u8]) -> Result<Value, StoreError> {
-        self.unpack(db, rmpv::decode::read_value_ref(&mut bytes).map_err(damaged)?)
-    }
-
-    fn pack(&self, db: &Connection, value: Value) -> Result<rmpv::Value, StoreError> {
-        Ok(match value {
-            Value::Null => rmpv::Value::Nil,
-            Value::Bool(flag) => flag.into(),
-            Value::Number(number) => (number.as_u64().map(rmpv::Value::from))
-                .or_else(|| number.as_i64().map(rmpv::Value::from))
-                .unwrap_or_else(|| number.as_f64().unwrap_or_default().into()),
-            Value::String(text) if text.len() < SMALLEST_BLOB => text.into(),
-            Value::String(text) => rmpv::Value::Ext(BLOB_EXTENSION, self.put(db, text.as_bytes())?),
-            Value::Array(items) => rmpv::Value::Array(
-                items.into_iter().map(|item| self.pack(db, item)).collect::<Result<_, _>>()?,
-            ),
-            Value::Object(fields) => {
-                let fields = fields
-                    .into_iter()
-                    .map(|(name, field)| Ok((name.into(), self.pack(db, field)?)));
-                rmpv::Value::Map(fields.collect::<Result<_, StoreError>>()?)
+impl Encoder {
+    pub fn encode(&mut self, turn: &Turn, blobs: &mut Vec<Blob>) -> Result<Row> {
+        let mut fields = serde_json::to_value(&turn.event)?;
+        let kind = fields.as_object_mut().and_then(|fields| fields.shift_remove("type"));
+        let (mut payload, mut long) = (Vec::with_capacity(256), Vec::new());
+        let packed = pack(&fields, &mut |text| {
+            if text.len() < SMALLEST_BLOB {
+                return text.into();
             }
-        })
-    }
-
-    fn unpack(&self, db: &Connection, packed: Packed) -> Result<Value, StoreError> {
-        let text = |packed| match packed {
-            Packed::String(text) => {
-                text.into_string().ok_or_else(|| damaged("a string is not UTF-8"))
-            }
-            _ => Err(damaged("a value is of an unknown kind")),
-        };
-        Ok(match packed {
-            Packed::Nil => Value::Null,
-            Packed::Boolean(flag) => flag.into(),
-            Packed::Integer(number) => {
-                number.as_u64().map_or_else(|| number.as_i64().into(), Value::from)
-            }
-            Packed::F64(number) => number.into(),
-            Packed::Ext(BLOB_EXTENSION, hash) => self.get(db, hash)?.into(),
-            Packed::Array(items) => {
-                items.into_iter().map(|item| self.unpack(db, item)).collect::<Result<_, _>>()?
-            }
-            Packed::Map(fields) => {
-                let fields = fields
-                    .into_iter()
-                    .map(|(name, field)| Ok((text(name)?, self.unpack(db, field)?)));
-                fields.collect::<Result<Map<_, _>, StoreError>>()?.into()
-            }
-            other => text(other)?.into(),
-        })
-    }
-
-    fn put(&self, db: &Connection, bytes: &[u8]) -> Result<Vec<u8>, StoreError> {
-        let hash = blake3::hash(bytes).as_bytes().to_vec();
-        if !db.prepare_cached("SELECT 1 FROM blobs WHERE hash = ?")?.exists([&hash])? {
-            let data = self.compressor.borrow_mut().compress(bytes).map_err(damaged)?;
-            db.prepare_cached("INSERT INTO blobs (hash, size, data) VALUES (?, ?, ?)")?
-                .execute(params![hash, bytes.len() as i64, data])?;
+            let hash = *blake3::hash(text.as_bytes()).as_bytes();
+            long.extend(self.known.insert(hash).then_some((hash, text)));
+            rmpv::Value::Ext(BLOB_EXTENSION, hash.to_vec())
+        });
+        for (hash, text) in long {
+            let data = self.compressor.compress(text.as_bytes()).map_err(damaged)?;
+            blobs.push(Blob { hash, size: text.len() as i64, data });
         }
-        Ok(hash)
+        rmpv::encode::write_value(&mut payload, &packed).map_err(damaged)?;
+        let kind = kind.as_ref().and_then(Value::as_str).unwrap_or_default().to_owned();
+        Ok(Row { number: turn.number as i64, kind, version: VERSION, time: turn.time.0, payload })
     }
+}
 
-    fn get(&self, db: &Connection, hash: &[u8]) -> Result<String, StoreError> {
-        let mut statement = db.prepare_cached("SELECT size, data FROM blobs WHERE hash = ?")?;
-        let row = statement
-            .query_row([hash], |row| Ok((row.get::<_, u32>(0)?, row.get::<_, Vec<u8>>(1)?)));
-        let (size, data) = row.optional()?.ok_or_else(|| damaged("a blob is missing"))?;
-        let bytes =
-            self.decompressor.borrow_mut().decompress(&data, size as usize).map_err(damaged)?;
-        if blake3::hash(&bytes).as_bytes() != hash {
-            return Err(damaged("a blob does not match its hash"));
+fn each_blob<'a>(value: &mut Packed<'a>, visit: &mut impl FnMut(Hash, &mut Packed<'a>)) {
+    match value {
+        Packed::Ext(BLOB_EXTENSION, hash) => {
+            visit(Hash::try_from(*hash).unwrap_or_default(), value)
         }
-        String::from_utf8(bytes).map_err(damaged)
+        Packed::Array(items) => items.iter_mut().for_each(|item| each_blob(item, visit)),
+        Packed::Map(fields) => fields.iter_mut().for_each(|(_, field)| each_blob(field, visit)),
+        _ => {}
     }
+}
+
+/// Adds the hashes that a payload names. False if it cannot be read.
+pub(super) fn blobs_in(mut bytes: &[u8], hashes: &mut HashSet<Hash>) -> bool {
+    let payload = rmpv::decode::read_value_ref(&mut bytes);
+    payload.map(|mut it| each_blob(&mut it, &mut |hash, _| _ = hashes.insert(hash))).is_ok()
+}
+
+/// Those that these rows name, found without parsing them.
+pub(super) fn blobs_of(rows: &[Row]) -> Vec<Hash> {
+    const MARK: [u8; 3] = [0xC7, size_of::<Hash>() as u8, BLOB_EXTENSION as u8];
+    // A number may look like one. That only asks for a blob which is not there.
+    let marks = rows.iter().flat_map(|row| {
+        memchr::memchr_iter(MARK[0], &row.payload)
+            .filter_map(|at| row.payload[at..].strip_prefix(&MARK)?.first_chunk().copied())
+    });
+    let mut hashes: Vec<Hash> = marks.collect();
+    hashes.sort_unstable();
+    hashes.dedup();
+    hashes
+}
+
+/// Rows that follow one another, with the blobs that they name.
+pub(super) struct Batch {
+    /// The number that the first must have.
+    pub first: u64,
+    pub rows: Vec<Row>,
+    pub blobs: Vec<Blob>,
+}
+
+impl Batch {
+    /// Adds the turns up to the first that is damaged.
+    pub fn decode(&self, turns: &mut Vec<Turn>) -> Result<()> {
+        let mut decompressor = Decompressor::default();
+        let texts = self
+            .blobs
+            .iter()
+            .filter_map(|blob| Some((blob.hash, text_of(blob, &mut decompressor)?)));
+        let texts: HashMap<_, _> = texts.collect();
+        for (row, number) in self.rows.iter().zip(self.first..) {
+            if row.version > VERSION {
+                return Err(StoreError::Newer(format!("turn {number} of this run")));
+            }
+            let event = if row.number == number as i64 {
+                event_of(row, &texts)
+            } else {
+                Err("it is out of order".to_owned())
+            };
+            let event = event.map_err(|why| damaged(format!("turn {number}: {why}")))?;
+            turns.push(Turn { number, time: Timestamp(row.time), event });
+        }
+        Ok(())
+    }
+}
+
+fn text_of(blob: &Blob, decompressor: &mut Decompressor) -> Option<String> {
+    let bytes =
+        decompressor.decompress(&blob.data, u32::try_from(blob.size).ok()? as usize).ok()?;
+    (blake3::hash(&bytes) == blob.hash).then(|| String::from_utf8(bytes).ok())?
+}
+
+fn event_of(row: &Row, texts: &HashMap<Hash, String>) -> std::result::Result<Event, String> {
+    let mut payload =
+        rmpv::decode::read_value_ref(&mut row.payload.as_slice()).map_err(|why| why.to_string())?;
+    let mut is_whole = true;
+    each_blob(&mut payload, &mut |hash, place| match texts.get(&hash) {
+        Some(text) => *place = text.as_str().into(),
+        None => is_whole = false,
+    });
+    match &mut payload {
+        _ if !is_whole => return Err("a blob is missing, or does not match its hash".to_owned()),
+        Packed::Map(fields) => fields.push(("type".into(), row.kind.as_str().into())),
+        _ => return Err("its payload has no fields".to_owned()),
+    }
+    rmpv::ext::deserialize_from(&payload).map_err(|why| why.to_string())
 }

@@ -112,11 +112,6 @@ impl StageFolder {
         }
         Ok(())
     }
-
-    pub fn create(&self, name: &str) -> Result<File, StoreError> {
-        let path = self.path.join(name);
-        File::create(&path).map_err(StoreError::at(&path))
-    }
 }
 
 /// A node's id as one path component. Dots are escaped too, so that no id can name a parent folder

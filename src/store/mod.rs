@@ -3,27 +3,27 @@
 //! A turn points at its parent and never changes. A run is a head that points at a turn.
 
 mod codec;
-mod folder;
-mod lock;
-mod removal;
-mod runs;
-mod schema;
 #[cfg(test)]
-mod tests;
+mod contract;
+mod database;
+mod folder;
+mod runs;
+mod sqlite;
 mod turns;
 
+use std::cell::RefCell;
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+pub(crate) use codec::pack;
+pub(crate) use database::RunLock;
 pub(crate) use folder::{RunFolder, StageFolder};
-pub(crate) use lock::RunLock;
 pub(crate) use runs::{Letter, RunEntry};
 pub(crate) use turns::Head;
 
 use crate::model::RunId;
-
-const FILE_NAME: &str = "store.db";
+use sqlite::Sqlite;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum StoreError {
@@ -48,21 +48,25 @@ impl StoreError {
 }
 
 pub(crate) struct Store {
-    connection: rusqlite::Connection,
-    blobs: codec::Blobs,
+    database: Box<dyn database::Database>,
+    /// With the head that the last append left.
+    writing: RefCell<(codec::Encoder, Option<Head>)>,
     home: PathBuf,
 }
 
 impl Store {
     pub fn open(home: &Path) -> Result<Self, StoreError> {
         create_private(home)?;
-        let connection = schema::open(&home.join(FILE_NAME))?;
-        Ok(Self { connection, blobs: codec::Blobs::default(), home: home.to_owned() })
+        Ok(Self {
+            database: Box::new(Sqlite::open(home)?),
+            writing: RefCell::default(),
+            home: home.to_owned(),
+        })
     }
 
     /// For commands that only read, and so should create nothing.
     pub fn open_existing(home: &Path) -> Result<Option<Self>, StoreError> {
-        home.join(FILE_NAME).exists().then(|| Self::open(home)).transpose()
+        home.join(sqlite::FILE_NAME).exists().then(|| Self::open(home)).transpose()
     }
 
     /// For another thread, which needs a connection of its own.
@@ -73,9 +77,7 @@ impl Store {
 
     /// Reads every page, and returns what SQLite finds wrong.
     pub fn damage(&self) -> Result<Option<String>, StoreError> {
-        let verdict: String =
-            self.connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
-        Ok(Some(verdict).filter(|it| it != "ok"))
+        self.database.damage()
     }
 
     pub fn folder_of(&self, run: &RunId) -> PathBuf {

@@ -1,9 +1,8 @@
-//! Finding runs, and leaving letters for the process that holds one.
+//! Finding, holding and removing runs, and leaving letters for the process that holds one.
 
-use rusqlite::{Params, params};
-
+use super::database::{Result, Which};
 use super::{RunLock, Store, StoreError};
-use crate::model::{Answer, RunId, RunStatus, Steering, StepId};
+use crate::model::{Addressed, RunId, RunStatus, Steering};
 use crate::view::Summary;
 
 pub(crate) struct RunEntry {
@@ -19,54 +18,44 @@ pub(crate) struct RunEntry {
 pub(crate) enum Letter {
     Cancel,
     Steer(Steering),
-    Answer { step: StepId, answer: Answer },
+    Answer(Addressed),
 }
 
 impl Store {
     /// Newest first; every project's if none is named.
-    pub fn runs(
-        &self,
-        project: Option<&str>,
-        limit: Option<u32>,
-    ) -> Result<Vec<RunEntry>, StoreError> {
-        let limit = limit.map_or(-1, i64::from);
-        match project {
-            Some(project) => self.entries(
-                "WHERE project = ? ORDER BY position DESC LIMIT ?",
-                params![project, limit],
-            ),
-            None => self.entries("ORDER BY position DESC LIMIT ?", [limit]),
-        }
+    pub fn runs(&self, project: Option<&str>, limit: Option<u32>) -> Result<Vec<RunEntry>> {
+        self.entries(Which::Newest(project, limit))
     }
 
     /// A few of the runs whose ids start with `prefix`.
-    pub fn runs_starting_with(&self, prefix: &str) -> Result<Vec<RunEntry>, StoreError> {
-        self.entries("WHERE id >= ?1 AND id < ?1 || '~' ORDER BY id LIMIT 5", [prefix])
+    pub fn runs_starting_with(&self, prefix: &str) -> Result<Vec<RunEntry>> {
+        self.entries(Which::StartingWith(prefix))
     }
 
-    fn entries(&self, clauses: &str, values: impl Params) -> Result<Vec<RunEntry>, StoreError> {
-        let mut statement =
-            self.connection.prepare(&format!("SELECT id, summary, project FROM runs {clauses}"))?;
-        let rows = statement.query_map(values, |row| {
-            let id = RunId(row.get(0)?);
-            let summary =
-                row.get_ref(1)?.as_str().ok().and_then(|text| serde_json::from_str(text).ok());
-            let summary = summary.map(|summary| self.verified(&id, summary));
-            Ok(RunEntry { summary, project: row.get(2).unwrap_or_default(), id })
-        })?;
-        Ok(rows.collect::<Result<_, _>>()?)
+    fn entries(&self, which: Which) -> Result<Vec<RunEntry>> {
+        let entries = self.database.list(which)?.into_iter().map(|(id, project, summary)| {
+            let id = RunId(id);
+            RunEntry { summary: parsed(summary).map(|it| self.verified(&id, it)), project, id }
+        });
+        Ok(entries.collect())
+    }
+
+    /// As it was last recorded. `None` if there is no such run, or it is damaged.
+    pub fn summary(&self, run: &RunId) -> Result<Option<Summary>> {
+        let mut listed = self.database.list(Which::StartingWith(&run.0))?.into_iter();
+        Ok(listed.find(|it| it.0 == run.0).and_then(|it| parsed(it.2)))
     }
 
     /// A run that never stopped, and that nobody holds, was interrupted.
     pub fn verified(&self, run: &RunId, mut summary: Summary) -> Summary {
         if summary.status == RunStatus::Running && !self.is_held(run) {
             // It may have stopped cleanly since the summary was read.
-            let latest = self.connection.query_row(
-                "SELECT summary FROM runs WHERE id = ?",
-                [&run.0],
-                |row| Ok(serde_json::from_str::<Summary>(&row.get::<_, String>(0)?).ok()),
-            );
-            match latest.ok().flatten().filter(|latest| latest.status != RunStatus::Running) {
+            match self
+                .summary(run)
+                .ok()
+                .flatten()
+                .filter(|latest| latest.status != RunStatus::Running)
+            {
                 Some(stopped) => summary = stopped,
                 None => summary.status = RunStatus::Interrupted,
             }
@@ -74,31 +63,44 @@ impl Store {
         summary
     }
 
+    /// Makes this process the run's one writer. `None` if another is.
+    pub fn hold(&self, run: &RunId) -> Result<Option<RunLock>> {
+        let folder = self.folder_of(run);
+        super::create_private(&folder)?;
+        self.database.hold(run, &folder)
+    }
+
     pub fn is_held(&self, run: &RunId) -> bool {
-        RunLock::is_held(&self.folder_of(run))
+        self.database.is_held(run, &self.folder_of(run))
     }
 
-    pub fn send(&self, run: &RunId, letter: Letter) -> Result<(), StoreError> {
-        let body = serde_json::json!(letter).to_string();
-        self.connection
-            .execute("INSERT INTO letters (run, body) VALUES (?, ?)", params![run.0, body])?;
-        Ok(())
+    pub fn send(&self, run: &RunId, letter: Letter) -> Result<()> {
+        self.database.send(run, &serde_json::to_string(&letter)?)
     }
 
-    /// Takes the run's letters. Writes nothing when there are none.
-    pub fn collect(&self, run: &RunId) -> Result<Vec<Letter>, StoreError> {
-        if !self
-            .connection
-            .prepare_cached("SELECT 1 FROM letters WHERE run = ?")?
-            .exists([&run.0])?
-        {
-            return Ok(Vec::new());
-        }
-        let mut take =
-            self.connection.prepare("DELETE FROM letters WHERE run = ? RETURNING body")?;
-        let bodies = take
-            .query_map([&run.0], |row| row.get::<_, String>(0))?
-            .collect::<Result<Vec<_>, _>>()?;
-        Ok(bodies.iter().filter_map(|body| serde_json::from_str(body).ok()).collect())
+    /// Takes the run's letters.
+    pub fn collect(&self, run: &RunId) -> Result<Vec<Letter>> {
+        Ok(self
+            .database
+            .collect(run)?
+            .iter()
+            .filter_map(|body| serde_json::from_str(body).ok())
+            .collect())
     }
+
+    /// The caller holds the run. Its turns stay until [`Self::compact`].
+    pub fn remove(&self, run: &RunId) -> Result<()> {
+        self.database.remove(run)?;
+        let folder = self.folder_of(run);
+        std::fs::remove_dir_all(&folder).map_err(StoreError::at(&folder))
+    }
+
+    pub fn compact(&self) -> Result<()> {
+        let runs = self.runs(None, None)?.into_iter().filter_map(|run| run.summary);
+        self.database.compact(runs.into_iter().all(|it| it.status != RunStatus::Running))
+    }
+}
+
+fn parsed(summary: Option<String>) -> Option<Summary> {
+    serde_json::from_str(&summary?).ok()
 }

@@ -1,14 +1,16 @@
 //! Appending to a run, and reading it back.
 
-use rusqlite::{OptionalExtension, Row, Transaction, TransactionBehavior, params};
-use serde_json::Value;
+use std::sync::mpsc;
 
-use super::{Store, StoreError};
-use crate::model::{Event, RunId, Timestamp, Turn};
+use super::Store;
+use super::codec::{Batch, blobs_of};
+use super::database::{Append, Result, missing_turn};
+use crate::model::{RunId, Turn};
 use crate::view::Summary;
 
-/// Of every turn type, so far.
-const VERSION: i64 = 1;
+/// How many turns are read at a time, which bounds the memory of a read.
+const BATCH: usize = 256;
+const MOST_BLOBS_KNOWN: usize = 4096;
 
 /// The latest turn that a reader or writer knows of. The default is before the first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -38,107 +40,83 @@ impl Store {
         from: Head,
         turns: &[Turn],
         summary: &Summary,
-    ) -> Result<Head, StoreError> {
-        let db = Transaction::new_unchecked(&self.connection, TransactionBehavior::Immediate)?;
-        let mut head = from;
-        // `cleanup` may have taken it since it was read.
-        if from.is_shared && !db.prepare("SELECT 1 FROM turns WHERE id = ?")?.exists([from.id])? {
-            return Err(StoreError::Overtaken);
+    ) -> Result<Head> {
+        let (encoder, latest) = &mut *self.writing.borrow_mut();
+        // Only the turns behind this very head are sure to keep their blobs from `cleanup`.
+        if latest.take() != Some(from) || encoder.known.len() > MOST_BLOBS_KNOWN {
+            encoder.known.clear();
         }
-        for turn in turns {
-            let mut payload = serde_json::to_value(&turn.event)?;
-            let kind = payload.as_object_mut().and_then(|fields| fields.shift_remove("type"));
-            let payload = self.blobs.encode(&db, payload)?;
-            let (kind, number) = (kind.as_ref().and_then(Value::as_str), turn.number as i64);
-            let id = db
-                .prepare_cached("INSERT INTO turns (parent, number, type, version, time, payload) VALUES (?, ?, ?, ?, ?, ?)")?
-                .insert(params![head.id, number, kind, VERSION, turn.time.0, payload])?;
-            head = Head { id: Some(id), number: turn.number, is_shared: false };
-        }
-        let summary = serde_json::to_string(summary)?;
-        let changed = match from.id.filter(|_| !from.is_shared) {
-            None => db
-                .prepare_cached(
-                    "INSERT INTO runs (id, project, head, summary) VALUES (?, ?, ?, ?)",
-                )?
-                .execute(params![run.0, project, head.id, summary])?,
-            // The lock keeps other writers out; this holds even if its file was deleted.
-            Some(old) => db
-                .prepare_cached("UPDATE runs SET head = ?, summary = ? WHERE id = ? AND head = ?")?
-                .execute(params![head.id, summary, run.0, old])?,
-        };
-        if changed != 1 {
-            return Err(StoreError::Overtaken);
-        }
-        db.commit()?;
-        Ok(head)
+        let mut blobs = Vec::new();
+        let rows: Vec<_> =
+            turns.iter().map(|turn| encoder.encode(turn, &mut blobs)).collect::<Result<_>>()?;
+        let id = self.database.append(&Append {
+            run,
+            project: (!from.is_of_a_run()).then_some(project),
+            parent: from.id,
+            rows: &rows,
+            blobs: &blobs,
+            summary: &serde_json::to_string(summary)?,
+        })?;
+        let number = turns.last().map_or(from.number, |turn| turn.number);
+        Ok(*latest.insert(Head { id: Some(id), number, is_shared: false }))
     }
 
-    /// Visits the turns that follow `after`, oldest first, holding one at a time.
-    pub fn read(
-        &self,
-        run: &RunId,
-        after: Head,
-        visit: impl FnMut(Turn),
-    ) -> Result<Head, StoreError> {
-        self.read_some(run, after, usize::MAX, visit)
-    }
-
-    pub fn read_some(
-        &self,
-        run: &RunId,
-        after: Head,
-        most: usize,
-        mut visit: impl FnMut(Turn),
-    ) -> Result<Head, StoreError> {
-        let _one_view = self.connection.unchecked_transaction()?;
-        let mut latest = after;
-        for head in self.heads(run, after)?.into_iter().take(most) {
-            visit(self.turn_at(head)?);
-            latest = head;
-        }
-        Ok(latest)
+    /// Visits the turns that follow `after`, oldest first, and returns the last one's place.
+    pub fn read(&self, run: &RunId, after: Head, mut visit: impl FnMut(Turn)) -> Result<Head> {
+        let heads = self.heads(run, after)?;
+        self.read_at(&heads, |turns| turns.into_iter().for_each(&mut visit))?;
+        Ok(heads.last().copied().unwrap_or(after))
     }
 
     /// The place of each turn that follows `after`, oldest first.
-    pub fn heads(&self, run: &RunId, after: Head) -> Result<Vec<Head>, StoreError> {
-        let db = &self.connection;
-        let mut newest = db.prepare_cached("SELECT head FROM runs WHERE id = ?")?;
-        let mut parent_of = db.prepare_cached("SELECT parent FROM turns WHERE id = ?")?;
-        let (mut ids, mut next) = (Vec::new(), Some(newest.query_row([&run.0], |row| row.get(0))?));
-        while let Some(id) = next.filter(|_| next != after.id) {
-            ids.push(id);
-            let parent =
-                parent_of.query_row([id], |row| row.get::<_, Option<i64>>(0)).optional()?;
-            // A parent is always older, which also rules out a cycle.
-            next = (parent.filter(|parent| parent.is_none_or(|parent| parent < id)))
-                .ok_or_else(|| StoreError::Damaged("a turn is missing".to_owned()))?;
-        }
-        let numbered = ids.into_iter().rev().zip(after.number + 1..);
+    pub fn heads(&self, run: &RunId, after: Head) -> Result<Vec<Head>> {
+        let numbered = self.database.chain(run, after.id)?.into_iter().zip(after.number + 1..);
         Ok(numbered.map(|(id, number)| Head { id: Some(id), number, is_shared: false }).collect())
     }
 
-    pub fn turn_at(&self, head: Head) -> Result<Turn, StoreError> {
-        self.connection
-            .prepare_cached("SELECT number, type, version, time, payload FROM turns WHERE id = ?")?
-            .query_row([head.id], |row| Ok(self.turn(row, head.number)))?
+    pub fn turn_at(&self, head: Head) -> Result<Turn> {
+        let mut turns = Vec::new();
+        self.batch(&[head])?.decode(&mut turns)?;
+        turns.pop().ok_or_else(missing_turn)
     }
 
-    fn turn(&self, row: &Row, number: u64) -> Result<Turn, StoreError> {
-        let damaged =
-            |why: &dyn std::fmt::Display| StoreError::Damaged(format!("turn {number}: {why}"));
-        if row.get::<_, i64>(0)? != number as i64 {
-            return Err(damaged(&"it is out of order"));
-        }
-        if row.get::<_, i64>(2)? > VERSION {
-            return Err(StoreError::Newer(format!("turn {number} of this run")));
-        }
-        let bytes = row.get_ref(4)?.as_blob().map_err(|why| damaged(&why))?;
-        let Value::Object(mut fields) = self.blobs.decode(&self.connection, bytes)? else {
-            return Err(damaged(&"its payload has no fields"));
+    /// Visits turns that follow one another, some at a time, up to the first that is damaged.
+    pub fn read_at(&self, heads: &[Head], mut visit: impl FnMut(Vec<Turn>)) -> Result<()> {
+        let decode = |batch: Result<Batch>| {
+            let mut turns = Vec::with_capacity(heads.len().min(BATCH));
+            (batch.and_then(|batch| batch.decode(&mut turns)), turns)
         };
-        fields.insert("type".to_owned(), row.get::<_, String>(1)?.into());
-        let event: Event = serde_json::from_value(fields.into()).map_err(|why| damaged(&why))?;
-        Ok(Turn { number, time: Timestamp(row.get(3)?), event })
+        let mut hand_on = |(decoded, turns)| {
+            visit(turns);
+            decoded
+        };
+        let mut batches = heads.chunks(BATCH).map(|heads| self.batch(heads));
+        if heads.len() <= 2 * BATCH {
+            return batches.try_for_each(|batch| hand_on(decode(batch)));
+        }
+        // Decoding is half the work, so a long read has another thread do it.
+        std::thread::scope(|scope| {
+            let ((send_read, read), (send_decoded, decoded)) = (mpsc::channel(), mpsc::channel());
+            let decoder =
+                move || read.into_iter().try_for_each(|it| send_decoded.send(decode(it)).ok());
+            if std::thread::Builder::new().spawn_scoped(scope, decoder).is_err() {
+                return batches.try_for_each(|batch| hand_on(decode(batch)));
+            }
+            batches.by_ref().take(4).for_each(|batch| _ = send_read.send(batch));
+            decoded.iter().take(heads.len().div_ceil(BATCH)).try_for_each(|turns| {
+                batches.next().into_iter().for_each(|batch| _ = send_read.send(batch));
+                hand_on(turns)
+            })
+        })
+    }
+
+    fn batch(&self, heads: &[Head]) -> Result<Batch> {
+        let rows =
+            self.database.rows(&heads.iter().filter_map(|head| head.id).collect::<Vec<_>>())?;
+        let first =
+            heads.first().filter(|_| rows.len() == heads.len()).ok_or_else(missing_turn)?.number;
+        let hashes = blobs_of(&rows);
+        let blobs = if hashes.is_empty() { Vec::new() } else { self.database.blobs(&hashes)? };
+        Ok(Batch { first, rows, blobs })
     }
 }

@@ -9,7 +9,7 @@ use super::{Failure, Folder};
 use crate::config::Environment;
 use crate::model::text;
 use crate::process::{Capture, Confinement, Ending, Job, Program, Sandbox, Supervisor, Variables};
-use crate::store::{StageFolder, StoreError};
+use crate::store::StageFolder;
 use crate::workspace::{SharedTree, writable_for_git};
 
 type LiveOutput = Arc<dyn Fn(&[u8]) + Send + Sync>;
@@ -53,16 +53,8 @@ pub(super) struct Script<'a> {
 
 impl Workbench {
     /// A capture whose output also goes to a file of the stage folder, and to `listener`.
-    pub fn capture(
-        &self,
-        name: &str,
-        listener: impl Fn(&[u8]) + Send + Sync + 'static,
-    ) -> Result<Capture, StoreError> {
-        Ok(Capture::new(
-            self.stage.create(name)?,
-            self.folder.redactor.stream(),
-            Box::new(listener),
-        ))
+    pub fn capture(&self, name: &str, listener: impl Fn(&[u8]) + Send + Sync + 'static) -> Capture {
+        Capture::new(self.stage.path.join(name), self.folder.redactor.stream(), Box::new(listener))
     }
 
     /// Returns what it printed, to both streams in order. An exit other than 0 is a failure.
@@ -135,9 +127,9 @@ impl Workbench {
             (write(code, &merged)?, script.stdin.map(|it| write(input, it)).transpose()?);
         let capture = |name| {
             let live = self.live.clone();
-            self.capture(name, move |bytes| live(bytes)).map_err(io::Error::other)
+            self.capture(name, move |bytes| live(bytes))
         };
-        let (mut stdout, mut stderr) = (capture(log)?, capture(errors)?);
+        let (mut stdout, mut stderr) = (capture(log), capture(errors));
         let Launcher { environment, guarded, .. } = &*self.launcher;
         let (environment, confinement) = match script.is_directed {
             true => (guarded, self.confinement().await),

@@ -77,9 +77,8 @@ impl Launch<'_> {
             job.grace = Duration::ZERO;
         }
         let (sender, mut output) = mpsc::unbounded_channel::<Vec<u8>>();
-        let mut stdout =
-            bench.capture("stdout.log", move |bytes| _ = sender.send(bytes.to_vec()))?;
-        let mut stderr = bench.capture("stderr.log", |_| {})?;
+        let mut stdout = bench.capture("stdout.log", move |bytes| _ = sender.send(bytes.to_vec()));
+        let mut stderr = bench.capture("stderr.log", |_| {});
         let cancel = folder.cancel.child_token();
         let mut listener = Listener {
             dialect: cli.agent.adapter.map(dialect),

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 
-use super::StoreError;
+use crate::store::StoreError;
 
 /// How long to wait for another process's write.
 const PATIENCE: Duration = Duration::from_secs(60);

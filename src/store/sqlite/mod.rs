@@ -1,0 +1,241 @@
+//! The store in a file of the user's own.
+
+mod lock;
+mod removal;
+mod schema;
+
+use std::path::Path;
+
+use rusqlite::{Connection, OptionalExtension, Params, Transaction, TransactionBehavior, params};
+
+use super::StoreError;
+use super::database::{
+    Append, Blob, Database, Hash, Listed, Result, Row, RunLock, Which, missing_turn,
+};
+use crate::model::RunId;
+
+pub(super) const FILE_NAME: &str = "store.db";
+
+pub(super) struct Sqlite(Connection);
+
+impl Sqlite {
+    pub fn open(home: &Path) -> Result<Self> {
+        schema::open(&home.join(FILE_NAME)).map(Self)
+    }
+
+    fn execute(&self, statement: &str, values: impl Params) -> Result<usize> {
+        Ok(self.0.prepare_cached(statement)?.execute(values)?)
+    }
+
+    /// Each statement would otherwise take and drop the file's lock by itself.
+    fn in_one_view<T>(&self, read: impl FnOnce() -> Result<T>) -> Result<T> {
+        let _view = self.0.unchecked_transaction()?;
+        read()
+    }
+
+    fn listed(&self, clauses: &str, values: impl Params) -> Result<Vec<Listed>> {
+        let mut statement =
+            self.0.prepare_cached(&format!("SELECT id, project, summary FROM runs {clauses}"))?;
+        let rows = statement.query_map(values, |row| {
+            Ok((row.get(0)?, row.get(1).unwrap_or_default(), row.get(2).ok()))
+        })?;
+        Ok(rows.collect::<rusqlite::Result<_>>()?)
+    }
+}
+
+impl Database for Sqlite {
+    fn append(
+        &self,
+        &Append { run, project, parent, rows, blobs, summary }: &Append,
+    ) -> Result<i64> {
+        let db = Transaction::new_unchecked(&self.0, TransactionBehavior::Immediate)?;
+        // `cleanup` may have taken the turn that a fork starts from since it was read.
+        if project.and(parent).is_some()
+            && !db.prepare("SELECT 1 FROM turns WHERE id = ?")?.exists([parent])?
+        {
+            return Err(StoreError::Overtaken);
+        }
+        for Blob { hash, size, data } in blobs {
+            self.execute(
+                "INSERT OR IGNORE INTO blobs (hash, size, data) VALUES (?, ?, ?)",
+                params![hash, size, data],
+            )?;
+        }
+        let mut head = parent;
+        let mut insert = db.prepare_cached("INSERT INTO turns (parent, number, type, version, time, payload) VALUES (?, ?, ?, ?, ?, ?)")?;
+        for Row { number, kind, version, time, payload } in rows {
+            head = Some(insert.insert(params![head, number, kind, version, time, payload])?);
+        }
+        drop(insert);
+        let changed = match project {
+            Some(project) => self.execute(
+                "INSERT INTO runs (id, project, head, summary) VALUES (?, ?, ?, ?)",
+                params![run.0, project, head, summary],
+            )?,
+            // The lock keeps other writers out; this holds even if its file was deleted.
+            None => self.execute(
+                "UPDATE runs SET head = ?, summary = ? WHERE id = ? AND head = ?",
+                params![head, summary, run.0, parent],
+            )?,
+        };
+        let head = head.filter(|_| changed == 1).ok_or(StoreError::Overtaken)?;
+        db.commit()?;
+        Ok(head)
+    }
+
+    fn chain(&self, run: &RunId, after: Option<i64>) -> Result<Vec<i64>> {
+        self.in_one_view(|| {
+            let mut newest = self.0.prepare_cached("SELECT head FROM runs WHERE id = ?")?;
+            let mut back_from = self
+                .0
+                .prepare_cached("SELECT id, parent FROM turns WHERE id <= ? ORDER BY id DESC")?;
+            let (mut ids, mut next) =
+                (Vec::new(), Some(newest.query_row([&run.0], |row| row.get(0))?));
+            while let Some(start) = next.filter(|_| next != after) {
+                // A run's turns mostly lie side by side, and a scan is much quicker than a search for each.
+                let (mut rows, mut id) = (back_from.query([start])?, start);
+                while next == Some(id) && next != after {
+                    let row =
+                        rows.next()?.filter(|row| row.get(0) == Ok(id)).ok_or_else(missing_turn)?;
+                    // A parent is always older, which also rules out a cycle.
+                    next = row
+                        .get::<_, Option<i64>>(1)
+                        .ok()
+                        .filter(|it| it.is_none_or(|it| it < id))
+                        .ok_or_else(missing_turn)?;
+                    ids.push(id);
+                    id -= 1;
+                }
+            }
+            ids.reverse();
+            Ok(ids)
+        })
+    }
+
+    fn rows(&self, ids: &[i64]) -> Result<Vec<Row>> {
+        self.in_one_view(|| {
+            let mut between = self.0.prepare_cached("SELECT number, type, version, time, payload FROM turns WHERE id BETWEEN ? AND ? ORDER BY id")?;
+            let mut all = Vec::with_capacity(ids.len());
+            for stretch in ids.chunk_by(|a, b| a + 1 == *b) {
+                let mut rows = between.query([stretch.first(), stretch.last()])?;
+                while let Some(row) = rows.next()? {
+                    let read = || Ok(Row { number: row.get(0)?, kind: row.get(1)?, version: row.get(2)?, time: row.get(3)?, payload: row.get(4)? });
+                    all.push(read().map_err(|why: rusqlite::Error| StoreError::Damaged(why.to_string()))?);
+                }
+            }
+            Ok(all)
+        })
+    }
+
+    fn blobs(&self, hashes: &[Hash]) -> Result<Vec<Blob>> {
+        self.in_one_view(|| {
+            let mut find = self.0.prepare_cached("SELECT size, data FROM blobs WHERE hash = ?")?;
+            let found = hashes.iter().filter_map(|&hash| {
+                find.query_row([hash], |row| {
+                    Ok(Blob { hash, size: row.get(0)?, data: row.get(1)? })
+                })
+                .optional()
+                .transpose()
+            });
+            Ok(found.collect::<rusqlite::Result<_>>()?)
+        })
+    }
+
+    fn list(&self, which: Which) -> Result<Vec<Listed>> {
+        let or_all = |most: Option<u32>| most.map_or(-1, i64::from);
+        match which {
+            Which::Newest(Some(project), most) => self.listed(
+                "WHERE project = ? ORDER BY position DESC LIMIT ?",
+                params![project, or_all(most)],
+            ),
+            Which::Newest(None, most) => {
+                self.listed("ORDER BY position DESC LIMIT ?", [or_all(most)])
+            }
+            Which::StartingWith(prefix) => {
+                self.listed("WHERE id >= ?1 AND id < ?1 || '~' ORDER BY id LIMIT 5", [prefix])
+            }
+        }
+    }
+
+    fn hold(&self, _: &RunId, folder: &Path) -> Result<Option<RunLock>> {
+        Ok(lock::take(folder)?.map(|file| RunLock(Box::new(file))))
+    }
+
+    fn is_held(&self, _: &RunId, folder: &Path) -> bool {
+        lock::is_held(folder)
+    }
+
+    fn send(&self, run: &RunId, letter: &str) -> Result<()> {
+        self.execute("INSERT INTO letters (run, body) VALUES (?, ?)", [&run.0, letter]).map(drop)
+    }
+
+    fn collect(&self, run: &RunId) -> Result<Vec<String>> {
+        if !self.0.prepare_cached("SELECT 1 FROM letters WHERE run = ?")?.exists([&run.0])? {
+            return Ok(Vec::new());
+        }
+        let mut take = self.0.prepare("DELETE FROM letters WHERE run = ? RETURNING body")?;
+        Ok(take.query_map([&run.0], |row| row.get(0))?.collect::<rusqlite::Result<_>>()?)
+    }
+
+    fn remove(&self, run: &RunId) -> Result<()> {
+        self.execute("DELETE FROM runs WHERE id = ?", [&run.0])?;
+        self.execute("DELETE FROM letters WHERE run = ?", [&run.0]).map(drop)
+    }
+
+    fn compact(&self, is_idle: bool) -> Result<()> {
+        removal::compact(&self.0)?;
+        // Without it, SQLite still uses the freed pages again.
+        if is_idle {
+            let _ = self.0.execute_batch("VACUUM");
+        }
+        Ok(())
+    }
+
+    fn damage(&self) -> Result<Option<String>> {
+        let verdict: String = self.0.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+        Ok(Some(verdict).filter(|it| it != "ok"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rusqlite::OptionalExtension;
+
+    use super::Sqlite;
+    use crate::store::contract::{Bed, hold_to_the_contract};
+    use crate::store::{Store, StoreError};
+
+    impl Bed for tempfile::TempDir {
+        fn open(&self) -> Result<Store, StoreError> {
+            Store::open(self.path())
+        }
+
+        fn sql(&self, statement: &str) -> Result<Option<i64>, String> {
+            let row =
+                Sqlite::open(self.path()).unwrap().0.query_row(statement, [], |row| row.get(0));
+            row.optional().map_err(|error| error.to_string())
+        }
+
+        fn payload(&self) -> Vec<u8> {
+            Sqlite::open(self.path())
+                .unwrap()
+                .0
+                .query_row("SELECT payload FROM turns", [], |row| row.get(0))
+                .unwrap()
+        }
+
+        fn make_newer(&self) {
+            self.sql("PRAGMA user_version = 99").unwrap();
+        }
+    }
+
+    hold_to_the_contract!(tempfile::tempdir().unwrap());
+
+    #[test]
+    fn every_commit_is_synced() {
+        const FULL: i64 = 2;
+        let home = tempfile::tempdir().unwrap();
+        assert_eq!(home.sql("PRAGMA synchronous"), Ok(Some(FULL)));
+        assert_eq!(home.sql("SELECT journal_mode = 'wal' FROM pragma_journal_mode"), Ok(Some(1)));
+    }
+}
