@@ -23,6 +23,7 @@ mod http_guards;
 mod http_queue;
 mod http_runs;
 mod items;
+mod kills;
 mod layering;
 mod layers;
 mod library;
