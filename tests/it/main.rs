@@ -15,6 +15,7 @@ mod diffs;
 mod docs;
 mod durability;
 mod explanations;
+mod faults;
 mod file_tools;
 mod forks;
 mod getting_started;
