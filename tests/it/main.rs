@@ -33,6 +33,7 @@ mod mcp;
 mod merges;
 mod mirror;
 mod models;
+mod old_stores;
 mod parity;
 mod people;
 mod pictures;
