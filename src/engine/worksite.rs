@@ -219,6 +219,10 @@ pub(super) async fn take_up(
     notices: &mut Vec<String>,
 ) -> Result<Vec<Event>, BadInput> {
     let (crashed, mut facts) = (state.crashed_trees(), Vec::new());
+    // Git locks the run's branch and refs before the first snapshot puts its tree in the log.
+    if state.has_crashed() && !state.trees.contains_key(&ScopeId::ROOT) {
+        workspace.tree(ScopeId::ROOT).lock().await.remove_stale_locks();
+    }
     for &id in state.trees.keys().filter(|&&id| state.has_use_for(id)) {
         let tree = workspace.tree(id);
         let mut tree = tree.lock().await;

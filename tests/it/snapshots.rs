@@ -124,6 +124,25 @@ fn a_crash_leaves_a_named_rescue_ref_and_the_step_starts_clean() {
 }
 
 #[test]
+fn a_crash_while_git_makes_the_first_refs_leaves_no_lock_in_the_way() {
+    // Dies with the engine, holding the lock of the first ref whose name starts with `$REF`.
+    let git = r#"#!/usr/bin/env bash
+        for word; do
+            if [[ $before = update-ref && $word = $REF* ]]; then
+                mkdir -p "$GIT_DIR/${word%/*}"; touch "$GIT_DIR/$word.lock"; kill -9 $PPID $$
+            fi
+            before=$word
+        done
+        PATH=${PATH#*:} exec git "$@""#;
+    for name in ["refs/heads/", "refs/orchestra/"] {
+        let project = steps("echo a >> f", "true").file("../bin/git", git).in_git();
+        let script = format!("chmod +x ~/bin/git; REF={name} PATH=~/bin:$PATH orchestra run p.dot");
+        project.bash(&format!("{script}; exit $?")).exits(137);
+        assert_eq!(project.committed(project.resume().succeeds(), "f"), "old\na");
+    }
+}
+
+#[test]
 fn snapshots_outlive_a_garbage_collection() {
     let project = steps("echo a > f; git add f; echo b > f", "test -e ~/go; git show :f").in_git();
     fs::remove_dir_all(project.run().fails_at("b", "exit_code").worktree()).unwrap();
