@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::wiring::config_of;
-use super::{Engine, Options};
+use super::{Engine, Error, Options};
 use crate::config::{BadInput, Config, Keys, SandboxMode, files};
 use crate::handler::Repositories;
 use crate::lang::template::Templates;
@@ -12,6 +12,7 @@ use crate::lang::values;
 use crate::machine::State;
 use crate::model::{Context, Event, Layout, NodeKind, Pipeline, RunId, ScopeId, Settings, Setup};
 use crate::process::Sandbox;
+use crate::store::{Store, StoreError};
 use crate::workspace::{Forges, Git, Plan, Workspace, uncommitted_in};
 
 /// All that says where a run's steps are to work.
@@ -24,14 +25,10 @@ pub(super) struct Whereabouts<'a> {
 
 impl Engine {
     /// Made first, because a worktree's path must be real before it is recorded.
-    fn real_home(&self) -> Result<PathBuf, BadInput> {
-        let home = crate::store::Store::open(&self.home).map(|_| self.home.canonicalize());
-        home.ok().and_then(Result::ok).ok_or_else(|| {
-            BadInput::new(
-                format!("cannot use {}", self.home.display()),
-                "check that ORCHESTRA_HOME can be written",
-            )
-        })
+    fn real_home(&self) -> Result<PathBuf, Error> {
+        Store::open(&self.home)?;
+        let unusable = |source| StoreError::File { path: self.home.clone(), source };
+        Ok(self.home.canonicalize().map_err(unusable)?)
     }
 
     /// The layout of a new run, or of a fork of the run that `setup` is still that of.
@@ -41,7 +38,7 @@ impl Engine {
         setup: &Setup,
         (pipeline, settings, options): (&Pipeline, &Settings, &Options),
         notices: &mut Vec<String>,
-    ) -> Result<Option<Arc<Layout>>, BadInput> {
+    ) -> Result<Option<Arc<Layout>>, Error> {
         let config = config_of(settings)?;
         let of_children =
             pipeline.children.values().any(|it| it.workspace.wants_a_worktree == Some(true));
@@ -52,7 +49,8 @@ impl Engine {
             return Err(BadInput::new(
                 "--base is for a run in a worktree",
                 "add `--workspace worktree`",
-            ));
+            )
+            .into());
         } else if settings.simulate || !(is_wanted || setup.workspace.is_some()) {
             return Ok(None);
         }

@@ -75,6 +75,7 @@ fn no_command_changes_a_byte_of_a_newer_store() {
     let before = contents();
     let commands = [
         "run p.dot",
+        "run p.dot --workspace worktree",
         "status",
         "show last",
         "log last",
