@@ -112,7 +112,7 @@ fn edits_to_a_copy_reach_the_model_and_the_commands() {
     let project = with_only_a_key(&provider);
     project.orchestra("init flows --from feature").exits(0);
     project.sh("cd flows; echo '  Answer in Latin.' >> tasks/feature/propose.yaml
-        echo '  Be brief.' >> roles/proposer.yaml; sed -i \"s/tests=''/tests='sh check'/\" common/detect.sh");
+        echo '  Be brief.' >> roles/proposer.yaml; sed -i.bak \"s/tests=''/tests='sh check'/\" common/detect.sh");
     let ran = project.orchestra("run flows/feature.dot goal=Greet --json");
     assert_eq!(ran.exits(3).json["context"]["checks"]["test"], "sh check", "{}", ran.stdout);
     let request = &provider.requests()[0];

@@ -1,6 +1,6 @@
 //! A disk that is full, or that cannot be written.
 
-use super::{counting_to, failed_run, numbers_below, turns_in};
+use super::{counting_to, numbers_below, turns_in};
 use crate::support::Project;
 use crate::support::provider::{Api, Provider};
 
@@ -65,7 +65,7 @@ fn a_read_only_home_is_named_and_nothing_runs() {
     use std::os::unix::process::CommandExt;
     const CAP_DAC_OVERRIDE: libc::c_ulong = 1;
 
-    let (project, _) = failed_run();
+    let (project, _) = super::failed_run();
     project.sh("touch open; mkdir ~/empty; chmod -R a-w ~/home ~/empty");
     let cases = [
         ("home", "run p.dot"),

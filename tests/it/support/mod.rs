@@ -26,7 +26,9 @@ pub struct Project {
 
 impl Project {
     pub fn empty() -> Self {
-        let root = Arc::new(tempfile::tempdir().unwrap());
+        // On macOS it is behind a link, and Orchestra prints paths with their links followed.
+        let temporary = std::env::temp_dir().canonicalize().unwrap();
+        let root = Arc::new(tempfile::tempdir_in(temporary).unwrap());
         fs::create_dir(root.path().join("my project")).unwrap();
         Self { root, variables: Vec::new() }
     }
