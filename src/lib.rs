@@ -23,6 +23,8 @@ mod llm;
 
 mod mirror;
 
+mod temporal;
+
 mod workspace;
 
 // Steps.

@@ -9,6 +9,7 @@ use super::graph::GraphArgs;
 use super::options::{PlaceArgs, PlanArgs, RunArgs, expecting, message};
 use super::serve::ServeArgs;
 use super::test::TestArgs;
+use super::worker::WorkerArgs;
 use crate::lang::values;
 
 /// Runs AI workflows written as Graphviz DOT files.
@@ -35,6 +36,12 @@ pub(super) enum Command {
         /// Walk the graph with no model and no command
         #[arg(long, conflicts_with = "script")]
         simulate: bool,
+        /// Have workers drive it, through Temporal
+        #[arg(long, conflicts_with = "simulate")]
+        remote: bool,
+        /// Return once it is handed to the workers, in place of following it
+        #[arg(long, requires = "remote")]
+        detach: bool,
         #[command(flatten)]
         place: PlaceArgs,
         #[command(flatten)]
@@ -43,6 +50,7 @@ pub(super) enum Command {
     /// Check pipelines without running them
     #[command(visible_alias = "compile")]
     Validate {
+        /// DOT files, or the names of built-in pipelines
         #[arg(required = true)]
         files: Vec<PathBuf>,
         /// Fail on warnings too
@@ -63,6 +71,7 @@ pub(super) enum Command {
     Show {
         /// An id, a unique prefix of one, or `last`
         run: String,
+        /// Show only this node; a child's is `sub/try`
         node: Option<String>,
         /// Show a node's system prompts, arguments and tool results whole
         #[arg(long, requires = "node")]
@@ -127,6 +136,7 @@ pub(super) enum Command {
     Steer {
         /// An id, a unique prefix of one, or `last`
         run: String,
+        /// The message
         #[arg(value_parser = message)]
         text: String,
     },
@@ -155,6 +165,7 @@ pub(super) enum Command {
     Diff {
         /// An id, a unique prefix of one, or `last`
         a: String,
+        /// The run to set beside it
         b: String,
         /// Show every difference whole
         #[arg(long)]
@@ -174,6 +185,8 @@ pub(super) enum Command {
     Graph(GraphArgs),
     /// Serve the web page and the HTTP API
     Serve(ServeArgs),
+    /// Drive the runs of `run --remote`, as Temporal hands them out
+    Worker(WorkerArgs),
     /// Append to a mirror the turns of a run that it lacks
     Export {
         /// An id, a unique prefix of one, or `last`
@@ -187,6 +200,7 @@ pub(super) enum Command {
     },
     /// Start a project: a pipeline, its test and a budget. Overwrites nothing
     Init {
+        /// Where to write the files
         #[arg(default_value = ".")]
         folder: PathBuf,
         /// Copy this built-in pipeline, for editing
@@ -203,7 +217,10 @@ pub(super) enum Command {
         config: Option<PathBuf>,
     },
     /// Print a script that completes Orchestra's commands in a shell
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell to complete for
+        shell: clap_complete::Shell,
+    },
     /// Remove finished runs' worktrees and, by age, old runs
     Cleanup {
         /// Only these runs

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::Terminal;
 use super::inspect::usage_cells;
 use super::terminal::table;
-use crate::engine::{Error, FileChanges, History};
+use crate::engine::{Engine, Error, FileChanges};
 use crate::model::text;
 use crate::view::{Comparison, Pair, Report, StepRecord, Summary, Timeline, unified};
 
@@ -19,11 +19,12 @@ const AROUND: usize = 100;
 type Differences = Vec<(&'static str, [String; 2])>;
 
 pub(super) async fn diff(
-    history: &History,
+    engine: &Engine,
     names: [&str; 2],
     full: bool,
     terminal: &Terminal,
 ) -> Result<u8, Error> {
+    let history = engine.history()?;
     let load = |name| {
         let (run, mut timeline) = (history.find(name)?, Timeline::whole());
         let (state, _) = history.fold(&run, |turn| _ = timeline.add(turn))?;
@@ -32,7 +33,7 @@ pub(super) async fn diff(
     let runs = [load(names[0])?, load(names[1])?];
     let [a, b] = &runs;
     let Comparison { parting, pairs } = Comparison::of([&a.2, &b.2], [&a.3, &b.3]);
-    let changes = runs.each_ref().map(|(_, run, state, _)| FileChanges::of(run, state));
+    let changes = runs.each_ref().map(|(_, run, state, _)| FileChanges::of(engine, run, state));
     let mut steps = Vec::new();
     for pair in &pairs {
         steps.push((pair, differences(pair, &changes).await));

@@ -32,15 +32,29 @@ pub(super) fn report(error: &Error, terminal: &Terminal) -> u8 {
                 StoreError::Damaged(_) => {
                     "other runs are not affected, and this one's folder holds copies of its work"
                 }
+                #[cfg(feature = "cluster")]
+                StoreError::Server(_) => {
+                    "check that PostgreSQL is up, and `store.url` in orchestra.yaml"
+                }
+                #[cfg(not(feature = "cluster"))]
+                StoreError::NotBuiltIn => crate::temporal::HOW_TO_GET_IT,
                 _ => {
                     "check that ORCHESTRA_HOME (by default ~/.orchestra) can be written and has room"
                 }
             };
             (error.to_string(), hint.to_owned())
         }
+        Error::Unsent(run, _) | Error::Unwatched(run, _) => {
+            let hint = match error {
+                Error::Unsent(..) => format!("once Temporal is back: orchestra resume {run}"),
+                _ => format!("once PostgreSQL is back: orchestra attach {run}"),
+            };
+            say(terminal, &error.to_string(), Some(&hint));
+            return 1;
+        }
         Error::Unrecorded(run, error) => {
             let hint = format!(
-                "no recorded step is lost; once the disk is mended, go on with: orchestra resume {run}"
+                "no recorded step is lost; once the store can be written, go on with: orchestra resume {run}"
             );
             say(terminal, &format!("the run stopped: {error}"), Some(&hint));
             return 1;

@@ -10,7 +10,7 @@ use super::terminal::{run_style, table};
 use crate::engine::{Engine, Error, History};
 use crate::model::{RunStatus, Usage, text};
 use crate::store::RunEntry;
-use crate::view::{Report, describe, turn_json};
+use crate::view::{RemoteSummary, Report, describe, turn_json};
 
 pub(super) fn status(engine: &Engine, all: bool, terminal: &Terminal) -> Result<u8, Error> {
     let history = engine.history_if_any()?;
@@ -45,6 +45,11 @@ fn row(run: &RunEntry, terminal: &Terminal) -> Option<Vec<String>> {
     let failure = summary.failure.as_ref().map(|it| format!("{}: {}", it.node, it.reason));
     let note = failure
         .or_else(|| Some(summary.pause.as_ref()?.message.clone()))
+        .or(summary
+            .remote
+            .as_ref()
+            .filter(|_| summary.status == RunStatus::Running)
+            .and_then(RemoteSummary::whereabouts))
         .or(summary.forked_from.as_ref().map(|it| format!("fork of {}", it.run)))
         .or(summary.mode().map(str::to_owned));
     let mut row = vec![
@@ -119,7 +124,7 @@ pub(super) async fn steer(
 pub(super) async fn cancel(engine: &Engine, name: &str, terminal: &Terminal) -> Result<u8, Error> {
     let history = engine.history()?;
     let run = history.find(name)?;
-    super::run::warn_of_the_mirror(&run, history.cancel(&run).await?.as_deref(), terminal);
+    super::run::warn_of_the_mirror(&run, engine.cancel(&run).await?.as_deref(), terminal);
     if terminal.json {
         terminal.print_json(&json!({"run": run, "status": "cancelled"}));
     } else {

@@ -24,6 +24,7 @@ mod summary;
 mod terminal;
 mod test;
 mod validate;
+mod worker;
 mod workspace;
 
 use std::process::ExitCode;
@@ -73,10 +74,14 @@ async fn execute(
     let engine = Engine::from_environment(extensions)?;
     match command {
         Command::Run { pipeline: None, .. } => Ok(shipped::list(&engine, terminal)?),
-        Command::Run { pipeline: Some(pipeline), simulate, place, options } => {
-            let options = crate::engine::Options { simulate, ..place.over(options) };
+        Command::Run { pipeline: Some(pipeline), simulate, remote, detach, place, options } => {
+            let options = crate::engine::Options { simulate, remote, ..place.over(options) };
             let run = run::opening(engine.start(&pipeline, &options), terminal).await?;
-            run::drive(run, terminal).await
+            if detach {
+                run::drive(run.detached(), terminal).await.map(|_| 0)
+            } else {
+                run::drive(run, terminal).await
+            }
         }
         Command::Resume { run, from, options } => {
             match run::opening(engine.resume(&run, from.as_deref(), &options.into()), terminal)
@@ -106,15 +111,14 @@ async fn execute(
             replay::replay(&engine, &run, pipeline.as_deref(), save.as_deref(), check, terminal)
                 .await
         }
-        Command::Diff { a, b, full } => {
-            diff::diff(&engine.history()?, [&a, &b], full, terminal).await
-        }
+        Command::Diff { a, b, full } => diff::diff(&engine, [&a, &b], full, terminal).await,
         Command::Explain { pipeline, prompt, options } => match prompt {
             Some(node) => explain::prompt(&engine, &pipeline, &node, &options.into(), terminal),
             None => explain::explain(&engine, &pipeline, &options.into(), terminal),
         },
         Command::Graph(args) => graph::graph(&engine, args, terminal),
         Command::Serve(args) => serve::serve(engine, args, terminal).await,
+        Command::Worker(args) => worker::worker(&engine, args, terminal).await,
         Command::Export { run, config, cxdb: _ } => {
             inspect::export(&engine, &run, config.as_deref(), terminal).await
         }

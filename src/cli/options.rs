@@ -33,7 +33,7 @@ pub(super) struct RunArgs {
     /// Take model replies from this YAML file; commands really run
     #[arg(long, value_name = "FILE")]
     script: Option<String>,
-    /// Answer a gate beforehand; repeat it for each visit
+    /// Answer a gate or a chat beforehand; repeat it for each visit
     #[arg(long = "answer", value_name = "NODE=CHOICE[:TEXT]", value_parser = answer)]
     answers: Vec<(String, Answer)>,
     /// Take the first choice at every gate that has no answer

@@ -3,7 +3,7 @@
 use super::{Terminal, summary};
 use crate::engine::Observer;
 use crate::machine::State;
-use crate::model::{Event, RouteReason, RunId, RunStatus, ScopeId, Turn, text};
+use crate::model::{Event, Pause, RouteReason, RunId, RunStatus, ScopeId, Turn, text};
 use crate::view::describe;
 
 pub(super) struct Plain {
@@ -22,6 +22,13 @@ pub(super) fn opening(run: &RunId, turn: &Turn, state: &State) -> Option<String>
                 state.setup.pipeline, origin.from, origin.at
             )
         }
+        // Each worker that takes it up resumes it.
+        Event::RunResumed { .. }
+            if state.settings.remote.is_some()
+                && state.stop.as_ref().is_none_or(|it| it.pause != Some(Pause::for_a_worker())) =>
+        {
+            return None;
+        }
         Event::RunResumed { .. } => format!(
             "run {run}: {}, {}",
             state.setup.pipeline,
@@ -38,6 +45,7 @@ pub(super) fn opening(run: &RunId, turn: &Turn, state: &State) -> Option<String>
                     .setup
                     .workspace
                     .as_ref()
+                    .filter(|it| !it.is_relayed())
                     .map(|it| format!("working in {}", it.path(ScopeId::ROOT).display())),
             )
             .collect::<Vec<_>>()
@@ -66,6 +74,9 @@ pub(super) fn is_surprising(event: &Event) -> bool {
                     | Event::TurnedBack { .. }
                     | Event::Warned { .. }
                     | Event::Steered(_)
+                    | Event::TakenUp(_)
+                    | Event::Delegated { .. }
+                    | Event::Returned { .. }
             )
         }
     }

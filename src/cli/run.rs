@@ -114,7 +114,8 @@ fn conclude(finished: &Finished, terminal: &Terminal) -> u8 {
     } else if let Some(result) = state.result().filter(|it| has_ended && *it != "") {
         terminal.print_result(&value_text(result));
     }
-    summary.exit_code.unwrap_or(1)
+    // Only a run that goes on with its workers has none.
+    summary.exit_code.unwrap_or(130)
 }
 
 pub(super) fn warn_of_the_mirror(run: &RunId, why_behind: Option<&str>, terminal: &Terminal) {

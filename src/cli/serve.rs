@@ -26,6 +26,9 @@ pub(super) struct ServeArgs {
     /// Drive at most this many runs at once, and queue the rest
     #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u16).range(1..))]
     max_runs: u16,
+    /// Hand new runs to workers, as `run --remote` does
+    #[arg(long)]
+    remote: bool,
 }
 
 fn host_name(text: &str) -> Result<String, &'static str> {
@@ -49,6 +52,9 @@ pub(super) async fn serve(
         .into());
     }
     let token = given.clone().map_or_else(new_token, Ok)?;
+    if args.remote {
+        engine.check_workers().await?;
+    }
     engine.keep_secret(token.clone());
     let wanted = SocketAddr::new(args.host, args.port);
     let unusable = |error| {
@@ -61,7 +67,7 @@ pub(super) async fn serve(
     let (address, stop) = (listener.local_addr().map_err(unusable)?, interruption()?);
 
     let (guard, voice) = (Guard::new(token.clone(), address, args.allow_host), terminal.clone());
-    let server = Server::start(engine, guard, args.max_runs.into(), move |line| {
+    let server = Server::start(engine, guard, (args.max_runs.into(), args.remote), move |line| {
         voice.say(&voice.safe(line))
     })?;
     let near = if args.host.is_unspecified() { Ipv4Addr::LOCALHOST.into() } else { args.host };

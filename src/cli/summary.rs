@@ -41,10 +41,14 @@ pub(super) fn details(
 ) -> String {
     let mut used = vec![text::count(state.path().count(), "step"), text::duration(state.elapsed())];
     used.extend((summary.usage.tokens() > 0).then(|| usage_text(&summary.usage)));
-    let mut rows = vec![
-        ("run", format!("{run}: {}", used.join(", "))),
-        ("files", folder.display().to_string()),
-    ];
+    let mut rows = vec![("run", format!("{run}: {}", used.join(", ")))];
+    rows.extend(match &summary.remote {
+        None => Some(("files", folder.display().to_string())),
+        Some(remote) if summary.status == RunStatus::Running => {
+            remote.whereabouts().map(|it| ("now", it))
+        }
+        Some(remote) => remote.worker.clone().map(|it| ("worker", it)),
+    });
     rows.extend(
         summary
             .forked_from
@@ -87,7 +91,12 @@ pub(super) fn details(
     match summary.status {
         RunStatus::Succeeded => {}
         RunStatus::Paused if summary.is_paused_for(PauseKind::Answer) => {}
-        RunStatus::Running => rows.push(("watch", format!("orchestra attach {run}"))),
+        RunStatus::Running => {
+            rows.push(("watch", format!("orchestra attach {run}")));
+            rows.extend(
+                summary.remote.as_ref().map(|_| ("stop", format!("orchestra cancel {run}"))),
+            );
+        }
         _ => rows.push(("go on", format!("orchestra resume {run}{}", resume_arguments(state)))),
     }
     rows.iter().map(|(name, value)| format!("  {name:<6}  {value}")).collect::<Vec<_>>().join("\n")

@@ -11,7 +11,9 @@ const FILES_NAMED: usize = 5;
 pub(super) fn rows(state: &State, diffstats: &[(String, String)]) -> Vec<(&'static str, String)> {
     let Some(layout) = &state.setup.workspace else { return Vec::new() };
     let (path, record) = (layout.path(ScopeId::ROOT), state.trees.get(&ScopeId::ROOT));
-    let mut rows = Vec::from_iter(path.exists().then(|| ("tree", path.display().to_string())));
+    let mut rows = Vec::from_iter(
+        (path.exists() && !layout.is_relayed()).then(|| ("tree", path.display().to_string())),
+    );
     let has_succeeded = state.stop.as_ref().is_some_and(|stop| stop.status == RunStatus::Succeeded);
     let others = state
         .trees
@@ -33,7 +35,12 @@ pub(super) fn rows(state: &State, diffstats: &[(String, String)]) -> Vec<(&'stat
         rows.push(("branch", format!("{}{of}{remark}", repo.branch)));
         let stat = diffstats.iter().filter(|it| it.0 == repo.name).flat_map(|it| it.1.lines());
         rows.extend(stat.map(|line| ("", line.trim_start().to_owned())));
-        if has_succeeded && has_commits {
+        if let Some(relay) = repo.relay.as_ref().filter(|_| has_succeeded && has_commits) {
+            rows.push((
+                "merge",
+                format!("git pull --no-rebase {} {}", word(&relay.address), word(&repo.branch)),
+            ));
+        } else if has_succeeded && has_commits {
             let is_elsewhere = is_named || !state.setup.workdir.starts_with(&repo.checkout);
             let place =
                 is_elsewhere.then(|| format!(" -C {}", word(&repo.checkout.to_string_lossy())));

@@ -11,9 +11,12 @@ use crate::model::Redactor;
 /// A step that had it could start runs outside its sandbox.
 pub(crate) const SERVER_TOKEN: &str = "ORCHESTRA_TOKEN";
 
+pub(crate) const STORE_PASSWORD: &str = "ORCHESTRA_STORE_PASSWORD";
+
 /// Withheld from children even when the configuration names other variables for these providers.
-const WELL_KNOWN: [&str; 7] = [
+const WELL_KNOWN: [&str; 8] = [
     SERVER_TOKEN,
+    STORE_PASSWORD,
     "ANTHROPIC_API_KEY",
     "ANTHROPIC_AUTH_TOKEN",
     "OPENAI_API_KEY",
@@ -91,6 +94,11 @@ impl Keys {
             value if self.values.contains_key(name) => self.shadowed.push(value.to_owned()),
             value => _ = self.values.insert(name.to_owned(), value.to_owned()),
         }
+    }
+
+    /// A variable that only this machine's configuration names.
+    pub fn withhold(&mut self, name: &str) {
+        self.offer(name, &std::env::var(name).unwrap_or_default());
     }
 
     /// Values to redact that are in no variable.

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{BadInput, Config, PromptRoute, files, yaml};
+use super::{BadInput, Config, PromptRoute, Services, files, yaml};
 use crate::lang::MAX_SOURCE_BYTES;
 use crate::model::{Finding, SourceFile, Span, ToolSpec, text};
 
@@ -44,7 +44,14 @@ pub(crate) fn load(
         let mut layer: Config = yaml::parse(source, RULE)?;
         let base = folder_of(path).unwrap_or_default();
         let of_repos = layer.workspace.repos.values_mut().map(|repo| &mut repo.path);
-        for path in layer.paths.iter_mut().chain(&mut layer.sandbox.writable).chain(of_repos) {
+        let of_temporal = layer.temporal.iter_mut().flat_map(|it| &mut it.ca_file);
+        for path in layer
+            .paths
+            .iter_mut()
+            .chain(&mut layer.sandbox.writable)
+            .chain(of_repos)
+            .chain(of_temporal)
+        {
             *path = base.join(expand_tilde(path));
         }
         let remotes = layer.workspace.repos.values_mut().filter_map(|repo| repo.remote.as_mut());
@@ -72,6 +79,27 @@ pub(crate) fn load(
     let near = folder.as_deref().map_or_else(|| starts.to_vec(), |folder| vec![folder]);
     let env_files = near.into_iter().chain([home]).map(|folder| folder.join(".env")).collect();
     Ok(Loaded { config, folder, env_files })
+}
+
+/// Only what says where runs are kept, so that a mistake elsewhere in a file hides no run.
+pub(crate) fn load_services(cwd: &Path, home: &Path) -> Result<Services, BadInput> {
+    let files = [first_own(cwd.ancestors()), first_own([home])].into_iter().flatten().flatten();
+    let names_one = |(_, source): &(PathBuf, SourceFile)| {
+        let is_a_key = |at: usize, word: &str| {
+            source.text[at + word.len()..].trim_start_matches(['"', '\'', ' ']).starts_with(':')
+        };
+        ["store", "temporal"]
+            .iter()
+            .any(|word| source.text.match_indices(word).any(|(at, _)| is_a_key(at, word)))
+    };
+    files.filter(names_one).try_fold(Services::default(), |all, (path, source)| {
+        let mut own: Services = yaml::parse(&source, RULE)?;
+        own.temporal
+            .iter_mut()
+            .flat_map(|it| &mut it.ca_file)
+            .for_each(|it| *it = path.with_file_name("").join(expand_tilde(it)));
+        Ok(all.or(own))
+    })
 }
 
 /// The first of these folders' files. A copy of the built-in one, as in Orchestra's own checkout,

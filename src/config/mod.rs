@@ -16,11 +16,11 @@ pub(crate) use agents::{Adapter, CliAgent, CommandTool, McpServer, PromptRoute};
 pub(crate) use discovery::{
     Discovery, Recorded, built_in_pipeline, built_in_pipelines, built_in_tests,
 };
-pub(crate) use keys::{Environment, Keys, SERVER_TOKEN};
-pub(crate) use layers::{Loaded, load};
+pub(crate) use keys::{Environment, Keys, SERVER_TOKEN, STORE_PASSWORD};
+pub(crate) use layers::{Loaded, load, load_services};
 pub(crate) use resolve::{Endpoint, Resolver};
 pub(crate) use schema::{Api, Config, Price};
-pub(crate) use services::Cxdb;
+pub(crate) use services::{Cxdb, Services, TemporalSection};
 pub(crate) use workspace::{
     ForgeKind, ForgeSection, Push, RepoSection, SandboxMode, SandboxSection, WorkspaceSection,
 };

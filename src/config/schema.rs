@@ -12,7 +12,8 @@ use super::agents::{Agent, CliAgent, CommandTool, McpServer};
 use super::scalars::{
     Dollars, Seconds, address, backend, duration, or_default, positive, variable,
 };
-use super::{Cxdb, ForgeSection, SandboxSection, WorkspaceSection};
+use super::services::StoreSection;
+use super::{Cxdb, ForgeSection, SandboxSection, TemporalSection, WorkspaceSection};
 use crate::lang::{Catalog, values};
 use crate::model::{BackendKind, Budget};
 
@@ -47,6 +48,10 @@ pub(crate) struct Config {
     pub sandbox: SandboxSection,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cxdb: Option<Cxdb>,
+    #[serde(skip_serializing)]
+    pub store: Option<StoreSection>,
+    #[serde(skip_serializing)]
+    pub temporal: Option<TemporalSection>,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -172,6 +177,8 @@ impl Config {
             forge: self.forge.laid_over(under.forge),
             sandbox: self.sandbox.laid_over(under.sandbox),
             cxdb: self.cxdb.or(under.cxdb),
+            store: self.store.or(under.store),
+            temporal: self.temporal.or(under.temporal),
         }
     }
 }

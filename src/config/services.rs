@@ -1,8 +1,11 @@
 //! The servers that `orchestra.yaml` may name.
 
+use std::path::PathBuf;
+use std::time::Duration;
+
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::scalars::{address, checked};
+use super::scalars::{Seconds, address, checked, duration, variable};
 
 /// With no `url`, nothing is mirrored, whatever a lower layer says.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -14,6 +17,85 @@ pub(crate) struct Cxdb {
     /// Its binary protocol; by default port 9009 of the same host.
     #[serde(deserialize_with = "host_and_port")]
     pub binary: Option<String>,
+}
+
+/// Where runs are kept, and what hands them to workers. Each machine has its own, and no run records it.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Services {
+    pub store: Option<StoreSection>,
+    pub temporal: Option<TemporalSection>,
+}
+
+impl Services {
+    pub fn or(self, under: Self) -> Self {
+        Self { store: self.store.or(under.store), temporal: self.temporal.or(under.temporal) }
+    }
+
+    pub fn store_url(&self) -> Option<&str> {
+        self.store.as_ref()?.url.as_deref()
+    }
+
+    /// The password in the store's address, with the marks around it: alone, it may be a common word.
+    pub fn secret(&self) -> Option<String> {
+        Some(format!(":{}@", reqwest::Url::parse(self.store_url()?).ok()?.password()?))
+    }
+}
+
+/// With no `url`, the store is the file in `ORCHESTRA_HOME`.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct StoreSection {
+    #[serde(deserialize_with = "postgres_address")]
+    pub url: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[cfg_attr(not(feature = "cluster"), expect(dead_code))]
+pub(crate) struct TemporalSection {
+    #[serde(deserialize_with = "host_and_port")]
+    address: Option<String>,
+    pub namespace: String,
+    pub task_queue: String,
+    #[serde(deserialize_with = "duration")]
+    heartbeat_timeout: Option<Seconds>,
+    pub tls: bool,
+    /// A file of PEM, to trust in place of the system's.
+    pub ca_file: Option<PathBuf>,
+    #[serde(deserialize_with = "variable")]
+    pub api_key_env: Option<String>,
+}
+
+impl Default for TemporalSection {
+    fn default() -> Self {
+        let (address, heartbeat_timeout, tls, ca_file, api_key_env) = Default::default();
+        let (namespace, task_queue) = ("default".to_owned(), "orchestra".to_owned());
+        Self { address, namespace, task_queue, heartbeat_timeout, tls, ca_file, api_key_env }
+    }
+}
+
+#[cfg_attr(not(feature = "cluster"), expect(dead_code))]
+impl TemporalSection {
+    pub fn address(&self) -> &str {
+        self.address.as_deref().unwrap_or("127.0.0.1:7233")
+    }
+
+    /// How long a worker may be silent before its runs go to others.
+    pub fn heartbeat_timeout(&self) -> Duration {
+        self.heartbeat_timeout
+            .map_or(Duration::from_secs(30), Duration::from)
+            .clamp(Duration::from_secs(1), Duration::from_secs(86_400))
+    }
+}
+
+fn postgres_address<'de, D: Deserializer<'de>>(d: D) -> Result<Option<String>, D::Error> {
+    checked(d, |text| {
+        let url = reqwest::Url::parse(text)
+            .ok()
+            .filter(|it| ["postgres", "postgresql"].contains(&it.scheme()));
+        url.map(String::from).ok_or("postgres://USER@HOST/DATABASE")
+    })
 }
 
 fn host_and_port<'de, D: Deserializer<'de>>(d: D) -> Result<Option<String>, D::Error> {

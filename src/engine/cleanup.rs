@@ -5,11 +5,13 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::wiring::config_of;
+use super::worksite::git_with;
 use super::{Error, History, now, open};
 use crate::config::{BadInput, Keys};
 use crate::machine::State;
 use crate::model::{RunId, RunStatus};
 use crate::store::RunEntry;
+use crate::view::Summary;
 use crate::workspace::{Git, Workspace};
 
 pub(crate) struct Cleanup {
@@ -49,6 +51,7 @@ impl History {
         {
             let has_a_tree = summary.as_ref().is_some_and(|it| it.workspace.is_some());
             if !(named.is_empty() || named.contains(&id))
+                || summary.as_ref().is_some_and(Summary::is_of_an_item)
                 || !(has_a_tree || order.older_than.is_some())
             {
                 continue;
@@ -71,6 +74,39 @@ impl History {
         Ok(all)
     }
 
+    /// It has no worktree anywhere. Its branch on the remote is the user's, and stays.
+    async fn remove_from_workers(
+        &self,
+        order: &Cleanup,
+        state: &State,
+        cleaned: &mut Cleaned,
+    ) -> Result<(), String> {
+        let has_succeeded =
+            state.stop.as_ref().is_some_and(|stop| stop.status == RunStatus::Succeeded);
+        if !(has_succeeded || order.is_forced)
+            && state.trees.values().any(|it| it.first != it.latest)
+        {
+            cleaned.kept_for = Some("its work is only in its snapshots".to_owned());
+            return Ok(());
+        }
+        if !order.is_dry {
+            if let Some(layout) = &state.setup.workspace {
+                git_for(&cleaned.run, state)
+                    .withdraw(layout, &self.home)
+                    .await
+                    .map_err(|error| error.to_string())?;
+            }
+            let items = self
+                .store
+                .runs(Some(&cleaned.run.project_of_items()), None)
+                .map_err(|error| error.to_string())?;
+            let mut runs = items.iter().map(|it| &it.id).chain([&cleaned.run]);
+            runs.try_for_each(|run| self.store.remove(run)).map_err(|error| error.to_string())?;
+        }
+        cleaned.removed = Some(Removed::Run);
+        Ok(())
+    }
+
     async fn clean_one(&self, order: &Cleanup, cleaned: &mut Cleaned) -> Result<(), String> {
         let run = &cleaned.run;
         let (state, _) = self.fold(run, |_| {}).map_err(|error| error.to_string())?;
@@ -82,6 +118,13 @@ impl History {
             cleaned.kept_for =
                 (is_old || !order.runs.is_empty()).then(|| format!("it is {status}, not finished"));
             return Ok(());
+        }
+        if state.settings.remote.is_some() {
+            return if is_old {
+                self.remove_from_workers(order, &state, cleaned).await
+            } else {
+                Ok(())
+            };
         }
         let git = git_for(run, &state);
         let layout = state.setup.workspace.clone();
@@ -131,7 +174,8 @@ impl History {
 }
 
 pub(super) fn git_for(run: &RunId, state: &State) -> Git {
-    let keys = config_of(&state.settings)
-        .and_then(|config| Keys::load(&config, &state.settings.env_files));
-    Git::new(run, keys.unwrap_or_else(|_| Keys::well_known()).child_environment())
+    let config = config_of(&state.settings).unwrap_or_default();
+    let keys =
+        Keys::load(&config, &state.settings.env_files).unwrap_or_else(|_| Keys::well_known());
+    git_with(run, &config, &keys)
 }

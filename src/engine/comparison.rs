@@ -1,5 +1,8 @@
 //! Reads what the steps of two runs did to their files, from the snapshots.
 
+use std::path::Path;
+
+use super::Engine;
 use super::cleanup::git_for;
 use crate::machine::State;
 use crate::model::{RunId, ScopeId, Snapshot};
@@ -7,12 +10,13 @@ use crate::workspace::Git;
 
 pub(crate) struct FileChanges<'a> {
     git: Git,
+    home: &'a Path,
     state: &'a State,
 }
 
 impl<'a> FileChanges<'a> {
-    pub fn of(run: &RunId, state: &'a State) -> Self {
-        Self { git: git_for(run, state), state }
+    pub fn of(engine: &'a Engine, run: &RunId, state: &'a State) -> Self {
+        Self { git: git_for(run, state), home: &engine.home, state }
     }
 
     /// As a patch. Empty for a run with no worktree, and where the objects are gone.
@@ -28,13 +32,13 @@ impl<'a> FileChanges<'a> {
             .workspace
             .as_ref()
             .ok_or("the run has no worktree, so its files were not recorded")?;
-        self.git.patch(layout, ends).await.map_err(|error| error.to_string())
+        self.git.patch(layout, self.home, ends).await.map_err(|error| error.to_string())
     }
 
     /// From this run's last files to another's, in the repositories that the two share.
     pub async fn to_the_end_of(&self, other: &State) -> Option<String> {
         let [ours, theirs] =
             [self.state, other].map(|it| Some(&it.trees.get(&ScopeId::ROOT)?.latest));
-        self.git.patch(self.state.setup.workspace.as_ref()?, [ours?, theirs?]).await.ok()
+        self.git.patch(self.state.setup.workspace.as_ref()?, self.home, [ours?, theirs?]).await.ok()
     }
 }

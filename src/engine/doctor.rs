@@ -11,7 +11,7 @@ use crate::config::{BadInput, Config, Keys, Resolver, SandboxMode};
 use crate::llm::probe;
 use crate::model::{BackendKind, ModelChoice, RunId, text};
 use crate::process::{Sandbox, find_program};
-use crate::store::StoreError;
+use crate::store::{Store, StoreError};
 use crate::workspace::Git;
 
 #[derive(Serialize)]
@@ -93,7 +93,28 @@ impl Engine {
             },
         );
         checks.extend(programs(&config, &keys));
-        checks.extend([sandbox(&config), self.store()]);
+        let engine = self.served_by(&config).unwrap_or_else(|_| self.clone());
+        let (is_shared, has_workers) = engine
+            .services()
+            .map_or((false, false), |it| (it.store_url().is_some(), it.temporal.is_some()));
+        checks.push(sandbox(&config));
+        checks.extend(match is_shared {
+            true => (!is_offline).then(|| match engine.open_store() {
+                Ok(_) => Check::ok("store", "PostgreSQL answers"),
+                Err(error) => Check::problem(
+                    "store",
+                    error.to_string(),
+                    "check `store.url` in orchestra.yaml",
+                ),
+            }),
+            false => Some(self.store()),
+        });
+        if has_workers && !is_offline {
+            checks.push(engine.line().await.map_or_else(
+                |bad| Check::refused("temporal", bad),
+                |_| Check::ok("temporal", "it answers"),
+            ));
+        }
         let redactor = keys.redactor();
         checks
             .iter_mut()
@@ -113,9 +134,9 @@ impl Engine {
                 "point ORCHESTRA_HOME at a folder of your own",
             );
         }
-        let history = self.history_if_any();
+        let history = Store::open_existing(&self.home, None);
         let looked = history
-            .and_then(|it| it.map(|it| Ok((it.store.damage()?, it.runs(true)?))).transpose());
+            .and_then(|it| it.map(|it| Ok((it.damage()?, it.runs(None, None)?))).transpose());
         let aside =
             format!("move {home}/store.db aside; each run's folder keeps copies of its work");
         match looked {

@@ -14,7 +14,8 @@ use crate::config::BadInput;
 use crate::lang::inputs;
 use crate::machine::{Input, Resumption, State};
 use crate::model::{
-    Event, Origin, Pipeline, RunId, ScopeId, Settings, Setup, Steering, Values, text, value_text,
+    Event, Layout, Origin, Pipeline, RunId, ScopeId, Settings, Setup, Steering, Values, text,
+    value_text,
 };
 use crate::store::RunFolder;
 use crate::view::{Cut, CutFinder};
@@ -34,8 +35,17 @@ impl Engine {
         departure: &Departure,
         options: &Options,
     ) -> Result<Run, Error> {
+        self.served_as_in(options.config.as_deref())?.fork_here(name, departure, options).await
+    }
+
+    async fn fork_here(
+        &self,
+        name: &str,
+        departure: &Departure,
+        options: &Options,
+    ) -> Result<Run, Error> {
         let history = self.history()?;
-        let (from, mut finder) = (history.find(name)?, CutFinder::new(&departure.at));
+        let (from, mut finder) = (history.find_whole(name)?, CutFinder::new(&departure.at));
         history.fold(&from, |turn| finder.see(turn))?;
         let Cut { turn, scope, cli_agents } = finder.found().map_err(|(message, fix)| {
             BadInput::new(
@@ -57,6 +67,15 @@ impl Engine {
             return Err(
                 BadInput::new(message, "choose an earlier turn, or a node to run again").into()
             );
+        } else if state.settings.remote.is_some()
+            && state.setup.workspace.is_none()
+            && (options.worktree == Some(true) || options.base.is_some())
+        {
+            return Err(BadInput::new(
+                format!("run {from} had no files on its workers, so its fork has none"),
+                "leave out `--workspace` and `--base`",
+            )
+            .into());
         } else if state.setup.workspace.is_some()
             && (options.worktree == Some(false) || options.base.is_some())
         {
@@ -92,7 +111,9 @@ impl Engine {
                 self.lay_out(&id, &setup, (&pipeline, &settings, options), &mut notices).await?;
         }
         notices.extend(unrestored(&state, &setup, &cli_agents, is_changed));
-        notices.extend(left_behind(&history, &from, &state).await);
+        if state.settings.remote.is_none() {
+            notices.extend(left_behind(&history, &from, &state).await);
+        }
         let mut wiring = self
             .wire(
                 &id,
@@ -106,56 +127,57 @@ impl Engine {
             .notices
             .splice(0..0, notices.into_iter().chain(unused_inputs(&wiring.pipeline, options)));
         wiring.notices.extend(secrets_in(&wiring.redactor, options.inputs.values()));
-        if let Some(workspace) = wiring.repos.workspace.as_deref()
+        if let Some(workspace) = wiring.crew.workspace()
             && let Err(error) = restore(workspace, &state).await
         {
             discard(Some(workspace)).await;
             return Err(BadInput::from(error).into());
         }
 
-        let moved = state
-            .setup
-            .workspace
-            .as_ref()
-            .zip(setup.workspace.as_ref())
-            .filter(|_| has_seen_its_path);
-        let moved = moved.into_iter().flat_map(|(old, new)| {
-            let state = &state;
-            state.conversing().map(move |(step, _)| {
-                let [old, new] =
-                    [old, new].map(|it| it.path(state.tree_of(step.scope)).display().to_string());
-                (
-                    Some(step.scope),
-                    format!(
-                        "Your files have moved: wherever a path above has {old}, it is now {new}."
-                    ),
-                )
-            })
-        });
-        let messages = moved.chain(departure.message.clone().map(|text| (scope, text))).map(
-            |(scope, text)| {
-                let scope = scope.filter(|&scope| scope != ScopeId::ROOT);
-                Event::Steered(Steering {
-                    id: fastrand::u32(..),
-                    text,
-                    scope,
-                    is_for_any_model: true,
-                })
-            },
-        );
-        let facts = messages.collect();
+        let layouts = state.setup.workspace.as_deref().zip(setup.workspace.as_deref());
+        // The worker that takes it up says where the files are.
+        let layouts = layouts.filter(|_| has_seen_its_path && state.settings.remote.is_none());
+        let moved = layouts.into_iter().flat_map(|(old, new)| news_of_a_move(&state, old, new));
+        let facts =
+            moved.chain(departure.message.clone().map(|text| said_to(scope, text))).collect();
         let settings = (settings != *state.settings).then_some(settings);
         let resumption = Resumption { settings, context, facts, ..Resumption::default() };
         let lock = hold(&history.store, &id)?;
-        let project = crate::config::files::project(&setup.workdir).display().to_string();
+        let project = match state.settings.remote {
+            Some(_) => self.project(),
+            None => crate::config::files::project(&setup.workdir).display().to_string(),
+        };
         let mut journal = Journal::after(history.store, lock, id, project, (state, head.shared()));
         journal.redactor = wiring.redactor.clone();
         journal.add(
             now(),
-            Event::RunForked(Arc::new(Origin { from, at: turn, setup: Arc::new(setup) })),
+            Event::RunForked(Arc::new(Origin {
+                from,
+                at: turn,
+                setup: Arc::new(setup),
+                only: None,
+            })),
         )?;
         Ok(Run::new(journal, wiring, Input::Resume(Box::new(resumption))))
     }
+}
+
+/// For each agent that is in the middle of a conversation.
+pub(super) fn news_of_a_move(state: &State, old: &Layout, new: &Layout) -> Vec<Event> {
+    let news = state.conversing().map(|(step, _)| {
+        let [old, new] =
+            [old, new].map(|it| it.path(state.tree_of(step.scope)).display().to_string());
+        said_to(
+            Some(step.scope),
+            format!("Your files have moved: wherever a path above has {old}, it is now {new}."),
+        )
+    });
+    news.collect()
+}
+
+fn said_to(scope: Option<ScopeId>, text: String) -> Event {
+    let scope = scope.filter(|&scope| scope != ScopeId::ROOT);
+    Event::Steered(Steering { id: fastrand::u32(..), text, scope, is_for_any_model: true })
 }
 
 async fn restore(workspace: &Workspace, state: &State) -> Result<(), crate::workspace::Error> {
@@ -260,6 +282,7 @@ fn unrestored(
             "a snapshot had failed by that turn, so the files are those of the last one that was taken".to_owned()
         }),
         (None, Some(_)) => Some("the run had no worktree, so its files and commits are not restored: the fork's worktree starts from your last commit".to_owned()),
+        (None, None) if state.settings.remote.is_some() => None,
         (None, None) => Some(format!(
             "the run had no worktree, so its files and commits are not restored: the fork works in {} as it is now",
             setup.workdir.display()

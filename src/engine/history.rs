@@ -20,6 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 pub(crate) struct History {
     pub store: Store,
     project: String,
+    pub(super) home: std::path::PathBuf,
 }
 
 impl Engine {
@@ -39,7 +40,7 @@ impl Engine {
         name: &str,
         config: Option<&Path>,
     ) -> Result<Result<Exported, String>, Error> {
-        let history = self.history()?;
+        let history = self.served_as_in(config)?.history()?;
         let run = history.find(name)?;
         let recorded = wiring::config_of(&history.fold(&run, |_| {})?.0.settings)?;
         let target = Target::of(&self.configure(config, None)?.config).or(Target::of(&recorded));
@@ -52,9 +53,19 @@ impl Engine {
         Ok(export(&target, &history.store, &run).await)
     }
 
-    pub fn history_if_any(&self) -> Result<Option<History>, StoreError> {
-        Ok(Store::open_existing(&self.home)?
-            .map(|store| History { store, project: self.project() }))
+    /// Stops a run, wherever it is, and waits until it has stopped. Returns why CXDB is behind, if it is.
+    pub async fn cancel(&self, run: &RunId) -> Result<Option<String>, Error> {
+        let (state, unmirrored) = self.history()?.cancel(run).await?;
+        self.tell_workers(run, &state).await;
+        Ok(unmirrored)
+    }
+
+    pub fn history_if_any(&self) -> Result<Option<History>, Error> {
+        Ok(Store::open_existing(&self.home, self.services()?.store_url())?.map(|store| History {
+            store,
+            project: self.project(),
+            home: self.home.clone(),
+        }))
     }
 }
 
@@ -132,20 +143,45 @@ impl History {
         let (mut head, mut wanted) = (Head::default(), true);
         loop {
             // Asked before reading, so that the owner's last turns are not missed.
-            let is_live = follows && self.store.is_held(run);
+            let is_with_workers =
+                |it: Summary| it.remote.is_some() && it.status == RunStatus::Running;
+            let is_live = follows
+                && (self.store.is_held(run)
+                    || self.store.summary(run)?.is_some_and(is_with_workers));
             head = self.store.read(run, head, |turn| wanted = wanted && visit(&turn))?;
             if !(is_live && wanted) {
                 return Ok(());
             }
-            std::thread::sleep(POLL);
+            std::thread::sleep(self.store.poll_interval());
         }
     }
 
     /// Becomes the run's one writer.
     pub(super) fn take(self, name: &str) -> Result<Journal, Error> {
+        let run = self.find_whole(name)?;
+        let journal = self.take_any(&run)?;
+        // They were meant for the last owner.
+        journal.letters()?;
+        Ok(journal)
+    }
+
+    pub(super) fn take_any(self, run: &RunId) -> Result<Journal, Error> {
+        let lock = open::hold(&self.store, run)?;
+        Ok(Journal::reopen(self, lock, run.clone())?)
+    }
+
+    /// As [`Self::find`], but refuses the run of a distributed item, which only its parent may change.
+    pub(super) fn find_whole(&self, name: &str) -> Result<RunId, Error> {
         let run = self.find(name)?;
-        let lock = super::open::hold(&self.store, &run)?;
-        Ok(Journal::reopen(self, lock, run)?)
+        match self.store.summary(&run)?.filter(Summary::is_of_an_item).and_then(|it| it.forked_from)
+        {
+            Some(whole) => Err(BadInput::new(
+                format!("run {run} is an item of run {}", whole.run),
+                "name that run",
+            )
+            .into()),
+            None => Ok(run),
+        }
     }
 
     /// Puts a message in the run's log, for its agent's next turn, and returns the run's status.
@@ -155,7 +191,16 @@ impl History {
         let steering =
             Steering { id: fastrand::u32(..), text, scope: None, is_for_any_model: false };
         let is_it = |event: &Event| matches!(event, Event::Steered(it) if it.id == steering.id);
-        if self.deliver(run, head, Letter::Steer(steering.clone()), is_it).await?.is_some() {
+        // While its items are out, the agents at work are theirs.
+        let hearer = state.away.values().find(|it| self.store.is_held(it));
+        let head = hearer.map_or(Ok(head), |it| {
+            self.store.heads(it, Head::default()).map(|all| all.last().copied().unwrap_or_default())
+        })?;
+        if self
+            .deliver(hearer.unwrap_or(run), head, Letter::Steer(steering.clone()), is_it)
+            .await?
+            .is_some()
+        {
             return Ok(RunStatus::Running);
         }
         let mut journal = self.take_after_asking(run, "has been sent the message")?;
@@ -167,7 +212,7 @@ impl History {
         }
         journal.add(now(), Event::Steered(steering))?;
         journal.commit()?;
-        Ok(status)
+        Ok(if journal.state.is_left_to_workers() { RunStatus::Running } else { status })
     }
 
     /// Gives an answer to the process that holds the run. False if none does, or it stops first.
@@ -217,13 +262,7 @@ impl History {
     /// A run as it stands.
     pub fn finished(&self, name: &str) -> Result<Finished, Error> {
         let run = self.find(name)?;
-        Ok(Finished {
-            state: self.fold(&run, |_| {})?.0,
-            folder: self.store.folder_of(&run),
-            run,
-            diffstats: Vec::new(),
-            unmirrored: None,
-        })
+        Ok(Finished::new(run.clone(), self.fold(&run, |_| {})?.0, self.store.folder_of(&run)))
     }
 
     fn take_after_asking(self, run: &RunId, asked: &str) -> Result<Journal, Error> {
@@ -236,8 +275,8 @@ impl History {
         })
     }
 
-    /// Stops a run, wherever it is, and waits until it has stopped. Returns why CXDB is behind, if it is.
-    pub async fn cancel(self, run: &RunId) -> Result<Option<String>, Error> {
+    async fn cancel(self, run: &RunId) -> Result<(State, Option<String>), Error> {
+        self.find_whole(&run.0)?;
         if self.store.is_held(run) {
             self.store.send(run, Letter::Cancel)?;
             let deadline = Instant::now() + PATIENCE;
@@ -247,7 +286,7 @@ impl History {
         }
         let mut journal = self.take_after_asking(run, "has been asked to stop")?;
         match journal.state.stop.as_ref().map(|stop| stop.status) {
-            Some(RunStatus::Cancelled) => return Ok(None),
+            Some(RunStatus::Cancelled) => return Ok((journal.state, None)),
             Some(status @ (RunStatus::Succeeded | RunStatus::Failed)) => {
                 return Err(BadInput::bare(format!("run {run} has already {status}")).into());
             }
@@ -255,6 +294,7 @@ impl History {
             None => journal.add(now(), Event::RunStopped(Stop::new(RunStatus::Interrupted)))?,
         }
         open::end_leftovers(run).await?;
+        journal.recall(&journal.state.away.keys().copied().collect::<Vec<_>>())?;
         journal.add(now(), Event::RunStopped(Stop::new(RunStatus::Cancelled)))?;
         let folder = RunFolder::new(journal.folder(), Redactor::default());
         let turns = journal.commit()?;
@@ -263,10 +303,11 @@ impl History {
         if let Some((target, last)) =
             target.filter(|_| !journal.state.settings.simulate).zip(turns.last())
         {
-            let mirror = Mirror::start(target, journal.store().reopener(), journal.release().0);
+            let (open, (run, state)) = (journal.store().reopener(), journal.release());
+            let mirror = Mirror::start(target, open, run);
             mirror.wants(last.number);
-            return Ok(mirror.finish().await);
+            return Ok((state, mirror.finish().await));
         }
-        Ok(None)
+        Ok((journal.state, None))
     }
 }

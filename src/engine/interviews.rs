@@ -79,9 +79,12 @@ impl Interviews {
         };
         let may_come =
             self.asked.values().any(|(question, task)| task.is_some() || is_near(question));
-        let nodes: Vec<_> = state.questions().map(|(_, question)| question.id.as_str()).collect();
-        let message =
-            format!("it waits for an answer at {}", text::one_line(&nodes.join(", "), 200));
-        (!may_come).then_some(Pause { kind: PauseKind::Answer, message })
+        (!may_come).then(|| awaiting_answers(state))
     }
+}
+
+pub(super) fn awaiting_answers(state: &State) -> Pause {
+    let nodes: Vec<_> = state.questions().map(|(_, question)| question.id.as_str()).collect();
+    let message = format!("it waits for an answer at {}", text::one_line(&nodes.join(", "), 200));
+    Pause { kind: PauseKind::Answer, message }
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::History;
-use crate::machine::State;
+use crate::machine::{Input, Machine, Moment, State};
 use crate::model::{Event, Redactor, RunId, Setup, Timestamp, Turn};
 use crate::store::{Head, Letter, RunLock, Store, StoreError};
 use crate::view::Summary;
@@ -17,8 +17,10 @@ pub(super) struct Journal {
     store: Store,
     /// Recorded by the first append, which makes the run.
     project: String,
-    head: Head,
+    pub head: Head,
     waiting: Vec<Turn>,
+    /// Delegates whose turns are among those.
+    pub spent: Vec<(RunId, Option<RunLock>)>,
     _lock: RunLock,
 }
 
@@ -42,16 +44,15 @@ impl Journal {
             project,
             head: Head::default(),
             waiting,
+            spent: Vec::new(),
             _lock: lock,
         })
     }
 
     /// The lock comes first, so that nobody can add to what is read.
     pub fn reopen(history: History, lock: RunLock, run: RunId) -> Result<Self, StoreError> {
-        let (state, head) = history.fold(&run, |_| {})?;
-        // They were meant for the last owner.
-        history.store.collect(&run)?;
-        Ok(Self::after(history.store, lock, run, String::new(), (state, head)))
+        let folded = history.fold(&run, |_| {})?;
+        Ok(Self::after(history.store, lock, run, String::new(), folded))
     }
 
     /// It goes on from turns that are in the store.
@@ -62,8 +63,8 @@ impl Journal {
         project: String,
         (state, head): (State, Head),
     ) -> Self {
-        let (redactor, waiting) = Default::default();
-        Self { run, state, redactor, store, project, head, waiting, _lock: lock }
+        let (redactor, waiting, spent) = Default::default();
+        Self { run, state, redactor, store, project, head, waiting, spent, _lock: lock }
     }
 
     /// Secrets go before the event is applied, so that the state is always the fold of the store.
@@ -74,8 +75,30 @@ impl Journal {
         Ok(())
     }
 
-    /// Adds what the machine has decided, which leads to the state `after` unless it holds a secret.
-    pub fn adopt(
+    /// Adds the events that follow from an input.
+    pub fn decide(
+        &mut self,
+        machine: &Machine,
+        input: Input,
+        moment: Moment,
+    ) -> Result<(), StoreError> {
+        let mut was_recalled = false;
+        while !self.state.away.is_empty() {
+            let cut_short =
+                self.state.cut_short_by(&machine.decide(&self.state, input.clone(), moment).0);
+            if cut_short.is_empty() {
+                break;
+            }
+            self.recall(&cut_short)?;
+            was_recalled = true;
+        }
+        self.adopt(moment.now, machine.decide(&self.state, input, moment))?;
+        // What they had done may have more to follow from it.
+        if was_recalled { self.decide(machine, Input::Advance, moment) } else { Ok(()) }
+    }
+
+    /// The events lead to the state `after`, unless they hold a secret.
+    fn adopt(
         &mut self,
         time: Timestamp,
         (events, after): (Vec<Event>, State),
@@ -101,6 +124,8 @@ impl Journal {
                 self.store.append(&self.run, &self.project, self.head, &self.waiting, &summary)?;
             tracing::debug!(run = %self.run, turn = self.head.number, "committed");
         }
+        // One that is left behind is named by nothing, and harms nothing.
+        self.spent.drain(..).for_each(|(run, _lock)| _ = self.store.remove(&run));
         Ok(std::mem::take(&mut self.waiting))
     }
 
@@ -111,6 +136,11 @@ impl Journal {
     /// Lets go of the run.
     pub fn release(self) -> (RunId, State) {
         (self.run, self.state)
+    }
+
+    /// Lets go of the run, to read it from outside.
+    pub fn into_reader(self) -> (RunId, State, Store, Head) {
+        (self.run, self.state, self.store, self.head)
     }
 
     pub fn is_recorded(&self) -> bool {

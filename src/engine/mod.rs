@@ -5,6 +5,7 @@ mod backends;
 mod cleanup;
 mod comparison;
 mod copies;
+mod delegates;
 mod dispatch;
 mod doctor;
 mod driver;
@@ -17,41 +18,48 @@ mod load;
 mod open;
 mod pictures;
 mod rehearsal;
+mod remote;
 mod replay;
+mod run;
+mod shift;
 mod shipped;
 #[cfg(test)]
 mod tests;
 mod watch;
 mod wiring;
+mod worker;
 mod worksite;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub(crate) use answers::address;
 pub(crate) use cleanup::{Cleaned, Cleanup, Removed};
 pub(crate) use comparison::FileChanges;
 pub(crate) use doctor::{Check, Health};
-pub(crate) use driver::{Finished, Observer, Run};
+pub(crate) use driver::Observer;
 pub(crate) use explain::{Explanation, Setting};
 pub(crate) use fork::Departure;
 pub(crate) use history::History;
 pub(crate) use load::Found;
 pub(crate) use pictures::View;
 pub(crate) use replay::Replayed;
+pub(crate) use run::{Finished, Run};
 pub(crate) use watch::Watch;
+pub(crate) use worker::Staffing;
 
 use crate::backend::CodergenBackend;
-use crate::config::{BadInput, Config, files};
+use crate::config::{BadInput, Config, Services, files, load_services};
 use crate::handler::{Handler, Staging, now};
 use crate::human::Interviewer;
 use crate::lang::inputs::Inputs;
 use crate::lang::{Catalog, LintRule, Transform};
 use crate::model::{Addressed, Answer, Budget, ModelChoice, RunId};
-use crate::store::StoreError;
+use crate::store::{Store, StoreError};
 use crate::tools::{Registry, Tool};
 
+#[derive(Clone)]
 pub(crate) struct Engine {
     home: PathBuf,
     cwd: PathBuf,
@@ -59,6 +67,10 @@ pub(crate) struct Engine {
     tools: Registry,
     extensions: Extensions,
     staging: Staging,
+    /// Read when they are first needed.
+    services: OnceLock<Services>,
+    /// Set in a worker.
+    post: Option<Arc<worker::Post>>,
 }
 
 /// What a program has added through the library.
@@ -96,6 +108,8 @@ pub(crate) struct Options {
     pub answer: Option<Addressed>,
     /// As in `Settings`. Unlike the others, it is not kept.
     pub server: Option<String>,
+    /// Workers are to drive the new run.
+    pub remote: bool,
 }
 
 #[derive(Debug)]
@@ -106,6 +120,10 @@ pub(crate) enum Error {
     Held(RunId),
     /// The run had started, and its record could not be written.
     Unrecorded(RunId, StoreError),
+    /// The run is in the store, and Temporal could not be told.
+    Unsent(RunId, String),
+    /// Workers have the run, and its record could not be read.
+    Unwatched(RunId, StoreError),
 }
 
 /// On one line or a few, for the library and for tests. The command line says more.
@@ -124,6 +142,12 @@ impl std::fmt::Display for Error {
             }
             Self::Held(run) => write!(f, "another process holds run {run}"),
             Self::Store(error) => error.fmt(f),
+            Self::Unwatched(run, error) => {
+                write!(f, "run {run} goes on, but cannot be followed: {error}")
+            }
+            Self::Unsent(run, why) => {
+                write!(f, "run {run} is recorded, but no worker has been told: {why}")
+            }
             Self::Unrecorded(run, error) => write!(f, "run {run} stopped: {error}"),
         }
     }
@@ -156,7 +180,39 @@ impl Engine {
             tools: Registry::new(&extensions.tools)?,
             extensions,
             staging: Staging::default(),
+            services: OnceLock::new(),
+            post: None,
         })
+    }
+
+    fn services(&self) -> Result<&Services, BadInput> {
+        if let Some(known) = self.services.get() {
+            return Ok(known);
+        }
+        load_services(&self.cwd, &self.home).map(|found| self.services.get_or_init(|| found))
+    }
+
+    /// The same engine, with the store and the Temporal that this configuration names, if it names any.
+    fn served_by(&self, config: &Config) -> Result<Self, BadInput> {
+        let own = Services { store: config.store.clone(), temporal: config.temporal.clone() };
+        let own = if self.staging.is_a_rehearsal() {
+            Services::default()
+        } else {
+            own.or(self.services()?.clone())
+        };
+        Ok(Self { services: own.into(), ..self.clone() })
+    }
+
+    /// The same, for the file of `--config`.
+    fn served_as_in(&self, file: Option<&std::path::Path>) -> Result<Self, BadInput> {
+        file.map_or_else(
+            || Ok(self.clone()),
+            |file| self.served_by(&self.configure(Some(file), None)?.config),
+        )
+    }
+
+    fn open_store(&self) -> Result<Store, Error> {
+        Ok(Store::open(&self.home, self.services()?.store_url())?)
     }
 
     fn catalog(&self, config: &Config) -> Result<Catalog, BadInput> {
@@ -178,4 +234,14 @@ impl Engine {
     pub fn project(&self) -> String {
         files::project(&self.cwd).display().to_string()
     }
+}
+
+/// A run waits for its store at every step, so it shares its thread with nothing.
+pub(crate) fn on_its_own_thread(job: impl AsyncFnOnce() + Send + 'static) -> std::io::Result<()> {
+    let thread = std::thread::Builder::new().name("run".to_owned()).stack_size(8 << 20);
+    let driven = move || match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+        Ok(runtime) => runtime.block_on(job()),
+        Err(error) => tracing::error!(%error, "cannot drive a run"),
+    };
+    thread.spawn(driven).map(drop)
 }

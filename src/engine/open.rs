@@ -20,7 +20,8 @@ use crate::store::{RunLock, Store};
 
 impl Engine {
     pub async fn start(&self, target: &Path, options: &Options) -> Result<Run, Error> {
-        self.start_found(self.compile(target, options.config.as_deref())?, target, options).await
+        let found = self.compile(target, options.config.as_deref())?;
+        self.served_by(&found.loaded.config)?.start_found(found, target, options).await
     }
 
     pub async fn start_text(&self, text: &str, options: &Options) -> Result<Run, Error> {
@@ -44,6 +45,11 @@ impl Engine {
                 BadInput::new(fault.within("the goal").message, "give it as NAME=VALUE")
             })?;
         let mut settings = Settings { simulate: options.simulate, ..Settings::default() };
+        if options.remote {
+            // First, so that nothing is pushed for a run that cannot be sent.
+            self.line().await?;
+            settings.remote = Some(self.temporal()?.task_queue);
+        }
         adopt(&mut settings, &loaded)?;
         amend(&mut settings, options, &discovery)?;
         if self.staging.script.is_some() {
@@ -78,7 +84,7 @@ impl Engine {
         let texts = options.inputs.values().chain(setup.files.values()).chain([&setup.source.text]);
         wiring.notices.extend(secrets_in(&wiring.redactor, texts));
         setup.settings = Arc::new(settings);
-        let store = Store::open(&self.home)?;
+        let store = self.open_store()?;
         let lock = hold(&store, &id)?;
         let journal = Journal::begin(
             store,
@@ -98,28 +104,22 @@ impl Engine {
         from: Option<&str>,
         options: &Options,
     ) -> Result<Option<Run>, Error> {
-        self.go_on(self.history()?.take(name)?, from, options).await
+        let engine = self.served_as_in(options.config.as_deref())?;
+        engine.go_on(engine.history()?.take(name)?, from, options).await
     }
 
     /// Resumes a server's own run, if it still only waits for that server. That is judged under the
     /// run's lock, so a run that has just been cancelled stays so.
     pub async fn pick_up(&self, run: &RunId, server: &str) -> Result<Option<Run>, Error> {
         let journal = self.history()?.take(&run.0)?;
-        let State { stop, settings, .. } = &journal.state;
-        let is_due = stop.as_ref().is_none_or(|stop| match stop.pause.as_ref().map(|it| it.kind) {
-            Some(PauseKind::Answer) => {
-                journal.state.answer_deadline().is_some_and(|it| it <= now())
-            }
-            kind => kind == Some(PauseKind::Queue) || stop.status == RunStatus::Interrupted,
-        });
-        if !is_due || settings.server.as_deref() != Some(server) {
+        if !is_due(&journal.state) || journal.state.settings.server.as_deref() != Some(server) {
             return Ok(None);
         }
         let options = Options { server: Some(server.to_owned()), ..Options::default() };
         self.go_on(journal, None, &options).await
     }
 
-    async fn go_on(
+    pub(super) async fn go_on(
         &self,
         mut journal: Journal,
         from: Option<&str>,
@@ -157,7 +157,7 @@ impl Engine {
         wiring.notices.extend(secrets_in(&wiring.redactor, options.inputs.values()));
         wiring.notices.extend(unused_inputs(&wiring.pipeline, options));
         // Last, so that nothing is refused once the files have been changed.
-        let facts = match &wiring.repos.workspace {
+        let facts = match wiring.crew.workspace().filter(|_| self.post.is_none()) {
             Some(workspace) => take_up(workspace, state, &mut wiring.notices).await?,
             None => Vec::new(),
         };
@@ -181,7 +181,10 @@ impl Engine {
         pipeline: &Pipeline,
         options: &Options,
     ) -> Result<Settings, BadInput> {
-        if state.setup.workspace.is_none() && !state.setup.workdir.is_dir() {
+        if state.setup.workspace.is_none()
+            && state.settings.remote.is_none()
+            && !state.setup.workdir.is_dir()
+        {
             let message = format!("the run's folder {} is gone", state.setup.workdir.display());
             return Err(BadInput::new(message, "put it back, or start a new run"));
         }
@@ -201,6 +204,15 @@ impl Engine {
         }
         Ok(settings)
     }
+}
+
+/// Whether it only waits for a process to go on with it.
+pub(super) fn is_due(state: &State) -> bool {
+    state.stop.as_ref().is_none_or(|stop| match stop.pause_kind() {
+        Some(PauseKind::Answer) => state.answer_deadline().is_some_and(|it| it <= now()),
+        Some(kind) => matches!(kind, PauseKind::Queue | PauseKind::Timer | PauseKind::Items),
+        None => stop.status == RunStatus::Interrupted,
+    })
 }
 
 pub(super) fn new_id() -> RunId {
@@ -271,7 +283,7 @@ fn amend(
     settings.budget = options.budget.or(settings.budget);
     settings.answers.extend(options.answers.iter().cloned());
     settings.auto_approve |= options.auto_approve;
-    settings.server.clone_from(&options.server);
+    settings.server = options.server.clone().filter(|_| settings.remote.is_none());
     settings.max_visits = options.max_visits.or(settings.max_visits);
     settings.continue_on_failure =
         options.continue_on_failure.unwrap_or(settings.continue_on_failure);

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::{Engine, Error, Extensions, Found, Options, Run};
 use crate::backend::Script;
+use crate::config::Services;
 use crate::handler::{Clock, Pace, Staging};
 use crate::model::SourceFile;
 
@@ -31,7 +32,15 @@ impl Engine {
     pub(super) fn staged(&self, home: PathBuf, cwd: PathBuf, staging: Staging) -> Self {
         let extensions =
             Extensions { interviewer: None, observers: Vec::new(), ..self.extensions.clone() };
-        Self { home, cwd, tools: self.tools.clone(), extensions, staging }
+        Self {
+            home,
+            cwd,
+            tools: self.tools.clone(),
+            extensions,
+            staging,
+            services: Services::default().into(),
+            post: None,
+        }
     }
 
     /// `cwd` stands for the user's folder, and holds a repository for each that is configured.

@@ -14,7 +14,7 @@ use crate::config::BadInput;
 use crate::handler::{Clock, Pace, Staging};
 use crate::machine::{Input, Resumption, State};
 use crate::model::{Budget, Event, PauseKind, RunId, Settings, Setup, SourceFile, Stop, Turn};
-use crate::store::{Store, StoreError};
+use crate::store::StoreError;
 use crate::view::{Recording, move_of};
 
 pub(crate) struct Replayed {
@@ -43,6 +43,7 @@ fn for_a_replay(settings: &Settings) -> Settings {
         budget: Budget::default(),
         answers: Vec::new(),
         auto_approve: false,
+        remote: None,
         script,
         config,
         ..settings.clone()
@@ -61,13 +62,7 @@ impl Engine {
         let history = self.history()?;
         let (run, mut recording) = (history.find(name)?, Recording::new());
         let (state, _) = history.fold(&run, |turn| recording.add(turn))?;
-        let recorded = Finished {
-            folder: history.store.folder_of(&run),
-            run,
-            state,
-            diffstats: Vec::new(),
-            unmirrored: None,
-        };
+        let recorded = Finished::new(run.clone(), state, history.store.folder_of(&run));
         let (began, first) = recording
             .beginning
             .clone()
@@ -113,7 +108,7 @@ impl Engine {
         tape: &Arc<Tape>,
         is_edited: bool,
     ) -> Result<State, Error> {
-        let (store, clock) = (Store::open(&self.home)?, &self.staging.clock);
+        let (store, clock) = (self.open_store()?, &self.staging.clock);
         let lock = hold(&store, id)?;
         let journal = Journal::begin(
             store,

@@ -60,7 +60,7 @@ impl Watch {
             self.heads.extend(places.by_ref().take(turns.len()));
         })?;
         self.summary = Summary::of(&self.state);
-        if self.summary.status == RunStatus::Running && !was_held && !store.is_held(&self.run) {
+        if self.summary.needs_a_holder() && !was_held && !store.is_held(&self.run) {
             self.summary.status = RunStatus::Interrupted;
         }
         Ok(())

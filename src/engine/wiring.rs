@@ -7,31 +7,56 @@ use futures_util::future::join_all;
 
 use super::backends::{Chooser, kind_of};
 use super::worksite::{Whereabouts, discard};
-use super::{Engine, Extensions};
+use super::{Engine, Observer};
 use crate::backend::Script;
 use crate::config::{BadInput, Config, Keys, Resolver};
 use crate::handler::{Codergen, Custom, Registry, Repositories, Staging};
+use crate::human::Interviewer;
 use crate::lang::tool_of_server;
 use crate::machine::Editors;
 use crate::mirror;
 use crate::model::{BackendKind, NodeKind, Pipeline, Redactor, RunId, ScopeId, Settings};
 use crate::process::Supervisor;
+use crate::temporal::Line;
 use crate::tools::{Launcher, McpClient};
+use crate::workspace::Workspace;
 
 pub(super) struct Wiring {
     pub pipeline: Arc<Pipeline>,
+    pub redactor: Redactor,
+    /// For the user to read before the first step.
+    pub notices: Vec<String>,
+    /// The program's own.
+    pub observers: Vec<Arc<dyn Observer>>,
+    pub crew: Crew,
+}
+
+/// Who does the steps.
+pub(super) enum Crew {
+    Here(Box<Outfit>),
+    Workers(Box<Line>),
+}
+
+pub(super) struct Outfit {
     pub editors: Editors,
     pub staging: Staging,
     pub registry: Registry,
     pub repos: Repositories,
     pub launcher: Arc<Launcher>,
     pub servers: Servers,
-    pub redactor: Redactor,
     pub home: PathBuf,
-    pub extensions: Extensions,
+    pub interviewer: Option<Arc<dyn Interviewer>>,
     pub cxdb: Option<mirror::Target>,
-    /// For the user to read before the first step.
-    pub notices: Vec<String>,
+}
+
+impl Crew {
+    /// None if its files are not on this machine.
+    pub fn workspace(&self) -> Option<&Workspace> {
+        match self {
+            Crew::Here(outfit) => outfit.repos.workspace.as_deref(),
+            Crew::Workers(_) => None,
+        }
+    }
 }
 
 /// The MCP servers that a run uses. If they are never closed, the watchdog ends them.
@@ -44,6 +69,21 @@ impl Servers {
 }
 
 impl Engine {
+    /// A worker has `.env` files of its own.
+    pub(super) fn keys(&self, config: &Config, settings: &Settings) -> Result<Keys, BadInput> {
+        let mut keys =
+            Keys::load(config, self.post.as_ref().map_or(&settings.env_files, |it| &it.env_files))?;
+        let services = self.services()?;
+        keys.guard(&self.extensions.secrets);
+        keys.guard(services.secret().as_slice());
+        services
+            .temporal
+            .iter()
+            .flat_map(|it| &it.api_key_env)
+            .for_each(|name| keys.withhold(name));
+        Ok(keys)
+    }
+
     /// If the run `is_new` and is refused, no worktree or branch of it is left.
     pub(super) async fn wire(
         &self,
@@ -54,10 +94,24 @@ impl Engine {
         is_new: bool,
     ) -> Result<Wiring, BadInput> {
         let (config, setup) = (config_of(settings)?, whereabouts.setup);
-        let mut keys = Keys::load(&config, &settings.env_files)?;
-        keys.guard(&self.extensions.secrets);
+        let mut keys = self.keys(&config, settings)?;
         let redactor = keys.redactor();
         refuse_secret_commands(&pipeline, &redactor)?;
+        let observers = self.extensions.observers.clone();
+        if settings.remote.is_some() && self.post.is_none() {
+            // Its keys, programs and files are the workers'.
+            settings.script.iter().try_for_each(|it| {
+                Script::parse(it, &pipeline).map(drop).map_err(|bad| bad.masked(&redactor))
+            })?;
+            let crew = Crew::Workers(Box::new(self.line().await?));
+            return Ok(Wiring {
+                pipeline: Arc::new(pipeline),
+                redactor,
+                notices: Vec::new(),
+                observers,
+                crew,
+            });
+        }
         let repos = self.repositories(run, whereabouts, &config, &mut keys).await?;
         let mut notices = match is_new && !settings.simulate && !self.staging.is_a_rehearsal() {
             true => self.foresee(&pipeline, setup, &repos).await?,
@@ -134,10 +188,9 @@ impl Engine {
         notices.dedup();
         let (environment, guarded) =
             (keys.child_environment(), keys.guarded_environment(&[], &Default::default()));
-        Ok(Wiring {
+        let outfit = Outfit {
             cxdb: mirror::Target::of(&config)
                 .filter(|_| !settings.simulate && !staging.is_a_rehearsal()),
-            pipeline: Arc::new(pipeline),
             editors,
             staging,
             registry: Registry::new(
@@ -147,10 +200,15 @@ impl Engine {
             launcher: Arc::new(Launcher { supervisor, environment, of_agents, guarded, sandbox }),
             repos,
             servers,
-            redactor,
             home: self.home.clone(),
-            extensions: self.extensions.clone(),
+            interviewer: self.extensions.interviewer.clone(),
+        };
+        Ok(Wiring {
+            pipeline: Arc::new(pipeline),
+            redactor,
             notices,
+            observers,
+            crew: Crew::Here(Box::new(outfit)),
         })
     }
 }

@@ -10,9 +10,11 @@ use crate::handler::Repositories;
 use crate::lang::template::Templates;
 use crate::lang::values;
 use crate::machine::State;
-use crate::model::{Context, Event, Layout, NodeKind, Pipeline, RunId, ScopeId, Settings, Setup};
+use crate::model::{
+    Context, Event, Layout, NodeKind, Pipeline, RunId, ScopeId, Settings, Setup, text,
+};
 use crate::process::Sandbox;
-use crate::store::{Store, StoreError};
+use crate::store::StoreError;
 use crate::workspace::{Forges, Git, Plan, Workspace, uncommitted_in};
 
 /// All that says where a run's steps are to work.
@@ -25,8 +27,8 @@ pub(super) struct Whereabouts<'a> {
 
 impl Engine {
     /// Made first, because a worktree's path must be real before it is recorded.
-    fn real_home(&self) -> Result<PathBuf, Error> {
-        Store::open(&self.home)?;
+    pub(super) fn real_home(&self) -> Result<PathBuf, Error> {
+        self.open_store()?;
         let unusable = |source| StoreError::File { path: self.home.clone(), source };
         Ok(self.home.canonicalize().map_err(unusable)?)
     }
@@ -43,8 +45,14 @@ impl Engine {
         let of_children =
             pipeline.children.values().any(|it| it.workspace.wants_a_worktree == Some(true));
         let is_wanted = options.worktree.or(pipeline.workspace.wants_a_worktree);
-        let is_wanted = is_wanted
-            .unwrap_or(of_children || options.base.is_some() || !config.workspace.repos.is_empty());
+        // A worker has no other way to the user's files.
+        let is_in_git = || setup.workdir.ancestors().any(|it| it.join(".git").exists());
+        let is_wanted = is_wanted.unwrap_or(
+            (options.remote && is_in_git())
+                || of_children
+                || options.base.is_some()
+                || !config.workspace.repos.is_empty(),
+        );
         if !is_wanted && options.base.is_some() {
             return Err(BadInput::new(
                 "--base is for a run in a worktree",
@@ -52,10 +60,11 @@ impl Engine {
             )
             .into());
         } else if settings.simulate || !(is_wanted || setup.workspace.is_some()) {
+            notices.extend(options.remote.then(|| "with no worktree, steps run in an empty folder, which is emptied again whenever the run pauses or changes workers".to_owned()));
             return Ok(None);
         }
         let keys = Keys::load(&config, &settings.env_files)?;
-        let (git, home) = (Git::new(run, keys.child_environment()), self.real_home()?);
+        let (git, home) = (git_with(run, &config, &keys), self.real_home()?);
         let plan = Plan {
             git: &git,
             run,
@@ -73,7 +82,26 @@ impl Engine {
                     .await
             }
         };
-        Ok(Some(Arc::new(layout.map_err(|error| BadInput::from(error).masked(&keys.redactor()))?)))
+        let masked = |error| BadInput::from(error).masked(&keys.redactor());
+        let mut layout = layout.map_err(masked)?;
+        for repo in layout.repos.iter_mut().filter(|_| options.remote) {
+            let ignored: Vec<_> = repo
+                .included
+                .iter()
+                .filter(|it| !repo.borrowed.contains(it))
+                .map(String::as_str)
+                .collect();
+            notices.extend((!ignored.is_empty()).then(|| {
+                format!(
+                    "included files that git ignores are not sent to workers: {}",
+                    text::one_line(&ignored.join(", "), 200)
+                )
+            }));
+            git.send_off(run, repo, config.workspace.repos.get(&repo.name))
+                .await
+                .map_err(masked)?;
+        }
+        Ok(Some(Arc::new(layout)))
     }
 
     /// Also gives `keys` what the run's children need for git.
@@ -84,8 +112,7 @@ impl Engine {
         config: &Config,
         keys: &mut Keys,
     ) -> Result<Repositories, BadInput> {
-        let (git, forges) =
-            (Git::new(run, keys.child_environment()), Forges::new(&config.forge, keys));
+        let (git, forges) = (git_with(run, config, keys), Forges::new(&config.forge, keys));
         if self.staging.is_a_rehearsal() {
             keys.lay_over_children(Git::unlocated());
         }
@@ -189,6 +216,10 @@ impl Engine {
         }
         Ok(notices)
     }
+}
+
+pub(super) fn git_with(run: &RunId, config: &Config, keys: &Keys) -> Git {
+    Git::knowing(run, keys.child_environment(), Some(Forges::new(&config.forge, keys)))
 }
 
 /// Canonical, as far as it exists.

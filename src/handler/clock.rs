@@ -16,6 +16,8 @@ pub(super) const NEVER: Timestamp = Timestamp(i64::MAX);
 pub(crate) enum Pace {
     #[default]
     Real,
+    /// Real, and it knows who sleeps, so that a worker need not stay for them.
+    Watched,
     /// It runs, and jumps ahead whenever every step is asleep.
     Skipping,
     /// It moves only by jumps, from this time, and wakes one step at a time.
@@ -46,7 +48,7 @@ impl Clock {
     }
 
     pub fn is_real(&self) -> bool {
-        self.pace == Pace::Real
+        matches!(self.pace, Pace::Real | Pace::Watched)
     }
 
     fn inner(&self) -> MutexGuard<'_, Inner> {
@@ -55,7 +57,7 @@ impl Clock {
 
     pub fn now(&self) -> Timestamp {
         match self.pace {
-            Pace::Real => now(),
+            Pace::Real | Pace::Watched => now(),
             Pace::Skipping => now().plus(self.inner().skipped),
             Pace::Frozen(start) => start.plus(self.inner().skipped),
         }
@@ -67,7 +69,7 @@ impl Clock {
     }
 
     pub(super) async fn sleep_until(&self, deadline: Timestamp, rank: u64) {
-        if self.is_real() {
+        if self.pace == Pace::Real {
             return tokio::time::sleep(deadline.since(now())).await;
         }
         let (wake, woken) = oneshot::channel();
@@ -78,17 +80,24 @@ impl Clock {
             inner.sleepers.insert(place, wake);
         }
         self.dozed.notify_one();
-        let _ = woken.await;
+        match self.pace {
+            Pace::Watched => _ = tokio::time::timeout(deadline.since(now()), woken).await,
+            _ => _ = woken.await,
+        }
+    }
+
+    /// When the first wakes, and how many there are.
+    pub fn sleepers(&self) -> (Option<Timestamp>, usize) {
+        let mut inner = self.inner();
+        inner.sleepers.retain(|_, wake| !wake.is_closed());
+        (inner.sleepers.keys().next().map(|place| place.0), inner.sleepers.len())
     }
 
     /// Wakes the next sleeper if its time has come, or if all the `running` steps are asleep. Returns
     /// true if it has jumped to `other`, the machine's own next deadline, instead.
     pub fn advance(&self, running: usize, other: Option<Timestamp>) -> bool {
-        let (first, are_all_asleep) = {
-            let mut inner = self.inner();
-            inner.sleepers.retain(|_, wake| !wake.is_closed());
-            (inner.sleepers.keys().next().map(|place| place.0), inner.sleepers.len() == running)
-        };
+        let (first, asleep) = self.sleepers();
+        let are_all_asleep = asleep == running;
         if let Some(other) =
             other.filter(|&it| are_all_asleep && first.is_none_or(|first| it < first))
         {

@@ -98,22 +98,20 @@ impl Step<'_> {
         let concluded = async {
             let hold = self.hold_tree(ScopeId::ROOT, workspace.layout.folder.clone()).await?;
             let pushed = |checkout: &Checkout| {
-                repos.section(checkout).filter(|it| it.is_pushed_at_the_end())
+                checkout.is_relayed()
+                    || repos.section(checkout).is_some_and(|it| it.is_pushed_at_the_end())
             };
             for checkout in hold.checkouts() {
                 if self.stage(&checkout).await? {
                     // What leaves the machine goes through the user's hooks.
-                    let ceremony = if pushed(&checkout).is_some() {
-                        Ceremony::Usual(&cancel)
-                    } else {
-                        Ceremony::None
-                    };
+                    let ceremony =
+                        if pushed(&checkout) { Ceremony::Usual(&cancel) } else { Ceremony::None };
                     checkout.commit(LEFT_OVER, ceremony).await?;
                 }
             }
             for checkout in hold.checkouts() {
-                let section = pushed(&checkout);
-                if section.is_some() && checkout.new_tip().await?.is_some() {
+                let section = repos.section(&checkout);
+                if pushed(&checkout) && checkout.new_tip().await?.is_some() {
                     checkout.remote(section, &repos.forges, &cancel).await?.push().await?;
                 }
             }

@@ -18,10 +18,8 @@ impl StepHandler for Items {
             return Ok(result.clone());
         }
         let members = members(step).map_err(|why| Fault::error(FaultKind::ForEach, why))?;
-        Err(step.fork(
-            ForkKind::Items { in_turn: step.node.group.max_parallel.is_none_or(|it| it == 1) },
-            members,
-        ))
+        let in_turn = step.node.group.max_parallel.map_or(!step.node.distributes(), |it| it == 1);
+        Err(step.fork(ForkKind::Items { in_turn }, members))
     }
 }
 

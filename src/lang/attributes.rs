@@ -11,7 +11,7 @@ const GRAPH: &str = "goal model_stylesheet inputs default_max_retries retry_poli
 const NODE: &str = "type prompt system_prompt tool_command timeout cwd goal_gate auto_status \
     allow_partial max_retries retry_policy retry_target fallback_retry_target max_visits \
     on_failure exit_code report halt fidelity thread_id output_schema creates must_write for_each \
-    max_parallel max_items error_policy join_policy k quorum_percent merge isolate duration \
+    max_parallel max_items error_policy join_policy k quorum_percent merge isolate distribute duration \
     question show history mode human.default_choice agent agent.role agent.persona agent.personality \
     agent.task agent.tools agent.mode pipeline manager.stop_condition manager.actions \
     manager.poll_interval manager.max_cycles stack.child_autostart stack.child_workdir \

@@ -9,10 +9,12 @@ use super::walk::{Phase, Walk};
 use super::{Machine, Position, State, exit, limits, retry, simulate};
 use crate::lang::template::Templates;
 use crate::model::{
-    Answer, Event, Fault, FaultKind, Fidelity, Fork, Node, NodeId, NodeKind, Pipeline, RunStatus,
-    ScopeId, Settings, StepEnded, StepId, StepResult, StepStarted, Stop, Timestamp, Values,
+    Answer, Event, Fault, FaultKind, Fidelity, Fork, Node, NodeId, NodeKind, Pause, Pipeline,
+    RunStatus, ScopeId, Settings, StepEnded, StepId, StepResult, StepStarted, Stop, Timestamp,
+    Values,
 };
 
+#[derive(Clone)]
 pub(crate) enum Input {
     /// Take whatever steps are due: a new run's first, or those that the passing of time brings.
     Advance,
@@ -22,9 +24,11 @@ pub(crate) enum Input {
     Ended(StepId, Box<StepResult>),
     /// A pause or a cancellation. Steps that have not ended stay pending.
     Stop(Stop),
+    /// Records what the run is told, if anything, and leaves all that follows to a worker.
+    HandOver(Option<Box<Resumption>>),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Resumption {
     pub settings: Option<Settings>,
     pub context: Values,
@@ -75,6 +79,10 @@ impl Machine {
                 }
             },
             Input::Stop(stop) => draft.emit(Event::RunStopped(stop)),
+            Input::HandOver(resumption) => {
+                resumption.into_iter().for_each(|it| draft.resume(*it));
+                draft.emit(Event::RunStopped(Stop::paused(Pause::for_a_worker())));
+            }
             Input::Advance => draft.stirred.extend(&state.active),
             Input::Resume(resumption) => draft.resume(*resumption),
             Input::Ended(step, result) => draft.end(&step, *result),
@@ -84,6 +92,10 @@ impl Machine {
                 Some(event) => draft.emit(event),
                 None => _ = draft.stirred.remove(&scope),
             }
+        }
+        let outermost = draft.state.walks.get(&draft.state.outermost());
+        if draft.state.stop.is_none() && outermost.is_some_and(|item| item.ending.is_some()) {
+            draft.emit(Event::RunStopped(Stop::new(RunStatus::Succeeded)));
         }
         (draft.events, draft.state)
     }

@@ -9,7 +9,7 @@ use super::walk::{Ending, Group, Walk};
 use crate::lang::label;
 use crate::model::{
     ErrorPolicy, Event, Fault, FaultKind, ForkKind, GroupRules, Node, NodeKind, Outcome, Output,
-    RunStatus, ScopeId, Status, StepResult, Stop, text, value_text,
+    RunStatus, Status, StepResult, Stop, text, value_text,
 };
 
 const BRANCHES_AT_ONCE: u32 = 4;
@@ -108,15 +108,19 @@ impl<'a> Judge<'a> {
             });
         }
         let is_branches = matches!(kind, ForkKind::Branches { .. });
-        let at_once =
-            self.rules.max_parallel.unwrap_or(if is_branches { BRANCHES_AT_ONCE } else { 1 });
+        let at_once = self.rules.max_parallel.unwrap_or(match self.node.distributes() {
+            _ if is_branches => BRANCHES_AT_ONCE,
+            true if self.state.hands_out_items() => 0,
+            true => BRANCHES_AT_ONCE,
+            false => 1,
+        });
         let tolerates =
             is_branches || matches!(policy, Some(ErrorPolicy::Continue | ErrorPolicy::Ignore));
         let has_room = at_once == 0 || open.len() < at_once as usize;
         if let Some(&member) =
             ready.get_min().filter(|_| !is_decided && has_room && (failed == 0 || tolerates))
         {
-            let (scope, parent) = (ScopeId::nth(self.state.walks.len()), self.group.fork.scope);
+            let (scope, parent) = (self.state.next_scope(), self.group.fork.scope);
             let (node, name) = (self.node.id.clone(), self.group.fork.members[member].id.clone());
             return Progress::Needs(Event::ScopeOpened { scope, parent, node, member, name });
         }

@@ -35,7 +35,10 @@ impl Machine {
                 places.filter(|&at| stated.unwrap_or_else(|| edits(at))).collect()
             }
             ForkKind::Items { in_turn } => {
-                let edits = || !in_turn && self.edits_in(file, node, &mut HashSet::new());
+                let edits = || {
+                    node.distributes()
+                        || (!in_turn && self.edits_in(file, node, &mut HashSet::new()))
+                };
                 let are_isolated = node.isolate.unwrap_or_else(edits);
                 places.filter(|_| are_isolated).collect()
             }

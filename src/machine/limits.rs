@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use super::State;
-use crate::model::{Budget, Node, NodeId, Pause, PauseKind, Pipeline, Settings, Timestamp, text};
+use crate::model::{
+    Budget, Node, NodeId, Pause, PauseKind, Pipeline, Settings, Timestamp, Usage, text,
+};
 
 /// What a step is about to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +26,15 @@ pub(crate) fn visits(pipeline: &Pipeline, node: &Node, name: &NodeId, settings: 
         (own, cap) => own.or(cap).unwrap_or(pipeline.max_visits),
     };
     settings.raised_visits.get(name).copied().unwrap_or(usual)
+}
+
+/// The state as a budget must see it, when the whole run has used this much on all its workers.
+pub(crate) fn with_usage(state: &State, usage: Usage) -> State {
+    State {
+        usage,
+        known_cost: state.known_cost.max(usage.cost_usd.unwrap_or(0.0)),
+        ..state.clone()
+    }
 }
 
 /// Reaching a budget pauses the run. Otherwise, what is left of it.

@@ -14,6 +14,7 @@ mod group;
 mod isolation;
 pub(crate) mod limits;
 mod merge;
+mod moves;
 mod people;
 mod position;
 mod queries;

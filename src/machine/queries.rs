@@ -44,7 +44,7 @@ impl State {
     pub fn stirred_by(&self, event: &Event, scopes: &mut BTreeSet<ScopeId>) {
         match event {
             Event::RunStarted(_) | Event::RunResumed { .. } => scopes.extend(&self.active),
-            Event::ScopeResumed { scope, .. } => {
+            Event::ScopeResumed { scope, .. } | Event::Returned { scope, .. } => {
                 self.stir(*scope, scopes);
                 let mut inside = vec![*scope];
                 while let Some(walk) = inside.pop().and_then(|it| self.walks.get(&it)) {
@@ -61,8 +61,7 @@ impl State {
 
     /// Adds the scope, and those that wait for it.
     pub fn stir(&self, scope: ScopeId, scopes: &mut BTreeSet<ScopeId>) {
-        scopes.insert(scope);
-        scopes.extend(self.walks.get(&scope).into_iter().flat_map(|walk| &walk.place.ancestors));
+        scopes.extend(self.around(scope));
     }
 
     pub(super) fn parent_of(&self, walk: &Walk) -> Option<&Walk> {

@@ -152,8 +152,19 @@ impl<'a> Router<'a> {
     pub fn dead_end(&self, node: &Node, position: &Position) -> Stop {
         let (id, outcome) = (&node.id, &position.outcome);
         if let Some(fault) = &outcome.fault {
-            let advice =
-                format!("to plan for it, add an edge `{id} -> NODE [condition=\"outcome=fail\"]`");
+            let advice = match node
+                .edges
+                .iter()
+                .find(|it| it.is_for_failure() && !position.may_take(it))
+            {
+                Some(spent) => format!(
+                    "the edge `{id} -> {}` has reached its max_visits of {}; raise that, or add another for the failure",
+                    spent.to, spent.max_visits
+                ),
+                None => format!(
+                    "to plan for it, add an edge `{id} -> NODE [condition=\"outcome=fail\"]`"
+                ),
+            };
             return Stop::failed(
                 position.origin.as_ref().unwrap_or(id),
                 fault.clone(),

@@ -11,7 +11,7 @@ use super::merge::{CONFLICTS, Part, failed_output};
 use super::walk::{Attempt, Ending, Group, Phase, Walk};
 use super::{OpenTurn, Position};
 use crate::model::{
-    Context, EdgeRef, Event, ForkKind, Merged, NodeId, NodeKind, Origin, Outcome, PauseKind,
+    Context, EdgeRef, Event, ForkKind, Merged, NodeId, NodeKind, Origin, Outcome, PauseKind, RunId,
     RunStatus, ScopeId, Settings, Setup, Steering, StepEnded, StepId, StepStarted, Stop, Timestamp,
     TreeRecord, Turn, Usage,
 };
@@ -31,6 +31,12 @@ pub(crate) struct State {
     /// Messages from `steer` and from managers that no model has been sent yet.
     pub steering: Vector<Steering>,
     pub trees: OrdMap<ScopeId, TreeRecord>,
+    /// The worker that took it up last.
+    pub worker: Option<String>,
+    /// The items that are going on in other runs. None of their scopes is active here.
+    pub away: OrdMap<ScopeId, RunId>,
+    /// How often its process has died since a step or an agent's turn last ended.
+    pub fruitless_deaths: u32,
     /// The trees whose edits a join has taken.
     pub(super) merged: OrdSet<ScopeId>,
     pub(super) has_had_conflicts: bool,
@@ -71,6 +77,9 @@ impl State {
             steering: Vector::new(),
             origin: None,
             trees: OrdMap::new(),
+            worker: None,
+            away: OrdMap::new(),
+            fruitless_deaths: 0,
             merged: OrdSet::new(),
             has_had_conflicts: false,
             has_crashed: false,
@@ -118,14 +127,34 @@ impl State {
         let is_death =
             matches!(event, Event::RunStopped(stop) if stop.status == RunStatus::Interrupted);
         self.has_crashed |= is_death;
-        if self.stop.is_none() && !is_death && !matches!(event, Event::RunForked(_)) {
+        self.fruitless_deaths = match event {
+            _ if is_death => self.fruitless_deaths + 1,
+            Event::StepEnded(_) | Event::AgentTurn(_) | Event::RunStopped(_) => 0,
+            _ => self.fruitless_deaths,
+        };
+        let goes_on =
+            |stop: &Stop| matches!(stop.pause_kind(), Some(PauseKind::Timer | PauseKind::Items));
+        if self.stop.as_ref().is_none_or(goes_on)
+            && !is_death
+            && !matches!(event, Event::RunForked(_))
+        {
             self.elapsed += time.since(self.latest);
         }
-        self.latest = time;
+        // The turns that an item brings back have the times at which they happened.
+        self.latest = if self.away.is_empty() { time } else { time.max(self.latest) };
         let now = self.elapsed;
         match event {
             Event::RunStarted(_) | Event::Warned { .. } | Event::Rescued { .. } => {}
             Event::RunForked(origin) => self.fork(time, origin),
+            Event::TakenUp(placement) => self.move_to(placement),
+            Event::Delegated { scope, run, .. } => {
+                self.set_active(*scope, false);
+                self.away.insert(*scope, run.clone());
+            }
+            Event::Returned { scope, .. } => {
+                self.away.remove(scope);
+                self.set_active(*scope, self.ending_of(*scope).is_none());
+            }
             Event::Snapshot { tree, repos, .. } => {
                 self.trees.insert(*tree, TreeRecord::after(self.trees.get(tree), repos));
             }
@@ -252,36 +281,18 @@ impl State {
                 self.has_unpriced_reply = false;
                 self.has_crashed = false;
                 self.settings = settings.clone().unwrap_or_else(|| self.settings.clone());
-                self.set_active(ScopeId::ROOT, false);
+                self.set_active(self.outermost(), false);
                 self.in_scope(ScopeId::ROOT, |walk| {
                     walk.resume(repeat.as_ref(), from.as_ref(), now)
                 });
                 self.count_afresh(ScopeId::ROOT);
-                self.set_active(ScopeId::ROOT, true);
+                self.set_active(self.outermost(), true);
                 let scopes: Vec<_> =
                     self.walks.keys().copied().filter(|_| !context.is_empty()).collect();
                 scopes
                     .into_iter()
                     .for_each(|scope| self.in_scope(scope, |walk| walk.take_inputs(context)));
             }
-        }
-    }
-
-    /// It stands still, as if cancelled, until the `RunResumed` that follows.
-    fn fork(&mut self, time: Timestamp, origin: &Arc<Origin>) {
-        let earlier = self.setup.workspace.as_ref().map(|it| it.folder.display().to_string());
-        (self.setup, self.started) = (origin.setup.clone(), time);
-        (self.origin, self.has_crashed) = (Some((origin.clone(), self.usage)), false);
-        self.stop.get_or_insert(Stop::new(RunStatus::Cancelled));
-        let Some(layout) = &origin.setup.workspace else { return };
-        for scope in self.walks.keys().copied().collect::<Vec<_>>() {
-            self.in_scope(scope, |walk| {
-                // A path that a step has printed would lead the fork into the first run's worktree.
-                earlier
-                    .iter()
-                    .for_each(|it| walk.replace_text(it, &layout.folder.to_string_lossy()));
-                walk.lay_over(&layout.context(walk.place.tree()));
-            });
         }
     }
 
@@ -322,9 +333,12 @@ impl State {
     }
 
     /// With all the walks inside it that have not ended.
-    fn set_active(&mut self, scope: ScopeId, is_active: bool) {
+    pub(super) fn set_active(&mut self, scope: ScopeId, is_active: bool) {
         let mut waiting = vec![scope];
         while let Some(scope) = waiting.pop() {
+            if self.away.contains_key(&scope) {
+                continue;
+            }
             if is_active {
                 self.active.insert(scope)
             } else {

@@ -129,7 +129,7 @@ impl Encoder {
     pub fn see(&mut self, turn: &Turn) {
         match &turn.event {
             Event::RunStarted(setup) => self.pipeline.clone_from(&setup.pipeline),
-            Event::RunForked(it) => self.pipeline.clone_from(&it.setup.pipeline),
+
             Event::ScopeOpened { scope, parent, .. } => _ = self.parents.insert(*scope, *parent),
             Event::Snapshot { tree, repos, .. } => {
                 self.commits.extend(repos.values().next().map(|it| (*tree, it.commit.clone())))
@@ -142,9 +142,12 @@ impl Encoder {
     pub fn encode(&self, run: &RunId, turn: &Turn) -> (String, Vec<u8>) {
         use Event::*;
         let (of, scope) = match &turn.event {
-            RunStarted(_) | RunForked(_) | RunStopped(_) | RunResumed { .. } | Steered(_) => {
-                (LIFECYCLE, None)
-            }
+            RunStarted(_)
+            | RunForked(_)
+            | RunStopped(_)
+            | RunResumed { .. }
+            | Steered(_)
+            | TakenUp(_) => (LIFECYCLE, None),
             AgentTurn(it) => (AGENT_TURN, Some(it.step.scope)),
             Routed { scope, .. } | TurnedBack { scope, .. } => (CHECKPOINT, Some(*scope)),
             Snapshot { tree, .. } | SnapshotFailed { tree, .. } | Rescued { tree, .. } => {

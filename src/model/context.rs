@@ -105,9 +105,14 @@ impl Context {
 
     /// In every string, at any depth.
     pub fn replace_text(&mut self, old: &str, new: &str) {
+        let plain = old;
         let [old, new] = [old, new].map(|it| Value::from(it).to_string());
         let [old, new] = [&old, &new].map(|quoted| &quoted[1..quoted.len() - 1]);
-        for (key, value) in self.0.clone() {
+        let may_hold = |(_, slot): &(Arc<str>, Slot)| match &**slot.value() {
+            Value::String(text) => text.contains(plain),
+            other => other.is_array() || other.is_object(),
+        };
+        for (key, value) in self.0.clone().into_iter().filter(may_hold) {
             let json = Some(value.value().to_string()).filter(|json| json.contains(old));
             if let Some(value) =
                 json.and_then(|json| serde_json::from_str::<Value>(&json.replace(old, new)).ok())

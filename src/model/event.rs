@@ -146,6 +146,21 @@ pub(crate) enum Event {
         gate: NodeId,
         to: NodeId,
     },
+    /// A worker has the run, and its files are now there.
+    TakenUp(Arc<Placement>),
+    /// An item of `node` goes on in another run, whose turns come just before its `Returned`.
+    Delegated {
+        scope: ScopeId,
+        node: NodeId,
+        name: String,
+        run: RunId,
+    },
+    Returned {
+        scope: ScopeId,
+        run: RunId,
+        /// The last that had it.
+        worker: Option<String>,
+    },
     RunStopped(Stop),
     RunResumed {
         /// Only if they changed.
@@ -190,6 +205,8 @@ impl Event {
             Self::ScopeOpened { scope, .. }
             | Self::ScopeEnded { scope, .. }
             | Self::ScopeResumed { scope, .. }
+            | Self::Delegated { scope, .. }
+            | Self::Returned { scope, .. }
             | Self::Joined { scope, .. }
             | Self::Routed { scope, .. }
             | Self::TurnedBack { scope, .. } => Some(*scope),
@@ -244,6 +261,17 @@ pub(crate) struct Origin {
     pub at: u64,
     /// It takes the place of the first run's.
     pub setup: Arc<Setup>,
+    /// The item that it walks for that run, and nothing else.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub only: Option<ScopeId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Placement {
+    pub worker: String,
+    /// These two take the place of those in `Setup`.
+    pub workdir: PathBuf,
+    pub workspace: Option<Arc<Layout>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -368,6 +396,10 @@ impl Stop {
     pub fn paused(pause: Pause) -> Self {
         Self { pause: Some(pause), ..Self::new(RunStatus::Paused) }
     }
+
+    pub fn pause_kind(&self) -> Option<PauseKind> {
+        self.pause.as_ref().map(|pause| pause.kind)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -385,6 +417,12 @@ pub(crate) struct Pause {
     pub message: String,
 }
 
+impl Pause {
+    pub fn for_a_worker() -> Self {
+        Self { kind: PauseKind::Queue, message: "it waits for a worker".to_owned() }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum PauseKind {
@@ -393,8 +431,13 @@ pub(crate) enum PauseKind {
     Cost,
     Tokens,
     Time,
-    /// `serve` has as many runs going as it may.
+    /// `serve` has as many runs going as it may, or no worker has the run yet.
     Queue,
+    /// In these two, a worker has let go of a run that only waits. Their time counts as running.
+    Timer,
+    Items,
+    /// Workers cannot go on with it.
+    Worker,
     /// A replay has come to the end of what was recorded.
     Record,
 }

@@ -42,7 +42,14 @@ impl fmt::Display for NodeId {
 
 /// Random rather than ordered by time, so that a short prefix names one run.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct RunId(pub String);
+pub struct RunId(pub String);
+
+impl RunId {
+    /// What stands for a project in the runs that its distributed items have.
+    pub fn project_of_items(&self) -> String {
+        format!("items of {self}")
+    }
+}
 
 impl fmt::Display for RunId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -54,14 +61,19 @@ impl fmt::Display for RunId {
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
-pub(crate) struct ScopeId(u32);
+pub(crate) struct ScopeId(u64);
 
 impl ScopeId {
     /// The walk that the run itself makes.
     pub const ROOT: Self = Self(0);
 
     pub fn nth(count: usize) -> Self {
-        Self(u32::try_from(count).unwrap_or(u32::MAX))
+        Self(count as u64)
+    }
+
+    /// For a scope inside this one, which no other machine will give the same number.
+    pub fn nth_inside(self, count: usize) -> Self {
+        Self(self.0.saturating_mul(1_000_000_000).saturating_add(count as u64))
     }
 }
 

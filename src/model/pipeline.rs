@@ -183,6 +183,8 @@ pub(crate) struct Node {
 pub(crate) struct ForEach {
     pub key: String,
     pub max_items: u32,
+    /// On workers, each item is a workflow of its own.
+    pub is_distributed: bool,
 }
 
 #[derive(Debug)]
@@ -238,6 +240,10 @@ pub(crate) struct Hooks {
 }
 
 impl Node {
+    pub fn distributes(&self) -> bool {
+        self.for_each.as_ref().is_some_and(|it| it.is_distributed)
+    }
+
     pub fn asks_a_model(&self) -> bool {
         match self.kind {
             NodeKind::Codergen => true,

@@ -34,6 +34,9 @@ pub(crate) struct Settings {
     /// The project of the `serve` that took the run up last, unless something else has since.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub server: Option<String>,
+    /// The task queue of the workers that drive it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub remote: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

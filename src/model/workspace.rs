@@ -34,9 +34,26 @@ pub(crate) struct Repo {
     pub included: Vec<String>,
     /// Those of them that git does not ignore, and so that the run's commits take in.
     pub borrowed: Vec<String>,
+    /// Of a run on workers, whose `checkout` and `git_dir` are the latest worker's copy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub relay: Option<Relay>,
+}
+
+/// The remote through which a repository's snapshots pass from one machine to another.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Relay {
+    pub address: String,
+    /// Where the run's refs are, there.
+    pub refs: String,
+    /// A commit on the base, with the borrowed files.
+    pub seed: String,
 }
 
 impl Layout {
+    pub fn is_relayed(&self) -> bool {
+        self.repos.iter().any(|repo| repo.relay.is_some())
+    }
+
     pub fn folder_of(&self, tree: ScopeId) -> PathBuf {
         let mut folder = self.folder.clone().into_os_string();
         if tree != ScopeId::ROOT {

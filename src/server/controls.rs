@@ -113,7 +113,8 @@ pub(super) async fn start(server: Served, body: Bytes) -> Created {
     }
     let Start { source, pipeline, simulate, workspace, base, common } = parse(&body)?;
     let worktree = read("workspace", workspace, values::workspace)?;
-    let options = Options { simulate, worktree, base, ..common.into_options(&server)? };
+    let remote = server.runner.is_remote && !simulate;
+    let options = Options { simulate, worktree, base, remote, ..common.into_options(&server)? };
     let opened = server.launch(async move |engine| match (source, pipeline) {
         (Some(source), None) => Ok(engine.start_text(&source, &options).await?),
         (None, Some(name)) => Ok(engine.start(name.as_ref(), &options).await?),
@@ -244,8 +245,8 @@ pub(super) async fn steer(server: Served, Path(id): Path<String>, body: Bytes) -
 pub(super) async fn cancel(server: Served, Path(id): Path<String>) -> Reply {
     server
         .work(async move |server| {
-            let (history, run) = server.find(&id)?;
-            history.cancel(&run).await.map_err(Refusal::meaning(StatusCode::CONFLICT))?;
+            let run = server.find(&id)?.1;
+            server.engine.cancel(&run).await.map_err(Refusal::meaning(StatusCode::CONFLICT))?;
             server.run_object(&run.0).await.map(Json)
         })
         .await

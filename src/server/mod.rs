@@ -44,10 +44,10 @@ impl Server {
     pub fn start(
         engine: Engine,
         guard: Guard,
-        most_runs: usize,
+        (most_runs, is_remote): (usize, bool),
         say: impl Fn(&str) + Send + Sync + 'static,
     ) -> Result<Arc<Self>, Error> {
-        let runner = Runner::new(engine.project(), most_runs);
+        let runner = Runner::new(engine.project(), most_runs, is_remote);
         let (watches, stopping) = Default::default();
         let server =
             Arc::new(Self { engine, guard, runner, watches, stopping, say: Box::new(say) });

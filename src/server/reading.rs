@@ -203,7 +203,10 @@ fn no_step(step: u64) -> Refusal {
         .with_fix("the timeline gives each step's id")
 }
 
-pub(super) async fn step(server: Served, Path((id, step)): Path<(String, u64)>) -> Reply {
+pub(super) async fn step(server: Served, Path((id, step)): Path<(String, String)>) -> Reply {
+    let step = step.parse().map_err(|_| {
+        Refusal::bad("a step's id is a number").with_fix("the timeline gives each step's id")
+    })?;
     about(server, id, move |_, watch| {
         let record = watch.overview.step(step).ok_or_else(|| no_step(step))?;
         let telling = watch
@@ -233,7 +236,8 @@ pub(super) async fn turns(
     Ok(([(header::CONTENT_TYPE, "application/json")], format!("[{}]", turns.join(","))))
 }
 
-pub(super) async fn turn(server: Served, Path((id, number)): Path<(String, u64)>) -> Reply {
+pub(super) async fn turn(server: Served, Path((id, number)): Path<(String, String)>) -> Reply {
+    let number = number.parse().map_err(|_| Refusal::bad("a turn's id is a number"))?;
     about(server, id, move |_, watch| match watch.turn(number)? {
         Some(turn) => Ok(watch.overview.turn_json(&turn, false)),
         None => Err(Refusal::missing(format!("the run's turns are 1 to {}", watch.latest()))),
@@ -267,7 +271,9 @@ pub(super) async fn diff(
             let patch = match ends {
                 None if state.setup.workspace.is_some() => Ok(String::new()),
                 ends => {
-                    FileChanges::of(&run, &state).patch(ends.unwrap_or_default().each_ref()).await
+                    FileChanges::of(&server.engine, &run, &state)
+                        .patch(ends.unwrap_or_default().each_ref())
+                        .await
                 }
             };
             Ok(Json(match patch {

@@ -61,7 +61,9 @@ impl From<Error> for Refusal {
                 Self { diagnostics, ..Self::bad(message) }
             }
             Error::Held(run) => Self::conflict(format!("run {run} is running already")),
-            Error::Store(_) | Error::Unrecorded(..) => Self::internal(message),
+            Error::Store(_) | Error::Unrecorded(..) | Error::Unsent(..) | Error::Unwatched(..) => {
+                Self::internal(message)
+            }
         }
     }
 }

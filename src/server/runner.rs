@@ -25,6 +25,8 @@ const OPENED_AT_ONCE: usize = 4;
 pub(super) struct Runner {
     /// What marks a run as this server's own.
     name: String,
+    /// New runs go to workers.
+    pub is_remote: bool,
     book: Mutex<Book>,
     openings: Arc<Semaphore>,
     threads: TaskTracker,
@@ -66,11 +68,12 @@ impl<F: FnOnce() + Send> Observer for OnRecord<F> {
 }
 
 impl Runner {
-    pub fn new(name: String, places: usize) -> Self {
+    pub fn new(name: String, places: usize, is_remote: bool) -> Self {
         let book = Book { free_places: places, ..Book::default() };
         let openings = Arc::new(Semaphore::new(OPENED_AT_ONCE));
         Self {
             name,
+            is_remote,
             book: book.into(),
             openings,
             threads: TaskTracker::new(),
@@ -154,7 +157,9 @@ impl Server {
         let (id, warnings) =
             (run.id().clone(), run.notices().iter().map(|it| run.redactor().text(it).into_owned()));
         let opened = Opened { run: id.clone(), warnings: warnings.collect() };
-        if let Some(_place) = self.take_place(&id) {
+        if run.is_for_workers() {
+            return Ok(self.drive(run.detached(), || {}).await.map(|()| reply(opened))?);
+        } else if let Some(_place) = self.take_place(&id) {
             drop(turn);
             return Ok(self.drive(run, move || reply(opened)).await?);
         }
@@ -285,21 +290,14 @@ impl Server {
         });
     }
 
-    /// A run waits for the disk at every step, so it shares its thread with nothing.
     fn on_a_thread(
         self: &Arc<Self>,
         job: impl AsyncFnOnce(&Arc<Self>) + Send + 'static,
     ) -> std::io::Result<()> {
         let (server, tracked) = (self.clone(), self.runner.threads.token());
-        let thread = std::thread::Builder::new().name("run".to_owned()).stack_size(8 << 20);
-        thread
-            .spawn(move || {
-                let _tracked = tracked;
-                match tokio::runtime::Builder::new_current_thread().enable_all().build() {
-                    Ok(runtime) => runtime.block_on(job(&server)),
-                    Err(error) => (server.say)(&format!("cannot drive a run: {error}")),
-                }
-            })
-            .map(drop)
+        crate::engine::on_its_own_thread(async move || {
+            let _tracked = tracked;
+            job(&server).await
+        })
     }
 }

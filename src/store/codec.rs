@@ -40,11 +40,17 @@ pub(crate) fn pack<'a>(
 }
 
 /// It keeps its compression context, which costs more to make than to use.
-#[derive(Default)]
 pub(super) struct Encoder {
     compressor: Compressor<'static>,
     /// Blobs that need not be sent again.
     pub known: HashSet<Hash>,
+}
+
+impl Default for Encoder {
+    fn default() -> Self {
+        // The quickest level, because a step waits for it.
+        Self { compressor: Compressor::new(1).unwrap_or_default(), known: HashSet::new() }
+    }
 }
 
 impl Encoder {

@@ -1,6 +1,7 @@
 //! What the store needs of a database. Every one passes the tests of `contract.rs`.
 
 use std::path::Path;
+use std::time::Duration;
 
 use super::StoreError;
 use crate::model::RunId;
@@ -61,11 +62,20 @@ pub(super) trait Database: Send {
 
     /// `None` if another process holds the run, whose own folder this is.
     fn hold(&self, run: &RunId, folder: &Path) -> Result<Option<RunLock>>;
+    /// The same, but where a holder can be fenced off, it is.
+    fn seize(&self, run: &RunId, folder: &Path) -> Result<Option<RunLock>> {
+        self.hold(run, folder)
+    }
     fn is_held(&self, run: &RunId, folder: &Path) -> bool;
 
     fn send(&self, run: &RunId, letter: &str) -> Result<()>;
-    /// Takes the run's letters. Writes nothing when there are none.
+    /// Takes the letters of a run that is held. Writes nothing when there are none.
     fn collect(&self, run: &RunId) -> Result<Vec<String>>;
+
+    /// How often it is worth asking for news.
+    fn poll_interval(&self) -> Duration {
+        Duration::from_millis(50)
+    }
 
     /// Its turns stay until [`Self::compact`].
     fn remove(&self, run: &RunId) -> Result<()>;

@@ -1,4 +1,4 @@
-//! The turn store: an append-only log in SQLite, and the files that stand beside it.
+//! The turn store: an append-only log in SQLite or PostgreSQL, and the files that stand beside it.
 //!
 //! A turn points at its parent and never changes. A run is a head that points at a turn.
 
@@ -7,6 +7,8 @@ mod codec;
 mod contract;
 mod database;
 mod folder;
+#[cfg(feature = "cluster")]
+mod postgres;
 mod runs;
 mod sqlite;
 mod turns;
@@ -37,8 +39,14 @@ pub(crate) enum StoreError {
     Newer(String),
     #[error("the run's record is damaged: {0}")]
     Damaged(String),
-    #[error("another process wrote to this run")]
+    #[error("another process has taken this run over")]
     Overtaken,
+    #[cfg(feature = "cluster")]
+    #[error("{0}")]
+    Server(String),
+    #[cfg(not(feature = "cluster"))]
+    #[error("`store.url` needs PostgreSQL, which this build of Orchestra lacks")]
+    NotBuiltIn,
 }
 
 impl StoreError {
@@ -52,27 +60,43 @@ pub(crate) struct Store {
     /// With the head that the last append left.
     writing: RefCell<(codec::Encoder, Option<Head>)>,
     home: PathBuf,
+    url: Option<String>,
 }
 
 impl Store {
-    pub fn open(home: &Path) -> Result<Self, StoreError> {
+    /// With a `url`, only the runs' folders are in `home`.
+    pub fn open(home: &Path, url: Option<&str>) -> Result<Self, StoreError> {
         create_private(home)?;
+        let database: Box<dyn database::Database> = match url {
+            None => Box::new(Sqlite::open(home)?),
+            #[cfg(feature = "cluster")]
+            Some(url) => Box::new(postgres::Postgres::open(url)?),
+            #[cfg(not(feature = "cluster"))]
+            Some(_) => return Err(StoreError::NotBuiltIn),
+        };
         Ok(Self {
-            database: Box::new(Sqlite::open(home)?),
+            database,
             writing: RefCell::default(),
             home: home.to_owned(),
+            url: url.map(str::to_owned),
         })
     }
 
     /// For commands that only read, and so should create nothing.
-    pub fn open_existing(home: &Path) -> Result<Option<Self>, StoreError> {
-        home.join(sqlite::FILE_NAME).exists().then(|| Self::open(home)).transpose()
+    pub fn open_existing(home: &Path, url: Option<&str>) -> Result<Option<Self>, StoreError> {
+        (url.is_some() || home.join(sqlite::FILE_NAME).exists())
+            .then(|| Self::open(home, url))
+            .transpose()
     }
 
     /// For another thread, which needs a connection of its own.
     pub fn reopener(&self) -> impl Fn() -> Result<Self, StoreError> + Send + use<> {
-        let home = self.home.clone();
-        move || Self::open(&home)
+        let (home, url) = (self.home.clone(), self.url.clone());
+        move || Self::open(&home, url.as_deref())
+    }
+
+    pub fn poll_interval(&self) -> std::time::Duration {
+        self.database.poll_interval()
     }
 
     /// Reads every page, and returns what SQLite finds wrong.
@@ -85,7 +109,7 @@ impl Store {
     }
 }
 
-fn create_private(folder: &Path) -> Result<(), StoreError> {
+pub(crate) fn create_private(folder: &Path) -> Result<(), StoreError> {
     std::fs::DirBuilder::new()
         .recursive(true)
         .mode(0o700)

@@ -48,7 +48,7 @@ impl Store {
 
     /// A run that never stopped, and that nobody holds, was interrupted.
     pub fn verified(&self, run: &RunId, mut summary: Summary) -> Summary {
-        if summary.status == RunStatus::Running && !self.is_held(run) {
+        if summary.needs_a_holder() && !self.is_held(run) {
             // It may have stopped cleanly since the summary was read.
             match self
                 .summary(run)
@@ -68,6 +68,13 @@ impl Store {
         let folder = self.folder_of(run);
         super::create_private(&folder)?;
         self.database.hold(run, &folder)
+    }
+
+    /// From a holder that has had its chance to let go, and that may be frozen.
+    pub fn seize(&self, run: &RunId) -> Result<Option<RunLock>> {
+        let folder = self.folder_of(run);
+        super::create_private(&folder)?;
+        self.database.seize(run, &folder)
     }
 
     pub fn is_held(&self, run: &RunId) -> bool {
@@ -92,7 +99,11 @@ impl Store {
     pub fn remove(&self, run: &RunId) -> Result<()> {
         self.database.remove(run)?;
         let folder = self.folder_of(run);
-        std::fs::remove_dir_all(&folder).map_err(StoreError::at(&folder))
+        if folder.exists() {
+            std::fs::remove_dir_all(&folder).map_err(StoreError::at(&folder))
+        } else {
+            Ok(())
+        }
     }
 
     pub fn compact(&self) -> Result<()> {

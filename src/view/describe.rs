@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::model::{AgentTurn, Event, ForkKind, Output, ToolCall, Turn, Usage, text, value_text};
+use crate::model::{
+    AgentTurn, Event, ForkKind, Output, Pause, PauseKind, ToolCall, Turn, Usage, text, value_text,
+};
 
 /// `turn`, `type`, `node` and `time`, then the event's own fields.
 pub(crate) fn turn_json(turn: &Turn) -> Value {
@@ -192,8 +194,22 @@ pub(crate) fn describe(turn: &Turn) -> String {
         Event::TurnedBack { node, gate, to, .. } => {
             format!("{node}: the goal gate {gate} is unmet; going back to {to}")
         }
+        Event::TakenUp(placement) => format!("taken up by {}", placement.worker),
+        Event::Delegated { node, name, run, .. } => {
+            format!("{node}: {name} is handed out, as run {run}")
+        }
+        Event::Returned { run, worker, .. } => format!(
+            "run {run} is back{}",
+            worker.as_ref().map(|it| format!(" from {it}")).unwrap_or_default()
+        ),
         Event::RunStopped(stop) => match (&stop.failure, &stop.pause) {
             (Some(failure), _) => format!("run failed at {}: {}", failure.node, failure.fault),
+            (_, Some(pause))
+                if matches!(pause.kind, PauseKind::Timer | PauseKind::Items)
+                    || *pause == Pause::for_a_worker() =>
+            {
+                pause.message.clone()
+            }
             (_, Some(pause)) => format!("run paused: {}", pause.message),
             _ => format!("run {}", stop.status),
         },

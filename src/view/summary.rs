@@ -35,6 +35,21 @@ pub(crate) struct Summary {
     /// As in `Settings`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub server: Option<String>,
+    /// Of a run on workers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remote: Option<RemoteSummary>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct RemoteSummary {
+    pub task_queue: String,
+    /// The one that took it up last.
+    pub worker: Option<String>,
+    /// Why no worker has it, though it is running.
+    pub waits: Option<String>,
+    /// The runs of its items that are out.
+    pub items: Vec<RunId>,
+    pub is_an_item: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -58,10 +73,26 @@ pub(crate) struct OriginSummary {
     pub usage: Usage,
 }
 
+impl RemoteSummary {
+    /// Of a run that is running.
+    pub fn whereabouts(&self) -> Option<String> {
+        self.waits.clone().or_else(|| Some(format!("it is on {}", self.worker.as_ref()?)))
+    }
+}
+
 impl Summary {
     /// Set when no real model took part.
     pub fn mode(&self) -> Option<&'static str> {
         self.simulated.then_some("simulated").or(self.scripted.then_some("scripted"))
+    }
+
+    /// If nobody holds such a run, its process has died. A worker's place is taken by another.
+    pub fn needs_a_holder(&self) -> bool {
+        self.status == RunStatus::Running && self.remote.is_none()
+    }
+
+    pub fn is_of_an_item(&self) -> bool {
+        self.remote.as_ref().is_some_and(|it| it.is_an_item)
     }
 
     pub fn is_paused_for(&self, kind: PauseKind) -> bool {
@@ -69,7 +100,11 @@ impl Summary {
     }
 
     pub fn of(state: &State) -> Self {
-        let stop = state.stop.as_ref();
+        let (stop, waiting) = if state.is_left_to_workers() {
+            (None, state.stop.as_ref())
+        } else {
+            (state.stop.as_ref(), None)
+        };
         Self {
             status: stop.map_or(RunStatus::Running, |stop| stop.status),
             pipeline: state.setup.pipeline.clone(),
@@ -94,6 +129,14 @@ impl Summary {
             waiting: if state.has_ended() { 0 } else { state.questions().count() },
             updated: Some(state.latest_time().to_string()),
             server: state.settings.server.clone(),
+            remote: state.settings.remote.clone().map(|task_queue| RemoteSummary {
+                task_queue,
+                worker: state.worker.clone(),
+                waits: waiting
+                    .map(|it| it.pause.clone().unwrap_or_else(Pause::for_a_worker).message),
+                items: state.away.values().cloned().collect(),
+                is_an_item: state.item_of().is_some(),
+            }),
             forked_from: state.origin.as_ref().map(|(it, usage)| OriginSummary {
                 run: it.from.clone(),
                 turn: it.at,

@@ -56,6 +56,11 @@ impl<'a> Checkout<'a> {
         self.worktree.map(|it| it.repo.name.as_str())
     }
 
+    /// It is on a worker, where nobody could find its work.
+    pub fn is_relayed(&self) -> bool {
+        self.worktree.is_some_and(|it| it.repo.relay.is_some())
+    }
+
     pub async fn head(&self) -> Result<Option<String>> {
         self.git.resolve("HEAD").await
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use super::{Error, Result};
+use super::{Error, Forges, Result};
 use crate::config::Environment;
 use crate::model::{RunId, text};
 use crate::process::{Capture, Ending, Job, Program, Supervisor, Variables};
@@ -33,18 +33,20 @@ pub(super) const IDENTITY: [(&str, &str); 2] =
     [("user.name", "Orchestra"), ("user.email", "orchestra@localhost")];
 
 /// Nothing is left running, and whatever the log names survives a power cut.
-const ALWAYS: [&str; 6] = [
+const ALWAYS: [&str; 7] = [
     "gc.auto=0",
     "maintenance.auto=false",
     "core.fsmonitor=false",
     "core.quotePath=false",
     "core.fsync=committed,reference",
+    "core.fsyncMethod=fsync",
     "color.ui=never",
 ];
 
 struct Shared {
     supervisor: Supervisor,
     environment: Environment,
+    forges: Option<Forges>,
 }
 
 impl Drop for Shared {
@@ -63,14 +65,23 @@ pub(crate) struct Git {
 }
 
 impl Git {
-    pub fn new(run: &RunId, mut environment: Environment) -> Self {
+    pub fn new(run: &RunId, environment: Environment) -> Self {
+        Self::knowing(run, environment, None)
+    }
+
+    /// With the forges' tokens, for the remotes that a run's files pass through.
+    pub fn knowing(run: &RunId, mut environment: Environment, forges: Option<Forges>) -> Self {
         let is_dropped = |name: &str| LOCATING.contains(&name) || name.ends_with("_PATHSPECS");
         environment.retain(|name, _| !is_dropped(&name.to_string_lossy()));
         // Some of its messages are read, and nobody is there to type a password.
         let ours = [("LANGUAGE", "C"), ("GIT_TERMINAL_PROMPT", "0"), ("GIT_OPTIONAL_LOCKS", "0")];
         environment.extend(ours.map(|(name, value)| (name.into(), value.into())));
-        let shared = Arc::new(Shared { supervisor: Supervisor::new(run), environment });
+        let shared = Arc::new(Shared { supervisor: Supervisor::new(run), environment, forges });
         Self { shared, cwd: "/".into(), variables: Vec::new() }
+    }
+
+    pub(super) fn token_for(&self, address: &str) -> Option<&str> {
+        self.shared.forges.as_ref()?.token_for(address)
     }
 
     pub(super) fn at(&self, cwd: &Path) -> Self {

@@ -9,6 +9,7 @@ mod include;
 mod merge;
 mod plan;
 mod prune;
+mod relay;
 mod remote;
 mod snapshot;
 mod tree;

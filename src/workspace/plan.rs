@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::git::LOCATING;
-use super::{Error, Forges, Git, Result, include, slug};
+use super::{Error, Forges, Git, Result, include, refs_of, slug};
 use crate::config::{RepoSection, WorkspaceSection};
 use crate::model::{Layout, Redactor, Repo, RunId, text};
 
@@ -72,7 +72,13 @@ impl Plan<'_> {
         self.git.check_version().await?;
         let mut repos = earlier.repos.clone();
         for repo in &mut repos {
-            repo.branch = self.branch(&repo.name, &self.git.of_repository(&repo.git_dir)).await?;
+            repo.branch = match (&mut repo.relay, repo.branch.rsplit_once('/')) {
+                (Some(relay), Some((stem, _))) => {
+                    relay.refs = refs_of(self.run);
+                    format!("{stem}/{}", self.run)
+                }
+                _ => self.branch(&repo.name, &self.git.of_repository(&repo.git_dir)).await?,
+            };
         }
         self.layout(repos)
     }
@@ -132,6 +138,7 @@ impl Plan<'_> {
             base_branch: base_branch.map(str::to_owned),
             included: Vec::new(),
             borrowed: Vec::new(),
+            relay: None,
         })
     }
 

@@ -189,6 +189,7 @@ impl Workspace {
         for repo in self.layout.repos.iter().filter(|it| it.git_dir.is_dir()) {
             let git = self.git.of_repository(&repo.git_dir);
             if git.resolve(&format!("refs/heads/{}", repo.branch)).await?.is_some() {
+                let _turn = super::worktree::turn_at(&repo.git_dir).await;
                 git.call("branch -q -D --").arg(&repo.branch).run().await?;
             }
             git.remove_refs_of(&self.run).await?;

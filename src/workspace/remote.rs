@@ -45,8 +45,10 @@ impl Checkout<'_> {
             Error::new("there is no branch to push").fix(fix).of_kind(FaultKind::Push)
         })?;
         let head = self.tip().await?.ok_or_else(|| Error::new("there is no commit to push"))?;
-        let (mut target, address) =
-            self.git.remote(section).await.map_err(|error| error.within(self.name()))?;
+        let (mut target, address) = match self.worktree.and_then(|it| it.repo.relay.as_ref()) {
+            Some(relay) => ("origin".to_owned(), relay.address.clone()),
+            None => self.git.remote(section).await.map_err(|error| error.within(self.name()))?,
+        };
         // Git would take a relative path from the worktree.
         if let Some(worktree) =
             self.worktree.filter(|_| !address.contains(':') && Path::new(&address).is_relative())
@@ -176,7 +178,7 @@ impl Remote<'_> {
         if ran.stderr.contains("[rejected]")
             && let Some(tip) = self.tip(&self.branch).await?
         {
-            if git.resolve(&format!("{refs}/pushed/{tip}")).await?.is_none() {
+            if !self.was_ours(&tip).await? {
                 let message = format!(
                     "the push was rejected, because the remote's {} has commits that are not this run's",
                     self.branch
@@ -188,6 +190,15 @@ impl Remote<'_> {
             ran = self.reach(&leased, &refspec).await?;
         }
         if ran.code == 0 { Ok(()) } else { Err(self.refused(&ran)) }
+    }
+
+    async fn was_ours(&self, commit: &str) -> Result<bool> {
+        let Checkout { git, refs, .. } = self.checkout;
+        // Another worker's notes are not here, but each snapshot has its HEAD as a parent.
+        let in_a_snapshot =
+            async || git.is_ancestor(commit, &format!("{refs}/snapshots/0")).await.unwrap_or(false);
+        Ok(git.resolve(&format!("{refs}/pushed/{commit}")).await?.is_some()
+            || (self.checkout.is_relayed() && in_a_snapshot().await))
     }
 
     /// The branch that the run started from, if the remote has it; else the remote's default.

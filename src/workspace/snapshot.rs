@@ -89,6 +89,11 @@ impl Worktree {
     }
 
     pub async fn pin(&self, saved: &Saved) -> Result<()> {
+        self.note(saved).await?;
+        self.send(&saved.commit).await
+    }
+
+    pub async fn note(&self, saved: &Saved) -> Result<()> {
         self.shared.set_ref(&format!("{}/snapshots/{}", self.refs, self.tree), &saved.commit).await
     }
 

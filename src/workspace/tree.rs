@@ -301,13 +301,19 @@ impl Tree {
 }
 
 impl Git {
-    pub async fn patch(&self, layout: &Layout, [before, after]: [&Snapshot; 2]) -> Result<String> {
+    pub async fn patch(
+        &self,
+        layout: &Layout,
+        home: &Path,
+        [before, after]: [&Snapshot; 2],
+    ) -> Result<String> {
         let mut patches = Vec::new();
         for repo in &layout.repos {
             let Some((before, after)) = before.get(&repo.name).zip(after.get(&repo.name)) else {
                 return Err(Error::new("the runs are in different repositories"));
             };
-            let (git, name) = (self.of_repository(&repo.git_dir), layout.name_of(repo, ""));
+            let near = self.bring_near(repo, home, &[&before.commit, &after.commit]).await?;
+            let (git, name) = (self.of_repository(&near.git_dir), layout.name_of(repo, ""));
             let diff = git.call("diff-tree -r -p --no-renames --no-ext-diff --no-textconv");
             let diff =
                 diff.args([format!("--src-prefix=a/{name}"), format!("--dst-prefix=b/{name}")]);

@@ -23,12 +23,23 @@ pub(super) struct Worktree {
     /// Git's own folder for it, once that has been found.
     admin: Option<PathBuf>,
     pub index: Index,
+    /// Tells its refs on a relay from those of the run's other holders.
+    pub claim: u32,
 }
 
 impl Worktree {
     pub fn new(git: &Git, repo: &Repo, tree: ScopeId, path: PathBuf, refs: String) -> Self {
         let (shared, repo) = (git.of_repository(&repo.git_dir), repo.clone());
-        Self { repo, tree, path, refs, shared, admin: None, index: Index::default() }
+        Self {
+            repo,
+            tree,
+            path,
+            refs,
+            shared,
+            admin: None,
+            index: Index::default(),
+            claim: fastrand::u32(..),
+        }
     }
 
     /// Only the run's own tree is on a branch.
@@ -109,7 +120,7 @@ impl Worktree {
         let base = &self.repo.base;
         let mut wanted = from.cloned().unwrap_or_else(|| Saved {
             head: base.clone(),
-            files: base.clone(),
+            files: self.repo.relay.as_ref().map_or(base, |it| &it.seed).clone(),
             ..Saved::default()
         });
         let start = match self.branch() {
@@ -120,7 +131,7 @@ impl Worktree {
             None => vec!["--detach".to_owned(), wanted.head.clone()],
         };
         {
-            let _turn = self.turn_at_the_list().await;
+            let _turn = turn_at(&self.repo.git_dir).await;
             let add = self
                 .shared
                 .call("worktree add -q --no-checkout")
@@ -134,7 +145,12 @@ impl Worktree {
         for folder in wanted.empty.iter().map(Path::new).chain([&*self.repo.prefix]) {
             fs::create_dir_all(self.path.join(folder)).map_err(Error::at(folder))?;
         }
-        include::copy_in(&self.shared, &self.repo, &self.path, from.is_none()).await?;
+        if self.repo.relay.is_none() {
+            include::copy_in(&self.shared, &self.repo, &self.path, from.is_none()).await?;
+        }
+        if let Some(saved) = from.filter(|_| self.repo.relay.is_some()) {
+            self.note(saved).await?;
+        }
         self.mark(MADE).map(|()| remarks)
     }
 
@@ -165,20 +181,11 @@ impl Worktree {
             fs::remove_dir_all(&self.path).map_err(Error::at(&self.path))?;
         }
         if let Some(admin) = self.admin.take() {
-            let _turn = self.turn_at_the_list().await;
+            let _turn = turn_at(&self.repo.git_dir).await;
             fs::remove_dir_all(&admin).map_err(Error::at(&admin))?;
         }
         self.index = Index::default();
         Ok(())
-    }
-
-    /// Git fails on meeting a worktree that another process is half way through adding or removing.
-    async fn turn_at_the_list(&self) -> Option<File> {
-        let folder = File::open(&self.repo.git_dir).ok()?;
-        while let Err(fs::TryLockError::WouldBlock) = folder.try_lock() {
-            tokio::time::sleep(Duration::from_millis(5)).await;
-        }
-        Some(folder)
     }
 
     /// Puts HEAD at a commit, and on the run's branch: a step may have left it on one of the user's.
@@ -225,6 +232,15 @@ impl Worktree {
             }
         }
     }
+}
+
+/// Git fails on meeting a worktree that another process is half way through adding or removing.
+pub(super) async fn turn_at(git_dir: &Path) -> Option<File> {
+    let folder = File::open(git_dir).ok()?;
+    while let Err(fs::TryLockError::WouldBlock) = folder.try_lock() {
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+    Some(folder)
 }
 
 /// Outside the run's folders, so that `cleanup` leaves it.

@@ -4,7 +4,7 @@ use regex::Regex;
 
 use crate::support::{files_under, repository};
 
-const LAYERS: [&str; 19] = [
+const LAYERS: [&str; 20] = [
     "model",
     "lang",
     "machine",
@@ -13,7 +13,7 @@ const LAYERS: [&str; 19] = [
     "store",
     "process",
     "llm",
-    "mirror",
+    "mirror", "temporal",
     "workspace",
     "prompt",
     "tools",

@@ -434,17 +434,6 @@ fn a_fork_has_a_context_of_its_own_with_the_turns_that_it_shares() {
 }
 
 #[test]
-fn a_fork_with_another_pipeline_is_mirrored_under_that_name() {
-    let cxdb = Cxdb::start();
-    let project = mirrored(commands(TWO_STEPS), &cxdb);
-    project.run().succeeds();
-    exported(&project, &cxdb);
-    project.write("q.dot", project.read("p.dot").replace("digraph p", "digraph q"));
-    project.orchestra("fork last --json --at b --pipeline q.dot").succeeds();
-    assert_eq!(first(&exported(&project, &cxdb), "run_stopped", None).data["pipeline"], "q");
-}
-
-#[test]
 fn simulations_and_replays_are_not_mirrored_unless_exported() {
     let cxdb = Cxdb::start();
     let project = mirrored(Project::agent(""), &cxdb);

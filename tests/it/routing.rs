@@ -344,3 +344,10 @@ fn a_simulation_runs_nothing_and_takes_the_best_way_out() {
     assert!(ran.file("write/prompt.md").contains("On <topic>, after <nodes.earlier.response>"));
     assert!(!project.path("ran").exists());
 }
+
+#[test]
+fn a_failure_names_the_edge_whose_visits_are_used_up() {
+    let edges = r#"start -> a -> exit; a -> a [condition="outcome=fail", max_visits=2]"#;
+    let ran = Project::of_commands(&format!("a [script=false]; {edges}")).run();
+    ran.exits(1).says("`a -> a` has reached its max_visits of 2");
+}

@@ -38,6 +38,8 @@ fn engine_for(case: &Case, folder: &Path) -> Engine {
         tools: crate::tools::Registry::new(&[]).unwrap(),
         extensions: Default::default(),
         staging: Default::default(),
+        services: Default::default(),
+        post: None,
     }
 }
 

@@ -26,9 +26,10 @@ impl Builder<'_> {
 
     pub(super) fn for_each(&mut self, own: &Attributes) -> Option<ForEach> {
         let max_items = self.read(own, "max_items", values::positive).unwrap_or(DEFAULT_MAX_ITEMS);
+        let is_distributed = self.read(own, "distribute", values::boolean) == Some(true);
         let key =
             own.text("for_each")?.trim_matches(|c: char| c.is_whitespace() || "{}$".contains(c));
-        Some(ForEach { key: aliases::context_key(key), max_items })
+        Some(ForEach { key: aliases::context_key(key), max_items, is_distributed })
     }
 
     pub(super) fn child(&mut self, own: &Attributes) -> Option<Child> {

@@ -1,7 +1,7 @@
 //! Fan-outs, children, waits and gates that lack something.
 
 use super::Subject;
-use crate::lang::{gate, join};
+use crate::lang::{gate, join, values};
 use crate::model::{Answer, Finding, JoinPolicy, NodeKind};
 
 pub(super) fn are_complete(subject: &Subject, found: &mut Vec<Finding>) {
@@ -9,6 +9,8 @@ pub(super) fn are_complete(subject: &Subject, found: &mut Vec<Finding>) {
         let id = &node.id;
         let join = node.join.as_ref().and_then(|join| subject.pipeline.node(join.as_str()));
         let rules = node.group.or(join.map(|join| join.group).unwrap_or_default());
+        let is_distributed =
+            written.attributes.text("distribute").is_some_and(|it| values::boolean(it) == Ok(true));
         let (rule, message, fix) = match node.kind {
             NodeKind::Parallel if node.join.is_none() => (
                 "fan_out_join",
@@ -24,6 +26,16 @@ pub(super) fn are_complete(subject: &Subject, found: &mut Vec<Finding>) {
                 "attribute_value",
                 format!("`{id}` waits, and has no `duration`"),
                 "add `duration=30s`",
+            ),
+            _ if is_distributed && (node.for_each.is_none() || node.child.is_none()) => (
+                "attribute_value",
+                format!("`{id}` has `distribute`, which is for the items of a child pipeline"),
+                "give it `for_each` and `pipeline`, or remove `distribute`",
+            ),
+            _ if is_distributed && node.isolate == Some(false) => (
+                "attribute_value",
+                format!("the items of `{id}` are distributed, so they cannot share a worktree"),
+                "remove `isolate=false`",
             ),
             _ if join.is_some()
                 && rules.join_policy == Some(JoinPolicy::KOfN)

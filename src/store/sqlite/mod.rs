@@ -207,7 +207,7 @@ mod tests {
 
     impl Bed for tempfile::TempDir {
         fn open(&self) -> Result<Store, StoreError> {
-            Store::open(self.path())
+            Store::open(self.path(), None)
         }
 
         fn sql(&self, statement: &str) -> Result<Option<i64>, String> {

@@ -56,6 +56,8 @@ pub(super) fn open(path: &Path) -> Result<Connection, StoreError> {
     let is_current = format(&connection, path)? == MIGRATIONS.len();
     use_write_ahead_log(&connection)?;
     connection.pragma_update(None, "synchronous", "FULL")?;
+    // On macOS, a plain sync leaves the data in the drive's cache.
+    connection.pragma_update(None, "fullfsync", true)?;
     if !is_current {
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         // Read again: another process may have migrated it in the meantime.

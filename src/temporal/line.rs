@@ -1,0 +1,86 @@
+//! A connection to Temporal.
+
+use std::time::Duration;
+
+use temporalio_client::{
+    Client, ClientOptions, Connection, ConnectionOptions, TlsOptions, WorkflowStartOptions,
+};
+
+use super::workflow::{Order, RunWorkflow};
+use crate::config::{BadInput, TemporalSection};
+use crate::llm::root_cause;
+use crate::model::{RunId, text};
+
+const PATIENCE: Duration = Duration::from_secs(15);
+
+#[derive(Clone)]
+pub(crate) struct Line {
+    pub(super) client: Client,
+    pub(super) settings: TemporalSection,
+}
+
+impl Line {
+    /// `name` is what Temporal's own pages call this process.
+    pub async fn open(settings: &TemporalSection, name: &str) -> Result<Self, BadInput> {
+        let address = settings.address();
+        let absent = |why: String| {
+            let fix = "start it, or correct `temporal` in orchestra.yaml";
+            BadInput::new(
+                format!("cannot reach Temporal at {address}: {}", text::one_line(&why, 300)),
+                fix,
+            )
+        };
+        let key = settings.api_key_env.as_ref().map(|name| {
+            std::env::var(name).map_err(|_| {
+                BadInput::new(format!("{name} is not set"), "set it to Temporal's API key")
+            })
+        });
+        let roots = settings.ca_file.as_ref().map(|file| {
+            std::fs::read(file)
+                .map_err(|why| BadInput::bare(format!("cannot read {}: {why}", file.display())))
+        });
+        let (key, roots) = (key.transpose()?, roots.transpose()?);
+        let tls = (settings.tls || key.is_some() || roots.is_some())
+            .then(|| TlsOptions::builder().maybe_server_root_ca_cert(roots).build());
+        let url = format!("{}://{address}", if tls.is_some() { "https" } else { "http" });
+        let url = reqwest::Url::parse(&url).map_err(|why| absent(why.to_string()))?;
+        let options = ConnectionOptions::new(url)
+            .identity(name.to_owned())
+            .maybe_tls_options(tls)
+            .maybe_api_key(key)
+            .build();
+        let connection = patiently(Connection::connect(options)).await.map_err(absent)?;
+        let client = Client::new(connection, ClientOptions::new(&settings.namespace).build());
+        Ok(Self {
+            client: client.map_err(|why| absent(why.to_string()))?,
+            settings: settings.clone(),
+        })
+    }
+
+    /// Has a worker look at the run. It starts the run's workflow, if there is none.
+    pub async fn wake(&self, run: &RunId, task_queue: &str) -> Result<(), String> {
+        let order =
+            Order { run: run.clone(), heartbeat_timeout: self.settings.heartbeat_timeout() };
+        let options = WorkflowStartOptions::new(task_queue, &run.0).build();
+        let woken = self.client.signal_with_start_workflow(
+            RunWorkflow::run,
+            order,
+            RunWorkflow::wake,
+            (),
+            options,
+        );
+        patiently(woken)
+            .await
+            .map(drop)
+            .map_err(|why| format!("Temporal at {}: {why}", self.settings.address()))
+    }
+}
+
+async fn patiently<T, E: std::error::Error + 'static>(
+    request: impl Future<Output = Result<T, E>>,
+) -> Result<T, String> {
+    let answer = tokio::time::timeout(PATIENCE, request).await;
+    answer
+        .map_err(|_| format!("no answer in {}", text::duration(PATIENCE)))?
+        .map_err(|why| root_cause(&why))
+}
