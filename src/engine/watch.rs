@@ -11,6 +11,8 @@ use crate::model::{NodeId, RunId, RunStatus, Turn};
 use crate::store::{Head, StoreError};
 use crate::view::{Overview, Picture, Summary};
 
+type Jumps = BTreeSet<(NodeId, NodeId)>;
+
 pub(crate) struct Watch {
     pub run: RunId,
     pub project: String,
@@ -21,7 +23,7 @@ pub(crate) struct Watch {
     history: History,
     heads: Vec<Head>,
     /// The last that was asked for, with the jumps that it holds.
-    pub(super) picture: Option<(View, BTreeSet<(NodeId, NodeId)>, Picture)>,
+    pub(super) picture: Option<(View, Jumps, Picture)>,
 }
 
 impl History {

@@ -20,8 +20,10 @@ pub(crate) struct Context(OrdMap<Arc<str>, Slot>);
 enum Slot {
     Value(Arc<Value>),
     /// Put together only if it is read.
-    List(Arc<(OrdMap<usize, Arc<Value>>, OnceLock<Arc<Value>>)>),
+    List(Arc<(Elements, OnceLock<Arc<Value>>)>),
 }
+
+type Elements = OrdMap<usize, Arc<Value>>;
 
 impl Slot {
     fn value(&self) -> &Arc<Value> {
@@ -66,7 +68,7 @@ impl Context {
     }
 
     /// Costs the same however many elements there are.
-    pub fn set_list(&mut self, key: &str, elements: OrdMap<usize, Arc<Value>>) {
+    pub fn set_list(&mut self, key: &str, elements: Elements) {
         self.put(key, Slot::List(Arc::new((elements, OnceLock::new()))));
     }
 

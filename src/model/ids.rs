@@ -84,7 +84,7 @@ impl fmt::Display for ScopeId {
 }
 
 /// One attempt at one visit of a node. Both counts start at 1.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct StepId {
     pub scope: ScopeId,
     pub node: NodeId,
@@ -99,6 +99,11 @@ pub(crate) struct StepId {
 }
 
 impl StepId {
+    /// It sorts before every step of the scope.
+    pub fn first_of(scope: ScopeId) -> Self {
+        Self { scope, node: "".into(), visit: 0, attempt: 0, within: String::new(), item: None }
+    }
+
     pub fn name(&self) -> NodeId {
         self.node.within(&self.within)
     }

@@ -5,6 +5,8 @@ mod capture;
 mod family;
 mod landlock;
 pub(crate) mod open_files;
+#[cfg(target_os = "linux")]
+mod quick;
 mod sandbox;
 mod server;
 mod watchdog;
@@ -12,13 +14,15 @@ mod watchdog;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::process::{Command, ExitStatus};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
+use tokio::net::unix::pipe::Receiver;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use capture::Capture;
@@ -39,7 +43,23 @@ pub(crate) type Variables = Vec<(&'static str, OsString)>;
 pub(crate) enum Program<'a> {
     /// A file for the shell to run. A file, because an argument's length is limited.
     Script(&'a Path),
+    /// The same file, whose text is only these words. The shell becomes the program, which saves a process.
+    Words(&'a Path, &'a str),
     Command(&'a str, &'a [String]),
+}
+
+impl<'a> Program<'a> {
+    pub fn script(file: &'a Path, text: &'a str) -> Self {
+        let is_plain = text.starts_with(|c: char| c.is_ascii_alphabetic() || "./".contains(c))
+            && text.len() <= 1024
+            && text.chars().all(|c| c.is_ascii_alphanumeric() || " _-./:=,+@".contains(c));
+        // As the leader of a group, `setsid` would not wait for its command.
+        if is_plain && !text.contains("setsid") {
+            Self::Words(file, text)
+        } else {
+            Self::Script(file)
+        }
+    }
 }
 
 pub(crate) struct Job<'a> {
@@ -125,12 +145,21 @@ impl Supervisor {
             return Ok(Ending::Cancelled);
         };
         stdout.open().and_then(|()| stderr.open())?;
-        let stdin = job.stdin.map(File::open).transpose()?.map_or_else(Stdio::null, Stdio::from);
+        let stdin = File::open(job.stdin.unwrap_or(Path::new("/dev/null")))?;
         let (writer, spool) = job.spool.map(nameless_file).transpose()?.unzip();
-        let (mut child, mut family) =
-            self.spawn(&job, stdin, writer.map_or_else(Stdio::piped, Stdio::from))?;
-        let group = child.id();
-        let (out, err) = (child.stdout.take(), child.stderr.take());
+        let (stdout_end, out) = match writer {
+            Some(file) => (file.into(), None),
+            None => pipe().map(|(theirs, ours)| (theirs, Some(ours)))?,
+        };
+        let (stderr_end, err) = pipe()?;
+        let (mut child, group, mut family) = self.start(&job, |command| {
+            let child = Child::spawn(
+                command,
+                [stdin.into(), stdout_end, stderr_end],
+                job.confinement.is_none() && !self.is_offline,
+            )?;
+            Ok((child.id(), child))
+        })?;
         let exited = CancellationToken::new();
 
         let wait = async {
@@ -154,7 +183,7 @@ impl Supervisor {
                 None => stdout.drain(out, &exited).await,
             }
         };
-        let result = tokio::try_join!(wait, output, stderr.drain(err, &exited));
+        let result = tokio::try_join!(wait, output, stderr.drain(Some(err), &exited));
         if result.is_err() {
             let _ = family.end(Duration::ZERO).await;
         }
@@ -168,29 +197,30 @@ impl Supervisor {
         }
     }
 
-    fn spawn(
+    /// Returns what `spawn` has started, with its process group.
+    fn start<T>(
         &self,
         job: &Job,
-        stdin: Stdio,
-        stdout: Stdio,
-    ) -> io::Result<(tokio::process::Child, Family)> {
+        spawn: impl FnOnce(Command) -> io::Result<(Option<u32>, T)>,
+    ) -> io::Result<(T, Option<u32>, Family)> {
         let mark = format!("{}{}/", self.owner_mark, self.started.fetch_add(1, Ordering::Relaxed));
         let mut slot = self.watchdog();
         let watchdog = match slot.as_mut() {
             Some(watchdog) => watchdog,
             None => slot.insert(Watchdog::start(&format!("{MARKER}={}", self.owner_mark))?),
         };
-        let mut command = std::process::Command::new(match job.program {
-            Program::Script(_) => self.shell(),
+        let mut command = Command::new(match job.program {
+            Program::Script(_) | Program::Words(..) => self.shell(),
             Program::Command(program, _) => Path::new(program),
         });
         match job.program {
             Program::Script(script) => command.arg(script),
+            Program::Words(script, words) => command.arg("-c").arg(words).arg(script),
             Program::Command(_, arguments) => command.args(arguments),
         };
         command.current_dir(job.cwd).env_clear().envs(job.environment);
         command.envs(job.variables.iter().cloned()).env(MARKER, &mark);
-        command.stdin(stdin).stdout(stdout).stderr(Stdio::piped());
+
         in_own_session(&mut command);
         if let Some(Confinement { writable, has_tcp, variables }) = &job.confinement {
             landlock::confine(
@@ -201,10 +231,9 @@ impl Supervisor {
         } else if self.is_offline {
             landlock::confine(&mut command, None, false)?;
         }
-        let child = tokio::process::Command::from(command).spawn()?;
-        child.id().into_iter().for_each(|group| watchdog.watch(group));
-        let family = Family::new(format!("{MARKER}={mark}"), child.id());
-        Ok((child, family))
+        let (group, child) = spawn(command)?;
+        group.into_iter().for_each(|group| watchdog.watch(group));
+        Ok((child, group, Family::new(format!("{MARKER}={mark}"), group)))
     }
 
     fn watchdog(&self) -> MutexGuard<'_, Option<Watchdog>> {
@@ -231,6 +260,48 @@ impl Supervisor {
     }
 }
 
+enum Child {
+    Usual(tokio::process::Child),
+    #[cfg(target_os = "linux")]
+    Quick(quick::Child),
+}
+
+impl Child {
+    /// It `is_free` if it needs nothing done before its `exec` but a new session.
+    #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+    fn spawn(mut command: Command, streams: [OwnedFd; 3], is_free: bool) -> io::Result<Self> {
+        #[cfg(target_os = "linux")]
+        if let Some(child) = is_free.then(|| quick::spawn(&command, &streams)).flatten() {
+            return child.map(Self::Quick);
+        }
+        let [stdin, stdout, stderr] = streams;
+        command.stdin(stdin).stdout(stdout).stderr(stderr);
+        tokio::process::Command::from(command).spawn().map(Self::Usual)
+    }
+
+    fn id(&self) -> Option<u32> {
+        match self {
+            Self::Usual(child) => child.id(),
+            #[cfg(target_os = "linux")]
+            Self::Quick(child) => Some(child.id()),
+        }
+    }
+
+    async fn wait(&mut self) -> io::Result<ExitStatus> {
+        match self {
+            Self::Usual(child) => child.wait().await,
+            #[cfg(target_os = "linux")]
+            Self::Quick(child) => child.wait().await,
+        }
+    }
+}
+
+/// The child's end, and ours.
+fn pipe() -> io::Result<(OwnedFd, Receiver)> {
+    let (ours, theirs) = io::pipe()?;
+    Ok((theirs.into(), Receiver::from_owned_fd(ours.into())?))
+}
+
 /// Its writing end and its reading end. It has no name, because nothing in it is redacted.
 fn nameless_file(folder: &Path) -> io::Result<(File, File)> {
     let path = folder.join(format!(".spool-{:08x}", fastrand::u32(..)));
@@ -240,7 +311,7 @@ fn nameless_file(folder: &Path) -> io::Result<(File, File)> {
 
 /// With no terminal, a command that asks for a password fails rather than waits, and Ctrl-C reaches
 /// it only through us.
-fn in_own_session(command: &mut std::process::Command) {
+fn in_own_session(command: &mut Command) {
     use std::os::unix::process::CommandExt;
     // SAFETY: `setsid` is one system call that neither allocates nor locks, so it is safe after a fork.
     unsafe {

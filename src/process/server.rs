@@ -28,7 +28,10 @@ impl Server {
         supervisor: &Arc<Supervisor>,
         job: &Job,
     ) -> io::Result<(Self, (ChildStdout, ChildStdin))> {
-        let (mut child, family) = supervisor.spawn(job, Stdio::piped(), Stdio::piped())?;
+        let (mut child, group, family) = supervisor.start(job, |mut command| {
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+            tokio::process::Command::from(command).spawn().map(|child| (child.id(), child))
+        })?;
         let (Some(stdin), Some(stdout), Some(mut pipe)) =
             (child.stdin.take(), child.stdout.take(), child.stderr.take())
         else {
@@ -45,7 +48,7 @@ impl Server {
                 kept.drain(..excess);
             }
         });
-        let (supervisor, group) = (supervisor.clone(), child.id());
+        let supervisor = supervisor.clone();
         Ok((Self { supervisor, child, group, family, stderr, reader }, (stdout, stdin)))
     }
 

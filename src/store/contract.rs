@@ -179,7 +179,7 @@ pub(super) fn a_fork_copies_nothing_and_outlives_its_origin(bed: &impl Bed) {
 
 pub(super) fn runs_are_found_by_project_and_by_prefix(bed: &impl Bed) {
     let store = bed.open().unwrap();
-    ["ab2", "b1", "ab1", "ac"].map(|run| begin(&store, run, json!({})));
+    let _runs = ["ab2", "b1", "ab1", "ac"].map(|run| begin(&store, run, json!({})));
     let ids = |found: Result<Vec<RunEntry>, _>| {
         found.unwrap().into_iter().map(|it| it.id.0).collect::<Vec<_>>().join(" ")
     };

@@ -1,6 +1,6 @@
 //! Every attempt of a run, in the order that they started.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -94,7 +94,7 @@ impl StepRecord {
 #[derive(Default)]
 pub(crate) struct Timeline {
     pub steps: Vec<StepRecord>,
-    open: HashMap<StepId, usize>,
+    open: BTreeMap<StepId, usize>,
     /// The one node whose prompts, replies and output are kept.
     focus: Option<NodeId>,
     keeps_all: bool,
@@ -151,7 +151,11 @@ impl Timeline {
                 });
             }
             Event::ScopeEnded { scope, .. } | Event::ScopeResumed { scope, .. } => {
-                for (_, &at) in self.open.iter().filter(|(step, _)| step.scope == *scope) {
+                for (_, &at) in self
+                    .open
+                    .range(StepId::first_of(*scope)..)
+                    .take_while(|(step, _)| step.scope == *scope)
+                {
                     self.steps[at].is_cancelled = matches!(event, Event::ScopeEnded { .. });
                 }
             }

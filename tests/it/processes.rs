@@ -182,3 +182,32 @@ fn provider_keys_are_withheld_unless_they_are_passed_on() {
         assert!(!has(name), "{name}");
     }
 }
+
+#[test]
+fn a_command_of_plain_words_ends_as_a_script_would() {
+    let ends = |command: &str| {
+        let project =
+            Project::of_commands(&format!("a [script=\"{command}\"]; start -> a -> exit"));
+        project.run().json["context"]["tool.exit_code"].clone()
+    };
+    assert_eq!([ends("exit 3"), ends("no-such-program"), ends("A=1 printenv A")], [3, 127, 0]);
+    // A pipe's writer dies of SIGPIPE, as it does under any shell.
+    assert_eq!(ends("set -o pipefail; yes | head -n 1"), 141);
+    if cfg!(target_os = "linux") {
+        assert_eq!(ends("setsid false"), 1);
+    }
+}
+
+#[test]
+fn more_branches_than_there_are_open_files_for_wait_their_turn() {
+    let names: Vec<_> = (0..150).map(|at| format!("b{at}")).collect();
+    let names = names.join(" ");
+    let project = Project::with(&format!(
+        "fan [shape=component, max_parallel=0]; join [shape=tripleoctagon]
+        node [shape=parallelogram, script=\"sleep 0.2\"]; start -> fan -> {{{names}}} -> join -> exit"
+    ));
+    project
+        .bash("ulimit -n 200; orchestra run p.dot --json")
+        .succeeds()
+        .holds("parallel.fail_count", 0);
+}
