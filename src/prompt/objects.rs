@@ -38,8 +38,16 @@ pub(super) fn last_with_a_verdict(reply: &str) -> Option<Object<'_>> {
 pub(super) fn broken_length(text: &str, error: &serde_json::Error) -> usize {
     /// Keeps the search linear in a reply that is full of unclosed braces.
     const REACH: usize = 16 * 1024;
+    // The error's place is then the last character, which is no mistake.
+    if error.is_eof() {
+        return text.len();
+    }
     let lines = text.split_inclusive('\n').take(error.line().saturating_sub(1));
     let mistake = lines.map(str::len).sum::<usize>() + error.column().saturating_sub(1);
+    // A `\u` takes any four bytes before it is checked, and they may start the next object.
+    let mistake = text.floor_char_boundary(mistake);
+    let near = text.floor_char_boundary(mistake.saturating_sub(5));
+    let mistake = text[near..mistake].find("\\u").map_or(mistake, |at| near + at);
     let inside = text[1..].trim_start();
     let (open, close) = if text.starts_with('[') { (b'[', b']') } else { (b'{', b'}') };
     let mut depth = 0;
@@ -51,5 +59,5 @@ pub(super) fn broken_length(text: &str, error: &serde_json::Error) -> usize {
         || inside.starts_with("outcome")
         || (open == b'[' && inside.starts_with(['{', '[']));
     let closer = began_like_one.then(|| text.bytes().take(REACH).position(closes)).flatten();
-    text.floor_char_boundary(mistake).max(closer.unwrap_or(0) + 1)
+    mistake.max(closer.unwrap_or(0) + 1)
 }

@@ -76,12 +76,12 @@ fn failing(word: &str, pipeline: &Pipeline) -> Option<Outcome> {
         .then(|| reported::with_status(Status::Fail, None))
 }
 
-/// Of an object that does not parse.
+/// Of an object that does not parse, and so may have swallowed the one after it.
 fn says_fail(text: &str, pipeline: &Pipeline) -> Option<Outcome> {
-    let mut words =
+    let words =
         text.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty());
-    words.find(|word| *word == "outcome")?;
-    failing(words.next()?, pipeline)
+    let mut said = words.clone().zip(words.skip(1)).filter(|(name, _)| *name == "outcome");
+    said.find_map(|(_, word)| failing(word, pipeline))
 }
 
 /// An input may be a command to run, which a stray line of prose must not replace.

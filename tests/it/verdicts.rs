@@ -171,3 +171,16 @@ fn a_line_of_prose_does_not_replace_an_input() {
     );
     project.run_scripted(json!({"a": "Done.\ncheck: true"})).succeeds().holds("check", "make");
 }
+
+#[test]
+fn a_fail_counts_in_an_object_that_is_never_closed() {
+    let replies = [
+        r#"{"outcome": "fail""#,
+        r#"{"outcome": "fail", "notes": "The tests do not"#,
+        "{\"outcome\": \"success\", \"but\":\n{\"outcome\": \"fail\"}",
+        "{\"outcome\": \"\\ud\n{\"outcome\": \"fail\"}",
+    ];
+    for reply in replies {
+        Project::agent("").run_scripted(json!({"a": reply})).fails_at("a", "reported");
+    }
+}
