@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use super::limits::{MAX_BYTES, TOO_MUCH};
 use super::{Dialect, Piece, with_slots};
 use crate::lang::{aliases, shell};
 use crate::model::{Context, value_text};
@@ -71,7 +72,7 @@ pub(super) fn expand(
     lookup: &dyn Fn(&str) -> Found,
 ) -> Result<Vec<Piece>, String> {
     let kept = kept(&pieces, dialect);
-    let mut expanded = Vec::new();
+    let (mut expanded, mut left) = (Vec::new(), MAX_BYTES);
     for piece in pieces {
         let Piece::Written(text) = piece else {
             expanded.push(piece);
@@ -86,6 +87,7 @@ pub(super) fn expand(
             if braced && length < dotted.len() {
                 continue;
             }
+            left = left.checked_sub(value.len()).ok_or(TOO_MUCH)?;
             expanded.push(Piece::Written(text[copied..whole.start].to_owned()));
             expanded.push(Piece::Value(value));
             copied = whole.end - (dotted.len() - length);

@@ -9,11 +9,8 @@ use minijinja::{
 };
 
 use super::scope::{self, Scope};
-use super::{Dialect, Piece, mentions, numbers};
+use super::{Dialect, Piece, limits, mentions, numbers};
 use crate::model::{Context, value_text};
-
-/// Bounds a template's time, and its memory to a few hundred megabytes.
-const FUEL: u64 = 5_000_000;
 
 // In a command every value is written after one of these noncharacters. So even an empty value
 // leaves a span in the output, and no value can claim to be code.
@@ -47,7 +44,7 @@ fn environment(dialect: Dialect) -> Environment<'static> {
     environment.set_undefined_behavior(UndefinedBehavior::SemiStrict);
     // Debug mode looks names up again to describe an error, which would confuse the blame.
     environment.set_debug(false);
-    environment.set_fuel(Some(FUEL));
+    environment.set_fuel(Some(limits::FUEL));
     environment.remove_global("debug");
     minijinja_contrib::add_to_environment(&mut environment);
     environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
@@ -78,14 +75,15 @@ fn environment(dialect: Dialect) -> Environment<'static> {
 fn text_of(value: &Value) -> Result<String, Error> {
     match value.as_str() {
         Some(text) => Ok(text.to_owned()),
-        None => Ok(value_text(&json_of(value)?).into_owned()),
+        None => Ok(value_text(&json_of(value, limits::MAX_WRITTEN_NESTING)?).into_owned()),
     }
 }
 
-fn json_of(value: &Value) -> Result<serde_json::Value, Error> {
+fn json_of(value: &Value, levels: usize) -> Result<serde_json::Value, Error> {
     if let Some(own) = scope::own_value(value) {
         return Ok(own);
     }
+    limits::check_size(value, levels)?;
     serde_json::to_value(value)
         .map_err(|error| Error::new(ErrorKind::InvalidOperation, error.to_string()))
 }
@@ -167,5 +165,5 @@ pub(super) fn evaluate(
         // Rendering it tells `{{ x[9] }}`, an error, from `{{ x if false }}`, which is empty.
         return None;
     }
-    Some(scope.conclude(value.and_then(|value| json_of(&value))))
+    Some(scope.conclude(value.and_then(|value| json_of(&value, limits::MAX_KEPT_NESTING))))
 }

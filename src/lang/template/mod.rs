@@ -2,6 +2,7 @@
 
 mod dollars;
 mod jinja;
+mod limits;
 mod mentions;
 mod numbers;
 mod scope;
@@ -63,9 +64,6 @@ impl<'a> Templates<'a> {
     /// Like [`Self::text`], but a template that is one `{{ expression }}` keeps its type.
     pub fn value(&self, source: &str) -> Result<Value, Fault> {
         match jinja::evaluate(source, self.context, self.placeholders) {
-            Some(Ok(value)) if is_deeper_than(&value, MAX_NESTING) => {
-                Err(fault("the value is nested too deeply"))
-            }
             Some(Ok(value)) => Ok(value),
             Some(Err(why)) if !self.placeholders => Err(fault(why)),
             _ => self.text(source).map(Value::from),
@@ -109,18 +107,6 @@ impl<'a> Templates<'a> {
             dollars::lookup(self.context, name, self.placeholders)
         })
         .map_err(fault)
-    }
-}
-
-/// A loop can wrap a value once more at each visit, until the store could not read it back.
-const MAX_NESTING: usize = 128;
-
-fn is_deeper_than(value: &Value, levels: usize) -> bool {
-    let is_deep = |inner| levels == 0 || is_deeper_than(inner, levels - 1);
-    match value {
-        Value::Array(items) => items.iter().any(is_deep),
-        Value::Object(fields) => fields.values().any(is_deep),
-        _ => false,
     }
 }
 

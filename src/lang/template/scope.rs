@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use minijinja::value::{Enumerator, Object, ObjectRepr};
 use minijinja::{Error, ErrorKind, Value};
 
+use super::limits::TOO_MUCH;
 use super::mentions::Mentions;
 use crate::lang::aliases;
 use crate::model::{Context, text};
@@ -46,7 +47,7 @@ impl Scope {
         let blamed = match &result {
             Ok(_) => misses.used.as_ref().filter(|_| !self.placeholders),
             Err(error) if error.kind() == ErrorKind::OutOfFuel => {
-                return Err("the template does too much work; does it loop?".to_owned());
+                return Err(TOO_MUCH.to_owned());
             }
             Err(_) => misses.used.as_ref().or(misses.open.last()),
         };
