@@ -18,10 +18,15 @@ struct Grammar;
 
 /// Bounds the parser's recursion.
 const MAX_PARENTHESES: usize = 100;
+/// Bounds its memory, which is some hundred bytes for each.
+const MAX_OPERATORS: usize = 1_000_000;
 
 pub(crate) fn parse(source: &str) -> Result<Condition, String> {
     if source.matches('(').count() > MAX_PARENTHESES {
         return Err(format!("it has more than {MAX_PARENTHESES} parentheses"));
+    }
+    if source.bytes().filter(|byte| matches!(byte, b'!' | b'&' | b'|')).count() > MAX_OPERATORS {
+        return Err("it has more than 1,000,000 of `!`, `&` and `|`".to_owned());
     }
     let mut pairs = Grammar::parse(Rule::condition, source).map_err(|error| {
         let (InputLocation::Pos(at) | InputLocation::Span((at, _))) = error.location;

@@ -22,6 +22,11 @@ pub(super) const PROPERTIES: [&str; 7] = [
     "cli_agent",
 ];
 
+/// Bounds the parser's memory, which is some hundred bytes for each selector and declaration.
+const MAX_PARTS: usize = 1_000_000;
+/// Of the declarations, once each is written out for each of its selectors.
+const MAX_BYTES: usize = 256 * 1024 * 1024;
+
 pub(super) enum Selector {
     Everything,
     Shape(String),
@@ -68,12 +73,25 @@ impl Selector {
 
 /// Every declaration, strongest first: by specificity, then the later before the earlier.
 pub(super) fn parse(source: &str) -> Result<Vec<Declaration>, String> {
+    if source.bytes().filter(|byte| matches!(byte, b'{' | b',' | b':')).count() > MAX_PARTS {
+        return Err("there are more than 1,000,000 selectors and declarations".to_owned());
+    }
     let rules =
         Grammar::parse(Rule::stylesheet, source).map_err(|error| explain(source, &error))?;
-    let mut declarations = Vec::new();
+    let (mut declarations, mut bytes) = (Vec::new(), 0);
     for rule in rules {
         let (body, head): (Vec<_>, Vec<_>) =
             rule.into_inner().partition(|part| part.as_rule() == Rule::declaration);
+        let length = |parts: &[Pair<Rule>]| parts.iter().map(|it| it.as_str().len()).sum::<usize>();
+        let selectors = head.iter().filter_map(selector).count();
+        bytes += body.len() * (length(&head) + selectors * size_of::<Declaration>());
+        bytes += selectors * length(&body);
+        if bytes > MAX_BYTES {
+            let limit = MAX_BYTES >> 20;
+            return Err(format!(
+                "the rules come to more than {limit} MiB, written out for each selector"
+            ));
+        }
         for (name, value) in body.into_iter().filter_map(name_and_value) {
             let property = aliases::resolve(Family::NodeAttribute, name);
             declarations.extend(head.iter().filter_map(selector).map(|selector| Declaration {
