@@ -146,6 +146,8 @@ impl<'a> Reader<'a> {
             ("this comment is never closed", "end it with `*/`")
         } else if rest.starts_with('\'') {
             ("DOT has no single-quoted strings", quote)
+        } else if before.rsplit('\n').next().is_some_and(|line| line.contains("=“")) {
+            ("DOT has no curly quotes", "type straight ones: `\"`")
         } else if rest.starts_with("=#") {
             ("`#` starts a comment", quote)
         } else if expects(Rule::bare) {
