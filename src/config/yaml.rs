@@ -1,6 +1,7 @@
 //! YAML, with errors that point at their line.
 
 use serde::de::DeserializeOwned;
+use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::{Error, UserMessageFormatter};
 
 use super::BadInput;
@@ -9,12 +10,25 @@ use crate::model::{Finding, SourceFile, text};
 /// Keys of the configuration and of scripts that belong to features which this version lacks.
 const UNSUPPORTED_KEYS: &str = "store temporal";
 
+const MAX_NESTING: usize = 64;
+const MAX_VALUES: usize = 250_000;
+
 /// An empty file, or one of comments alone, is the default value.
 pub(crate) fn parse<T: DeserializeOwned + Default>(
     source: &SourceFile,
     rule: &'static str,
 ) -> Result<T, BadInput> {
-    let options = serde_saphyr::options! { with_snippet: false, strict_booleans: true };
+    // One reply may well be used a hundred times, and the other limits already stop a bomb.
+    let budget = serde_saphyr::budget! {
+        max_depth: MAX_NESTING,
+        max_nodes: MAX_VALUES,
+        max_aliases: MAX_VALUES,
+        max_anchors: MAX_VALUES,
+        max_merge_keys: MAX_VALUES,
+        enforce_alias_anchor_ratio: false,
+    };
+    let options =
+        serde_saphyr::options! { with_snippet: false, strict_booleans: true, budget: budget };
     match serde_saphyr::from_str_with_options::<Option<T>>(&source.text, options) {
         Ok(value) => Ok(value.unwrap_or_default()),
         Err(error) => Err(explain(source, rule, &error)),
@@ -43,22 +57,30 @@ fn explain(source: &SourceFile, rule: &'static str, error: &Error) -> BadInput {
             {
                 "put it under `settings`".to_owned()
             } else {
-                text::did_you_mean(field, expected.iter().copied())
+                (field.contains('\u{A0}').then(|| slip(&source.text, line)).flatten())
+                    .or_else(|| text::did_you_mean(field, expected.iter().copied()))
                     .unwrap_or_else(|| format!("the keys here are {}", expected.join(", ")))
             };
             let span = source.span_at(line, column, field.len());
             Finding::error(rule, span, format!("unknown key `{field}`")).fix(fix)
         }
         other => {
+            let span = source.span_at(line, column, 1);
+            if let Error::Budget { breach, .. } = other.original_error() {
+                let finding = Finding::error("limit", span, past_a_limit(breach))
+                    .fix("make it smaller; an alias counts as all that it stands for");
+                return located(source, finding);
+            }
             let message = other.render_with_formatter(&UserMessageFormatter);
             let message = message.rsplit_once(" at line ").map_or(&*message, |(what, _)| what);
-            Finding::error(
-                rule,
-                source.span_at(line, column, 1),
-                text::one_line(in_plain_words(message), 300),
-            )
+            let message = text::one_line(in_plain_words(message), 300);
+            Finding { fix: slip(&source.text, line), ..Finding::error(rule, span, message) }
         }
     };
+    located(source, finding)
+}
+
+fn located(source: &SourceFile, finding: Finding) -> BadInput {
     let mut diagnostics = source.locate(vec![finding]);
     // What follows on such a line may be a key, which no redactor knows of yet.
     for diagnostic in &mut diagnostics {
@@ -67,6 +89,31 @@ fn explain(source: &SourceFile, rule: &'static str, error: &Error) -> BadInput {
         }
     }
     BadInput::Diagnostics(diagnostics)
+}
+
+fn past_a_limit(breach: &BudgetBreach) -> String {
+    match breach {
+        BudgetBreach::Depth { .. } => format!("the file nests more than {MAX_NESTING} levels deep"),
+        BudgetBreach::Nodes { .. } => "the file holds more than 250,000 keys and values".to_owned(),
+        _ => "the file is too large once its aliases are written out".to_owned(),
+    }
+}
+
+/// What typing or pasting has left at or after the line of an error, and is hard to see there.
+fn slip(text: &str, from_line: usize) -> Option<String> {
+    text.lines().zip(1..).skip(from_line.saturating_sub(1)).take(2).find_map(|(line, number)| {
+        let indent = &line[..line.len() - line.trim_start().len()];
+        if line.starts_with("```") {
+            Some(format!("line {number} is a Markdown fence; remove it"))
+        } else if indent.contains('\u{A0}') || line.contains(":\u{A0}") || line.contains("-\u{A0}")
+        {
+            Some(format!("line {number} has a no-break space; type a plain one in its place"))
+        } else {
+            indent
+                .contains('\t')
+                .then(|| format!("line {number} is indented with a tab; use spaces"))
+        }
+    })
 }
 
 fn in_plain_words(message: &str) -> &str {
