@@ -2,10 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use super::{BadInput, Config, files};
-use crate::lang::{self, MAX_SOURCE_BYTES};
+use super::{BadInput, Config, env_file};
 use crate::model::Redactor;
 
 /// A step that had it could start runs outside its sandbox.
@@ -69,7 +68,7 @@ impl Keys {
             keys.offer(name, &std::env::var(name).unwrap_or_default());
         }
         for path in env_files.iter().filter(|path| path.is_file()) {
-            for (name, value) in read_env_file(path, &names)? {
+            for (name, value) in env_file::read(path, &names)? {
                 keys.offer(&name, &value);
             }
         }
@@ -158,35 +157,4 @@ impl Keys {
         environment.extend(granted.chain(plain).map(|(name, value)| (name.into(), value.into())));
         environment
     }
-}
-
-/// Only the wanted entries must be readable: the rest belong to other programs, with other rules.
-/// No error quotes the file.
-fn read_env_file(
-    path: &Path,
-    wanted: &BTreeSet<&str>,
-) -> Result<BTreeMap<String, String>, BadInput> {
-    let bytes = files::read_bytes(path, MAX_SOURCE_BYTES)?;
-    let text = lang::decode(bytes.clone())
-        .unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into_owned());
-    let entries =
-        |text: &str| dotenvy::from_read_iter(text.as_bytes()).flatten().collect::<BTreeMap<_, _>>();
-    let mut values = entries(&text);
-    // A stray quote on another program's line swallows those after it, so look at each one alone.
-    for (at, line) in
-        text.lines().map(str::trim).enumerate().filter(|(_, line)| !line.starts_with('#'))
-    {
-        let name = line.split_once('=').and_then(|(left, _)| left.split_whitespace().last());
-        let Some(name) = name.filter(|name| wanted.contains(name) && !values.contains_key(*name))
-        else {
-            continue;
-        };
-        let unreadable = || {
-            let message = format!("{}:{}: {name} cannot be read", path.display(), at + 1);
-            BadInput::new(message, "write it as NAME=value, in quotes if it has spaces")
-        };
-        values.insert(name.to_owned(), entries(line).remove(name).ok_or_else(unreadable)?);
-    }
-    values.retain(|name, _| wanted.contains(name.as_str()));
-    Ok(values)
 }

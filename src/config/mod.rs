@@ -2,6 +2,7 @@
 
 mod agents;
 mod discovery;
+mod env_file;
 pub(crate) mod files;
 mod keys;
 mod layers;
