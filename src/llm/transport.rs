@@ -16,6 +16,8 @@ use crate::model::{FaultKind, Finish, Message, Native, Role, text};
 
 /// Far more than the longest real reply, with all its framing.
 const LONGEST_STREAM: usize = 256 * 1024 * 1024;
+/// Blocks and calls. Each takes far more memory than the event that starts it.
+const MOST_PARTS: usize = 100_000;
 const LONGEST_ERROR: usize = 1024 * 1024;
 
 /// Made on first use, because loading the system's certificates is slow.
@@ -26,7 +28,7 @@ pub(crate) struct Client {
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Break {
+pub(super) enum Break {
     #[error("silence")]
     Silence,
     #[error("too long")]
@@ -45,28 +47,7 @@ impl Client {
     ) -> Result<Reply, CallError> {
         let _socket = crate::process::open_files::reserve(1).await;
         let response = self.send(request).await?;
-        let finish = read(request, response, draft, on_text).await?;
-        let draft = std::mem::take(draft);
-        let (endpoint, usage) = (request.endpoint, cost::usage(request, &draft));
-        let mut tool_calls: Vec<_> = draft.calls.iter().map(DraftCall::finished).collect();
-        if endpoint.api == Api::OpenaiChat {
-            give_distinct_ids(&mut tool_calls, request.question.dialogue);
-        }
-        let lost_its_calls = draft.awaits_results && tool_calls.is_empty();
-        let finish =
-            if lost_its_calls && finish == Finish::Complete { Finish::Unfinished } else { finish };
-        let mut message = Message::new(Role::Assistant, draft.text);
-        // No call of a reply that was cut off is ever run, however whole it looks.
-        if finish == Finish::Complete {
-            message.tool_calls = tool_calls;
-            message.native = (!draft.items.is_empty()).then(|| Native {
-                provider: endpoint.provider.clone(),
-                model: endpoint.model.clone(),
-                prefix: request.prefix.clone(),
-                items: draft.items,
-            });
-        }
-        Ok(Reply { message, finish, usage })
+        receive(request, chunks(request, response, LONGEST_STREAM), draft, on_text).await
     }
 
     async fn send(&self, request: &Request<'_>) -> Result<Response, CallError> {
@@ -164,16 +145,45 @@ fn chunks(
     })
 }
 
+pub(super) async fn receive(
+    request: &Request<'_>,
+    chunks: impl Stream<Item = Result<bytes::Bytes, Break>>,
+    draft: &mut Draft,
+    on_text: &mut (dyn FnMut(&str) + Send),
+) -> Result<Reply, CallError> {
+    let finish = read(request, chunks, draft, on_text).await?;
+    let draft = std::mem::take(draft);
+    let (endpoint, usage) = (request.endpoint, cost::usage(request, &draft));
+    let mut tool_calls: Vec<_> = draft.calls.iter().map(DraftCall::finished).collect();
+    if endpoint.api == Api::OpenaiChat {
+        give_distinct_ids(&mut tool_calls, request.question.dialogue);
+    }
+    let lost_its_calls = draft.awaits_results && tool_calls.is_empty();
+    let finish =
+        if lost_its_calls && finish == Finish::Complete { Finish::Unfinished } else { finish };
+    let mut message = Message::new(Role::Assistant, draft.text);
+    // No call of a reply that was cut off is ever run, however whole it looks.
+    if finish == Finish::Complete {
+        message.tool_calls = tool_calls;
+        message.native = (!draft.items.is_empty()).then(|| Native {
+            provider: endpoint.provider.clone(),
+            model: endpoint.model.clone(),
+            prefix: request.prefix.clone(),
+            items: draft.items,
+        });
+    }
+    Ok(Reply { message, finish, usage })
+}
+
 async fn read(
     request: &Request<'_>,
-    response: Response,
+    chunks: impl Stream<Item = Result<bytes::Bytes, Break>>,
     draft: &mut Draft,
     on_text: &mut (dyn FnMut(&str) + Send),
 ) -> Result<Finish, CallError> {
     // Some servers leave out the blank line after their last event.
     let ending = stream::iter([Ok(bytes::Bytes::from_static(b"\n\n"))]);
-    let mut events =
-        std::pin::pin!(SseByteStream::new(chunks(request, response, LONGEST_STREAM).chain(ending)));
+    let mut events = std::pin::pin!(SseByteStream::new(chunks.chain(ending)));
     let mut trouble = Break::Connection("the stream ended before its last event".to_owned());
     while !draft.is_whole {
         let data = match events.next().await {
@@ -201,6 +211,9 @@ async fn read(
                     event.get("error").filter(|error| !error.is_null()).or(absorbed.err())
                 {
                     return Err(CallError::reported(request, None, None, error));
+                }
+                if draft.items.len() + draft.calls.len() > MOST_PARTS {
+                    return Err(broken(request, &Break::TooLong));
                 }
                 on_text(draft.text.get(shown..).unwrap_or_default());
             }

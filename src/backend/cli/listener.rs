@@ -7,7 +7,7 @@ use super::ending::Stop;
 use super::report::Report;
 use crate::model::{Fault, FaultKind};
 
-/// Of one event, or of all that a program with no adapter prints.
+/// Of one event, of a reply that comes in pieces, or of all that a program with no adapter prints.
 const LONGEST_OUTPUT: usize = 64 * 1024 * 1024;
 
 pub(super) struct Listener {
@@ -37,7 +37,7 @@ impl Listener {
     }
 
     fn keep(&mut self, bytes: &[u8]) {
-        if self.unread.len() + bytes.len() <= LONGEST_OUTPUT {
+        if self.report.text.len().max(self.unread.len() + bytes.len()) <= LONGEST_OUTPUT {
             return self.unread.extend(bytes);
         }
         let message = format!("the agent printed more than {} MiB", LONGEST_OUTPUT >> 20);
