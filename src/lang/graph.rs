@@ -4,7 +4,19 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::aliases::{self, Family};
-use crate::model::{Appearance, Cluster, NodeId, NodeLook, Span};
+use crate::model::{Appearance, Cluster, Finding, NodeId, NodeLook, Span};
+
+/// Of all nodes together, since each gets a copy of its defaults and of the files that it names.
+const MAX_WEIGHT: usize = 1024 * 1024 * 1024;
+
+pub(super) fn check_weight(total: usize, span: Span) -> Result<(), Finding> {
+    if total <= MAX_WEIGHT {
+        return Ok(());
+    }
+    let message = "the nodes come to more than 1 GiB, each with its defaults and its files";
+    Err(Finding::error("limit", span, message)
+        .fix("give long texts and defaults to fewer nodes, or run one node with `for_each`"))
+}
 
 /// A pipeline as it was written, with every attribute as text.
 #[derive(Debug, Default)]
@@ -18,6 +30,14 @@ pub struct Graph {
 }
 
 impl Graph {
+    pub(super) fn check_weight(&self) -> Result<(), Finding> {
+        let mut total = 0;
+        self.nodes.iter().try_for_each(|node| {
+            total += node.attributes.weight();
+            check_weight(total, node.span)
+        })
+    }
+
     pub(super) fn appearance(&self) -> Appearance {
         let nodes = self.nodes.iter().map(|node| {
             let value = |name| node.attributes.get(name).map(|it| it.value.clone());
@@ -67,12 +87,15 @@ pub(crate) struct Attribute {
 
 /// Shared until changed, because defaults are copied to every node and edge.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Attributes(Arc<BTreeMap<Arc<str>, Attribute>>);
+pub(crate) struct Attributes {
+    by_name: Arc<BTreeMap<Arc<str>, Attribute>>,
+    weight: usize,
+}
 
 impl Attributes {
     /// An empty value is no value, as in Graphviz.
     pub fn get(&self, name: &str) -> Option<&Attribute> {
-        self.0.get(name).filter(|attribute| !attribute.value.trim().is_empty())
+        self.by_name.get(name).filter(|attribute| !attribute.value.trim().is_empty())
     }
 
     pub fn text(&self, name: &str) -> Option<&str> {
@@ -84,7 +107,15 @@ impl Attributes {
     }
 
     pub fn insert(&mut self, name: &str, attribute: Attribute) {
-        Arc::make_mut(&mut self.0).insert(name.into(), attribute);
+        let weigh = |it: &Attribute| size_of::<Attribute>() + name.len() + it.value.len();
+        self.weight += weigh(&attribute);
+        let replaced = Arc::make_mut(&mut self.by_name).insert(name.into(), attribute);
+        self.weight -= replaced.as_ref().map_or(0, weigh);
+    }
+
+    /// About the bytes of a copy that shares nothing.
+    pub fn weight(&self) -> usize {
+        self.weight
     }
 
     /// Adds attributes under Orchestra's names for them.
@@ -95,7 +126,7 @@ impl Attributes {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Attribute)> {
-        self.0.iter().map(|(name, attribute)| (&**name, attribute))
+        self.by_name.iter().map(|(name, attribute)| (&**name, attribute))
     }
 }
 

@@ -65,15 +65,18 @@ fn compile_one(
     source: &SourceFile,
     outside: &mut dyn Surroundings,
 ) -> (Compiled, Vec<(usize, String, Span)>) {
-    let mut graph = match dot::parse(&source.text) {
+    let mut findings = Vec::new();
+    let transformed = dot::parse(&source.text).and_then(|mut graph| {
+        transform::apply(&mut graph, outside, &mut findings);
+        graph.check_weight().map(|()| graph)
+    });
+    let graph = match transformed {
         Ok(graph) => graph,
         Err(finding) => {
             let diagnostics = source.locate(vec![finding]);
             return (Compiled { pipeline: None, diagnostics, nodes: 0, edges: 0 }, Vec::new());
         }
     };
-    let mut findings = Vec::new();
-    transform::apply(&mut graph, outside, &mut findings);
     let pipeline = build::pipeline(&graph, outside.catalog(), &mut findings);
     lint::check(&graph, &pipeline, outside.catalog(), &mut findings);
     let valid = findings.iter().all(|finding| finding.severity != Severity::Error);

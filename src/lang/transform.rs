@@ -1,6 +1,7 @@
 //! Rewrites of a parsed graph, made before it is checked.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use super::graph::{Attribute, Attributes, Graph, GraphNode};
 use super::stylesheet::{self, Selector};
@@ -9,10 +10,11 @@ use crate::model::{BackendKind, Finding, Status, text};
 
 pub(super) fn apply(graph: &mut Graph, outside: &mut dyn Surroundings, found: &mut Vec<Finding>) {
     outside.catalog().transforms.iter().for_each(|transform| transform(graph));
-    include_files(&mut graph.attributes, &["goal", "workspace.setup"], outside, found);
+    let texts = &mut HashMap::new();
+    include_files(&mut graph.attributes, &["goal", "workspace.setup"], texts, outside, found);
     for node in &mut graph.nodes {
         let names = ["prompt", "system_prompt", "output_schema", "tool_command"];
-        include_files(&mut node.attributes, &names, outside, found);
+        include_files(&mut node.attributes, &names, texts, outside, found);
         // These may well start with a person's handle, so a file needs its extension.
         let is_text = |name: &str| {
             ["report", "question", "show", "message", "body"].contains(&name)
@@ -28,6 +30,7 @@ pub(super) fn apply(graph: &mut Graph, outside: &mut dyn Surroundings, found: &m
         include_files(
             &mut node.attributes,
             &others.iter().map(String::as_str).collect::<Vec<_>>(),
+            texts,
             outside,
             found,
         );
@@ -47,9 +50,11 @@ pub(super) fn apply(graph: &mut Graph, outside: &mut dyn Surroundings, found: &m
     turn_outcome_labels_into_conditions(graph);
 }
 
+/// `texts` holds the files read so far, so that one on many nodes takes its memory once.
 fn include_files(
     attributes: &mut Attributes,
     names: &[&str],
+    texts: &mut HashMap<String, Arc<str>>,
     outside: &mut dyn Surroundings,
     found: &mut Vec<Finding>,
 ) {
@@ -62,12 +67,14 @@ fn include_files(
         }
         let Some(path) = file_name(&attribute.value) else { continue };
         let span = attribute.value_span;
-        match outside.read(path) {
+        let known = texts.get(path).cloned();
+        match known.map_or_else(|| outside.read(path).map(Arc::from), Ok) {
             Ok(text) if text.trim().is_empty() => {
                 found.push(Finding::error("missing_file", span, format!("`{path}` is empty")));
             }
             Ok(text) => {
-                attributes.insert(name, Attribute { value: text.into(), ..attribute.clone() })
+                texts.insert(path.to_owned(), text.clone());
+                attributes.insert(name, Attribute { value: text, ..attribute.clone() });
             }
             Err(Unreadable::Broken(why)) => found.push(Finding::error("missing_file", span, why)),
             Err(Unreadable::Missing { sought }) => found.push(

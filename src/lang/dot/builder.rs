@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::RULE;
 use super::syntax::{Header, Piece};
 use crate::lang::aliases::Family;
-use crate::lang::graph::{Attribute, Attributes, Graph, GraphEdge, GraphNode};
+use crate::lang::graph::{self, Attribute, Attributes, Graph, GraphEdge, GraphNode};
 use crate::model::{Cluster, Finding, NodeId, Span};
 
 const MAX_NODES: usize = 100_000;
@@ -20,6 +20,8 @@ pub(super) struct Builder {
     customised: Vec<bool>,
     /// Only for a strict graph, where a repeated edge is the same edge.
     joined: HashMap<(usize, usize), usize>,
+    /// Of all the nodes' attributes.
+    weight: usize,
     /// The innermost open `{`.
     scope: Scope,
     outer: Vec<Scope>,
@@ -59,6 +61,7 @@ impl Builder {
             positions: HashMap::new(),
             customised: Vec::new(),
             joined: HashMap::new(),
+            weight: 0,
             scope: Scope { opened_at: header.span, ..Scope::default() },
             outer: Vec::new(),
             open: true,
@@ -137,6 +140,8 @@ impl Builder {
                 return Err(too_many(span, "100,000 nodes"));
             }
             None => {
+                self.weight += self.scope.node_defaults.weight();
+                graph::check_weight(self.weight, span)?;
                 let id = NodeId::from(id);
                 self.positions.insert(id.clone(), self.graph.nodes.len());
                 self.customised.push(false);
@@ -218,16 +223,21 @@ impl Builder {
         }
         match std::mem::take(&mut self.scope.operands).as_slice() {
             [Operand { nodes, subgraph: None }] => {
-                nodes.iter().for_each(|&(node, span)| self.declare(node, span, attributes));
-                Ok(())
+                nodes.iter().try_for_each(|&(node, span)| self.declare(node, span, attributes))
             }
             [] | [_] => Ok(()),
             chain => self.connect(chain, attributes),
         }
     }
 
-    fn declare(&mut self, position: usize, span: Span, attributes: &[Attribute]) {
+    fn declare(
+        &mut self,
+        position: usize,
+        span: Span,
+        attributes: &[Attribute],
+    ) -> Result<(), Finding> {
         let node = &mut self.graph.nodes[position];
+        self.weight -= node.attributes.weight();
         if !node.has_statement {
             node.has_statement = true;
             node.cluster = self.scope.cluster.or(node.cluster);
@@ -237,6 +247,8 @@ impl Builder {
         }
         node.attributes.add(Family::NodeAttribute, attributes);
         self.customised[position] |= !attributes.is_empty();
+        self.weight += node.attributes.weight();
+        graph::check_weight(self.weight, span)
     }
 
     fn connect(&mut self, chain: &[Operand], own: &[Attribute]) -> Result<(), Finding> {
