@@ -49,6 +49,9 @@ mod cli;
 
 mod builder;
 
+#[cfg(test)]
+mod fuzz;
+
 /// For implementing this crate's traits.
 pub use async_trait::async_trait;
 pub use backend::{CodergenBackend, Context, Error, Node, OnTurn, Outcome, Prompt, Reply, Turn};

@@ -21,6 +21,8 @@ mod schema;
 pub(crate) mod shell;
 mod stylesheet;
 pub(crate) mod template;
+#[cfg(test)]
+mod tests;
 mod transform;
 pub(crate) mod values;
 

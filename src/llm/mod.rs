@@ -9,6 +9,8 @@ mod probe;
 mod request;
 mod responses;
 mod structured;
+#[cfg(test)]
+mod tests;
 mod transport;
 
 use serde_json::Value;

@@ -7,6 +7,8 @@ mod objects;
 mod preamble;
 mod reported;
 mod structured;
+#[cfg(test)]
+mod tests;
 mod transcript;
 mod verdict;
 

@@ -9,6 +9,8 @@ mod gemini;
 mod launch;
 mod listener;
 mod report;
+#[cfg(test)]
+mod tests;
 
 use async_trait::async_trait;
 
