@@ -17,7 +17,9 @@ pub(crate) use agents::{Adapter, CliAgent, CommandTool, McpServer, PromptRoute};
 pub(crate) use discovery::{
     Discovery, Recorded, built_in_pipeline, built_in_pipelines, built_in_tests,
 };
-pub(crate) use keys::{Environment, Keys, SERVER_TOKEN, STORE_PASSWORD};
+#[cfg(feature = "cluster")]
+pub(crate) use keys::STORE_PASSWORD;
+pub(crate) use keys::{Environment, Keys, SERVER_TOKEN};
 pub(crate) use layers::{Loaded, load, load_services};
 pub(crate) use resolve::{Endpoint, Resolver};
 pub(crate) use schema::{Api, Config, Price};

@@ -52,7 +52,6 @@ pub(crate) struct StoreSection {
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-#[cfg_attr(not(feature = "cluster"), expect(dead_code))]
 pub(crate) struct TemporalSection {
     #[serde(deserialize_with = "host_and_port")]
     address: Option<String>,

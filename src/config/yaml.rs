@@ -7,9 +7,6 @@ use serde_saphyr::{Error, UserMessageFormatter};
 use super::BadInput;
 use crate::model::{Finding, SourceFile, text};
 
-/// Keys of the configuration and of scripts that belong to features which this version lacks.
-const UNSUPPORTED_KEYS: &str = "store temporal";
-
 const MAX_NESTING: usize = 64;
 const MAX_VALUES: usize = 250_000;
 
@@ -41,13 +38,6 @@ fn explain(source: &SourceFile, rule: &'static str, error: &Error) -> BadInput {
         error.location().map_or((1, 1), |at| (number(at.line()), number(at.column())));
 
     let finding = match error.without_snippet() {
-        Error::SerdeUnknownField { field, .. }
-            if UNSUPPORTED_KEYS.split(' ').any(|key| key == field) =>
-        {
-            let span = source.span_at(line, column, field.len());
-            Finding::error("unsupported", span, format!("this version cannot use `{field}`"))
-                .fix("remove it")
-        }
         Error::SerdeUnknownField { field, expected, .. } => {
             let fix = if field == "api_key" {
                 "keep the key in the environment or in .env, and name its variable with `api_key_env`".to_owned()

@@ -98,12 +98,12 @@ pub(super) fn spawn(command: &Command, streams: &[OwnedFd; 3]) -> Option<io::Res
 impl Child {
     fn of(id: Pid) -> io::Result<Self> {
         let handle = pidfd_open(id, PidfdFlags::empty()).map_err(io::Error::from);
-        let handle = handle
-            .and_then(|it| AsyncFd::with_interest(it, Interest::READABLE))
-            .inspect_err(|_| {
-                let _ = kill_process(id, Signal::KILL)
-                    .and_then(|()| waitpid(Some(id), WaitOptions::empty()));
-            });
+        // SAFETY: an `OwnedFd` keeps its one descriptor open until it is dropped.
+        let register = |it| Ok(unsafe { AsyncFd::register_with_interest(it, Interest::READABLE) }?);
+        let handle = handle.and_then(register).inspect_err(|_| {
+            let _ = kill_process(id, Signal::KILL)
+                .and_then(|()| waitpid(Some(id), WaitOptions::empty()));
+        });
         Ok(Self { id, handle: handle?, status: None })
     }
 
