@@ -37,6 +37,9 @@ impl Terminal {
 
     /// Text from a user, a model or a command, made safe to show.
     pub fn safe(&self, text: &str) -> String {
+        if is_plain(text) {
+            return self.redactor.text(text).into_owned();
+        }
         let text = console::strip_ansi_codes(text);
         self.redactor
             .text(&text.replace(|c: char| c.is_control() && c != '\n' && c != '\t', ""))
@@ -68,6 +71,15 @@ impl Terminal {
     }
 }
 
+/// Nearly all text is, and a table may have 100,000 cells.
+fn is_plain(text: &str) -> bool {
+    text.bytes().all(|byte| (b' '..=b'~').contains(&byte))
+}
+
+fn width_of(text: &str) -> usize {
+    if is_plain(text) { text.len() } else { console::measure_text_width(text) }
+}
+
 /// The mark and colour of a step's outcome.
 pub(super) fn outcome_style(status: &Status) -> (&'static str, Style) {
     match status {
@@ -89,17 +101,21 @@ pub(super) fn run_style(status: RunStatus) -> Style {
 /// Rows in aligned columns, under a dim heading. Columns that are empty throughout are left out.
 pub(super) fn table(heading: &[&str], rows: &[Vec<String>]) -> String {
     let width = |column: usize| {
-        let widest =
-            rows.iter().map(|row| console::measure_text_width(&row[column])).max().unwrap_or(0);
+        let widest = rows.iter().map(|row| width_of(&row[column])).max().unwrap_or(0);
         if widest == 0 { 0 } else { widest.max(heading[column].len()) + 2 }
     };
     let widths: Vec<_> = (0..heading.len()).map(width).collect();
-    let line = |row: &Vec<String>| {
-        let cells = row.iter().zip(&widths).filter(|(_, width)| **width > 0);
-        let cells = cells
-            .map(|(cell, width)| console::pad_str(cell, *width, console::Alignment::Left, None));
-        cells.collect::<String>().trim_end().to_owned()
-    };
     let heading = heading.iter().map(|title| console::style(title).dim().to_string()).collect();
-    [&heading].into_iter().chain(rows).map(line).collect::<Vec<_>>().join("\n")
+    let mut text = String::new();
+    for row in [&heading].into_iter().chain(rows) {
+        let start = text.len();
+        for (cell, width) in row.iter().zip(&widths).filter(|(_, width)| **width > 0) {
+            text += cell;
+            text.extend(std::iter::repeat_n(' ', width.saturating_sub(width_of(cell))));
+        }
+        text.truncate(start + text[start..].trim_end().len());
+        text.push('\n');
+    }
+    text.pop();
+    text
 }

@@ -64,7 +64,12 @@ impl Context {
     }
 
     pub fn set(&mut self, key: &str, value: impl Into<Value>) {
-        self.put(key, Slot::Value(Arc::new(value.into())));
+        let value = value.into();
+        // Most of a step's keys are as the step before left them.
+        let is_so = |it: &Slot| matches!(it, Slot::Value(it) if !it.is_array() && !it.is_object() && **it == value);
+        if !self.0.get(key).is_some_and(is_so) {
+            self.put(key, Slot::Value(Arc::new(value)));
+        }
     }
 
     /// Costs the same however many elements there are.

@@ -3,17 +3,18 @@
 
 use std::collections::{HashMap, HashSet};
 
-use rmpv::ValueRef as Packed;
+use serde::Deserialize;
 use serde_json::Value;
 use zstd::bulk::{Compressor, Decompressor};
 
 use super::StoreError;
 use super::database::{Blob, Hash, Result, Row};
+use super::unpacker::Unpacker;
 use crate::model::{Event, Timestamp, Turn};
 
 /// Of every turn type, so far.
 const VERSION: i64 = 1;
-const BLOB_EXTENSION: i8 = 1;
+pub(super) const BLOB_EXTENSION: i8 = 1;
 const SMALLEST_BLOB: usize = 1024;
 
 fn damaged(what: impl std::fmt::Display) -> StoreError {
@@ -76,35 +77,12 @@ impl Encoder {
     }
 }
 
-fn each_blob<'a>(value: &mut Packed<'a>, visit: &mut impl FnMut(Hash, &mut Packed<'a>)) {
-    match value {
-        Packed::Ext(BLOB_EXTENSION, hash) => {
-            visit(Hash::try_from(*hash).unwrap_or_default(), value)
-        }
-        Packed::Array(items) => items.iter_mut().for_each(|item| each_blob(item, visit)),
-        Packed::Map(fields) => fields.iter_mut().for_each(|(_, field)| each_blob(field, visit)),
-        _ => {}
-    }
-}
-
-/// Adds the hashes that a payload names. False if it cannot be read.
-pub(super) fn blobs_in(mut bytes: &[u8], hashes: &mut HashSet<Hash>) -> bool {
-    let payload = rmpv::decode::read_value_ref(&mut bytes);
-    payload.map(|mut it| each_blob(&mut it, &mut |hash, _| _ = hashes.insert(hash))).is_ok()
-}
-
-/// Those that these rows name, found without parsing them.
-pub(super) fn blobs_of(rows: &[Row]) -> Vec<Hash> {
+/// Adds the hashes that a payload names, without parsing it. A number may look like one, which does no harm.
+pub(super) fn blobs_in(payload: &[u8], hashes: &mut HashSet<Hash>) {
     const MARK: [u8; 3] = [0xC7, size_of::<Hash>() as u8, BLOB_EXTENSION as u8];
-    // A number may look like one. That only asks for a blob which is not there.
-    let marks = rows.iter().flat_map(|row| {
-        memchr::memchr_iter(MARK[0], &row.payload)
-            .filter_map(|at| row.payload[at..].strip_prefix(&MARK)?.first_chunk().copied())
-    });
-    let mut hashes: Vec<Hash> = marks.collect();
-    hashes.sort_unstable();
-    hashes.dedup();
-    hashes
+    let marks =
+        memchr::memchr_iter(MARK[0], payload).filter_map(|at| payload[at..].strip_prefix(&MARK));
+    hashes.extend(marks.filter_map(|rest| rest.first_chunk().copied()));
 }
 
 /// Rows that follow one another, with the blobs that they name.
@@ -147,17 +125,13 @@ fn text_of(blob: &Blob, decompressor: &mut Decompressor) -> Option<String> {
 }
 
 fn event_of(row: &Row, texts: &HashMap<Hash, String>) -> std::result::Result<Event, String> {
-    let mut payload =
-        rmpv::decode::read_value_ref(&mut row.payload.as_slice()).map_err(|why| why.to_string())?;
-    let mut is_whole = true;
-    each_blob(&mut payload, &mut |hash, place| match texts.get(&hash) {
-        Some(text) => *place = text.as_str().into(),
-        None => is_whole = false,
-    });
-    match &mut payload {
-        _ if !is_whole => return Err("a blob is missing, or does not match its hash".to_owned()),
-        Packed::Map(fields) => fields.push(("type".into(), row.kind.as_str().into())),
-        _ => return Err("its payload has no fields".to_owned()),
-    }
-    rmpv::ext::deserialize_from(&payload).map_err(|why| why.to_string())
+    let unpacker = |kind| Unpacker::new(&row.payload, texts, kind);
+    // Serde would copy all the fields of the commonest before it looked at their type.
+    let event = match row.kind.as_str() {
+        "step_started" => Deserialize::deserialize(&mut unpacker(None)).map(Event::StepStarted),
+        "agent_turn" => Deserialize::deserialize(&mut unpacker(None)).map(Event::AgentTurn),
+        "step_ended" => Deserialize::deserialize(&mut unpacker(None)).map(Event::StepEnded),
+        kind => Event::deserialize(&mut unpacker(Some(kind))),
+    };
+    event.map_err(|why| why.to_string())
 }

@@ -112,7 +112,7 @@ fn count(bed: &impl Bed, table: &str) -> i64 {
 pub(super) fn every_kind_of_value_comes_back_and_a_long_one_is_kept_once(bed: &impl Bed) {
     let (store, long) = (bed.open().unwrap(), "żółć ".repeat(10_000));
     // The last number's bytes are those that start a blob's mark.
-    let context = json!({"a": [null, true, -1, u64::MAX, 0.1, "", "\0", {"type": long}, 0xC7_2001_u32], "b": long});
+    let context = json!({"a": [null, true, -1, -100, -1000, -100_000, i64::MIN, 200, 70_000, vec![0; 70_000], u64::MAX, 0.1, "", "\0", {"type": long}, 0xC7_2001_u32], "b": long});
     let (turn, ..) = begin(&store, "one", context.clone());
     begin(&store, "two", context);
 

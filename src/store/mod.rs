@@ -12,11 +12,12 @@ mod postgres;
 mod runs;
 mod sqlite;
 mod turns;
+mod unpacker;
 
-use std::cell::RefCell;
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub(crate) use codec::pack;
 pub(crate) use database::RunLock;
@@ -25,6 +26,7 @@ pub(crate) use runs::{Letter, RunEntry};
 pub(crate) use turns::Head;
 
 use crate::model::RunId;
+use database::Database;
 use sqlite::Sqlite;
 
 #[derive(Debug, thiserror::Error)]
@@ -56,9 +58,9 @@ impl StoreError {
 }
 
 pub(crate) struct Store {
-    database: Box<dyn database::Database>,
+    database: Mutex<Box<dyn Database>>,
     /// With the head that the last append left.
-    writing: RefCell<(codec::Encoder, Option<Head>)>,
+    writing: Mutex<(codec::Encoder, Option<Head>)>,
     home: PathBuf,
     url: Option<String>,
 }
@@ -67,7 +69,7 @@ impl Store {
     /// With a `url`, only the runs' folders are in `home`.
     pub fn open(home: &Path, url: Option<&str>) -> Result<Self, StoreError> {
         create_private(home)?;
-        let database: Box<dyn database::Database> = match url {
+        let database: Box<dyn Database> = match url {
             None => Box::new(Sqlite::open(home)?),
             #[cfg(feature = "cluster")]
             Some(url) => Box::new(postgres::Postgres::open(url)?),
@@ -75,8 +77,8 @@ impl Store {
             Some(_) => return Err(StoreError::NotBuiltIn),
         };
         Ok(Self {
-            database,
-            writing: RefCell::default(),
+            database: database.into(),
+            writing: Mutex::default(),
             home: home.to_owned(),
             url: url.map(str::to_owned),
         })
@@ -95,13 +97,17 @@ impl Store {
         move || Self::open(&home, url.as_deref())
     }
 
+    fn database(&self) -> MutexGuard<'_, Box<dyn Database>> {
+        self.database.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub fn poll_interval(&self) -> std::time::Duration {
-        self.database.poll_interval()
+        self.database().poll_interval()
     }
 
     /// Reads every page, and returns what SQLite finds wrong.
     pub fn damage(&self) -> Result<Option<String>, StoreError> {
-        self.database.damage()
+        self.database().damage()
     }
 
     pub fn folder_of(&self, run: &RunId) -> PathBuf {

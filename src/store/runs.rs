@@ -33,7 +33,8 @@ impl Store {
     }
 
     fn entries(&self, which: Which) -> Result<Vec<RunEntry>> {
-        let entries = self.database.list(which)?.into_iter().map(|(id, project, summary)| {
+        let listed = self.database().list(which)?;
+        let entries = listed.into_iter().map(|(id, project, summary)| {
             let id = RunId(id);
             RunEntry { summary: parsed(summary).map(|it| self.verified(&id, it)), project, id }
         });
@@ -42,7 +43,7 @@ impl Store {
 
     /// As it was last recorded. `None` if there is no such run, or it is damaged.
     pub fn summary(&self, run: &RunId) -> Result<Option<Summary>> {
-        let mut listed = self.database.list(Which::StartingWith(&run.0))?.into_iter();
+        let mut listed = self.database().list(Which::StartingWith(&run.0))?.into_iter();
         Ok(listed.find(|it| it.0 == run.0).and_then(|it| parsed(it.2)))
     }
 
@@ -67,28 +68,28 @@ impl Store {
     pub fn hold(&self, run: &RunId) -> Result<Option<RunLock>> {
         let folder = self.folder_of(run);
         super::create_private(&folder)?;
-        self.database.hold(run, &folder)
+        self.database().hold(run, &folder)
     }
 
     /// From a holder that has had its chance to let go, and that may be frozen.
     pub fn seize(&self, run: &RunId) -> Result<Option<RunLock>> {
         let folder = self.folder_of(run);
         super::create_private(&folder)?;
-        self.database.seize(run, &folder)
+        self.database().seize(run, &folder)
     }
 
     pub fn is_held(&self, run: &RunId) -> bool {
-        self.database.is_held(run, &self.folder_of(run))
+        self.database().is_held(run, &self.folder_of(run))
     }
 
     pub fn send(&self, run: &RunId, letter: Letter) -> Result<()> {
-        self.database.send(run, &serde_json::to_string(&letter)?)
+        self.database().send(run, &serde_json::to_string(&letter)?)
     }
 
     /// Takes the run's letters.
     pub fn collect(&self, run: &RunId) -> Result<Vec<Letter>> {
         Ok(self
-            .database
+            .database()
             .collect(run)?
             .iter()
             .filter_map(|body| serde_json::from_str(body).ok())
@@ -97,7 +98,7 @@ impl Store {
 
     /// The caller holds the run. Its turns stay until [`Self::compact`].
     pub fn remove(&self, run: &RunId) -> Result<()> {
-        self.database.remove(run)?;
+        self.database().remove(run)?;
         let folder = self.folder_of(run);
         if folder.exists() {
             std::fs::remove_dir_all(&folder).map_err(StoreError::at(&folder))
@@ -108,7 +109,7 @@ impl Store {
 
     pub fn compact(&self) -> Result<()> {
         let runs = self.runs(None, None)?.into_iter().filter_map(|run| run.summary);
-        self.database.compact(runs.into_iter().all(|it| it.status != RunStatus::Running))
+        self.database().compact(runs.into_iter().all(|it| it.status != RunStatus::Running))
     }
 }
 

@@ -1,9 +1,10 @@
 //! Appending to a run, and reading it back.
 
-use std::sync::mpsc;
+use std::collections::HashSet;
+use std::sync::{PoisonError, mpsc};
 
 use super::Store;
-use super::codec::{Batch, blobs_of};
+use super::codec::{Batch, blobs_in};
 use super::database::{Append, Result, missing_turn};
 use crate::model::{RunId, Turn};
 use crate::view::Summary;
@@ -41,7 +42,7 @@ impl Store {
         turns: &[Turn],
         summary: &Summary,
     ) -> Result<Head> {
-        let (encoder, latest) = &mut *self.writing.borrow_mut();
+        let (encoder, latest) = &mut *self.writing.lock().unwrap_or_else(PoisonError::into_inner);
         // Only the turns behind this very head are sure to keep their blobs from `cleanup`.
         if latest.take() != Some(from) || encoder.known.len() > MOST_BLOBS_KNOWN {
             encoder.known.clear();
@@ -49,7 +50,7 @@ impl Store {
         let mut blobs = Vec::new();
         let rows: Vec<_> =
             turns.iter().map(|turn| encoder.encode(turn, &mut blobs)).collect::<Result<_>>()?;
-        let id = self.database.append(&Append {
+        let id = self.database().append(&Append {
             run,
             project: (!from.is_of_a_run()).then_some(project),
             parent: from.id,
@@ -70,7 +71,7 @@ impl Store {
 
     /// The place of each turn that follows `after`, oldest first.
     pub fn heads(&self, run: &RunId, after: Head) -> Result<Vec<Head>> {
-        let numbered = self.database.chain(run, after.id)?.into_iter().zip(after.number + 1..);
+        let numbered = self.database().chain(run, after.id)?.into_iter().zip(after.number + 1..);
         Ok(numbered.map(|(id, number)| Head { id: Some(id), number, is_shared: false }).collect())
     }
 
@@ -82,41 +83,44 @@ impl Store {
 
     /// Visits turns that follow one another, some at a time, up to the first that is damaged.
     pub fn read_at(&self, heads: &[Head], mut visit: impl FnMut(Vec<Turn>)) -> Result<()> {
-        let decode = |batch: Result<Batch>| {
-            let mut turns = Vec::with_capacity(heads.len().min(BATCH));
-            (batch.and_then(|batch| batch.decode(&mut turns)), turns)
-        };
-        let mut hand_on = |(decoded, turns)| {
-            visit(turns);
-            decoded
-        };
-        let mut batches = heads.chunks(BATCH).map(|heads| self.batch(heads));
-        if heads.len() <= 2 * BATCH {
-            return batches.try_for_each(|batch| hand_on(decode(batch)));
-        }
-        // Decoding is half the work, so a long read has another thread do it.
-        std::thread::scope(|scope| {
-            let ((send_read, read), (send_decoded, decoded)) = (mpsc::channel(), mpsc::channel());
-            let decoder =
-                move || read.into_iter().try_for_each(|it| send_decoded.send(decode(it)).ok());
-            if std::thread::Builder::new().spawn_scoped(scope, decoder).is_err() {
-                return batches.try_for_each(|batch| hand_on(decode(batch)));
-            }
-            batches.by_ref().take(4).for_each(|batch| _ = send_read.send(batch));
-            decoded.iter().take(heads.len().div_ceil(BATCH)).try_for_each(|turns| {
-                batches.next().into_iter().for_each(|batch| _ = send_read.send(batch));
-                hand_on(turns)
+        let batches = || {
+            heads.chunks(BATCH).map(|heads| {
+                let mut turns = Vec::with_capacity(heads.len());
+                (self.batch(heads).and_then(|batch| batch.decode(&mut turns)), turns)
             })
+        };
+        let hand_on = |(read, turns)| {
+            visit(turns);
+            read
+        };
+        // Reading is half the work of a fold, so for a long run another thread does it.
+        std::thread::scope(|scope| {
+            let (sender, ahead) = mpsc::sync_channel(2);
+            let reader = move || batches().try_for_each(|batch| sender.send(batch).ok());
+            match heads.len() > 2 * BATCH
+                && std::thread::Builder::new()
+                    .stack_size(8 << 20)
+                    .spawn_scoped(scope, reader)
+                    .is_ok()
+            {
+                true => ahead.into_iter().try_for_each(hand_on),
+                false => batches().try_for_each(hand_on),
+            }
         })
     }
 
     fn batch(&self, heads: &[Head]) -> Result<Batch> {
         let rows =
-            self.database.rows(&heads.iter().filter_map(|head| head.id).collect::<Vec<_>>())?;
+            self.database().rows(&heads.iter().filter_map(|head| head.id).collect::<Vec<_>>())?;
         let first =
             heads.first().filter(|_| rows.len() == heads.len()).ok_or_else(missing_turn)?.number;
-        let hashes = blobs_of(&rows);
-        let blobs = if hashes.is_empty() { Vec::new() } else { self.database.blobs(&hashes)? };
+        let mut hashes = HashSet::new();
+        rows.iter().for_each(|row| blobs_in(&row.payload, &mut hashes));
+        let blobs = if hashes.is_empty() {
+            Vec::new()
+        } else {
+            self.database().blobs(&Vec::from_iter(hashes))?
+        };
         Ok(Batch { first, rows, blobs })
     }
 }

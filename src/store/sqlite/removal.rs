@@ -21,7 +21,10 @@ pub(super) fn compact(connection: &Connection) -> Result<(), StoreError> {
     db.prepare("SELECT payload FROM turns")?
         .query_map([], |row| {
             let bytes = row.get_ref(0)?.as_blob().ok();
-            are_all_read &= bytes.is_some_and(|bytes| codec::blobs_in(bytes, &mut used));
+            are_all_read &= bytes.is_some_and(|mut bytes| {
+                codec::blobs_in(bytes, &mut used);
+                rmpv::decode::read_value_ref(&mut bytes).is_ok()
+            });
             Ok(())
         })?
         .try_for_each(|row| row)?;
