@@ -251,6 +251,9 @@ impl Driver {
     fn interrupt(&mut self, status: RunStatus) {
         self.now.stopping.take_if(|stop| stop.status == RunStatus::Paused);
         self.wind_down(Stop::new(status));
+        if self.now.stopping.as_ref().is_some_and(|stop| stop.status == RunStatus::Interrupted) {
+            self.workers.site.dying.cancel();
+        }
         self.now.cancel.cancel();
     }
 

@@ -134,6 +134,7 @@ impl Run {
                 notes: sender,
             },
             winding_down: CancellationToken::new(),
+            dying: CancellationToken::new(),
         };
         // An item's turns are mirrored with its parent's.
         let cxdb = cxdb.filter(|_| journal.state.item_of().is_none());

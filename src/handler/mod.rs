@@ -91,7 +91,13 @@ impl Registry {
         }
         let stashed = step.stashed().await;
         let result = promises::keep(step, &**handler).await;
-        if kind.works() && !matches!(result, Err(Trouble::Halt(Halt::Waiting))) {
+        let is_kept = match &result {
+            Err(Trouble::Halt(Halt::Waiting)) => false,
+            // It will run again from the last snapshot, which must not hold its half-done edits.
+            Err(Trouble::Halt(Halt::Cancelled)) => !step.site.dying.is_cancelled(),
+            _ => true,
+        };
+        if kind.works() && is_kept {
             step.leave(stashed).await;
         }
         result

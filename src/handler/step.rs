@@ -52,6 +52,8 @@ pub(crate) struct Site {
     pub link: Link,
     /// Cancelled once the run is stopping, if only to pause. What merely waits need not go on.
     pub winding_down: CancellationToken,
+    /// Cancelled if it stops because its process is ending, which counts as a crash.
+    pub dying: CancellationToken,
 }
 
 pub(crate) struct Step<'a> {

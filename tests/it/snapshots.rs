@@ -221,3 +221,16 @@ fn a_submodule_whose_files_no_snapshot_holds_is_named() {
     project.commit_all("Submodule");
     project.run().says("vendored");
 }
+
+#[test]
+fn a_command_that_sigterm_cut_short_runs_again_without_its_edits() {
+    let script = "echo once >> lines; test -e ~/go || { echo $$ > ~/pid; sleep 600; }; cat lines";
+    let project =
+        Project::of_commands(&format!("a [script=\"{script}\"]; start -> a -> exit")).in_git();
+    let running = project.spawn("run p.dot --json --workspace worktree");
+    project.process_in("../pid");
+    running.end_with(rustix::process::Signal::TERM).has_status("interrupted");
+    project.write("../go", "");
+    project.resume().succeeds().holds("tool.output", "once");
+    assert_eq!(project.turns("rescued").len(), 1);
+}
