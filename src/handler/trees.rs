@@ -42,7 +42,7 @@ impl Step<'_> {
     /// Makes the step's tree and sets it up, unless that has been done.
     pub(super) async fn enter(&self) -> Result<(), Trouble> {
         let Some(workspace) = &self.site.repos.workspace else { return Ok(()) };
-        let (place, link) = (&self.pending.place, &self.site.link);
+        let place = &self.pending.place;
         let shared = workspace.tree(place.tree());
         let (mut parent, mut needs) = (None, Vec::new());
         if !place.trees.is_empty() && !shared.lock().await.is_recorded() {
@@ -55,14 +55,23 @@ impl Step<'_> {
         if !tree.is_in_place() {
             tree.make(parent.as_ref(), &needs).await?.into_iter().for_each(|it| self.warn(it));
             if tree.is_recorded() {
-                tree.try_snapshot().await?.into_iter().for_each(|event| link.record(event));
+                self.save_new(&mut tree).await?;
             }
         }
         self.set_up(&mut tree, &workspace.layout.workdir(place.tree())).await?;
         if !tree.is_recorded() {
-            tree.try_snapshot().await?.into_iter().for_each(|event| link.record(event));
+            self.save_new(&mut tree).await?;
         }
         Ok(())
+    }
+
+    /// A remote that is away is no failure of the step, so on a worker the run pauses for it.
+    async fn save_new(&self, tree: &mut Tree) -> Result<(), Trouble> {
+        let is_relayed = self.site.repos.workspace.iter().any(|it| it.layout.is_relayed());
+        let event = if is_relayed { tree.snapshot().await } else { tree.try_snapshot().await? };
+        let has_failed = matches!(event, Some(Event::SnapshotFailed { .. }));
+        event.into_iter().for_each(|event| self.site.link.record(event));
+        if has_failed { Err(Halt::Cancelled.into()) } else { Ok(()) }
     }
 
     /// Each repository's own command in its worktree, then the configuration's, and then the graph's.
