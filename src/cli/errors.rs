@@ -32,6 +32,7 @@ pub(super) fn report(error: &Error, terminal: &Terminal) -> u8 {
                 StoreError::Damaged(_) => {
                     "other runs are not affected, and this one's folder holds copies of its work"
                 }
+                StoreError::Overtaken => "`orchestra status` says how it stands; then try again",
                 #[cfg(feature = "cluster")]
                 StoreError::Server(_) => {
                     "check that PostgreSQL is up, and `store.url` in orchestra.yaml"

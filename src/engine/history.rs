@@ -9,13 +9,24 @@ use crate::config::{BadInput, Keys};
 use crate::machine::State;
 use crate::mirror::{Exported, Mirror, Target, export};
 use crate::model::{Addressed, Answer, Event, Redactor, RunId, RunStatus, Steering, Stop, Turn};
-use crate::store::{Head, Letter, RunEntry, RunFolder, Store, StoreError};
+use crate::store::{Head, Letter, RunEntry, RunFolder, RunLock, Store, StoreError};
 use crate::view::Summary;
 
 /// How often another process's run is looked at.
 const POLL: Duration = Duration::from_millis(50);
 /// Longer than a command is given to end.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// Longer than a worker has a run that it only looks in on.
+const A_LOOK: Duration = Duration::from_secs(5);
+
+/// What has come of a letter.
+enum Reached {
+    /// The run's holder has recorded it.
+    Holder(Box<Event>),
+    /// No process holds the run, so this one does now.
+    Nobody(RunLock),
+    Silence,
+}
 
 pub(crate) struct History {
     pub store: Store,
@@ -71,6 +82,13 @@ impl Engine {
 
 fn redactor_of(state: &State) -> Result<Redactor, BadInput> {
     Ok(Keys::load(&wiring::config_of(&state.settings)?, &state.settings.env_files)?.redactor())
+}
+
+fn unanswered(run: &RunId, asked: &str) -> Error {
+    Error::from(BadInput::new(
+        format!("run {run} {asked}, but its process has not answered"),
+        "if that process is suspended, continue it; killing it loses no finished step",
+    ))
 }
 
 impl History {
@@ -159,7 +177,16 @@ impl History {
     /// Becomes the run's one writer.
     pub(super) fn take(self, name: &str) -> Result<Journal, Error> {
         let run = self.find_whole(name)?;
-        let journal = self.take_any(&run)?;
+        let is_remote = self.store.summary(&run)?.is_some_and(|it| it.remote.is_some());
+        let (mut lock, deadline) = (self.store.hold(&run)?, Instant::now() + A_LOOK);
+        while is_remote && lock.is_none() && Instant::now() < deadline {
+            lock = self.store.hold(&run)?;
+        }
+        self.take_with(lock.ok_or_else(|| Error::Held(run.clone()))?, &run)
+    }
+
+    fn take_with(self, lock: RunLock, run: &RunId) -> Result<Journal, Error> {
+        let journal = Journal::reopen(self, lock, run.clone())?;
         // They were meant for the last owner.
         journal.letters()?;
         Ok(journal)
@@ -191,19 +218,28 @@ impl History {
         let steering =
             Steering { id: fastrand::u32(..), text, scope: None, is_for_any_model: false };
         let is_it = |event: &Event| matches!(event, Event::Steered(it) if it.id == steering.id);
+        let letter = Letter::Steer(steering.clone());
         // While its items are out, the agents at work are theirs.
-        let hearer = state.away.values().find(|it| self.store.is_held(it));
-        let head = hearer.map_or(Ok(head), |it| {
-            self.store.heads(it, Head::default()).map(|all| all.last().copied().unwrap_or_default())
-        })?;
-        if self
-            .deliver(hearer.unwrap_or(run), head, Letter::Steer(steering.clone()), is_it)
-            .await?
-            .is_some()
-        {
-            return Ok(RunStatus::Running);
+        if let Some(item) = state.away.values().find(|it| self.store.is_held(it)) {
+            let heard = async {
+                let head = self.store.heads(item, Head::default())?.pop().unwrap_or_default();
+                self.deliver(item, head, letter.clone(), is_it).await
+            };
+            match heard.await {
+                Ok(Some(_)) => return Ok(RunStatus::Running),
+                Err(error) if self.store.summary(item)?.is_some() => return Err(error),
+                // It has stopped, or is back already.
+                _ => {}
+            }
         }
-        let mut journal = self.take_after_asking(run, "has been sent the message")?;
+        let mut journal = match self.reach(run, head, letter, is_it).await? {
+            Reached::Holder(_) => return Ok(RunStatus::Running),
+            Reached::Nobody(lock) => {
+                self.find_whole(&run.0)?;
+                self.take_with(lock, run)?
+            }
+            Reached::Silence => return Err(unanswered(run, "has been sent the message")),
+        };
         let status = journal.state.stop.as_ref().map_or(RunStatus::Interrupted, |stop| stop.status);
         if status == RunStatus::Succeeded {
             return Err(BadInput::bare(format!("run {run} has already succeeded")).into());
@@ -227,11 +263,41 @@ impl History {
         let letter = Letter::Answer(Addressed { answer: answer.clone(), ..said.clone() });
         let is_for_it =
             |event: &Event| matches!(event, Event::Answered { step, .. } if *step == said.step);
-        match self.deliver(run, head, letter, is_for_it).await? {
-            Some(Event::Answered { answer: taken, .. }) if taken != Some(answer) => {
+        let Reached::Holder(event) = self.reach(run, head, letter, is_for_it).await? else {
+            return Ok(false);
+        };
+        match *event {
+            Event::Answered { answer: taken, .. } if taken != Some(answer) => {
                 Err(answers::too_late().into())
             }
-            taken => Ok(taken.is_some()),
+            _ => Ok(true),
+        }
+    }
+
+    /// Sends the letter once, and waits for a turn after `head` that `is_it`, or else for the run itself.
+    /// Workers may take the run up, or pass it on, at any moment in between.
+    async fn reach(
+        &self,
+        run: &RunId,
+        mut head: Head,
+        letter: Letter,
+        is_it: impl Fn(&Event) -> bool,
+    ) -> Result<Reached, Error> {
+        let (mut letter, deadline) = (Some(letter), Instant::now() + PATIENCE);
+        loop {
+            // Taken before reading, so that the owner's last turns are not missed.
+            let lock = if self.store.is_held(run) { None } else { self.store.hold(run)? };
+            let mut arrived = None;
+            head = self.store.read(run, head, |turn| {
+                arrived = arrived.take().or(Some(turn.event).filter(&is_it))
+            })?;
+            match (arrived, lock) {
+                (Some(event), _) => return Ok(Reached::Holder(Box::new(event))),
+                (None, Some(lock)) => return Ok(Reached::Nobody(lock)),
+                _ if Instant::now() >= deadline => return Ok(Reached::Silence),
+                _ => letter.take().into_iter().try_for_each(|it| self.store.send(run, it))?,
+            }
+            tokio::time::sleep(POLL).await;
         }
     }
 
@@ -265,26 +331,13 @@ impl History {
         Ok(Finished::new(run.clone(), self.fold(&run, |_| {})?.0, self.store.folder_of(&run)))
     }
 
-    fn take_after_asking(self, run: &RunId, asked: &str) -> Result<Journal, Error> {
-        self.take(&run.0).map_err(|error| match error {
-            Error::Held(run) => Error::from(BadInput::new(
-                format!("run {run} {asked}, but its process has not answered"),
-                "if that process is suspended, continue it; killing it loses no finished step",
-            )),
-            other => other,
-        })
-    }
-
     async fn cancel(self, run: &RunId) -> Result<(State, Option<String>), Error> {
         self.find_whole(&run.0)?;
-        if self.store.is_held(run) {
-            self.store.send(run, Letter::Cancel)?;
-            let deadline = Instant::now() + PATIENCE;
-            while self.store.is_held(run) && Instant::now() < deadline {
-                tokio::time::sleep(POLL).await;
-            }
-        }
-        let mut journal = self.take_after_asking(run, "has been asked to stop")?;
+        let head = self.store.heads(run, Head::default())?.pop().unwrap_or_default();
+        let Reached::Nobody(lock) = self.reach(run, head, Letter::Cancel, |_| false).await? else {
+            return Err(unanswered(run, "has been asked to stop"));
+        };
+        let mut journal = self.take_with(lock, run)?;
         match journal.state.stop.as_ref().map(|stop| stop.status) {
             Some(RunStatus::Cancelled) => return Ok((journal.state, None)),
             Some(status @ (RunStatus::Succeeded | RunStatus::Failed)) => {

@@ -1,6 +1,6 @@
 //! A worker: takes runs up from the shared store, as Temporal gives them out.
 //!
-//! Nothing of a run stays on a worker between shifts, so any worker does the same with it.
+//! A shift needs nothing that an earlier one left here, so any worker does the same with a run.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -28,8 +28,10 @@ use crate::temporal::{Next, Shifts};
 use crate::view::Summary;
 use crate::workspace::Workspace;
 
-/// `answer`, `steer` and `cancel` hold a run for a moment. Whoever holds it longer has lost it.
-const COURTESY: Duration = Duration::from_secs(2);
+/// A worker that holds a run which Temporal has given to another has lost it, and may be frozen.
+const COURTESY_TO_A_WORKER: Duration = Duration::from_secs(2);
+/// `answer`, `resume` and `cancel` hold a run while they reach Temporal, or call its items back.
+const COURTESY_TO_A_COMMAND: Duration = Duration::from_secs(30);
 /// Other workers may have the key or the access that this one lacks.
 const TRIES_BEFORE_A_PAUSE: u32 = 4;
 const MOST_FRUITLESS_DEATHS: u32 = 5;
@@ -160,7 +162,7 @@ impl Worker {
         attempt: u32,
         lost: CancellationToken,
     ) -> Result<Next, Error> {
-        let Some(mut journal) = self.take(run)? else {
+        let Some(mut journal) = self.take(run, &lost)? else {
             return Ok(Next { is_over: true, ..Next::default() });
         };
         // After a crash, Temporal may not have heard of those that are out.
@@ -185,18 +187,7 @@ impl Worker {
                 driven => driven?,
             },
         };
-        let summary = Summary::of(&state);
-        let why = state
-            .stop
-            .as_ref()
-            .and_then(|it| it.pause.as_ref())
-            .map(|it| format!(": {}", it.message));
-        (self.staffing.say)(&format!(
-            "run {run} of {} {}{}",
-            summary.pipeline,
-            summary.status,
-            why.unwrap_or_default()
-        ));
+        (self.staffing.say)(&news_of(run, &state));
 
         let kind = state.stop.as_ref().and_then(Stop::pause_kind);
         let wakes_at = match kind {
@@ -223,16 +214,24 @@ impl Worker {
     }
 
     /// `None` if the run is gone, or is not for workers.
-    fn take(&self, run: &RunId) -> Result<Option<Journal>, Error> {
-        let (history, deadline) = (self.engine.history()?, Instant::now() + COURTESY);
-        if history.store.summary(run)?.is_none_or(|it| it.remote.is_none()) {
-            return Ok(None);
-        }
-        let mut lock = None;
-        while lock.is_none() && Instant::now() < deadline {
-            lock = history.store.hold(run)?;
-        }
-        let lock = if lock.is_some() { lock } else { history.store.seize(run)? };
+    fn take(&self, run: &RunId, lost: &CancellationToken) -> Result<Option<Journal>, Error> {
+        let (history, began) = (self.engine.history()?, Instant::now());
+        let lock = loop {
+            let Some(Summary { status, remote: Some(remote), .. }) = history.store.summary(run)?
+            else {
+                return Ok(None);
+            };
+            let is_in_a_shift = status == RunStatus::Running && remote.waits.is_none();
+            let courtesy = if is_in_a_shift { COURTESY_TO_A_WORKER } else { COURTESY_TO_A_COMMAND };
+            // After a freeze, it is this worker that has lost the run, and not the holder.
+            if lost.is_cancelled() {
+                break None;
+            } else if let Some(lock) = history.store.hold(run)? {
+                break Some(lock);
+            } else if began.elapsed() >= courtesy {
+                break history.store.seize(run)?;
+            }
+        };
         Ok(Some(Journal::reopen(
             history,
             lock.ok_or_else(|| Error::Held(run.clone()))?,
@@ -351,6 +350,20 @@ impl Worker {
             workspace.tree(*id).lock().await.pin().await?;
         }
         Ok(workspace)
+    }
+}
+
+fn news_of(run: &RunId, state: &State) -> String {
+    let Summary { pipeline, status, pause, remote, .. } = Summary::of(state);
+    let why = pause.map(|it| it.message).or(remote.and_then(|it| it.waits));
+    let why = why.map(|it| format!(": {it}")).unwrap_or_default();
+    match state.item_of() {
+        // That is how an item's run ends, whatever the item's own outcome.
+        Some(whole) if status == RunStatus::Succeeded => {
+            format!("run {run}, an item of run {whole}, ended")
+        }
+        Some(whole) => format!("run {run}, an item of run {whole}, {status}{why}"),
+        None => format!("run {run} of {pipeline} {status}{why}"),
     }
 }
 
