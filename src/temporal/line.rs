@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
+use temporalio_client::grpc::WorkflowService;
+use temporalio_client::tonic::{Code, Request};
 use temporalio_client::{
     Client, ClientOptions, Connection, ConnectionOptions, TlsOptions, WorkflowStartOptions,
 };
+use temporalio_common::protos::temporal::api::workflowservice::v1::DescribeNamespaceRequest;
 
 use super::workflow::{Order, RunWorkflow};
 use crate::config::{BadInput, TemporalSection};
@@ -51,10 +54,17 @@ impl Line {
             .build();
         let connection = patiently(Connection::connect(options)).await.map_err(absent)?;
         let client = Client::new(connection, ClientOptions::new(&settings.namespace).build());
-        Ok(Self {
-            client: client.map_err(|why| absent(why.to_string()))?,
-            settings: settings.clone(),
-        })
+        let client = client.map_err(|why| absent(why.to_string()))?;
+        let namespace = settings.namespace.clone();
+        let request = Request::new(DescribeNamespaceRequest { namespace, ..Default::default() });
+        // Or a run would be recorded that no worker can be told of.
+        match tokio::time::timeout(PATIENCE, client.clone().describe_namespace(request)).await {
+            Ok(Err(refusal)) if refusal.code() == Code::NotFound => Err(BadInput::new(
+                format!("Temporal at {address} has no namespace `{}`", settings.namespace),
+                "create it, or correct `temporal.namespace` in orchestra.yaml",
+            )),
+            _ => Ok(Self { client, settings: settings.clone() }),
+        }
     }
 
     /// Has a worker look at the run. It starts the run's workflow, if there is none.
