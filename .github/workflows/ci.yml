@@ -41,7 +41,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        name: [model, agents, mcp, forge, builds, browser, install]
+        name: [model, agents, mcp, forge, builds, cluster, browser, install]
     steps:
       - uses: actions/checkout@v4
         with:
@@ -58,7 +58,7 @@ jobs:
       - uses: actions/setup-node@v4
         with:
           node-version: 20
-      - if: matrix.name == 'model' || matrix.name == 'forge'
+      - if: matrix.name == 'model' || matrix.name == 'forge' || matrix.name == 'cluster'
         uses: mamba-org/setup-micromamba@v2
       - if: matrix.name == 'agents'
         name: Let Codex make its sandbox's user namespace

@@ -12,6 +12,7 @@ mod commits;
 mod compaction;
 mod configuration;
 mod diffs;
+mod distribution;
 mod docs;
 mod durability;
 mod explanations;

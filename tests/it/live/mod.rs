@@ -2,6 +2,7 @@
 
 mod agents;
 mod builds;
+mod cluster;
 mod cxdb;
 mod forge;
 mod mcp;
