@@ -386,11 +386,21 @@ components:
         failure: {type: [object, "null"], properties: {node: {type: string}, reason: {type: string}}}
         pause:
           type: [object, "null"]
-          properties: {kind: {enum: [answer, account, cost, tokens, time, queue, record]}, message: {type: string}}
+          properties: {kind: {enum: [answer, account, cost, tokens, time, queue, worker, record]}, message: {type: string}}
         exit_code: {type: [integer, "null"]}
         simulated: {type: boolean}
         scripted: {type: boolean}
         server: {type: string, description: "The project of the server that drives it; absent for other runs"}
+        remote:
+          type: object
+          description: Of a run on workers; absent for other runs
+          required: [task_queue, worker, waits, items, is_an_item]
+          properties:
+            task_queue: {type: string}
+            worker: {type: [string, "null"], description: The one that took it up last}
+            waits: {type: [string, "null"], description: "Why no worker has it, though it is `running`"}
+            items: {type: array, items: {type: string}, description: The runs of its distributed items that are out}
+            is_an_item: {type: boolean}
         dir: {type: string}
         workspace: {type: [object, "null"], properties: {path: {type: string}, branch: {type: string}}}
         forked_from: {type: [object, "null"], properties: {run: {type: string}, turn: {type: integer}, usage: *usage}}
