@@ -28,7 +28,7 @@ pub(crate) use clock::{Clock, Pace};
 pub(crate) use codergen::Codergen;
 pub(crate) use custom::Custom;
 pub use custom::Handler;
-pub(crate) use playback::{answers_of, before_retries, is_derived, was_skipped};
+pub(crate) use playback::{answers_of, before_retries, is_derived};
 pub(crate) use step::{Site, Staging, Step};
 pub(crate) use trees::Repositories;
 

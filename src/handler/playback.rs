@@ -5,8 +5,7 @@ use super::clock::NEVER;
 use super::{Step, StepHandler, tool};
 use crate::backend::{Conversation, DepartureKind, Halt, Played, Tape, Trouble};
 use crate::model::{
-    Answer, CommandOutput, Event, FaultKind, NodeKind, Outcome, Status, StepResult, THERE_ALREADY,
-    value_text,
+    Answer, CommandOutput, Event, FaultKind, NodeKind, Outcome, Status, StepResult, value_text,
 };
 use crate::prompt::{self, Contract};
 use crate::store::StageFolder;
@@ -17,19 +16,17 @@ pub(super) async fn play(
     tape: &Tape,
     handler: &dyn StepHandler,
 ) -> Result<StepResult, Trouble> {
-    use NodeKind::{Codergen, Commit, Custom, Human, PullRequest, Tool, Wait};
+    use NodeKind::{Codergen, Human, Tool, Wait};
     let (id, kind) = (&step.pending.id, step.pending.handler);
     if tape.is_after_a_fork(id, kind) {
         step.queue_for(NEVER, 0).await?;
         return Err(Tape::runs_out_at(id).into());
     }
-    let take = tape.take(id, kind).filter(|it| step.node.creates.is_some() || !was_skipped(it));
-    if !(matches!(kind, Codergen | Tool | Human | Commit | PullRequest | Custom)
-        || (kind == Wait && take.is_some()))
-    {
+    let take = tape.take(id, kind).filter(|it| step.node.creates.is_some() || !it.was_skipped());
+    if !(kind.needs_the_world() || (kind == Wait && take.is_some())) {
         return steer(step, take, handler).await;
     }
-    let command = match take.filter(|it| !was_skipped(it) && tape.is_current(it)) {
+    let command = match take.filter(|it| !it.was_skipped() && tape.is_current(it)) {
         Some(take) => compare(step, tape, take)?,
         None => None,
     };
@@ -82,7 +79,7 @@ async fn steer(
     };
     let kind = take.fault().map(|fault| fault.kind);
     let is_stubbed = take.outcome.as_ref().is_some_and(|it| it.is_given);
-    if was_skipped(take)
+    if take.was_skipped()
         || is_stubbed
         || matches!(kind, Some(FaultKind::Setup | FaultKind::Workspace))
     {
@@ -129,11 +126,6 @@ fn has_promises(step: &Step) -> bool {
     step.node.creates.is_some() || step.node.must_write.is_some()
 }
 
-pub(crate) fn was_skipped(take: &StepRecord) -> bool {
-    take.outcome.as_ref().is_some_and(|it| it.notes.as_deref() == Some(THERE_ALREADY))
-        && take.output.is_none()
-}
-
 /// Whether a fault of this kind is one that a handler works out from what was recorded.
 pub(crate) fn is_derived(kind: FaultKind, handler: NodeKind) -> bool {
     use FaultKind::{
@@ -153,7 +145,7 @@ fn was_given(take: &StepRecord, step: &Step) -> bool {
     let is_simulated = step.site.simulate && take.handler == NodeKind::Tool;
     by_its_fault
         || is_simulated
-        || was_skipped(take)
+        || take.was_skipped()
         || take.outcome.as_ref().is_some_and(|it| it.is_given)
 }
 

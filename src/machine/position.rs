@@ -9,7 +9,6 @@ use super::thread::Threads;
 use super::walk::Group;
 use crate::model::{
     Context, Edge, EdgeRef, NodeId, NodeKind, Outcome, Output, Status, StepEnded, StepStarted,
-    THERE_ALREADY,
 };
 
 /// How many steps a prompt's preamble can look back over.
@@ -158,7 +157,7 @@ impl Position {
             context.set("last_stage", node.as_str());
         }
         context.set(&format!("nodes.{node}.cost_usd"), cost);
-        let is_skipped = outcome.notes.as_deref() == Some(THERE_ALREADY) && output.is_none();
+        let is_skipped = outcome.was_skipped(ended.output.as_ref());
         context.replace(&format!("nodes.{node}.skipped"), is_skipped.then_some(true));
         if matches!(outcome.status, Status::Success | Status::PartialSuccess) {
             context.set(&format!("internal.retry_count.{node}"), 0);

@@ -217,6 +217,11 @@ impl Outcome {
         self.status == Status::Fail
     }
 
+    /// Whether `creates` skipped the step that ended with this and that output.
+    pub fn was_skipped(&self, output: Option<&Output>) -> bool {
+        self.notes.as_deref() == Some(THERE_ALREADY) && output.is_none()
+    }
+
     pub fn is_a_refusal(&self) -> bool {
         self.fault.as_ref().is_some_and(|fault| fault.kind == FaultKind::Rejected)
     }

@@ -120,6 +120,12 @@ pub(crate) enum NodeKind {
 }
 
 impl NodeKind {
+    /// Whether a step's result comes from outside the run, so that a replay needs a record of it.
+    pub fn needs_the_world(self) -> bool {
+        use NodeKind::{Codergen, Commit, Custom, Human, PullRequest, Tool};
+        matches!(self, Codergen | Tool | Human | Commit | PullRequest | Custom)
+    }
+
     /// Whether the node does work of its own, rather than only steering the walk.
     pub fn works(self) -> bool {
         !matches!(self, Self::Start | Self::Exit | Self::Conditional | Self::Parallel | Self::FanIn)

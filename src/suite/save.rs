@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Map, Value, json};
 
 use crate::config::{BadInput, built_in_pipeline};
-use crate::handler::{answers_of, before_retries, is_derived, was_skipped};
+use crate::handler::{answers_of, before_retries, is_derived};
 use crate::machine::State;
 use crate::model::{
     Answer, Fault, FaultKind, NodeKind, Outcome, RunId, RunStatus, ScopeId, THERE_ALREADY,
@@ -151,10 +151,10 @@ fn pipeline_from(file: &Path, edited: Option<&Path>, state: &State) -> Result<St
 }
 
 fn entry(take: &StepRecord) -> Option<Value> {
-    use NodeKind::{Codergen, Commit, Custom, Human, PullRequest, Tool};
-    if was_skipped(take) {
+    use NodeKind::{Codergen, Commit, Custom, Human, PullRequest};
+    if take.was_skipped() {
         return Some(json!({"status": {"outcome": "success", "notes": THERE_ALREADY}}));
-    } else if !matches!(take.handler, Codergen | Tool | Human | Commit | PullRequest | Custom) {
+    } else if !take.handler.needs_the_world() {
         return None;
     } else if take.end.is_none() {
         // A branch that lost, and is to be cancelled again.

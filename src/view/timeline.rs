@@ -86,6 +86,10 @@ impl StepRecord {
         if let Some(Output::Command(command)) = &self.output { Some(command) } else { None }
     }
 
+    pub fn was_skipped(&self) -> bool {
+        self.outcome.as_ref().is_some_and(|it| it.was_skipped(self.output.as_ref()))
+    }
+
     pub fn fault(&self) -> Option<&Fault> {
         self.outcome.as_ref()?.fault.as_ref()
     }
