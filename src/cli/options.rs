@@ -7,6 +7,7 @@ use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 
 use crate::engine::Options;
+use crate::lang::gate::given_answer;
 use crate::lang::{inputs, values};
 use crate::model::{Answer, BackendKind, Budget, ModelChoice};
 
@@ -34,7 +35,7 @@ pub(super) struct RunArgs {
     #[arg(long, value_name = "FILE")]
     script: Option<String>,
     /// Answer a gate or a chat beforehand; repeat it for each visit
-    #[arg(long = "answer", value_name = "NODE=CHOICE[:TEXT]", value_parser = answer)]
+    #[arg(long = "answer", value_name = "NODE=CHOICE[:TEXT]", value_parser = given_answer)]
     answers: Vec<(String, Answer)>,
     /// Take the first choice at every gate that has no answer
     #[arg(long)]
@@ -105,11 +106,6 @@ pub(super) fn expecting<T>(
     parse: fn(&str) -> values::Parsed<T>,
 ) -> impl Fn(&str) -> Result<T, String> + Clone {
     move |text| parse(text).map_err(|expected| format!("expected {expected}"))
-}
-
-fn answer(argument: &str) -> Result<(String, Answer), &'static str> {
-    let (node, said) = argument.split_once('=').ok_or("an answer reads NODE=CHOICE")?;
-    Ok((node.to_owned(), Answer::new(said)))
 }
 
 pub(super) fn message(text: &str) -> Result<String, &'static str> {

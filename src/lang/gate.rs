@@ -1,7 +1,7 @@
 //! The question that a gate's edges make.
 
 use super::label;
-use crate::model::{Choice, Edge, GateMode, Node, Question, QuestionKind};
+use crate::model::{Answer, Choice, Edge, GateMode, Node, Question, QuestionKind};
 
 pub(crate) const YES: &str = "Yes";
 pub(crate) const REJECT: &str = "/reject";
@@ -44,6 +44,12 @@ fn yes_and_no<'a>(node: &Node, choices: &'a [Choice]) -> Option<[Option<&'a Choi
         [] | [_] => Some([None, no]),
         _ => None,
     }
+}
+
+/// An answer that is given beforehand, with its node.
+pub(crate) fn given_answer(written: &str) -> Result<(String, Answer), &'static str> {
+    let (node, said) = written.split_once('=').ok_or("an answer reads NODE=CHOICE")?;
+    Ok((node.to_owned(), Answer::new(said)))
 }
 
 /// With no id, text or deadline yet. `is_open` leaves out the edges that are used up.

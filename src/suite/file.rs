@@ -11,8 +11,8 @@ use super::expect::Expect;
 use crate::backend::{Script, as_written};
 use crate::config::{BadInput, files, yaml};
 use crate::engine::{Engine, Options};
-use crate::lang::values;
-use crate::model::{Answer, Finding, Pipeline, SourceFile, Span, text, value_text};
+use crate::lang::{gate, values};
+use crate::model::{Finding, Pipeline, SourceFile, Span, text, value_text};
 
 pub(crate) const ENDING: &str = ".test.yaml";
 const RULE: &str = "test";
@@ -238,14 +238,10 @@ fn read<T>(
 
 impl Case {
     pub fn options_of_the_run(&self) -> Result<Options, Complaint> {
-        let answers = self.answers.iter().map(|it| {
-            let (node, said) = it.split_once('=').ok_or((
-                it.clone(),
-                "an answer reads NODE=CHOICE".to_owned(),
-                None,
-            ))?;
-            Ok((node.to_owned(), Answer::new(said)))
-        });
+        let answers = self
+            .answers
+            .iter()
+            .map(|it| gate::given_answer(it).map_err(|why| (it.clone(), why.to_owned(), None)));
         Ok(Options {
             inputs: self.inputs.iter().map(|(name, it)| (name.clone(), it.0.clone())).collect(),
             answers: answers.collect::<Result<_, Complaint>>()?,
