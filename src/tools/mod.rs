@@ -23,7 +23,7 @@ use serde_json::{Value, json};
 pub(crate) use folder::Folder;
 pub use library::{Tool, ToolContext, ToolError};
 pub(crate) use mcp::McpClient;
-pub(crate) use registry::Registry;
+pub(crate) use registry::{Registry, built_in_spec};
 pub(crate) use toolbox::Toolbox;
 pub(crate) use tracker::Snapshot;
 pub(crate) use workbench::{Launcher, Workbench};

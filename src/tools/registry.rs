@@ -1,6 +1,6 @@
 //! Every tool that a run has, and the ones that a node's allowlist picks.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use super::{Entry, McpClient, Tool, Toolbox, commands, edit, files, mcp, search};
 use crate::config::{BadInput, Config};
@@ -26,6 +26,12 @@ fn built_in() -> impl Iterator<Item = Entry> {
         commands::git_diff,
     ];
     all.into_iter().map(|entry| entry())
+}
+
+pub(crate) fn built_in_spec(name: &str) -> Option<&'static ToolSpec> {
+    static SPECS: LazyLock<Vec<ToolSpec>> =
+        LazyLock::new(|| built_in().map(|it| it.spec).collect());
+    SPECS.iter().find(|spec| spec.name == name)
 }
 
 impl Registry {

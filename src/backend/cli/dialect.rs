@@ -7,6 +7,7 @@ use super::{claude, codex, gemini};
 use crate::config::{Adapter, CliAgent};
 use crate::model::{AgentParts, ModelChoice};
 use crate::store::{StageFolder, StoreError};
+use crate::tools::built_in_spec;
 
 /// One run of an agent.
 pub(super) struct Order<'a> {
@@ -28,7 +29,8 @@ impl Order<'_> {
     }
 
     pub fn may_write(&self) -> bool {
-        ["write-file", "edit-file", "shell"].iter().any(|tool| self.allows(tool))
+        let writes = |name: &String| built_in_spec(name).is_some_and(|it| !it.is_read_only);
+        self.tools.is_none_or(|tools| tools.iter().any(writes))
     }
 
     /// The agent's names for the tools that are allowed.

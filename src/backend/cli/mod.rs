@@ -29,9 +29,8 @@ use crate::model::{
     Session, Usage, distinct, text,
 };
 use crate::prompt::transcript;
-use crate::tools::Snapshot;
+use crate::tools::{Snapshot, built_in_spec};
 
-const READING: [&str; 4] = ["read-file", "search-code", "list-files", "git-diff"];
 const GO_ON: &str = "You were interrupted while working on this. Check what is already done, and go \
     on from there.";
 /// Of each tool result, in the transcript of a conversation that the agent cannot continue itself.
@@ -52,7 +51,8 @@ pub(crate) struct Cli {
 impl Backend for Cli {
     /// Only an adapter can hold it to an allowlist.
     fn can_edit(&self, node: &Node) -> bool {
-        let only_read = |tools: &Vec<String>| tools.iter().all(|it| READING.contains(&it.as_str()));
+        let reads = |name: &String| built_in_spec(name).is_some_and(|it| it.is_read_only);
+        let only_read = |tools: &Vec<String>| tools.iter().all(reads);
         let is_held =
             self.agent.adapter.is_some() && node.agent.tools.as_ref().is_some_and(only_read);
         node.kind != NodeKind::Commit && !is_held
