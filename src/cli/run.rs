@@ -108,10 +108,12 @@ fn conclude(finished: &Finished, terminal: &Terminal) -> u8 {
         terminal.safe(&summary::details(run, &summary, state, folder, diffstats)),
     ];
     terminal.say(&lines.join("\n"));
-    let has_ended = matches!(summary.status, RunStatus::Succeeded | RunStatus::Failed);
+
     if terminal.json {
         terminal.print_json(&Report::new(run, &summary, folder, Some(state)));
-    } else if let Some(result) = state.result().filter(|it| has_ended && *it != "") {
+    } else if let Some(result) =
+        state.result().filter(|it| summary.status.has_a_result() && *it != "")
+    {
         terminal.print_result(&value_text(result));
     }
     // Only a run that goes on with its workers has none.

@@ -76,7 +76,6 @@ fn outcome_word(record: &StepRecord, unfinished: &str, terminal: &Terminal) -> S
 }
 
 fn row(record: &StepRecord, unfinished: &str, terminal: &Terminal) -> Vec<String> {
-    let fault = record.outcome.as_ref().and_then(|it| it.fault.as_ref());
     let mut row = vec![
         terminal.safe(&text::one_line(&record.step.to_string(), 60)),
         outcome_word(record, unfinished, terminal),
@@ -86,7 +85,8 @@ fn row(record: &StepRecord, unfinished: &str, terminal: &Terminal) -> Vec<String
     ];
     row.extend(usage_cells(&record.usage));
     row.push(
-        fault
+        record
+            .fault()
             .map(|fault| terminal.safe(&text::one_line(&fault.to_string(), 70)))
             .unwrap_or_default(),
     );

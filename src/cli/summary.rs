@@ -56,7 +56,7 @@ pub(super) fn details(
             .map(|it| ("fork", format!("of run {}, at turn {}", it.run, it.turn))),
     );
     rows.extend(super::workspace::rows(state, diffstats));
-    if let Some(failure) = state.stop.as_ref().and_then(|stop| stop.failure.as_ref()) {
+    if let Some(failure) = state.failure() {
         rows.extend(failure.advice.clone().map(|advice| ("help", advice)));
         rows.push(("see", format!("orchestra show {run} {}", word(failure.node.as_str()))));
     }
@@ -68,7 +68,7 @@ pub(super) fn details(
         ));
     }
     rows.extend(note(state).map(|note| ("note", note)));
-    let is_open = !matches!(summary.status, RunStatus::Succeeded | RunStatus::Failed);
+    let is_open = !summary.status.has_a_result();
     for (_, question) in state.questions().filter(|_| is_open).take(QUESTIONS_SHOWN) {
         let said =
             if question.kind == QuestionKind::Chat { &question.shown } else { &question.text };
@@ -105,7 +105,7 @@ pub(super) fn details(
 /// What a user would not expect of `resume`, here.
 fn note(state: &State) -> Option<String> {
     use FaultKind::{BadRequest, ContextLimit, ModelError, Network, TokenLimit};
-    let reason = state.stop.as_ref().and_then(|it| it.failure.as_ref()).map(|it| it.fault.kind);
+    let reason = state.failure().map(|it| it.fault.kind);
     if reason == Some(FaultKind::MergeConflict) {
         return Some("resolve those files in the tree, and then resume".to_owned());
     }
@@ -117,8 +117,8 @@ fn note(state: &State) -> Option<String> {
             "resuming goes on with the agent's conversation, from its last turn; --from starts it afresh".to_owned(),
         );
     }
-    let kind = state.stop.as_ref()?.failure.as_ref()?.fault.kind;
-    [BadRequest, ContextLimit, ModelError, Network, TokenLimit].contains(&kind).then(|| {
+
+    [BadRequest, ContextLimit, ModelError, Network, TokenLimit].contains(&reason?).then(|| {
 "a run keeps its configuration; resume with --config FILE, --provider or --model to change it".to_owned()
 })
 }
@@ -127,7 +127,7 @@ fn note(state: &State) -> Option<String> {
 fn resume_arguments(state: &State) -> String {
     let Some(stop) = &state.stop else { return String::new() };
     let (usage, budget) = (state.usage, state.settings.budget);
-    match (stop.pause.as_ref().map(|pause| pause.kind), &stop.failure) {
+    match (stop.pause_kind(), &stop.failure) {
         (Some(PauseKind::Cost), _)
             if budget.cost_usd.is_some_and(|limit| state.known_cost >= limit) =>
         {

@@ -2,7 +2,7 @@
 
 use super::summary::word;
 use crate::machine::State;
-use crate::model::{RunStatus, ScopeId};
+use crate::model::ScopeId;
 
 const TREES_SHOWN: usize = 10;
 const FILES_NAMED: usize = 5;
@@ -14,7 +14,7 @@ pub(super) fn rows(state: &State, diffstats: &[(String, String)]) -> Vec<(&'stat
     let mut rows = Vec::from_iter(
         (path.exists() && !layout.is_relayed()).then(|| ("tree", path.display().to_string())),
     );
-    let has_succeeded = state.stop.as_ref().is_some_and(|stop| stop.status == RunStatus::Succeeded);
+    let has_succeeded = state.has_succeeded();
     let others = state
         .trees
         .keys()

@@ -81,9 +81,7 @@ impl History {
         state: &State,
         cleaned: &mut Cleaned,
     ) -> Result<(), String> {
-        let has_succeeded =
-            state.stop.as_ref().is_some_and(|stop| stop.status == RunStatus::Succeeded);
-        if !(has_succeeded || order.is_forced)
+        if !(state.has_succeeded() || order.is_forced)
             && state.trees.values().any(|it| it.first != it.latest)
         {
             cleaned.kept_for = Some("its work is only in its snapshots".to_owned());
@@ -112,9 +110,7 @@ impl History {
         let (state, _) = self.fold(run, |_| {}).map_err(|error| error.to_string())?;
         let status = state.stop.as_ref().map_or(RunStatus::Interrupted, |stop| stop.status);
         let is_old = order.older_than.is_some_and(|age| now().since(state.latest_time()) >= age);
-        let is_finished =
-            matches!(status, RunStatus::Succeeded | RunStatus::Failed | RunStatus::Cancelled);
-        if !(is_finished || (is_old && order.is_forced)) {
+        if !(state.has_ended() || (is_old && order.is_forced)) {
             cleaned.kept_for =
                 (is_old || !order.runs.is_empty()).then(|| format!("it is {status}, not finished"));
             return Ok(());

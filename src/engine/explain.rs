@@ -15,8 +15,7 @@ use crate::lang::inputs;
 use crate::llm::dearest_call;
 use crate::machine::{Input, Machine, Moment, State, limits};
 use crate::model::{
-    BackendKind, Budget, Fidelity, Node, NodeId, Pipeline, RunStatus, Settings, Setup, Timestamp,
-    text,
+    BackendKind, Budget, Fidelity, Node, NodeId, Pipeline, Settings, Setup, Timestamp, text,
 };
 use crate::prompt::{self, Contract, SCHEMA_CORRECTIONS};
 
@@ -116,8 +115,7 @@ impl Engine {
     fn costs_of(&self, pipeline: &str, file: &str) -> Result<Vec<f64>, Error> {
         let runs = self.history_if_any()?.map(|it| it.runs(false)).transpose()?.unwrap_or_default();
         let whole = runs.into_iter().filter_map(|run| run.summary).filter(|it| {
-            let has_ended = matches!(it.status, RunStatus::Succeeded | RunStatus::Failed);
-            has_ended
+            it.status.has_a_result()
                 && (&*it.pipeline, &*it.file) == (pipeline, file)
                 && it.mode().is_none()
                 && it.usage.tokens() > 0

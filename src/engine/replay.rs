@@ -53,8 +53,7 @@ fn for_a_replay(settings: &Settings) -> Settings {
 /// Whether the replay has stopped where the run did before it was resumed.
 fn awaits_a_resumption(stop: &Stop, recorded: Option<&Stop>) -> bool {
     let place = |stop: &Stop| (stop.status, stop.failure.as_ref().map(|it| it.node.clone()));
-    stop.pause.as_ref().is_some_and(|it| it.kind == PauseKind::Record)
-        || recorded.map(place) == Some(place(stop))
+    stop.pause_kind() == Some(PauseKind::Record) || recorded.map(place) == Some(place(stop))
 }
 
 impl Engine {

@@ -9,8 +9,8 @@ use serde_json::Value;
 use super::walk::{Phase, Walk};
 use super::{OpenTurn, Position, State, Turns};
 use crate::model::{
-    Event, Fork, ForkKind, NodeId, Question, RunStatus, ScopeId, StepId, StepStarted, Timestamp,
-    Turn, Usage,
+    Event, Failure, Fork, ForkKind, NodeId, Question, RunStatus, ScopeId, StepId, StepStarted,
+    Timestamp, Turn, Usage,
 };
 
 impl State {
@@ -143,10 +143,17 @@ impl State {
         self.stop.as_ref().is_some_and(|stop| matches!(stop.status, Succeeded | Failed | Cancelled))
     }
 
+    pub fn has_succeeded(&self) -> bool {
+        self.stop.as_ref().is_some_and(|stop| stop.status == RunStatus::Succeeded)
+    }
+
+    pub fn failure(&self) -> Option<&Failure> {
+        self.stop.as_ref()?.failure.as_ref()
+    }
+
     /// Whether the step that failed will go on with its conversation if it is repeated.
     pub fn carries_a_conversation(&self) -> bool {
-        let failure = self.stop.as_ref().and_then(|stop| stop.failure.as_ref());
-        failure
+        self.failure()
             .zip(self.root().carried.as_ref())
             .is_some_and(|(it, (step, _))| it.node == step.node)
     }

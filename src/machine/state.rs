@@ -264,8 +264,7 @@ impl State {
             }),
             Event::RunStopped(stop) => {
                 // A script's `out_of_credit` has been answered, though its attempt goes on.
-                let is_empty =
-                    stop.pause.as_ref().is_some_and(|pause| pause.kind == PauseKind::Account);
+                let is_empty = stop.pause_kind() == Some(PauseKind::Account);
                 let attempts = self
                     .active()
                     .filter_map(|(_, walk)| walk.attempt())

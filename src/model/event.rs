@@ -352,6 +352,13 @@ pub(crate) enum RunStatus {
     Succeeded,
 }
 
+impl RunStatus {
+    /// The walk came to its end, well or not.
+    pub fn has_a_result(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed)
+    }
+}
+
 impl fmt::Display for RunStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)

@@ -26,10 +26,9 @@ pub(crate) use conversation::{
     distinct,
 };
 pub(crate) use diagnostic::{Diagnostic, Finding, Severity, SourceFile, Span};
-pub(crate) use event::Placement;
 pub(crate) use event::{
-    EdgeRef, Event, Origin, Pause, PauseKind, RouteReason, RunStatus, Setup, StepEnded,
-    StepStarted, Stop, Turn,
+    EdgeRef, Event, Failure, Origin, Pause, PauseKind, Placement, RouteReason, RunStatus, Setup,
+    StepEnded, StepStarted, Stop, Turn,
 };
 pub(crate) use ids::{NodeId, RunId, ScopeId, StepId, Timestamp};
 pub use message::ToolSpec;
@@ -47,5 +46,4 @@ pub(crate) use scope::{ErrorPolicy, Fork, ForkKind, GroupRules, JoinPolicy, Memb
 pub(crate) use secrets::{REDACTED, Redactor, StreamRedactor};
 pub(crate) use settings::{BackendKind, Budget, ModelChoice, Settings};
 pub(crate) use usage::Usage;
-pub(crate) use workspace::Relay;
-pub(crate) use workspace::{Edits, Layout, Merged, Repo, Saved, Snapshot, TreeRecord};
+pub(crate) use workspace::{Edits, Layout, Merged, Relay, Repo, Saved, Snapshot, TreeRecord};

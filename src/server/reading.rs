@@ -184,11 +184,11 @@ pub(super) async fn timeline(
 ) -> Reply {
     about(server, id, move |server, watch| {
         let Watch { overview, state, summary, .. } = watch;
-        let has_a_result = matches!(summary.status, RunStatus::Succeeded | RunStatus::Failed);
+
         let mut timeline = json!({
             "run": server.report(watch, None), "turn": watch.latest(), "now": now().to_string(),
             "goal": state.position().context.text("goal"),
-            "result": state.result().filter(|_| has_a_result),
+            "result": state.result().filter(|_| summary.status.has_a_result()),
             "questions": overview.questions(state),
         });
         timeline["steps"] = overview.steps_json(after, state, summary.status).into();

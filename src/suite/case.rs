@@ -146,11 +146,7 @@ async fn run(
 
 /// A case must not pass on a reply that nobody wrote, or without an entry that it has.
 fn check_the_script(case: &Case, state: &State, timeline: &Timeline) -> Result<(), String> {
-    let culprit = state
-        .stop
-        .as_ref()
-        .and_then(|stop| stop.failure.as_ref())
-        .filter(|_| case.expect.names_a_failure());
+    let culprit = state.failure().filter(|_| case.expect.names_a_failure());
     let mut faults = timeline.steps.iter().filter_map(|step| step.fault());
     if let Some(fault) = faults.find(|it| {
         it.kind == FaultKind::Script && culprit.is_none_or(|culprit| culprit.fault != **it)

@@ -8,8 +8,7 @@ use crate::config::{BadInput, built_in_pipeline};
 use crate::handler::{answers_of, before_retries, is_derived};
 use crate::machine::State;
 use crate::model::{
-    Answer, Fault, FaultKind, NodeKind, Outcome, RunId, RunStatus, ScopeId, THERE_ALREADY,
-    value_text,
+    Answer, Fault, FaultKind, NodeKind, Outcome, RunId, ScopeId, THERE_ALREADY, value_text,
 };
 use crate::view::{Recording, StepRecord, Summary};
 
@@ -26,7 +25,7 @@ pub(crate) fn regression_test(
     unchecked: &[String],
 ) -> Result<String, BadInput> {
     let (summary, settings) = (Summary::of(state), &state.settings);
-    if !matches!(summary.status, RunStatus::Succeeded | RunStatus::Failed) || settings.simulate {
+    if !summary.status.has_a_result() || settings.simulate {
         let how = summary
             .mode()
             .filter(|_| settings.simulate)

@@ -16,7 +16,6 @@ pub(crate) use describe::{call_text, describe, turn_json, usage_text};
 pub(crate) use overview::Overview;
 pub(crate) use picture::{Direction, Marks, Picture};
 pub(crate) use recording::{Recording, move_of};
-pub(crate) use summary::RemoteSummary;
-pub(crate) use summary::{Report, Summary};
+pub(crate) use summary::{RemoteSummary, Report, Summary};
 pub(crate) use timeline::{StepRecord, Timeline};
 pub(crate) use trace::Trace;
