@@ -54,8 +54,7 @@ pub(super) fn graph(engine: &Engine, args: GraphArgs, terminal: &Terminal) -> Re
         )
         .into());
     }
-    std::fs::write(&file, &*svg)
-        .map_err(|error| BadInput::bare(format!("cannot write {}: {error}", file.display())))?;
+    std::fs::write(&file, &*svg).map_err(|error| BadInput::unwritable(&file, error))?;
     if terminal.json {
         terminal.print_json(&json!({"file": file.display().to_string()}));
     }

@@ -50,7 +50,7 @@ pub(super) fn init(
                 kept.push(name)
             }
             Err(error) => {
-                return Err(BadInput::bare(format!("cannot write {}: {error}", path.display())));
+                return Err(BadInput::unwritable(&path, error));
             }
         }
     }

@@ -111,7 +111,7 @@ fn save_as_a_test(
     edited: Option<&Path>,
     terminal: &Terminal,
 ) -> Result<u8, Error> {
-    let cannot = |error| BadInput::bare(format!("cannot write {}: {error}", file.display()));
+    let cannot = |error| BadInput::unwritable(file, error);
     file.parent().map_or(Ok(()), std::fs::create_dir_all).map_err(cannot)?;
     let write_and_run = |unchecked: &[String]| {
         let text = suite::regression_test(

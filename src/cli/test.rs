@@ -96,8 +96,7 @@ pub(super) fn test(engine: &Engine, args: TestArgs, terminal: &Terminal) -> Resu
             .parent()
             .map_or(Ok(()), std::fs::create_dir_all)
             .and_then(|()| std::fs::write(file, xml));
-        written
-            .map_err(|error| BadInput::bare(format!("cannot write {}: {error}", file.display())))?;
+        written.map_err(|error| BadInput::unwritable(file, error))?;
     }
     Ok((failed > 0 || lacks_edges).into())
 }

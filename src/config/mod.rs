@@ -13,6 +13,9 @@ mod services;
 mod workspace;
 pub(crate) mod yaml;
 
+use std::io;
+use std::path::Path;
+
 pub(crate) use agents::{Adapter, CliAgent, CommandTool, McpServer, PromptRoute};
 pub(crate) use discovery::{
     Discovery, Recorded, built_in_pipeline, built_in_pipelines, built_in_tests,
@@ -54,6 +57,10 @@ impl BadInput {
 
     pub fn new(message: impl Into<String>, fix: impl Into<String>) -> Self {
         Self::Plain { message: message.into(), fix: Some(fix.into()) }
+    }
+
+    pub fn unwritable(path: &Path, error: io::Error) -> Self {
+        Self::bare(format!("cannot write {}: {error}", path.display()))
     }
 
     pub fn bare(message: impl Into<String>) -> Self {

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 
 use super::{Step, StepHandler};
 use crate::backend::{Context, Error, Halt, Node, Outcome, Trouble};
-use crate::model::{self, Fault, FaultKind, Output, StepResult, text};
+use crate::model::{self, Fault, FaultKind, Output, StepResult};
 
 /// What runs the nodes whose `type` names it.
 #[async_trait]
@@ -31,14 +31,8 @@ impl StepHandler for Custom {
         let (cwd, limit) = (step.cwd()?, step.node.timeout.unwrap_or(Duration::MAX));
         let context = Context { values: &step.pending.position.context, cwd: &cwd };
         let work = tokio::time::timeout(limit, handler.run(&node, &context));
-        let late = |_| {
-            Fault::error(
-                FaultKind::Timeout,
-                format!("it was still running after {}", text::duration(limit)),
-            )
-        };
-        let ended =
-            step.cancel.run_until_cancelled(work).await.ok_or(Halt::Cancelled)?.map_err(late)?;
+        let ended = step.cancel.run_until_cancelled(work).await.ok_or(Halt::Cancelled)?;
+        let ended = ended.map_err(|_| step.overran())?;
         let Outcome { outcome, output } =
             ended.map_err(|it| Fault::error(FaultKind::Handler, it.to_string()))?;
         Ok(StepResult::new(outcome, output.map(Output::Report)))

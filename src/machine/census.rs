@@ -73,9 +73,7 @@ impl State {
         let mut census = group.census.clone();
         before.into_iter().for_each(|ending| census.count(ending, -1));
         self.enter(&mut census, group, at);
-        self.in_scope(parent, |walk| {
-            walk.group.iter_mut().for_each(|it| it.census.clone_from(&census))
-        });
+        self.in_group(parent, |group| group.census = census);
         Some(())
     }
 
@@ -84,9 +82,7 @@ impl State {
         let group = self.walks.get(&scope)?.group.as_ref()?;
         let mut census = Census::of(&group.fork);
         (0..group.scopes.len()).for_each(|at| _ = self.enter(&mut census, group, at));
-        self.in_scope(scope, |walk| {
-            walk.group.iter_mut().for_each(|it| it.census.clone_from(&census))
-        });
+        self.in_group(scope, |group| group.census = census);
         Some(())
     }
 

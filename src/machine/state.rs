@@ -185,9 +185,9 @@ impl State {
                 let parent = steering
                     .scope
                     .and_then(|it| self.walks.get(&it)?.place.ancestors.last().copied());
-                parent.into_iter().for_each(|it| {
-                    self.in_scope(it, |walk| walk.group.iter_mut().for_each(|it| it.steers += 1))
-                });
+                if let Some(parent) = parent {
+                    self.in_group(parent, |group| group.steers += 1);
+                }
             }
             Event::Checked { step } => {
                 self.half_made.insert((step.name(), step.item.clone()));
@@ -327,8 +327,12 @@ impl State {
         }
     }
 
+    pub(super) fn in_group(&mut self, scope: ScopeId, change: impl FnOnce(&mut Group)) {
+        self.in_scope(scope, |walk| walk.group.as_mut().map_or((), change));
+    }
+
     fn in_attempt(&mut self, step: &StepId, change: impl FnOnce(&mut Attempt)) {
-        self.in_scope(step.scope, |walk| walk.attempt_mut().into_iter().next().map_or((), change));
+        self.in_scope(step.scope, |walk| walk.attempt_mut().map_or((), change));
     }
 
     /// With all the walks inside it that have not ended.
@@ -366,9 +370,7 @@ impl State {
         }
         self.walks.insert(scope, Arc::new(walk));
         self.active.insert(scope);
-        self.in_scope(parent, |walk| {
-            walk.group.iter_mut().for_each(|it| _ = it.scopes.set(member, Some(scope)))
-        });
+        self.in_group(parent, |group| _ = group.scopes.set(member, Some(scope)));
         self.recount(scope, None)
     }
 

@@ -11,12 +11,11 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::runner::Opened;
-use super::{Refusal, Served, Server};
+use super::{Refusal, Reply, Served, Server};
 use crate::engine::{Departure, Error, Options, address};
 use crate::lang::{inputs, values};
 use crate::model::{Answer, Budget, ModelChoice, text, value_text};
 
-type Reply = Result<Json<Value>, Refusal>;
 type Created = Result<(StatusCode, Json<Value>), Refusal>;
 
 /// Whatever its content type, so that `curl -d` will do. An empty body is `{}`.

@@ -12,9 +12,10 @@ mod watches;
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::extract::DefaultBodyLimit;
 use axum::routing::{get, post};
+use axum::{Json, Router};
+use serde_json::Value;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
@@ -38,6 +39,7 @@ pub(crate) struct Server {
 }
 
 type Served = axum::extract::State<Arc<Server>>;
+type Reply = Result<Json<Value>, Refusal>;
 
 impl Server {
     /// It has picked up its own runs by the time that this returns.

@@ -7,7 +7,7 @@ use axum::response::IntoResponse;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Refusal, Served, Server};
+use super::{Refusal, Reply, Served, Server};
 use crate::engine::{FileChanges, View, Watch};
 use crate::handler::now;
 use crate::machine::State;
@@ -18,8 +18,6 @@ const MOST_TURNS: usize = 1000;
 /// A page of turns ends once it has passed this.
 const PAGE_BYTES: usize = 4 * 1024 * 1024;
 const LONGEST_PATCH: usize = 1024 * 1024;
-
-type Reply = Result<Json<Value>, Refusal>;
 
 impl Server {
     /// To a client, a run in the queue is running: nothing is asked of anyone.
