@@ -1,17 +1,15 @@
 //! The log's entries. This is a stored format: a field may be added with a default, but none may
 //! be renamed or given another meaning.
 
-use std::collections::BTreeMap;
 use std::fmt;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    AgentTurn, Answer, FailedRequest, Fault, Fork, Layout, Merged, NodeId, NodeKind, Outcome,
-    Output, Question, RunId, ScopeId, Settings, Snapshot, SourceFile, Status, Steering, StepId,
+    AgentTurn, Answer, FailedRequest, Fork, Merged, NodeId, NodeKind, Origin, Outcome, Output,
+    Placement, Question, RunId, ScopeId, Settings, Setup, Snapshot, Status, Steering, StepId, Stop,
     Timestamp, ToolEnded, Usage, Values,
 };
 
@@ -227,53 +225,6 @@ impl Event {
     }
 }
 
-/// All that a run read before its first step.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Setup {
-    pub pipeline: String,
-    pub source: SourceFile,
-    /// The text of each `@file`, by the name that the pipeline gave.
-    pub files: BTreeMap<String, String>,
-    /// The types of node that the program had added.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub custom_types: Vec<String>,
-    pub workdir: PathBuf,
-    /// None for a run that works in `workdir` itself.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub workspace: Option<Arc<Layout>>,
-    pub start: NodeId,
-    /// The graph's attributes, the goal and the inputs.
-    pub context: Values,
-    pub settings: Arc<Settings>,
-}
-
-impl Setup {
-    /// Where the run's own steps work.
-    pub fn folder_of_steps(&self) -> PathBuf {
-        self.workspace.as_ref().map_or(self.workdir.clone(), |it| it.workdir(ScopeId::ROOT))
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Origin {
-    pub from: RunId,
-    /// The last turn that the two share.
-    pub at: u64,
-    /// It takes the place of the first run's.
-    pub setup: Arc<Setup>,
-    /// The item that it walks for that run, and nothing else.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub only: Option<ScopeId>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Placement {
-    pub worker: String,
-    /// These two take the place of those in `Setup`.
-    pub workdir: PathBuf,
-    pub workspace: Option<Arc<Layout>>,
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct StepStarted {
     #[serde(flatten)]
@@ -341,110 +292,8 @@ pub(crate) enum RouteReason {
     ShortestWay,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum RunStatus {
-    Running,
-    Paused,
-    Interrupted,
-    Cancelled,
-    Failed,
-    Succeeded,
-}
-
-impl RunStatus {
-    /// The walk came to its end, well or not.
-    pub fn has_a_result(self) -> bool {
-        matches!(self, Self::Succeeded | Self::Failed)
-    }
-}
-
-impl fmt::Display for RunStatus {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
-
 impl fmt::Display for RouteReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Stop {
-    pub status: RunStatus,
-    pub exit_code: u8,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub failure: Option<Failure>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub pause: Option<Pause>,
-    /// The branch, item or child that ended the whole run.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub scope: Option<ScopeId>,
-}
-
-impl Stop {
-    pub fn new(status: RunStatus) -> Self {
-        let exit_code = match status {
-            RunStatus::Succeeded => 0,
-            RunStatus::Failed => 1,
-            RunStatus::Paused => 3,
-            RunStatus::Running | RunStatus::Interrupted | RunStatus::Cancelled => 130,
-        };
-        Self { status, exit_code, failure: None, pause: None, scope: None }
-    }
-
-    pub fn failed(node: &NodeId, fault: Fault, advice: Option<String>) -> Self {
-        let failure = Some(Failure { node: node.clone(), fault, advice });
-        Self { failure, ..Self::new(RunStatus::Failed) }
-    }
-
-    pub fn paused(pause: Pause) -> Self {
-        Self { pause: Some(pause), ..Self::new(RunStatus::Paused) }
-    }
-
-    pub fn pause_kind(&self) -> Option<PauseKind> {
-        self.pause.as_ref().map(|pause| pause.kind)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Failure {
-    pub node: NodeId,
-    pub fault: Fault,
-    /// How the author could plan for it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub advice: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Pause {
-    pub kind: PauseKind,
-    pub message: String,
-}
-
-impl Pause {
-    pub fn for_a_worker() -> Self {
-        Self { kind: PauseKind::Queue, message: "it waits for a worker".to_owned() }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum PauseKind {
-    Answer,
-    Account,
-    Cost,
-    Tokens,
-    Time,
-    /// `serve` has as many runs going as it may, or no worker has the run yet.
-    Queue,
-    /// In these two, a worker has let go of a run that only waits. Their time counts as running.
-    Timer,
-    Items,
-    /// Workers cannot go on with it.
-    Worker,
-    /// A replay has come to the end of what was recorded.
-    Record,
 }

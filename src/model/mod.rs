@@ -14,6 +14,8 @@ mod question;
 mod scope;
 mod secrets;
 mod settings;
+mod setup;
+mod stop;
 pub(crate) mod text;
 mod usage;
 mod workspace;
@@ -26,10 +28,7 @@ pub(crate) use conversation::{
     distinct,
 };
 pub(crate) use diagnostic::{Diagnostic, Finding, Severity, SourceFile, Span};
-pub(crate) use event::{
-    EdgeRef, Event, Failure, Origin, Pause, PauseKind, Placement, RouteReason, RunStatus, Setup,
-    StepEnded, StepStarted, Stop, Turn,
-};
+pub(crate) use event::{EdgeRef, Event, RouteReason, StepEnded, StepStarted, Turn};
 pub(crate) use ids::{NodeId, RunId, ScopeId, StepId, Timestamp};
 pub use message::ToolSpec;
 pub(crate) use message::{Message, Native, Role, ToolCall, ToolResult};
@@ -45,5 +44,7 @@ pub use question::{Answer, Choice, Question, QuestionKind};
 pub(crate) use scope::{ErrorPolicy, Fork, ForkKind, GroupRules, JoinPolicy, Member};
 pub(crate) use secrets::{REDACTED, Redactor, StreamRedactor};
 pub(crate) use settings::{BackendKind, Budget, ModelChoice, Settings};
+pub(crate) use setup::{Origin, Placement, Setup};
+pub(crate) use stop::{Failure, Pause, PauseKind, RunStatus, Stop};
 pub(crate) use usage::Usage;
 pub(crate) use workspace::{Edits, Layout, Merged, Relay, Repo, Saved, Snapshot, TreeRecord};
