@@ -10,6 +10,7 @@ mod branches;
 mod census;
 mod decide;
 mod exit;
+mod fold;
 mod group;
 mod isolation;
 pub(crate) mod limits;
