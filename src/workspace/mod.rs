@@ -3,6 +3,7 @@
 //! All of it goes through the `git` program, so that credentials, filters and attributes are the user's.
 
 mod checkout;
+mod diffs;
 mod forge;
 mod git;
 mod include;
@@ -13,6 +14,7 @@ mod relay;
 mod remote;
 mod snapshot;
 mod tree;
+mod variables;
 mod worktree;
 
 use std::collections::BTreeMap;

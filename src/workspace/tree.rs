@@ -274,56 +274,12 @@ impl Tree {
         self.worktrees.iter().for_each(Worktree::clear_up_after_git);
     }
 
-    /// For each repository that differs from the run's base, what `git diff --stat` says.
-    pub async fn diffstat(&self) -> Result<Vec<(String, String)>> {
-        let mut stats = Vec::new();
-        for Worktree { repo, shared, .. } in &self.worktrees {
-            let Some(saved) = self.record.as_ref().and_then(|it| it.latest.get(&repo.name)) else {
-                continue;
-            };
-            let stat = shared
-                .call("diff --no-ext-diff --stat=70,50,12")
-                .args([&repo.base, &saved.files])
-                .text()
-                .await?;
-            stats.extend((!stat.is_empty()).then(|| (repo.name.clone(), stat)));
-        }
-        Ok(stats)
-    }
-
     pub async fn remove(&mut self) -> Result<()> {
         for worktree in &mut self.worktrees {
             worktree.remove().await?;
         }
         let _ = std::fs::remove_dir(self.layout.folder_of(self.id));
         Ok(())
-    }
-}
-
-impl Git {
-    pub async fn patch(
-        &self,
-        layout: &Layout,
-        home: &Path,
-        [before, after]: [&Snapshot; 2],
-    ) -> Result<String> {
-        let mut patches = Vec::new();
-        for repo in &layout.repos {
-            let Some((before, after)) = before.get(&repo.name).zip(after.get(&repo.name)) else {
-                return Err(Error::new("the runs are in different repositories"));
-            };
-            let near = self.bring_near(repo, home, &[&before.commit, &after.commit]).await?;
-            let (git, name) = (self.of_repository(&near.git_dir), layout.name_of(repo, ""));
-            let diff = git.call("diff-tree -r -p --no-renames --no-ext-diff --no-textconv");
-            let diff =
-                diff.args([format!("--src-prefix=a/{name}"), format!("--dst-prefix=b/{name}")]);
-            patches.push(diff.args([&before.files, &after.files]).text().await?);
-        }
-        let lines = patches
-            .iter()
-            .flat_map(|patch| patch.lines())
-            .filter(|line| !line.starts_with("index "));
-        Ok(lines.collect::<Vec<_>>().join("\n"))
     }
 }
 
