@@ -3,6 +3,7 @@
 mod args;
 mod cleanup;
 mod console;
+mod controls;
 mod diff;
 mod doctor;
 mod errors;
@@ -120,7 +121,7 @@ async fn execute(
         Command::Serve(args) => serve::serve(engine, args, terminal).await,
         Command::Worker(args) => worker::worker(&engine, args, terminal).await,
         Command::Export { run, config, cxdb: _ } => {
-            inspect::export(&engine, &run, config.as_deref(), terminal).await
+            controls::export(&engine, &run, config.as_deref(), terminal).await
         }
         Command::Init { folder, from } => {
             Ok(init::init(&engine, &folder, from.as_deref(), terminal)?)
@@ -148,7 +149,7 @@ async fn execute(
                 Answer::new(choice.unwrap_or_default()).with_text(text.unwrap_or_default());
             run::answer(&engine, &run, question, answer, terminal).await
         }
-        Command::Steer { run, text } => inspect::steer(&engine, &run, &text, terminal).await,
-        Command::Cancel { run } => inspect::cancel(&engine, &run, terminal).await,
+        Command::Steer { run, text } => controls::steer(&engine, &run, &text, terminal).await,
+        Command::Cancel { run } => controls::cancel(&engine, &run, terminal).await,
     }
 }

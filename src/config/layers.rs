@@ -2,13 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{BadInput, Config, PromptRoute, Services, files, yaml};
+use super::{BadInput, Config, Services, checks, files, yaml};
 use crate::lang::MAX_SOURCE_BYTES;
-use crate::model::{Finding, SourceFile, Span, ToolSpec, text};
+use crate::model::SourceFile;
 
 pub(super) const FILE_NAME: &str = "orchestra.yaml";
 const BUILT_IN: &str = include_str!("../../orchestra.yaml");
-const RULE: &str = "config";
+pub(super) const RULE: &str = "config";
 
 pub(crate) struct Loaded {
     pub config: Config,
@@ -66,10 +66,7 @@ pub(crate) fn load(
         }
         config = layer.laid_over(config);
     }
-    if let Err((word, finding)) = check_providers(&config)
-        .and_then(|()| check_programs(&config))
-        .and_then(|()| check_repos(&config))
-    {
+    if let Err((word, finding)) = checks::check(&config) {
         let placed =
             layers.iter().find_map(|(_, source)| yaml::blame(source, word, *finding.clone()));
         return Err(
@@ -122,90 +119,5 @@ fn expand_tilde(path: &Path) -> PathBuf {
     match (path.strip_prefix("~"), std::env::home_dir()) {
         (Ok(rest), Some(home)) => home.join(rest),
         _ => path.to_owned(),
-    }
-}
-
-/// What only the merged layers can show. An error comes with the word to point at.
-type Checked<'a> = Result<(), (&'a str, Box<Finding>)>;
-
-fn error(message: String, fix: impl Into<String>) -> Box<Finding> {
-    Box::new(Finding::error(RULE, Span::default(), message).fix(fix))
-}
-
-fn check_programs(config: &Config) -> Checked<'_> {
-    for (name, server) in &config.mcp {
-        if !ToolSpec::is_name(name) {
-            let message = format!("`{name}` cannot be the start of a tool's name");
-            return Err((name, error(message, "use only letters, digits, `_` and `-`")));
-        }
-        if server.command.is_some() == server.url.is_some() {
-            let message = format!("the MCP server `{name}` needs either `command` or `url`");
-            return Err((name, error(message, "give it exactly one of them")));
-        }
-    }
-    for (name, agent) in &config.cli_agents {
-        if agent.command.is_none() {
-            let message = format!("the CLI agent `{name}` has no `command`");
-            return Err((
-                name,
-                error(message, "name its program, and put the arguments in `args`"),
-            ));
-        }
-        if agent.adapter.is_some() && agent.prompt.is_some_and(|it| it != PromptRoute::Stdin) {
-            let message = format!("the CLI agent `{name}` takes its prompt on stdin");
-            return Err((
-                name,
-                error(message, "remove `prompt`, or give your program another name"),
-            ));
-        }
-    }
-    let mut names = config.tools.iter().map(|tool| tool.name.as_str());
-    let mut seen = std::collections::HashSet::new();
-    match names.find(|name| !seen.insert(*name)) {
-        Some(name) => Err((name, error(format!("two tools are named `{name}`"), "rename one"))),
-        None => Ok(()),
-    }
-}
-
-fn check_repos(config: &Config) -> Checked<'_> {
-    let repos = &config.workspace.repos;
-    if let Some(name) = repos.keys().find(|name| !ToolSpec::is_name(name)) {
-        let message = format!("`{name}` cannot be the name of a repository");
-        return Err((name, error(message, "use only letters, digits, `_` and `-`")));
-    }
-    match config.workspace.tools.keys().find(|name| !repos.contains_key(*name)) {
-        None => Ok(()),
-        Some(name) => {
-            let fix = text::did_you_mean(name, repos.keys().map(String::as_str));
-            let fix = fix.unwrap_or_else(|| "describe it under `workspace.repos`".to_owned());
-            Err((name, error(format!("there is no repository `{name}`"), fix)))
-        }
-    }
-}
-
-fn check_providers(config: &Config) -> Checked<'_> {
-    let named = &config.providers.named;
-    let names = || named.keys().map(String::as_str);
-    for (name, provider) in named {
-        if provider.api.is_none() || provider.settings.api_base.is_none() {
-            let others = named.iter().filter(|(other, it)| *other != name && it.api.is_some());
-            let fix = text::did_you_mean(
-                name,
-                others.map(|(other, _)| other.as_str()).chain(["default"]),
-            )
-            .unwrap_or_else(|| "`api` is openai-chat, openai-responses or anthropic".to_owned());
-            let message = format!("the provider `{name}` needs `api` and `settings.api_base`");
-            return Err((name, error(message, fix)));
-        }
-    }
-    let fallbacks = named.values().filter_map(|provider| provider.fallback.as_ref());
-    match fallbacks.chain(&config.providers.default).find(|name| !named.contains_key(*name)) {
-        None => Ok(()),
-        Some(name) => {
-            let fix = text::did_you_mean(name, names()).unwrap_or_else(|| {
-                format!("the providers are {}", names().collect::<Vec<_>>().join(", "))
-            });
-            Err((name, error(format!("the provider `{name}` is unknown"), fix)))
-        }
     }
 }

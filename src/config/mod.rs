@@ -1,6 +1,7 @@
 //! `orchestra.yaml`, the files around a pipeline, keys, and which model a node gets.
 
 mod agents;
+mod checks;
 mod discovery;
 mod env_file;
 pub(crate) mod files;
