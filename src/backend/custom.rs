@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use super::conversation::News;
 use super::public::{Context, Error, Node, Outcome};
-use super::{Answer, Conversation, Halt, Trouble};
+use super::{Answer, Backend, Conversation, Halt, Trouble};
 use crate::machine::limits::Work;
 use crate::model::{self, Fault, FaultKind, Finish, Message, Role, Usage};
 use crate::prompt::transcript;
@@ -91,7 +91,7 @@ impl OnTurn<'_, '_> {
 pub(crate) struct Custom(pub String, pub Arc<dyn CodergenBackend>);
 
 #[async_trait]
-impl super::Backend for Custom {
+impl Backend for Custom {
     async fn run(
         &self,
         node: &model::Node,

@@ -38,7 +38,7 @@ use args::{Cli, Command};
 use terminal::Terminal;
 
 use crate::config::BadInput;
-use crate::engine::{Cleanup, Departure, Engine, Error, Extensions};
+use crate::engine::{Cleanup, Departure, Engine, Error, Extensions, Options};
 use crate::model::Answer;
 
 /// Runs the command line of this process, and returns its exit code.
@@ -76,7 +76,7 @@ async fn execute(
     match command {
         Command::Run { pipeline: None, .. } => Ok(shipped::list(&engine, terminal)?),
         Command::Run { pipeline: Some(pipeline), simulate, remote, detach, place, options } => {
-            let options = crate::engine::Options { simulate, remote, ..place.over(options) };
+            let options = Options { simulate, remote, ..place.over(options) };
             let run = run::opening(engine.start(&pipeline, &options), terminal).await?;
             if detach {
                 run::drive(run.detached(), terminal).await.map(|_| 0)

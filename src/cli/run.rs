@@ -8,6 +8,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::live::Live;
 use super::progress::Plain;
+use super::terminal::run_style;
 use super::{Terminal, summary};
 use crate::config::BadInput;
 use crate::engine::{Engine, Error, Finished, History, Observer, Options, Run, address};
@@ -102,7 +103,7 @@ fn conclude(finished: &Finished, terminal: &Terminal) -> u8 {
     let Finished { run, state, folder, diffstats, unmirrored } = finished;
     warn_of_the_mirror(run, unmirrored.as_deref(), terminal);
     let summary = Summary::of(state);
-    let headline = super::terminal::run_style(summary.status).for_stderr().bold();
+    let headline = run_style(summary.status).for_stderr().bold();
     let lines = [
         headline.apply_to(terminal.safe(&summary::headline(&summary))).to_string(),
         terminal.safe(&summary::details(run, &summary, state, folder, diffstats)),

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::workspace;
 use crate::lang::shell;
 use crate::machine::{Recovery, State, recovery};
 use crate::model::{FaultKind, PauseKind, QuestionKind, RunId, RunStatus, Settings, text};
@@ -55,7 +56,7 @@ pub(super) fn details(
             .as_ref()
             .map(|it| ("fork", format!("of run {}, at turn {}", it.run, it.turn))),
     );
-    rows.extend(super::workspace::rows(state, diffstats));
+    rows.extend(workspace::rows(state, diffstats));
     if let Some(failure) = state.failure() {
         rows.extend(failure.advice.clone().map(|advice| ("help", advice)));
         rows.push(("see", format!("orchestra show {run} {}", word(failure.node.as_str()))));

@@ -8,6 +8,7 @@ use console::style;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
+use super::run::interruption;
 use super::{Terminal, errors};
 use crate::config::BadInput;
 use crate::engine::{Engine, Error};
@@ -105,9 +106,7 @@ pub(super) fn test(engine: &Engine, args: TestArgs, terminal: &Terminal) -> Resu
 fn stop_at_a_signal(stop: CancellationToken) {
     std::thread::spawn(move || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().ok()?;
-        runtime
-            .block_on(async { Some(super::run::interruption().ok()?.await) })
-            .inspect(|_| stop.cancel())
+        runtime.block_on(async { Some(interruption().ok()?.await) }).inspect(|_| stop.cancel())
     });
 }
 

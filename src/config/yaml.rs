@@ -5,7 +5,7 @@ use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::{Error, UserMessageFormatter};
 
 use super::BadInput;
-use crate::model::{Finding, SourceFile, text};
+use crate::model::{Finding, SourceFile, Span, text};
 
 const MAX_NESTING: usize = 64;
 const MAX_VALUES: usize = 250_000;
@@ -137,6 +137,6 @@ pub(crate) fn blame_after(
             && !line.trim_start().starts_with('#')
     });
     let (start, _) = places.min_by_key(|(at, _)| (*at < from, *at))?;
-    let span = crate::model::Span { start, end: start + word.len() };
+    let span = Span { start, end: start + word.len() };
     Some(BadInput::Diagnostics(source.locate(vec![Finding { span, ..finding }])))
 }

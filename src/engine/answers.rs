@@ -3,14 +3,14 @@
 use crate::config::BadInput;
 use crate::lang::gate;
 use crate::machine::State;
-use crate::model::{Addressed, Answer, NodeKind, Pipeline, text};
+use crate::model::{Addressed, Answer, Node, NodeKind, Pipeline, text};
 
 /// Of `--answer`.
 pub(super) fn check_given(
     pipeline: &Pipeline,
     answers: &[(String, Answer)],
 ) -> Result<(), BadInput> {
-    let asks = |node: &&crate::model::Node| node.kind == NodeKind::Human || node.is_chat;
+    let asks = |node: &&Node| node.kind == NodeKind::Human || node.is_chat;
     for (name, answer) in answers {
         let questions =
             pipeline.named(name).into_iter().filter(asks).map(|it| gate::question(it, |_| true));

@@ -1,6 +1,7 @@
 //! Gives every LLM step its backend before the first step runs, so that a missing key costs nothing.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ffi::OsStr;
 use std::sync::Arc;
 
 use crate::backend::{
@@ -152,7 +153,7 @@ impl Chooser<'_> {
             .extend(caveats.iter().map(|caveat| format!("the CLI agent `{name}` {caveat}")));
         let mut environment = self.resolver.keys.guarded_environment(&agent.pass_env, &agent.env);
         // With it, Claude Code takes itself to be inside another session of its own.
-        environment.remove(std::ffi::OsStr::new("CLAUDECODE"));
+        environment.remove(OsStr::new("CLAUDECODE"));
         let (name, agent, effort) = (name.to_owned(), agent.clone(), choice.effort.clone());
         Ok(Cli { name, agent, environment, model, effort, price, max_turns })
     }

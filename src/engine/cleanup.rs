@@ -12,7 +12,7 @@ use crate::machine::State;
 use crate::model::{RunId, RunStatus};
 use crate::store::RunEntry;
 use crate::view::Summary;
-use crate::workspace::{Git, Workspace};
+use crate::workspace::{self, Git, Workspace};
 
 pub(crate) struct Cleanup {
     /// With none, all of this project's.
@@ -127,7 +127,7 @@ impl History {
         let workspace =
             layout.map(|layout| Workspace::open(run, layout, git.clone(), state.trees.clone()));
         let is_on_disk = workspace.as_ref().is_some_and(Workspace::is_on_disk);
-        let words = |error: crate::workspace::Error| error.to_string();
+        let words = |error: workspace::Error| error.to_string();
         if let Some(workspace) =
             workspace.as_ref().filter(|_| !order.is_forced && (is_on_disk || is_old))
         {

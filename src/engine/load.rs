@@ -1,6 +1,6 @@
 //! Finds a pipeline and the configuration around it, and compiles it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::Engine;
 use crate::config::{self, BadInput, Config, Discovery, Keys, Loaded, files};
@@ -60,7 +60,7 @@ impl Engine {
     }
 
     /// Where the `orchestra.yaml` is that applies in a folder, which need not exist yet.
-    pub fn project_folder_of(&self, folder: &Path) -> Option<std::path::PathBuf> {
+    pub fn project_folder_of(&self, folder: &Path) -> Option<PathBuf> {
         let real = self.cwd.join(folder).ancestors().find_map(|it| it.canonicalize().ok())?;
         config::load(None, &[&real], &self.home).ok()?.folder
     }

@@ -13,7 +13,9 @@ use crate::backend::{Departure, DepartureKind, Tape};
 use crate::config::BadInput;
 use crate::handler::{Clock, Pace, Staging};
 use crate::machine::{Input, Resumption, State};
-use crate::model::{Budget, Event, PauseKind, RunId, Settings, Setup, SourceFile, Stop, Turn};
+use crate::model::{
+    Budget, Event, Origin, PauseKind, RunId, Settings, Setup, SourceFile, Stop, Turn,
+};
 use crate::store::StoreError;
 use crate::view::{Recording, move_of};
 
@@ -155,7 +157,7 @@ impl Engine {
                     String::new(),
                     (at_the_fork, head.shared()),
                 );
-                let mut origin = crate::model::Origin::clone(origin);
+                let mut origin = Origin::clone(origin);
                 if is_edited {
                     origin.setup = Arc::new(Setup {
                         workspace: origin.setup.workspace.clone(),

@@ -1,5 +1,7 @@
 //! The built-in pipelines, for listing and for copying out.
 
+use std::path::Path;
+
 use serde::Serialize;
 
 use super::Engine;
@@ -33,7 +35,7 @@ impl Engine {
             );
             BadInput::new(format!("there is no built-in pipeline `{name}`"), fix)
         })?;
-        let Loaded { config, .. } = config::load(None, &[], std::path::Path::new("/dev/null"))?;
+        let Loaded { config, .. } = config::load(None, &[], Path::new("/dev/null"))?;
         let mut discovery = Discovery::of_built_in_files(self.catalog(&config)?);
         let (pipeline, _) = runnable(lang::compile(&source, &mut discovery))?;
         Ok((source, pipeline, discovery))

@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use serde_json::{Map, json};
 use tokio::sync::{MutexGuard, OwnedMutexGuard};
 
+use super::codergen::PROMPT;
 use super::{Codergen, Step, StepHandler};
 use crate::backend::{Answer, Conversation, Halt, Trouble};
 use crate::model::{
@@ -192,7 +193,7 @@ impl Commit {
             changes.join("\n\n")
         );
         let prompt = step.site.link.redactor.text(&prompt).into_owned();
-        step.stage.replace(super::codergen::PROMPT, &prompt)?;
+        step.stage.replace(PROMPT, &prompt)?;
         let (backend, mut talk) =
             (self.0.backend_of(step)?, Conversation::new(step.pending, &step.site.link, bench));
         let answer = backend

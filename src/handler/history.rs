@@ -1,5 +1,6 @@
 //! `history`: a step's conversation as a file, with nothing in it that is a provider's own.
 
+use std::fmt::Display;
 use std::path::Component;
 
 use serde_json::{Value, json};
@@ -28,7 +29,7 @@ impl Step<'_> {
         let is_real = !self.site.simulate && !self.site.staging.ignores_files;
         let Some(source) = self.node.history.as_deref().filter(|_| is_real) else { return Ok(()) };
         let name = self.render("history", source)?;
-        let unusable = |why: &dyn std::fmt::Display| {
+        let unusable = |why: &dyn Display| {
             Fault::error(FaultKind::System, format!("cannot write the history to {name}: {why}"))
         };
         let wanted = self.pipeline_folder().join(name.trim());

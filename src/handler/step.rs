@@ -1,5 +1,6 @@
 //! What a handler is given.
 
+use std::fmt::Display;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -164,7 +165,7 @@ impl Step<'_> {
     pub(super) fn cwd(&self) -> Result<PathBuf, Fault> {
         let relative = self.node.cwd.as_deref().map(|cwd| self.render("cwd", cwd)).transpose()?;
         let wanted = self.pipeline_folder().join(relative.unwrap_or_default());
-        let unusable = |why: &dyn std::fmt::Display| {
+        let unusable = |why: &dyn Display| {
             Fault::error(FaultKind::System, format!("cannot run in {}: {why}", wanted.display()))
         };
         let real = wanted.canonicalize().map_err(|error| unusable(&error))?;

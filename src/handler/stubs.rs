@@ -2,6 +2,7 @@
 
 use super::{Step, tool};
 use crate::backend::{Act, Entry, Trouble};
+use crate::lang::example;
 use crate::model::{FaultKind, NodeKind, Output, StepResult};
 use crate::store::StageFolder;
 
@@ -9,7 +10,7 @@ impl Step<'_> {
     /// In a simulation, a value of the shape that the step's schema asks for.
     pub(super) fn simulated_data(&self) -> Option<serde_json::Value> {
         let schema = self.node.output_schema.as_ref().filter(|_| self.site.simulate)?;
-        Some(crate::lang::example(schema, "output"))
+        Some(example(schema, "output"))
     }
 
     pub(super) fn entry(&self) -> Option<&Entry> {

@@ -1,5 +1,6 @@
 //! A command step.
 
+use std::io::ErrorKind;
 use std::path::Path;
 use std::time::Duration;
 
@@ -105,9 +106,7 @@ impl Step<'_> {
         let (mut stdout, mut stderr) = (capture(self, stage, STDOUT), capture(self, stage, STDERR));
         let ending = supervisor.run(job, [&mut stdout, &mut stderr], self.cancel).await;
         let ending = ending.map_err(|source| match source.kind() {
-            std::io::ErrorKind::StorageFull
-            | std::io::ErrorKind::QuotaExceeded
-            | std::io::ErrorKind::FileTooLarge => {
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => {
                 Trouble::from(StoreError::File { path: stage.path.clone(), source })
             }
             _ => {

@@ -11,7 +11,7 @@ use crate::config::{Push, RepoSection, WorkspaceSection};
 use crate::lang::shell::Script;
 use crate::model::{CommandOutput, Event, Fault, FaultKind, ScopeId, text};
 use crate::process::Ending;
-use crate::workspace::{Checkout, Forges, Git, Tree, Workspace};
+use crate::workspace::{self, Checkout, Forges, Git, Tree, Workspace};
 
 const SETUP_TIMEOUT: Duration = Duration::from_secs(3600);
 
@@ -150,7 +150,7 @@ impl Step<'_> {
         self.site.link.snapshot(self.tree().as_ref(), &self.pending.id).await;
     }
 
-    async fn push_checkpoint(&self) -> Result<(), crate::workspace::Error> {
+    async fn push_checkpoint(&self) -> Result<(), workspace::Error> {
         let repos = &self.site.repos;
         let is_wanted = |section: &RepoSection| section.push == Some(Push::OnCheckpoint);
         let Some(workspace) =
@@ -173,8 +173,8 @@ impl Step<'_> {
     }
 }
 
-impl From<crate::workspace::Error> for Trouble {
-    fn from(error: crate::workspace::Error) -> Self {
+impl From<workspace::Error> for Trouble {
+    fn from(error: workspace::Error) -> Self {
         Self::Fault(error.into())
     }
 }

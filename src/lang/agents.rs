@@ -1,6 +1,7 @@
 //! Gives each LLM step the parts of its named agent, and reads its prompt layers.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::graph::{Attribute, Attributes, Graph};
 use super::{LintRule, Surroundings, Transform, Unreadable, node_type};
@@ -104,7 +105,7 @@ fn read(
     name: &str,
     folder: &str,
     outside: &mut dyn Surroundings,
-) -> Result<std::sync::Arc<str>, (String, Option<String>)> {
+) -> Result<Arc<str>, (String, Option<String>)> {
     let endings: &[_] = match name.rsplit_once('.') {
         Some((_, "yaml" | "yml" | "json")) => &[""],
         _ => &[".yml", ".yaml"],

@@ -1,5 +1,7 @@
 //! Other engines' spellings, in one table. Past this module only Orchestra's names exist.
 
+use crate::model::Status;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Family {
     GraphAttribute,
@@ -74,6 +76,6 @@ pub(crate) fn context_key(name: &str) -> String {
 }
 
 /// An outcome word, in any case and any engine's spelling.
-pub(crate) fn status(word: &str) -> crate::model::Status {
+pub(crate) fn status(word: &str) -> Status {
     resolve(Outcome, &word.trim().to_lowercase()).to_owned().into()
 }

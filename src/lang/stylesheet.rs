@@ -1,5 +1,7 @@
 //! The model stylesheet: CSS-like rules that give nodes the attributes they do not set themselves.
 
+use std::fmt;
+
 use pest::Parser;
 use pest::error::{Error, ErrorVariant, InputLocation};
 use pest::iterators::Pair;
@@ -40,8 +42,8 @@ pub(super) struct Declaration {
     pub value: String,
 }
 
-impl std::fmt::Display for Selector {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Everything => f.write_str("*"),
             Self::Shape(shape) => f.write_str(shape),

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
-use crate::model::{Message, ToolCall};
+use crate::model::{Message, ToolCall, value_text};
 
 /// A call whose arguments are still text.
 #[derive(Default)]
@@ -24,7 +24,7 @@ impl DraftCall {
 
     /// Most servers stream arguments as text, and a few send the object itself.
     pub fn add(&mut self, arguments: &Value) {
-        self.arguments.push_str(&crate::model::value_text(arguments));
+        self.arguments.push_str(&value_text(arguments));
     }
 
     pub fn finished(&self) -> ToolCall {

@@ -1,5 +1,6 @@
 //! HTTP and server-sent events, shared by the three protocols.
 
+use std::net::IpAddr;
 use std::sync::OnceLock;
 
 use futures_util::{Stream, StreamExt, stream};
@@ -13,6 +14,7 @@ use super::error::retry_after;
 use super::{CallError, Draft, Reply, Request, cost, protocol};
 use crate::config::Api;
 use crate::model::{FaultKind, Finish, Message, Native, Role, text};
+use crate::process::open_files;
 
 /// Far more than the longest real reply, with all its framing.
 const LONGEST_STREAM: usize = 256 * 1024 * 1024;
@@ -45,7 +47,7 @@ impl Client {
         draft: &mut Draft,
         on_text: &mut (dyn FnMut(&str) + Send),
     ) -> Result<Reply, CallError> {
-        let _socket = crate::process::open_files::reserve(1).await;
+        let _socket = open_files::reserve(1).await;
         let response = self.send(request).await?;
         receive(request, chunks(request, response, LONGEST_STREAM), draft, on_text).await
     }
@@ -113,8 +115,7 @@ impl Client {
 
 fn is_local(url: &Url) -> bool {
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    let is_loopback =
-        host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback());
+    let is_loopback = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
     is_loopback && url.scheme() == "http"
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::decide::Draft;
+use super::exit;
 use super::group::{Judge, Progress};
 use super::walk::{Group, Walk};
 use crate::model::{
@@ -134,7 +135,7 @@ impl Draft<'_> {
         let is_met = node.kind != NodeKind::Start
             && node.kind != NodeKind::Exit
             && condition.holds(&walk.position.context);
-        is_met.then(|| match super::exit::unmet_gate(&walk.position) {
+        is_met.then(|| match exit::unmet_gate(&walk.position) {
             Some(stop) => self.finish(scope, walk, stop),
             None => self.finish(scope, walk, Stop::new(RunStatus::Succeeded)),
         })
@@ -161,7 +162,7 @@ impl Draft<'_> {
         let unmet = std::iter::once(self.state.root())
             .chain(unjoined.filter(|it| !it.was_cancelled() || it.ending.is_none()))
             .filter(|_| stop.failure.is_none())
-            .find_map(|it| Some((it, super::exit::unmet_gate(&it.position)?)));
+            .find_map(|it| Some((it, exit::unmet_gate(&it.position)?)));
         let (of, mut stop) = unmet.unwrap_or((walk, stop));
         stop.failure.iter_mut().for_each(|failure| failure.node = of.name_of(&failure.node));
         Event::RunStopped(Stop { scope: walk.origin.is_some().then_some(scope), ..stop })

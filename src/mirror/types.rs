@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use serde_json::{Map, Value, json};
 
 use crate::model::{Event, RunId, ScopeId, Turn};
+use crate::store;
 use crate::view::{describe, turn_json};
 
 pub(super) const BUNDLE: &str = "dev.orchestra.v1";
@@ -90,7 +91,7 @@ impl Type {
 }
 
 fn pack(value: &Value) -> rmpv::Value {
-    crate::store::pack(value, &mut Into::into)
+    store::pack(value, &mut Into::into)
 }
 
 /// CXDB takes a bundle again only if its bytes are the same.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Timestamp, text};
+use super::{StepId, Timestamp, text};
 
 /// What a gate or a chat asks a person.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -152,7 +152,7 @@ impl Question {
 /// An answer for one question alone, and not for the next that the same gate or chat asks.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Addressed {
-    pub step: super::StepId,
+    pub step: StepId,
     /// How many answers the step had had.
     pub round: usize,
     pub answer: Answer,

@@ -1,6 +1,7 @@
 //! Keeps known secret values out of everything that is stored or shown.
 
 use std::borrow::Cow;
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -21,7 +22,7 @@ impl Redactor {
     pub fn new(secrets: impl IntoIterator<Item = String>) -> Self {
         let mut secrets: Vec<_> =
             secrets.into_iter().filter(|secret| secret.len() >= SHORTEST_SECRET).collect();
-        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        secrets.sort_by_key(|secret| Reverse(secret.len()));
         Self { secrets: secrets.into() }
     }
 

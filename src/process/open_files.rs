@@ -1,6 +1,6 @@
 //! Shares out the files that this process may have open, so that a wide fan-out waits and never fails.
 
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Once};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -31,7 +31,7 @@ pub(crate) async fn reserve(count: u32) -> Option<SemaphorePermit<'static>> {
 
 /// Only when it is needed, because children inherit it, and some old programs fail under a high one.
 fn raise_the_limit() {
-    static ONCE: std::sync::Once = std::sync::Once::new();
+    static ONCE: Once = Once::new();
     ONCE.call_once(|| {
         let (before, maximum) = (limit(), getrlimit(Resource::Nofile).maximum);
         let wanted = maximum.unwrap_or(MOST).min(MOST);

@@ -1,5 +1,6 @@
 //! What precedes a prompt: as much of the run so far as the node's fidelity allows.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
@@ -81,7 +82,7 @@ fn line(step: &RecentStep) -> String {
     format!("- {}: {}{}\n", step.node, step.status, remark.unwrap_or_default())
 }
 
-fn streams(step: &RecentStep) -> impl Iterator<Item = (String, std::borrow::Cow<'_, str>)> {
+fn streams(step: &RecentStep) -> impl Iterator<Item = (String, Cow<'_, str>)> {
     [("Error output", &step.stderr), ("Output", &step.output)].into_iter().filter_map(
         |(name, value)| {
             let text = value_text(value.as_deref()?);

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 use crate::lang::aliases;
-use crate::model::{Fault, FaultKind, Outcome, Pipeline, Status, is_engine_key, text};
+use crate::model::{Fault, FaultKind, Outcome, Pipeline, Status, is_engine_key, text, value_text};
 
 pub(super) type Fields = Map<String, Value>;
 
@@ -51,8 +51,7 @@ pub(super) fn outcome(
             format!("{} is not an outcome of this pipeline", text::one_line(&word.to_string(), 60))
         })?,
     };
-    let text_of =
-        |name| field(fields, name).map(|value| crate::model::value_text(value).into_owned());
+    let text_of = |name| field(fields, name).map(|value| value_text(value).into_owned());
     let notes = text_of("notes");
     let suggested_next_ids = match field(fields, "suggested_next_ids") {
         None => Vec::new(),

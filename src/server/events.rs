@@ -1,6 +1,7 @@
 //! A run's turns as server-sent events. Each reader pulls them from the store at its own pace, so
 //! the run neither knows of it nor waits for it, and there is no buffer to overflow.
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -33,10 +34,9 @@ pub(super) async fn follow(
         next_page(server.0.clone(), watch.clone(), after, brief)
     });
     // An error breaks the connection, so that the reader does not take it for the run's end.
-    let pages = pages.map_err(|refusal| std::io::Error::other(refusal.message));
-    let events = pages
-        .map_ok(|page| stream::iter(page.into_iter().map(Ok::<_, std::io::Error>)))
-        .try_flatten();
+    let pages = pages.map_err(|refusal| io::Error::other(refusal.message));
+    let events =
+        pages.map_ok(|page| stream::iter(page.into_iter().map(Ok::<_, io::Error>))).try_flatten();
     Ok(Sse::new(events).keep_alive(KeepAlive::default()))
 }
 

@@ -4,6 +4,7 @@
 //! server, and `cancel` and `resume` work on it from anywhere.
 
 use std::collections::{HashMap, HashSet, VecDeque};
+use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::task::TaskTracker;
 
 use super::{Refusal, Server};
-use crate::engine::{Engine, Error, Finished, Observer, Options, Run};
+use crate::engine::{Engine, Error, Finished, Observer, Options, Run, on_its_own_thread};
 use crate::handler::now;
 use crate::machine::State;
 use crate::model::{Pause, PauseKind, RunId, RunStatus, Timestamp, Turn};
@@ -293,9 +294,9 @@ impl Server {
     fn on_a_thread(
         self: &Arc<Self>,
         job: impl AsyncFnOnce(&Arc<Self>) + Send + 'static,
-    ) -> std::io::Result<()> {
+    ) -> io::Result<()> {
         let (server, tracked) = (self.clone(), self.runner.threads.token());
-        crate::engine::on_its_own_thread(async move || {
+        on_its_own_thread(async move || {
             let _tracked = tracked;
             job(&server).await
         })

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::StoreError;
+use super::{StoreError, create_private};
 use crate::model::{NodeId, Redactor, ScopeId};
 
 #[derive(Clone)]
@@ -82,7 +82,7 @@ impl StageFolder {
         if fs::create_dir(&self.path).is_ok() {
             return Ok(());
         }
-        super::create_private(&self.path)?;
+        create_private(&self.path)?;
         for path in stale.iter().map(|name| self.path.join(name)) {
             let removed =
                 if path.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) };

@@ -8,6 +8,7 @@ mod junit;
 mod save;
 mod scratch;
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
@@ -73,7 +74,7 @@ pub(crate) fn find(paths: &[PathBuf]) -> Result<Vec<PathBuf>, BadInput> {
             ));
         }
     }
-    let mut seen = std::collections::HashSet::new();
+    let mut seen = HashSet::new();
     files.retain(|file| seen.insert(file.canonicalize().ok()));
     Ok(files)
 }

@@ -1,10 +1,10 @@
 //! A case's temporary repository and store.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+use std::{fs, io};
 
 use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
@@ -41,7 +41,7 @@ impl Scratch {
         earlier: Option<&Self>,
         files: &BTreeMap<String, String>,
     ) -> Result<Self, String> {
-        let cannot = |error: std::io::Error| format!("cannot make the test's repository: {error}");
+        let cannot = |error: io::Error| format!("cannot make the test's repository: {error}");
         let root = tempfile::Builder::new().prefix("orchestra-test-").tempdir().map_err(cannot)?;
         let real = root.path().canonicalize().map_err(cannot)?;
         let (home, folder, mut keys) =
@@ -123,7 +123,7 @@ impl Scratch {
     }
 }
 
-fn write(path: &Path, content: &str) -> std::io::Result<()> {
+fn write(path: &Path, content: &str) -> io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
     fs::write(path, content)?;
     fs::set_permissions(

@@ -11,7 +11,7 @@ use super::{Entry, Failure, Runner, Workbench, arguments, parameters};
 use crate::config::CommandTool;
 use crate::lang::shell::Placeholders;
 use crate::lang::values;
-use crate::model::{ToolSpec, value_text};
+use crate::model::{ToolSpec, distinct, value_text};
 
 pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 /// Models often give milliseconds, which would be days.
@@ -102,7 +102,7 @@ impl Runner for GitDiff {
 
 pub(super) fn configured(tool: &CommandTool) -> Entry {
     let command = Placeholders::of(&tool.command);
-    let names = crate::model::distinct(&command.names);
+    let names = distinct(&command.names);
     let properties: Vec<_> =
         names.iter().map(|name| (&**name, "string", "One piece of text")).collect();
     let description =

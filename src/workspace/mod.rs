@@ -18,9 +18,9 @@ mod variables;
 mod worktree;
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::{fmt, io};
 
 pub(crate) use checkout::{Ceremony, Checkout, writable_for_git};
 pub(crate) use forge::{Forges, Request};
@@ -47,7 +47,7 @@ impl Error {
         Self { kind: FaultKind::Workspace, message: message.into(), fix: None }
     }
 
-    fn at(path: &Path) -> impl FnOnce(std::io::Error) -> Self {
+    fn at(path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |error| Self::new(format!("cannot use {}: {error}", path.display()))
     }
 

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use super::worktree::Worktree;
-use super::{Git, Result, Tree, Workspace, refs_of};
+use super::worktree::{Worktree, turn_at};
+use super::{Error, Git, Result, Tree, Workspace, refs_of};
 use crate::model::{RunId, Saved, ScopeId};
 
 /// A run's id, which ends the name of its branch.
@@ -178,7 +178,7 @@ impl Workspace {
             self.tree(id).lock().await.remove().await?;
             let folder = self.layout.folder_of(id);
             if folder.exists() {
-                std::fs::remove_dir_all(&folder).map_err(super::Error::at(&folder))?;
+                std::fs::remove_dir_all(&folder).map_err(Error::at(&folder))?;
             }
         }
         Ok(())
@@ -189,7 +189,7 @@ impl Workspace {
         for repo in self.layout.repos.iter().filter(|it| it.git_dir.is_dir()) {
             let git = self.git.of_repository(&repo.git_dir);
             if git.resolve(&format!("refs/heads/{}", repo.branch)).await?.is_some() {
-                let _turn = super::worktree::turn_at(&repo.git_dir).await;
+                let _turn = turn_at(&repo.git_dir).await;
                 git.call("branch -q -D --").arg(&repo.branch).run().await?;
             }
             git.remove_refs_of(&self.run).await?;

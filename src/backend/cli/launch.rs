@@ -1,5 +1,6 @@
 //! One run of a CLI agent's program.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use tokio::sync::mpsc;
@@ -36,7 +37,7 @@ pub(super) struct Launch<'a> {
 }
 
 /// Removes the file however the run ends.
-struct Temporary(std::path::PathBuf);
+struct Temporary(PathBuf);
 
 impl Drop for Temporary {
     fn drop(&mut self) {
@@ -201,10 +202,7 @@ impl Launch<'_> {
     }
 
     /// The arguments, and the file for stdin.
-    fn arguments(
-        &self,
-        order: &Order,
-    ) -> Result<(Vec<String>, Option<std::path::PathBuf>), Trouble> {
+    fn arguments(&self, order: &Order) -> Result<(Vec<String>, Option<PathBuf>), Trouble> {
         let agent = &self.cli.agent;
         let mut input = match order.system {
             None if !self.system.is_empty() => format!("{}\n\n{}", self.system, self.message),

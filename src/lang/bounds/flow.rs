@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use petgraph::algo::kosaraju_scc;
 use petgraph::graphmap::DiGraphMap;
 
-use crate::model::{NodeId, NodeKind, Pipeline};
+use crate::model::{Node, NodeId, NodeKind, Pipeline};
 
 /// Each round gives a sound bound, and few loops need more than some.
 const MOST_ROUNDS: usize = 64;
@@ -19,7 +19,7 @@ impl Flow {
         let places = |ids: &[NodeId]| {
             ids.iter().filter_map(|id| pipeline.index.get(id).copied()).collect::<Vec<_>>()
         };
-        let jumps_of = |node: &crate::model::Node| {
+        let jumps_of = |node: &Node| {
             let of_the_graph = if node.goal_gate { pipeline.retry_targets.as_slice() } else { &[] };
             [places(&node.retry_targets), places(of_the_graph)].concat()
         };

@@ -7,6 +7,7 @@ mod gates;
 mod weight;
 
 use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
 
 use flow::Flow;
 pub(crate) use gates::ways_round_gates;
@@ -28,7 +29,7 @@ pub(crate) struct Bounds<'a> {
     /// How often a node may run; zero for no limit.
     limit: &'a dyn Fn(&Pipeline, &Node) -> u32,
     children: HashMap<(&'a str, usize), Weight>,
-    flows: HashMap<&'a str, std::rc::Rc<Flow>>,
+    flows: HashMap<&'a str, Rc<Flow>>,
     followed: usize,
 }
 

@@ -1,6 +1,6 @@
 //! Gives the pieces of a DOT file their meaning: scopes, defaults, chains and classes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::RULE;
 use super::syntax::{Header, Piece};
@@ -193,7 +193,7 @@ impl Builder {
         let mut inner = std::mem::replace(&mut self.scope, outer);
         let (mut members, created) =
             (std::mem::take(&mut inner.members), std::mem::take(&mut inner.created));
-        let mut seen = std::collections::HashSet::new();
+        let mut seen = HashSet::new();
         members.retain(|(node, _)| seen.insert(*node));
         if let Some(cluster) = inner.cluster.filter(|_| inner.cluster != self.scope.cluster) {
             inner

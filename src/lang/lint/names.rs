@@ -1,5 +1,6 @@
 //! Names that mean nothing here, which are usually misspellings.
 
+use std::cell::LazyCell;
 use std::collections::HashSet;
 
 use super::Subject;
@@ -35,7 +36,7 @@ pub(super) fn types_are_known(subject: &Subject, found: &mut Vec<Finding>) {
 
 pub(super) fn attributes_are_known(subject: &Subject, found: &mut Vec<Finding>) {
     let graph = subject.graph;
-    let uses = std::cell::LazyCell::new(|| inputs::uses(subject.pipeline));
+    let uses = LazyCell::new(|| inputs::uses(subject.pipeline));
     let mut check = |family, place, all: &mut dyn Iterator<Item = &Attributes>| {
         let mut seen: HashSet<_> = attributes::known(family).map(str::to_owned).collect();
         for (name, attribute) in all.flat_map(Attributes::iter) {

@@ -2,7 +2,7 @@
 
 use super::Subject;
 use crate::lang::graph::{Attribute, GraphNode};
-use crate::lang::node_type;
+use crate::lang::{aliases, node_type};
 use crate::model::{Finding, NodeKind, is_engine_key};
 
 /// Defaults come before a node's first statement, and are meant for whichever nodes use them.
@@ -59,7 +59,7 @@ pub(super) fn attributes_apply(subject: &Subject, found: &mut Vec<Finding>) {
 
 pub(super) fn assignments_are_allowed(subject: &Subject, found: &mut Vec<Finding>) {
     for (name, attribute) in subject.graph.nodes.iter().flat_map(|node| node.attributes.iter()) {
-        let key = name.strip_prefix("set.").map(crate::lang::aliases::context_key);
+        let key = name.strip_prefix("set.").map(aliases::context_key);
         if let Some(key) = key.filter(|key| is_engine_key(key)) {
             let message = format!("`{key}` reports what really happened, and cannot be set");
             found.push(

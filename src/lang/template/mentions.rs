@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Piece, jinja};
+use crate::lang::shell;
 
 pub(super) enum Part<'a> {
     Text(&'a str),
@@ -58,9 +59,7 @@ pub(super) fn tokens(mut tag: &str) -> Vec<&str> {
         let length = match first {
             '"' | '\'' => {
                 let mut quotes = tag.match_indices(first).skip(1).map(|(at, _)| at);
-                quotes
-                    .find(|&at| !crate::lang::shell::ends_oddly(&tag[..at], '\\'))
-                    .map(|at| at + 1)
+                quotes.find(|&at| !shell::ends_oddly(&tag[..at], '\\')).map(|at| at + 1)
             }
             '=' | '!' | '<' | '>' if tag[1..].starts_with('=') => Some(2),
             _ if in_name(first) => tag.find(|c| !in_name(c)),

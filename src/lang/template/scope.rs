@@ -4,6 +4,7 @@
 //! lenient ones let `x ~ "/"` pass as "/". So a missing name is an object of our own: it can be
 //! tested, compared and followed further, and any other use of it fails the template by name.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -144,8 +145,7 @@ impl Object for Family {
     fn enumerate(self: &Arc<Self>) -> Enumerator {
         let prefix = aliases::context_key(&joined(&self.path, ""));
         let keys = self.scope.context.under(&prefix).map(|(key, _)| &key[prefix.len()..]);
-        let names: std::collections::BTreeSet<_> =
-            keys.filter_map(|k| k.split('.').next()).collect();
+        let names: BTreeSet<_> = keys.filter_map(|k| k.split('.').next()).collect();
         Enumerator::Values(names.into_iter().map(Value::from).collect())
     }
 
