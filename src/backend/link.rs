@@ -55,7 +55,7 @@ pub(crate) enum Note {
 }
 
 /// Hears a step's output as it arrives. It is not part of the record.
-pub(crate) type LiveText = Arc<dyn Fn(&StepId, &[u8]) + Send + Sync>;
+type LiveText = Arc<dyn Fn(&StepId, &[u8]) + Send + Sync>;
 
 #[derive(Clone)]
 pub(crate) struct Link {

@@ -27,7 +27,7 @@ pub(crate) use keys::{Environment, Keys, SERVER_TOKEN};
 pub(crate) use layers::{Loaded, load, load_services};
 pub(crate) use resolve::{Endpoint, Resolver};
 pub(crate) use schema::{Api, Config, Price};
-pub(crate) use services::{Cxdb, Services, TemporalSection};
+pub(crate) use services::{Services, TemporalSection};
 pub(crate) use workspace::{
     ForgeKind, ForgeSection, Push, RepoSection, SandboxMode, SandboxSection, WorkspaceSection,
 };

@@ -12,8 +12,8 @@ use super::agents::{Agent, CliAgent, CommandTool, McpServer};
 use super::scalars::{
     Dollars, Seconds, address, backend, duration, or_default, positive, variable,
 };
-use super::services::StoreSection;
-use super::{Cxdb, ForgeSection, SandboxSection, TemporalSection, WorkspaceSection};
+use super::services::{Cxdb, StoreSection};
+use super::{ForgeSection, SandboxSection, TemporalSection, WorkspaceSection};
 use crate::lang::{Catalog, values};
 use crate::model::{BackendKind, Budget};
 

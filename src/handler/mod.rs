@@ -36,7 +36,7 @@ use crate::backend::{Halt, Trouble};
 use crate::model::{Fault, FaultKind, NodeKind, Outcome, StepResult, Timestamp};
 
 #[async_trait]
-pub(crate) trait StepHandler: Send + Sync {
+trait StepHandler: Send + Sync {
     async fn run(&self, step: &Step<'_>) -> Result<StepResult, Trouble>;
 }
 

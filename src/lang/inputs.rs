@@ -51,7 +51,7 @@ impl Pipeline {
 }
 
 impl Node {
-    /// Each of its templates: the attribute's name, the text, and how it is rendered.
+    /// Each of its templates, and how it is rendered.
     pub fn templates(&self) -> impl Iterator<Item = (&str, Dialect)> {
         let body = if self.kind == NodeKind::Tool { Dialect::Command } else { Dialect::Text };
         let others = [

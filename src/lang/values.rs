@@ -26,11 +26,11 @@ pub(crate) fn duration(text: &str) -> Parsed<Duration> {
     duration.map(|duration| duration.min(TEN_YEARS)).ok_or(EXPECTED)
 }
 
-pub(crate) fn boolean(text: &str) -> Parsed<bool> {
+pub(super) fn boolean(text: &str) -> Parsed<bool> {
     text.trim().to_ascii_lowercase().parse().map_err(|_| "true or false")
 }
 
-pub(crate) fn count(text: &str) -> Parsed<u32> {
+pub(super) fn count(text: &str) -> Parsed<u32> {
     text.trim().parse().map_err(|_| "a whole number, 0 or more")
 }
 
@@ -38,7 +38,7 @@ pub(crate) fn positive(text: &str) -> Parsed<u32> {
     count(text).ok().filter(|&number| number > 0).ok_or("a whole number above 0")
 }
 
-pub(crate) fn number(text: &str) -> Parsed<f64> {
+pub(super) fn number(text: &str) -> Parsed<f64> {
     text.trim().parse().ok().filter(|number: &f64| number.is_finite()).ok_or("a number")
 }
 
@@ -47,7 +47,7 @@ pub(crate) fn dollars(text: &str) -> Parsed<f64> {
     amount.filter(|amount| *amount >= 0.0).ok_or("dollars, 0 or more, such as 2.50")
 }
 
-pub(crate) fn exit_code(text: &str) -> Parsed<u8> {
+pub(super) fn exit_code(text: &str) -> Parsed<u8> {
     text.trim().parse().ok().filter(|&code| code <= 125).ok_or("a number from 0 to 125")
 }
 
@@ -70,7 +70,7 @@ pub(crate) fn workspace(text: &str) -> Parsed<bool> {
 }
 
 /// Whether only the best branch's edits are kept.
-pub(crate) fn merge(text: &str) -> Parsed<bool> {
+pub(super) fn merge(text: &str) -> Parsed<bool> {
     match text.trim().to_ascii_lowercase().as_str() {
         "best" => Ok(true),
         "all" => Ok(false),
@@ -100,7 +100,7 @@ pub(crate) fn provider(text: &str) -> String {
     aliases::resolve(Family::Provider, text.trim()).to_owned()
 }
 
-pub(crate) fn fidelity(text: &str) -> Parsed<Fidelity> {
+pub(super) fn fidelity(text: &str) -> Parsed<Fidelity> {
     match text.trim().to_ascii_lowercase().as_str() {
         "full" => Ok(Fidelity::Full),
         "compact" => Ok(Fidelity::Compact),
@@ -112,14 +112,14 @@ pub(crate) fn fidelity(text: &str) -> Parsed<Fidelity> {
     }
 }
 
-pub(crate) const STANDARD_BACKOFF: Backoff = backoff(200, 2.0);
+pub(super) const STANDARD_BACKOFF: Backoff = backoff(200, 2.0);
 
 const fn backoff(initial_ms: u64, factor: f64) -> Backoff {
     Backoff { initial: Duration::from_millis(initial_ms), factor }
 }
 
 /// A preset's retries (attempts after the first) and its backoff.
-pub(crate) fn retry_policy(text: &str) -> Parsed<(u32, Backoff)> {
+pub(super) fn retry_policy(text: &str) -> Parsed<(u32, Backoff)> {
     match text.trim().to_ascii_lowercase().as_str() {
         "none" => Ok((0, STANDARD_BACKOFF)),
         "standard" => Ok((4, STANDARD_BACKOFF)),
@@ -130,7 +130,7 @@ pub(crate) fn retry_policy(text: &str) -> Parsed<(u32, Backoff)> {
     }
 }
 
-pub(crate) fn join_policy(text: &str) -> Parsed<JoinPolicy> {
+pub(super) fn join_policy(text: &str) -> Parsed<JoinPolicy> {
     match text.trim().to_ascii_lowercase().as_str() {
         "wait_all" => Ok(JoinPolicy::WaitAll),
         "first_success" => Ok(JoinPolicy::FirstSuccess),
@@ -140,7 +140,7 @@ pub(crate) fn join_policy(text: &str) -> Parsed<JoinPolicy> {
     }
 }
 
-pub(crate) fn error_policy(text: &str) -> Parsed<ErrorPolicy> {
+pub(super) fn error_policy(text: &str) -> Parsed<ErrorPolicy> {
     match text.trim().to_ascii_lowercase().as_str() {
         "continue" => Ok(ErrorPolicy::Continue),
         "ignore" => Ok(ErrorPolicy::Ignore),
@@ -149,12 +149,12 @@ pub(crate) fn error_policy(text: &str) -> Parsed<ErrorPolicy> {
     }
 }
 
-pub(crate) fn percent(text: &str) -> Parsed<f64> {
+pub(super) fn percent(text: &str) -> Parsed<f64> {
     let percent = number(text.trim().trim_end_matches('%')).ok();
     percent.filter(|it| (1.0..=100.0).contains(it)).ok_or("a percentage from 1 to 100")
 }
 
-pub(crate) fn gate_mode(text: &str) -> Parsed<Option<GateMode>> {
+pub(super) fn gate_mode(text: &str) -> Parsed<Option<GateMode>> {
     match text.trim().to_ascii_lowercase().as_str() {
         "yes_no" | "confirmation" => Ok(Some(GateMode::YesNo)),
         "freeform" => Ok(Some(GateMode::Freeform)),
@@ -175,7 +175,7 @@ pub(crate) fn list(text: &str) -> impl Iterator<Item = &str> {
 }
 
 /// The same, where spaces may stand for commas.
-pub(crate) fn names(text: &str) -> impl Iterator<Item = &str> {
+pub(super) fn names(text: &str) -> impl Iterator<Item = &str> {
     list(text).flat_map(str::split_whitespace)
 }
 

@@ -9,7 +9,7 @@ fn candidates(context: &Context) -> impl Iterator<Item = &Value> {
     selected.into_iter().flatten().map(|pair| &pair[1])
 }
 
-pub(crate) fn how_to_pick(context: &Context) -> Option<String> {
+pub(super) fn how_to_pick(context: &Context) -> Option<String> {
     let ids: Vec<_> = candidates(context).map(|result| value_text(&result["id"])).collect();
     let ids = Some(ids.join(", ")).filter(|_| ids.len() > 1)?;
     Some(format!("## The best branch\n\nEnd with a line `best: ID`, where ID is one of: {ids}."))

@@ -1,6 +1,8 @@
 //! An LLM step's two messages, from its layers, its templates and what has gone before.
 
-use super::{Contract, how_to_pick, with_preamble};
+use super::Contract;
+use super::best::how_to_pick;
+use super::preamble::with_preamble;
 use crate::lang::template::Templates;
 use crate::machine::PendingStep;
 use crate::model::{Fault, FaultKind, Node, NodeKind};

@@ -12,10 +12,9 @@ mod tests;
 mod transcript;
 mod verdict;
 
-pub(crate) use best::{how_to_pick, picked};
+pub(crate) use best::picked;
 pub(crate) use compose::compose;
 pub(crate) use contract::Contract;
-pub(crate) use preamble::with_preamble;
 pub(crate) use reported::read_status_file;
 pub(crate) use structured::{Structured, read_structured};
 pub(crate) use transcript::transcript;

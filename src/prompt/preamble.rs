@@ -12,7 +12,7 @@ use crate::model::{Fidelity, value_text};
 const SMALLEST_EXCERPT: usize = 200;
 
 /// A thread has had the goal, and is told only of the steps since it last spoke.
-pub(crate) fn with_preamble(step: &PendingStep, prompt: &str) -> String {
+pub(super) fn with_preamble(step: &PendingStep, prompt: &str) -> String {
     let (position, thread) = (&step.position, &step.thread);
     let tokens = match step.fidelity {
         Fidelity::Full | Fidelity::Compact => 8000,

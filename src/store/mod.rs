@@ -105,7 +105,7 @@ impl Store {
         self.database().poll_interval()
     }
 
-    /// Reads every page, and returns what SQLite finds wrong.
+    /// What a look at the whole database finds wrong.
     pub fn damage(&self) -> Result<Option<String>, StoreError> {
         self.database().damage()
     }

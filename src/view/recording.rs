@@ -24,7 +24,7 @@ pub(crate) struct Recording {
 }
 
 /// A turn after which the machine goes on by itself: its type, and its node.
-pub(crate) type Move = (Discriminant<Event>, NodeId);
+type Move = (Discriminant<Event>, NodeId);
 
 pub(crate) fn move_of(event: &Event) -> Option<Move> {
     let node = match event {
