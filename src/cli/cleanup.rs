@@ -25,7 +25,10 @@ pub(super) async fn cleanup(
             terminal.print(&terminal.safe(&line(cleaned, order.is_dry)));
         }
         if all.iter().any(|it| it.kept_for.is_some()) {
-            terminal.say("--force removes uncommitted and unmerged work too; an unfinished run needs --older-than with it");
+            terminal.say(
+                "--force removes uncommitted and unmerged work too; an unfinished run needs \
+                 --older-than with it",
+            );
         }
     }
     Ok(all.iter().any(|it| it.error.is_some()).into())

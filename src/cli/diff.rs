@@ -99,13 +99,26 @@ async fn differences(pair: &Pair<'_>, changes: &[FileChanges<'_>; 2]) -> Differe
 }
 
 fn step_json(pair: &Pair, differences: &Differences) -> Value {
-    let [a, b] = pair.steps.map(|step| step.map(|it| {
-        json!({"outcome": it.outcome.as_ref().map(|it| &it.status), "model": it.model, "elapsed_ms": it.elapsed_ms, "usage": it.usage})
-    }));
+    let [a, b] = pair.steps.map(|step| {
+        step.map(|it| {
+            json!({
+                "outcome": it.outcome.as_ref().map(|it| &it.status),
+                "model": it.model,
+                "elapsed_ms": it.elapsed_ms,
+                "usage": it.usage,
+            })
+        })
+    });
     let differences =
         differences.iter().map(|(what, [a, b])| (what.replace(' ', "_"), json!({"a": a, "b": b})));
     let node = pair.steps.iter().flatten().next().map(|it| it.step.name());
-    json!({"node": node, "step": pair.name, "a": a, "b": b, "differences": Value::from_iter(differences)})
+    json!({
+        "node": node,
+        "step": pair.name,
+        "a": a,
+        "b": b,
+        "differences": Value::from_iter(differences),
+    })
 }
 
 fn run_row(side: &str, run: &str, summary: &Summary) -> Vec<String> {

@@ -40,7 +40,8 @@ pub(super) fn report(error: &Error, terminal: &Terminal) -> u8 {
                 #[cfg(not(feature = "cluster"))]
                 StoreError::NotBuiltIn => crate::temporal::HOW_TO_GET_IT,
                 _ => {
-                    "check that ORCHESTRA_HOME (by default ~/.orchestra) can be written and has room"
+                    "check that ORCHESTRA_HOME (by default ~/.orchestra) can be written and has \
+                     room"
                 }
             };
             (error.to_string(), hint.to_owned())
@@ -55,7 +56,8 @@ pub(super) fn report(error: &Error, terminal: &Terminal) -> u8 {
         }
         Error::Unrecorded(run, error) => {
             let hint = format!(
-                "no recorded step is lost; once the store can be written, go on with: orchestra resume {run}"
+                "no recorded step is lost; once the store can be written, go on with: orchestra \
+                 resume {run}"
             );
             say(terminal, &format!("the run stopped: {error}"), Some(&hint));
             return 1;

@@ -29,7 +29,10 @@ pub(super) fn prompt(
             format!("── system prompt\n{}\n", system.trim_end())
         };
         terminal.print(&terminal.safe(&format!("{system}── prompt\n{}", prompt.trim_end())));
-        terminal.say("(as at a first visit: in a run, earlier steps' outputs come before the task, and values replace <names>)");
+        terminal.say(
+            "(as at a first visit: in a run, earlier steps' outputs come before the task, and \
+             values replace <names>)",
+        );
     }
     Ok(0)
 }
@@ -72,9 +75,9 @@ fn median(costs: &[f64]) -> Option<f64> {
     Some((costs.get(costs.len() / 2)? + costs.get((costs.len() - 1) / 2)?) / 2.0)
 }
 
-fn as_json(
-    Explanation { pipeline, nodes, worst_case: worst, budget, costs, avoidable_gates }: &Explanation,
-) -> Value {
+fn as_json(explanation: &Explanation) -> Value {
+    let Explanation { pipeline, nodes, worst_case: worst, budget, costs, avoidable_gates } =
+        explanation;
     // JSON has no infinity, and writes null for it.
     let whole =
         |count: f64| if count < u64::MAX as f64 { json!(count as u64) } else { json!(count) };
@@ -83,9 +86,19 @@ fn as_json(
     json!({
         "pipeline": pipeline,
         "nodes": nodes,
-        "worst_case": {"steps": whole(worst.steps), "model_calls": whole(worst.calls), "cost_usd": worst.cost, "dominated_by": worst.loops, "unbounded_because": worst.reasons},
+        "worst_case": {
+            "steps": whole(worst.steps),
+            "model_calls": whole(worst.calls),
+            "cost_usd": worst.cost,
+            "dominated_by": worst.loops,
+            "unbounded_because": worst.reasons,
+        },
         "budget": budget,
-        "typical": median(costs).map(|median| json!({"runs": costs.len(), "cost_usd": median, "most_cost_usd": costs.last()})),
+        "typical": median(costs).map(|median| json!({
+            "runs": costs.len(),
+            "cost_usd": median,
+            "most_cost_usd": costs.last(),
+        })),
         "avoidable_gates": gates,
     })
 }

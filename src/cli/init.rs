@@ -78,7 +78,10 @@ pub(super) fn init(
             format!(", in {}", folder.display())
         };
         terminal.say(&terminal.safe(&format!(
-            "\nnext{there}:\n  orchestra test    runs its tests, with no key\n  orchestra explain {pipeline}\n  orchestra run {pipeline}{inputs}"
+            "\nnext{there}:\n  \
+             orchestra test    runs its tests, with no key\n  \
+             orchestra explain {pipeline}\n  \
+             orchestra run {pipeline}{inputs}"
         )));
     }
     Ok(0)

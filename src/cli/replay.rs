@@ -69,7 +69,11 @@ pub(super) async fn replay(
     terminal.say(&diff::coloured(&terminal.safe(&lines.join("\n")), true));
     if terminal.json {
         let mut report = json!(Report::new(run, &summary, &recorded.folder, Some(state)));
-        report["replay"] = json!({"departure": departure, "same_context": is_the_same, "recorded_usage": original.usage});
+        report["replay"] = json!({
+            "departure": departure,
+            "same_context": is_the_same,
+            "recorded_usage": original.usage,
+        });
         terminal.print_json(&report);
     } else if let Some(result) =
         state.result().filter(|it| summary.status != RunStatus::Paused && *it != "")
@@ -90,7 +94,8 @@ fn describe(Departure { kind, step, recorded, replayed, .. }: &Departure) -> Str
                 if it.is_empty() { "no further".to_owned() } else { format!("to `{it}`") }
             });
             return format!(
-                "  the path departs from the record after `{step}`: the run went {before}, and the replay goes {now}"
+                "  the path departs from the record after `{step}`: the run went {before}, and \
+                 the replay goes {now}"
             );
         }
         DepartureKind::SystemPrompt => "system prompt",
@@ -98,7 +103,8 @@ fn describe(Departure { kind, step, recorded, replayed, .. }: &Departure) -> Str
         DepartureKind::Command => "command",
     };
     format!(
-        "  the {what} of `{step}` departs from the record, whose results stand in from there on:\n{}",
+        "  the {what} of `{step}` departs from the record, whose results stand in from there \
+         on:\n{}",
         diff::excerpt(recorded, replayed, false)
     )
 }

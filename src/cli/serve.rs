@@ -73,7 +73,10 @@ pub(super) async fn serve(
     let near = if args.host.is_unspecified() { Ipv4Addr::LOCALHOST.into() } else { args.host };
     let url = format!("http://{}", SocketAddr::new(near, address.port()));
     if !args.host.is_loopback() {
-        terminal.say(&format!("warning: {address} is not loopback, and nothing is encrypted: whoever reads the token can run commands as you"));
+        terminal.say(&format!(
+            "warning: {address} is not loopback, and nothing is encrypted: whoever reads the \
+             token can run commands as you"
+        ));
     }
     // A token from the environment is the user's secret, and stays out of logs.
     match (terminal.json, given) {

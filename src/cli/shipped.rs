@@ -30,6 +30,10 @@ pub(super) fn list(engine: &Engine, terminal: &Terminal) -> Result<u8, BadInput>
             style(inputs).dim()
         ));
     }
-    terminal.say("\nrun one with `orchestra run NAME key=value`, or a file of your own with `orchestra run FILE.dot`;\n`orchestra explain NAME` gives its worst case, and `orchestra init --from NAME` copies it for editing");
+    terminal.say(
+        "\nrun one with `orchestra run NAME key=value`, or a file of your own with `orchestra run \
+         FILE.dot`;\n`orchestra explain NAME` gives its worst case, and `orchestra init --from \
+         NAME` copies it for editing",
+    );
     Ok(0)
 }

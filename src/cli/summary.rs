@@ -115,13 +115,17 @@ fn note(state: &State) -> Option<String> {
     }
     if matches!(recovery(state, false), Recovery::Repeat(_)) && state.carries_a_conversation() {
         return Some(
-            "resuming goes on with the agent's conversation, from its last turn; --from starts it afresh".to_owned(),
+            "resuming goes on with the agent's conversation, from its last turn; --from starts it \
+             afresh"
+                .to_owned(),
         );
     }
 
     [BadRequest, ContextLimit, ModelError, Network, TokenLimit].contains(&reason?).then(|| {
-"a run keeps its configuration; resume with --config FILE, --provider or --model to change it".to_owned()
-})
+        "a run keeps its configuration; resume with --config FILE, --provider or --model to \
+         change it"
+            .to_owned()
+    })
 }
 
 /// A limit that was reached is offered at twice what has been used.

@@ -78,7 +78,12 @@ pub(super) fn test(engine: &Engine, args: TestArgs, terminal: &Terminal) -> Resu
     let failed = verdicts.iter().filter(|it| !it.passed).count();
     let lacks_edges = args.all_edges && coverage.iter().any(|it| !it.not_taken.is_empty());
     if terminal.json {
-        let mut report = json!({"passed": verdicts.len() - failed, "failed": failed, "cases": verdicts, "coverage": coverage});
+        let mut report = json!({
+            "passed": verdicts.len() - failed,
+            "failed": failed,
+            "cases": verdicts,
+            "coverage": coverage,
+        });
         terminal.redactor.json(&mut report);
         terminal.print_json(&report);
     } else {

@@ -128,9 +128,12 @@ impl<'a> Resolver<'a> {
     fn provider(&self, name: &str) -> Result<&'a Provider, BadInput> {
         let named = &self.config.providers.named;
         named.get(name).ok_or_else(|| {
-            let fix = text::did_you_mean(name, named.keys().map(String::as_str)).unwrap_or_else(|| {
-                "describe it under `providers` in orchestra.yaml, or pass --provider and --model".to_owned()
-            });
+            let fix =
+                text::did_you_mean(name, named.keys().map(String::as_str)).unwrap_or_else(|| {
+                    "describe it under `providers` in orchestra.yaml, or pass --provider and \
+                     --model"
+                        .to_owned()
+                });
             BadInput::new(format!("the provider `{name}` is unknown"), fix)
         })
     }
@@ -225,8 +228,13 @@ impl<'a> Resolver<'a> {
         });
         let ways = [
             "the ways to get a model:".to_owned(),
-            format!("set one of {}, in the environment or in .env", variables.collect::<Vec<_>>().join(", ")),
-            "--provider NAME --model NAME runs every step on a model that you have, such as ollama's".to_owned(),
+            format!(
+                "set one of {}, in the environment or in .env",
+                variables.collect::<Vec<_>>().join(", ")
+            ),
+            "--provider NAME --model NAME runs every step on a model that you have, such as \
+             ollama's"
+                .to_owned(),
             "`providers` in orchestra.yaml describes any other endpoint".to_owned(),
             "--script FILE gives scripted replies, and --simulate runs nothing at all".to_owned(),
         ];

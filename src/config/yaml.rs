@@ -40,7 +40,9 @@ fn explain(source: &SourceFile, rule: &'static str, error: &Error) -> BadInput {
     let finding = match error.without_snippet() {
         Error::SerdeUnknownField { field, expected, .. } => {
             let fix = if field == "api_key" {
-                "keep the key in the environment or in .env, and name its variable with `api_key_env`".to_owned()
+                "keep the key in the environment or in .env, and name its variable with \
+                 `api_key_env`"
+                    .to_owned()
             } else if expected.contains(&"settings")
                 && ["api_base", "api_key_env", "max_tokens", "context_window", "retries"]
                     .contains(&field.as_str())

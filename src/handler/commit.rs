@@ -71,7 +71,8 @@ impl Step<'_> {
         let (has_changes, with_keys) = checkout.stage(&self.site.link.redactor).await?;
         for file in with_keys {
             self.warn(format!(
-                "{file} holds a key, and is left out of the commit; take the key out, or have git ignore the file"
+                "{file} holds a key, and is left out of the commit; take the key out, or have git \
+                 ignore the file"
             ));
         }
         Ok(has_changes)

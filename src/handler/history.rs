@@ -47,7 +47,15 @@ impl Step<'_> {
             messages.extend(turn.messages.iter().map(plain));
             // A CLI agent makes its own calls, which are in no message.
             let own = turn.tool_calls.iter().filter(|_| turn.requested_calls().is_empty());
-            let own: Vec<_> = own.map(|it| json!({"tool": it.call.name, "arguments": it.call.arguments, "output": it.result.output})).collect();
+            let own: Vec<_> = own
+                .map(|it| {
+                    json!({
+                        "tool": it.call.name,
+                        "arguments": it.call.arguments,
+                        "output": it.result.output,
+                    })
+                })
+                .collect();
             messages
                 .last_mut()
                 .filter(|_| !own.is_empty())

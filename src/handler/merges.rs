@@ -79,7 +79,8 @@ impl Site {
         files.sort();
         let refs = format!("{}/into-{into}/", refs_of(&self.link.run));
         let remark = format!(
-            "; {} can hold no markers, so only one version is there, and the others are under {refs}",
+            "; {} can hold no markers, so only one version is there, and the others are under \
+             {refs}",
             list(&unmarked)
         );
         Ok(Conflicts::of(files, if unmarked.is_empty() { "" } else { &remark }))

@@ -20,7 +20,8 @@ impl StepHandler for PullRequest {
             Some(Act::Command { exit: 0, output, .. }) => vec![(output.clone(), 1.into())],
             Some(_) => return Err(Fault::error(FaultKind::Forge, "the script says so").into()),
             None if step.site.staging.is_a_rehearsal() => {
-                let message = "a test reaches no forge; give this node `output: URL`, or `error: no_remote`, under `nodes`";
+                let message = "a test reaches no forge; give this node `output: URL`, or `error: \
+                    no_remote`, under `nodes`";
                 return Err(Fault::error(FaultKind::Script, message).into());
             }
             None => step.within_its_time(&cancel, open(step, &cancel)).await?,
@@ -79,7 +80,8 @@ async fn open(
         };
         if base == remote.branch {
             let message = format!(
-                "the checkout is on {base}, which is the pull request's base; use `workspace=worktree`, or another branch"
+                "the checkout is on {base}, which is the pull request's base; use \
+                 `workspace=worktree`, or another branch"
             );
             return Err(Fault::error(FaultKind::Forge, message).into());
         }
@@ -91,7 +93,10 @@ async fn open(
             continue;
         }
         if is_ahead && has_the_users {
-            step.warn(format!("the pull request also holds the commits that the run started from, which are not pushed to {base}"));
+            step.warn(format!(
+                "the pull request also holds the commits that the run started from, which are not \
+                 pushed to {base}"
+            ));
         }
         let request = Request {
             head: &remote.branch,

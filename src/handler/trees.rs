@@ -142,7 +142,10 @@ impl Step<'_> {
     /// `stashed` is from before the step. The snapshot comes last, so that it shares a commit with the step's end.
     pub(super) async fn leave(&self, stashed: BTreeSet<String>) {
         for commit in stashed.difference(&self.stashed().await) {
-            self.warn(format!("an entry left the repository's stash during this step; `git stash store {commit}` puts it back"));
+            self.warn(format!(
+                "an entry left the repository's stash during this step; `git stash store \
+                 {commit}` puts it back"
+            ));
         }
         if self.pending.place.trees.is_empty() && !self.cancel.is_cancelled() {
             self.push_checkpoint().await.unwrap_or_else(|error| self.warn(error.to_string()));

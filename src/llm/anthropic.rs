@@ -48,7 +48,11 @@ impl Protocol for Messages {
         }
         if !request.question.tools.is_empty() {
             let tools = request.question.tools.iter().map(|tool| {
-                json!({"name": tool.name, "description": tool.description, "input_schema": tool.parameters})
+                json!({
+                    "name": tool.name,
+                    "description": tool.description,
+                    "input_schema": tool.parameters,
+                })
             });
             body["tools"] = tools.collect();
         }
@@ -138,13 +142,21 @@ fn blocks(message: &Message) -> Vec<Value> {
     let id = |id: &str| id.replace(|c| !ToolSpec::is_name_character(c), "_");
     if let Some(call) = &message.tool_call_id {
         let (content, is_error) = (&message.content, message.is_error);
-        return vec![
-            json!({"type": "tool_result", "tool_use_id": id(call), "content": content, "is_error": is_error}),
-        ];
+        return vec![json!({
+            "type": "tool_result",
+            "tool_use_id": id(call),
+            "content": content,
+            "is_error": is_error,
+        })];
     }
     let text = Some(&message.content).filter(|text| !text.trim().is_empty());
     let calls = message.tool_calls.iter().map(|call| {
-        json!({"type": "tool_use", "id": id(&call.id), "name": call.name, "input": arguments_of(call)})
+        json!({
+            "type": "tool_use",
+            "id": id(&call.id),
+            "name": call.name,
+            "input": arguments_of(call),
+        })
     });
     text.map(|text| json!({"type": "text", "text": text})).into_iter().chain(calls).collect()
 }

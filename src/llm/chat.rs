@@ -57,7 +57,14 @@ impl Protocol for Chat {
         if !tools.is_empty() {
             let tools = tools.iter().map(|tool| {
                 let (name, description) = (&tool.name, &tool.description);
-                json!({"type": "function", "function": {"name": name, "description": description, "parameters": tool.parameters}})
+                json!({
+                    "type": "function",
+                    "function": {
+                        "name": name,
+                        "description": description,
+                        "parameters": tool.parameters,
+                    },
+                })
             });
             body["tools"] = tools.collect();
         }

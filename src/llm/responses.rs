@@ -43,7 +43,13 @@ impl Protocol for Responses {
             // Strict, which is the default, would make every optional argument a required one.
             let tools = request.question.tools.iter().map(|tool| {
                 let (name, description) = (&tool.name, &tool.description);
-                json!({"type": "function", "name": name, "description": description, "parameters": tool.parameters, "strict": false})
+                json!({
+                    "type": "function",
+                    "name": name,
+                    "description": description,
+                    "parameters": tool.parameters,
+                    "strict": false,
+                })
             });
             body["tools"] = tools.collect();
         }
@@ -93,7 +99,12 @@ fn items(message: &Message) -> Vec<Value> {
     let said = json!({"type": "message", "role": message.role, "content": content});
     let calls = message.tool_calls.iter().map(|call| {
         let arguments = arguments_of(call).to_string();
-        json!({"type": "function_call", "call_id": call.id, "name": call.name, "arguments": arguments})
+        json!({
+            "type": "function_call",
+            "call_id": call.id,
+            "name": call.name,
+            "arguments": arguments,
+        })
     });
     Some(said).filter(|_| !content.is_empty()).into_iter().chain(calls).collect()
 }

@@ -68,7 +68,11 @@ pub(super) fn closed(schema: &Value, all_required: bool) -> Option<Value> {
 pub(super) fn for_openai(schema: &Value) -> Option<Value> {
     let strict = closed(schema, true);
     (schema["type"] == "object").then(|| {
-        json!({"name": "output", "strict": strict.is_some(), "schema": strict.as_ref().unwrap_or(schema)})
+        json!({
+            "name": "output",
+            "strict": strict.is_some(),
+            "schema": strict.as_ref().unwrap_or(schema),
+        })
     })
 }
 

@@ -167,7 +167,13 @@ pub(super) fn item_result(part @ (member, walk): &Part) -> Value {
         of_the_node("tools", "exit_code").or(of_the_node("nodes", "exit_code")).or(by_ending);
     let context = of_the_node("nodes", "context").or(walk.map(|walk| json!(walk.own_keys())));
     let (outcome, output) = (status_of(part), of_the_node("nodes", "output"));
-    json!({"id": member.id, "outcome": outcome, "exit_code": exit_code, "output": output, "context": context.unwrap_or(json!({}))})
+    json!({
+        "id": member.id,
+        "outcome": outcome,
+        "exit_code": exit_code,
+        "output": output,
+        "context": context.unwrap_or(json!({})),
+    })
 }
 
 impl Position {
@@ -175,7 +181,12 @@ impl Position {
         let results = parts.iter().map(|part @ (member, walk)| {
             let notes = walk.as_deref().and_then(Walk::output).map(|it| value_text(it));
             let context = walk.as_deref().map(Walk::own_keys).unwrap_or_default();
-            json!({"id": member.id, "outcome": status_of(part), "notes": notes.unwrap_or_default(), "context": context})
+            json!({
+                "id": member.id,
+                "outcome": status_of(part),
+                "notes": notes.unwrap_or_default(),
+                "context": context,
+            })
         });
         let (results, context): (Vec<_>, _) = (results.collect(), &mut self.context);
         for result in &results {

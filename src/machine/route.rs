@@ -158,7 +158,8 @@ impl<'a> Router<'a> {
                 .find(|it| it.is_for_failure() && !position.may_take(it))
             {
                 Some(spent) => format!(
-                    "the edge `{id} -> {}` has reached its max_visits of {}; raise that, or add another for the failure",
+                    "the edge `{id} -> {}` has reached its max_visits of {}; raise that, or add \
+                     another for the failure",
                     spent.to, spent.max_visits
                 ),
                 None => format!(

@@ -35,7 +35,8 @@ const CACHES: [(&str, Option<&str>); 14] = [
     (".nuget", None),
 ];
 const CACHE_VARIABLES: &str = "XDG_CACHE_HOME CARGO_HOME CARGO_TARGET_DIR RUSTUP_HOME \
-    npm_config_cache NPM_CONFIG_CACHE PIP_CACHE_DIR UV_CACHE_DIR GOCACHE GOMODCACHE GRADLE_USER_HOME";
+    npm_config_cache NPM_CONFIG_CACHE PIP_CACHE_DIR UV_CACHE_DIR GOCACHE GOMODCACHE \
+    GRADLE_USER_HOME";
 
 pub(crate) struct Sandbox {
     /// The user's own list, which is granted whatever it holds.
@@ -57,11 +58,13 @@ impl Sandbox {
     pub fn lack(settings: &SandboxSection) -> Option<&'static str> {
         if !landlock::confines_writes() {
             Some(
-                "this system has no Landlock (Linux 5.19 or later), so an agent's shell is not confined",
+                "this system has no Landlock (Linux 5.19 or later), so an agent's shell is not \
+                 confined",
             )
         } else if settings.network == Some(false) && !landlock::blocks_tcp() {
             Some(
-                "this system's Landlock cannot block TCP (Linux 6.7 or later can), so an agent's shell has the network",
+                "this system's Landlock cannot block TCP (Linux 6.7 or later can), so an agent's \
+                 shell has the network",
             )
         } else {
             None

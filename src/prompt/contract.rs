@@ -123,7 +123,8 @@ impl Contract {
         }
         example["notes"] = "<why, in one sentence>".into();
         format!(
-            "## How to answer\n\nEnd your reply with one JSON object in this form:\n\n{example}\n\n{fields}"
+            "## How to answer\n\nEnd your reply with one JSON object in this form:\n\n\
+             {example}\n\n{fields}"
         )
     }
 

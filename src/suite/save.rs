@@ -96,23 +96,40 @@ pub(crate) fn regression_test(
         .context
         .under("inputs.")
         .map(|(key, value)| (key["inputs.".len()..].to_owned(), value.clone()));
-    let mut options = json!({"check_files": false, "workspace": if state.setup.workspace.is_some() { "worktree" } else { "here" }});
+    let mut options = json!({
+        "check_files": false,
+        "workspace": if state.setup.workspace.is_some() { "worktree" } else { "here" },
+    });
     settings.max_visits.into_iter().for_each(|most| options["max_visits"] = most.into());
     if settings.continue_on_failure {
         options["on_failure"] = "continue".into();
     }
-    let mut expect = json!({"status": summary.status, "exit_code": summary.exit_code, "path": state.path().collect::<Vec<_>>()});
+    let mut expect = json!({
+        "status": summary.status,
+        "exit_code": summary.exit_code,
+        "path": state.path().collect::<Vec<_>>(),
+    });
     // A result that names this run or its worktree would differ in any other.
     let result = state.result().map(value_text).filter(|it| !it.is_empty() && !it.contains(&run.0));
     result.into_iter().for_each(|it| expect["stdout"] = json!({"equals": it}));
     if !prompts.is_empty() {
         expect["prompts"] = prompts.into();
     }
-    let mut case = json!({"name": format!("it goes as run {run} did"), "inputs": Value::from_iter(inputs), "options": options, "nodes": nodes, "answers": answers, "expect": expect});
+    let mut case = json!({
+        "name": format!("it goes as run {run} did"),
+        "inputs": Value::from_iter(inputs),
+        "options": options,
+        "nodes": nodes,
+        "answers": answers,
+        "expect": expect,
+    });
     case.as_object_mut()
         .into_iter()
         .for_each(|it| it.retain(|_, value| *value != json!([]) && *value != json!({})));
-    let test = json!({"pipeline": pipeline_from(file.unwrap_or(Path::new("")), edited, state)?, "cases": [case]});
+    let test = json!({
+        "pipeline": pipeline_from(file.unwrap_or(Path::new("")), edited, state)?,
+        "cases": [case],
+    });
     serde_saphyr::to_string(&test)
         .map_err(|error| BadInput::bare(format!("cannot write the test: {error}")))
 }
@@ -181,7 +198,8 @@ fn entry(take: &StepRecord) -> Option<Value> {
             }
         }
         _ => {
-            json!({"output": take.data.as_ref().map(Value::to_string).or(take.output.as_ref().map(|it| it.text().to_owned()))})
+            let text = take.output.as_ref().map(|it| it.text().to_owned());
+            json!({"output": take.data.as_ref().map(Value::to_string).or(text)})
         }
     };
     entry.as_object_mut()?.retain(|name, value| {

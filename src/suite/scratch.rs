@@ -17,8 +17,12 @@ use crate::process::{Capture, Ending, Job, Program, Supervisor};
 use crate::workspace::Git;
 
 /// Whatever the user's own git settings are, a test neither signs nor runs their hooks.
-const INIT: &str = "git init -q -b main --template= && git config user.name Test && git config user.email test@localhost \
-    && git config commit.gpgsign false && git config core.hooksPath \"$PWD/.git/hooks\" && git config core.autocrlf false \
+const INIT: &str = "git init -q -b main --template= \
+    && git config user.name Test \
+    && git config user.email test@localhost \
+    && git config commit.gpgsign false \
+    && git config core.hooksPath \"$PWD/.git/hooks\" \
+    && git config core.autocrlf false \
     && git config core.excludesFile /dev/null";
 const COMMIT: &str = "git add -A && git commit -q --allow-empty --no-verify -m Start";
 const TIMEOUT: Duration = Duration::from_secs(300);

@@ -49,9 +49,9 @@ async fn run(
 }
 
 pub(super) fn shell() -> Entry {
-    let description = "Run a bash command in the working folder, and get its output and any exit code \
-        other than 0. Each call is a new shell, with no terminal and empty input. Start a server in \
-        the background, with its output sent to a file.";
+    let description = "Run a bash command in the working folder, and get its output and any exit \
+        code other than 0. Each call is a new shell, with no terminal and empty input. Start a \
+        server in the background, with its output sent to a file.";
     let properties = [
         ("command", "string", "The command"),
         ("timeout", "number", "Seconds until it is stopped: 600 by default, and 3600 at most"),

@@ -9,8 +9,9 @@ use super::{Entry, Failure, Folder, arguments, parameters};
 use crate::model::{REDACTED, ToolSpec, text};
 
 pub(super) fn edit_file() -> Entry {
-    let description = "Replace text in a file. `old_text` must match exactly, indentation included, \
-        and in one place only: take in the lines around it if need be. Line endings are kept.";
+    let description = "Replace text in a file. `old_text` must match exactly, indentation \
+        included, and in one place only: take in the lines around it if need be. Line endings are \
+        kept.";
     let properties = [
         PATH,
         ("old_text", "string", "The text to find, without line numbers"),
@@ -71,8 +72,8 @@ fn edited(file: &[u8], old: &str, new: &str, all: bool) -> Result<(Vec<u8>, usiz
     if let Some(second) = finder.find(&plain[first + 1..]).filter(|_| !all) {
         let line = |at: usize| memchr::memchr_iter(b'\n', &plain[..at]).count() + 1;
         return Err(format!(
-            "`old_text` is in it more than once, first at lines {} and {}; take in more of the text \
-             around it, or set `replace_all`",
+            "`old_text` is in it more than once, first at lines {} and {}; take in more of the \
+             text around it, or set `replace_all`",
             line(first),
             line(first + 1 + second),
         ));

@@ -186,6 +186,8 @@ fn cut(output: &str, limit: usize) -> String {
     let head = head.rsplit_once('\n').map(|(lines, _)| lines).filter(is_most).unwrap_or(head);
     let tail = tail.split_once('\n').map(|(_, lines)| lines).filter(is_most).unwrap_or(tail);
     format!(
-        "{head}\n[... the output was too long, and was cut here; ask for less at a time ...]\n{tail}"
+        "{head}\n\
+         [... the output was too long, and was cut here; ask for less at a time ...]\n\
+         {tail}"
     )
 }

@@ -181,7 +181,8 @@ impl Overview {
             "started": record.started.to_string(),
             "ended": end.as_ref().map(|it| it.time.to_string()),
             "elapsed_ms": record.elapsed_ms, "usage": record.usage, "model": record.model,
-            "agent_turns": record.turn_count, "has_diff": record.change.is_some(), "last_turn": last_turn,
+            "agent_turns": record.turn_count, "has_diff": record.change.is_some(),
+            "last_turn": last_turn,
         })
     }
 
@@ -222,7 +223,11 @@ impl Overview {
         let more = json!({
             "system_prompt": system, "prompt": prompt,
             "output": full.output.as_ref().map(|it| it.text()),
-            "command": full.command().map(|it| json!({"command": it.command, "stderr": it.stderr, "exit_code": it.exit_code})),
+            "command": full.command().map(|it| json!({
+                "command": it.command,
+                "stderr": it.stderr,
+                "exit_code": it.exit_code,
+            })),
             "data": full.data,
             "notes": record.outcome.as_ref().and_then(|it| it.notes.as_ref()),
             "context_updates": record.outcome.as_ref().map_or(json!({}), |it| json!(it.context_updates)),
@@ -236,6 +241,17 @@ impl Overview {
 
     pub fn scopes_json(&self, after: u64) -> Vec<Value> {
         let changed = self.scopes.iter().filter(|it| it.changed > after);
-        changed.map(|it| json!({"id": it.id, "parent": it.parent, "node": it.node, "name": it.name, "turn": it.opened, "status": it.status})).collect()
+        changed
+            .map(|it| {
+                json!({
+                    "id": it.id,
+                    "parent": it.parent,
+                    "node": it.node,
+                    "name": it.name,
+                    "turn": it.opened,
+                    "status": it.status,
+                })
+            })
+            .collect()
     }
 }

@@ -109,10 +109,8 @@ impl Trace {
                 .map(|(name, it)| json!({column: name, "calls": it.calls, "usage": it.usage}))
                 .collect()
         };
-        json!({
-            "total": total,
-            "nodes": rows("node", self.nodes.iter().map(|(name, it)| (name.as_str(), it)).collect()),
-            "models": rows("model", self.models.iter().map(|(name, it)| (name.as_str(), it)).collect()),
-        })
+        let nodes = self.nodes.iter().map(|(name, it)| (name.as_str(), it)).collect();
+        let models = self.models.iter().map(|(name, it)| (name.as_str(), it)).collect();
+        json!({"total": total, "nodes": rows("node", nodes), "models": rows("model", models)})
     }
 }

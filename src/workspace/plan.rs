@@ -45,24 +45,37 @@ impl Plan<'_> {
         }
         include::choose(self.git, &mut repos, include, redactor, self.notices).await?;
         for repo in &repos {
-            let shared = self.git.of_repository(&repo.git_dir);
-            let paths = shared
-                .call("config --blob")
-                .arg(format!("{}:.gitmodules", repo.base))
-                .args(["--get-regexp", r"\.path$"]);
-            let paths = paths.text().await.unwrap_or_default();
-            let paths: Vec<_> =
-                paths.lines().filter_map(|line| Some(line.split_once(".path ")?.1)).collect();
-            self.notices.extend((!paths.is_empty()).then(|| format!(
-  "submodules ({}) are empty in a worktree unless `workspace.setup` fills them, and no snapshot or commit holds edits inside them", text::one_line(&paths.join(", "), 200))));
-            let unseen =
-                uncommitted_in(self.git, &repo.checkout, self.home, &repo.included).await?;
-            self.notices.extend(unseen.map(|files| format!(
-                "{} has uncommitted work that the run will not see ({files}); commit it, or list it in `workspace.include`",
-                repo.checkout.display()
-            )));
+            self.note_what_is_left_out(repo).await?;
         }
         self.layout(repos)
+    }
+
+    async fn note_what_is_left_out(&mut self, repo: &Repo) -> Result<()> {
+        let shared = self.git.of_repository(&repo.git_dir);
+        let paths = shared
+            .call("config --blob")
+            .arg(format!("{}:.gitmodules", repo.base))
+            .args(["--get-regexp", r"\.path$"]);
+        let paths = paths.text().await.unwrap_or_default();
+        let paths: Vec<_> =
+            paths.lines().filter_map(|line| Some(line.split_once(".path ")?.1)).collect();
+        if !paths.is_empty() {
+            self.notices.push(format!(
+                "submodules ({}) are empty in a worktree unless `workspace.setup` fills them, and \
+                 no snapshot or commit holds edits inside them",
+                text::one_line(&paths.join(", "), 200)
+            ));
+        }
+        if let Some(files) =
+            uncommitted_in(self.git, &repo.checkout, self.home, &repo.included).await?
+        {
+            self.notices.push(format!(
+                "{} has uncommitted work that the run will not see ({files}); commit it, or list \
+                 it in `workspace.include`",
+                repo.checkout.display()
+            ));
+        }
+        Ok(())
     }
 
     /// The same repositories and bases, on new branches.
@@ -112,10 +125,18 @@ impl Plan<'_> {
             str::to_owned,
         );
         let commit = git.resolve(base.unwrap_or("HEAD")).await?.ok_or_else(|| match base {
-            Some(base) => Error::new(format!("--base: {} has no commit `{base}`", checkout.display()))
-                .fix("name a branch, a tag or a commit, and fetch it first if it is a remote's"),
-            None => Error::new(format!("{} has no commits yet, and a worktree starts from one", checkout.display()))
-                .fix("make the first, even with `git commit --allow-empty -m Start`, or add `--workspace here`"),
+            Some(base) => {
+                Error::new(format!("--base: {} has no commit `{base}`", checkout.display()))
+                    .fix("name a branch, a tag or a commit, and fetch it first if it is a remote's")
+            }
+            None => Error::new(format!(
+                "{} has no commits yet, and a worktree starts from one",
+                checkout.display()
+            ))
+            .fix(
+                "make the first, even with `git commit --allow-empty -m Start`, or add \
+                 `--workspace here`",
+            ),
         })?;
         let full = git
             .call("rev-parse -q --verify --symbolic-full-name --end-of-options")

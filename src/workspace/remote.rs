@@ -180,7 +180,8 @@ impl Remote<'_> {
         {
             if !self.was_ours(&tip).await? {
                 let message = format!(
-                    "the push was rejected, because the remote's {} has commits that are not this run's",
+                    "the push was rejected, because the remote's {} has commits that are not this \
+                     run's",
                     self.branch
                 );
                 let fix = format!("pull them into {}, and resume", git.cwd.display());

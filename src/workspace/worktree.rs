@@ -165,10 +165,13 @@ impl Worktree {
         let [before, after] = [&wanted.head, &tip].map(|it| format!("{it}^{{tree}}"));
         let (files, conflicts) =
             merge::trees(self, [&before, &after, &wanted.files], "snapshot").await?;
-        let remark = (!conflicts.is_empty()).then(|| format!(
-            "{} has moved, and is taken as it stands; the run's uncommitted work is in the snapshot {}",
-            self.repo.branch, wanted.commit
-        ));
+        let remark = (!conflicts.is_empty()).then(|| {
+            format!(
+                "{} has moved, and is taken as it stands; the run's uncommitted work is in the \
+                 snapshot {}",
+                self.repo.branch, wanted.commit
+            )
+        });
         (wanted.files, wanted.staged) = (if remark.is_some() { after } else { files }, None);
         wanted.head = tip;
         Ok(remark)

@@ -57,9 +57,9 @@ pub(super) fn check(talk: &Conversation) -> Result<Option<Message>, Fault> {
     Ok(warning.map(|(calls, times)| {
         talk.warn(format!("the agent has repeated the same calls ({calls}) {times} times"));
         let message = format!(
-            "You have repeated the same calls ({calls}) {times} times in a row, and will be stopped \
-             if you go on. Think about why this is not working, and try another way. If there is \
-             none, end with what you did and what stands in the way."
+            "You have repeated the same calls ({calls}) {times} times in a row, and will be \
+             stopped if you go on. Think about why this is not working, and try another way. If \
+             there is none, end with what you did and what stands in the way."
         );
         Message::new(Role::User, message)
     }))

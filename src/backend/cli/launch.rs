@@ -228,7 +228,8 @@ impl Launch<'_> {
             PromptRoute::Argument if input.len() > LONGEST_ARGUMENT || input.contains('\0') => {
                 let name = &self.cli.name;
                 let message = format!(
-                    "the prompt does not fit in an argument; give `{name}` `prompt: stdin` or `file`"
+                    "the prompt does not fit in an argument; give `{name}` `prompt: stdin` or \
+                     `file`"
                 );
                 return Err(Fault::error(FaultKind::AgentError, message).into());
             }

@@ -31,8 +31,8 @@ use crate::model::{
 use crate::prompt::transcript;
 use crate::tools::{Snapshot, built_in_spec};
 
-const GO_ON: &str = "You were interrupted while working on this. Check what is already done, and go \
-    on from there.";
+const GO_ON: &str = "You were interrupted while working on this. Check what is already done, and \
+    go on from there.";
 /// Of each tool result, in the transcript of a conversation that the agent cannot continue itself.
 const DETAIL: usize = 2000;
 const LONGEST_TRANSCRIPT: usize = 400_000;

@@ -75,7 +75,10 @@ impl Written {
             return Ok(Some(Act::OutOfCredit));
         }
         let kind = serde_json::from_value(word.as_str().into()).map_err(|_| {
-            format!("`{word}` is not a kind of error; use one such as rate_limit, auth, network or out_of_credit")
+            format!(
+                "`{word}` is not a kind of error; use one such as rate_limit, auth, network or \
+                 out_of_credit"
+            )
         })?;
         let message = self.message.clone().unwrap_or_else(|| "the script says so".to_owned());
         Ok(Some(Act::Fault(Fault { kind, message, is_error: self.error.is_some() })))
@@ -107,8 +110,14 @@ impl TryFrom<Written> for Entry {
             (false, None, None, false) => Act::Turns(turns),
             (true, Some(fault), None, false) => fault,
             (true, None, Some(choice), false) => Act::Answer(Answer::new(choice).with_text(text)),
-            (true, None, None, _) if is_a_command || status.is_some() => Act::Command { exit: exit.unwrap_or(0), output, stderr },
-            _ => return Err("an entry has `reply` (with any `calls` or `turns`), or `error`, or `exit` and `output`, or `answer`".to_owned()),
+            (true, None, None, _) if is_a_command || status.is_some() => {
+                Act::Command { exit: exit.unwrap_or(0), output, stderr }
+            }
+            _ => {
+                return Err("an entry has `reply` (with any `calls` or `turns`), or `error`, or \
+                    `exit` and `output`, or `answer`"
+                    .to_owned());
+            }
         };
         Ok(Self { act, status: status.map(Value::from), takes })
     }

@@ -30,7 +30,8 @@ pub(super) async fn providers(config: &Config, keys: &Keys, is_offline: bool) ->
         let variables: Vec<_> =
             named.values().filter_map(|it| it.settings.api_key_env.as_deref()).collect();
         let fix = format!(
-            "set one of {}, in the environment or in .env;\nor name a provider that needs none, such as ollama, as `providers.default`",
+            "set one of {}, in the environment or in .env;\nor name a provider that needs none, \
+             such as ollama, as `providers.default`",
             variables.join(", ")
         );
         let check = Check::problem(

@@ -46,12 +46,18 @@ pub(super) fn attributes_apply(subject: &Subject, found: &mut Vec<Finding>) {
             found.push(match role_by_name.filter(|_| kinds[0].works()) {
                 // The author meant it as a step, and the run would succeed without it.
                 Some(role) => {
-                    let message = format!("`{id}` is taken for the {role}, so its `{name}` would never run");
-                    let fix = "add a node with `shape=Mdiamond` to start at, and one with `shape=Msquare` to end at";
+                    let message =
+                        format!("`{id}` is taken for the {role}, so its `{name}` would never run");
+                    let fix = "add a node with `shape=Mdiamond` to start at, and one with \
+                        `shape=Msquare` to end at";
                     Finding::error("ignored_attribute", span, message).fix(fix)
                 }
-                None => Finding::warning("ignored_attribute", span, format!("`{name}` has no effect on `{id}`"))
-                    .fix(format!("it belongs on {home}")),
+                None => Finding::warning(
+                    "ignored_attribute",
+                    span,
+                    format!("`{name}` has no effect on `{id}`"),
+                )
+                .fix(format!("it belongs on {home}")),
             });
         }
     }

@@ -108,7 +108,10 @@ impl<'a> Linter<'a> {
             if is_lowercase && !name.contains('.') && self.dollar_names().all(|known| known != name)
             {
                 let fix = text::did_you_mean(&name, self.dollar_names()).unwrap_or_else(|| {
-                    format!("declare it with `inputs=\"{name}\"`, or write `{{{{ {name} }}}}` for a context key")
+                    format!(
+                        "declare it with `inputs=\"{name}\"`, or write `{{{{ {name} }}}}` for a \
+                         context key"
+                    )
                 });
                 let message = format!("nothing defines `${name}`, so it stays as written");
                 self.warn("undefined_variable", attribute, message, Some(fix));

@@ -62,7 +62,10 @@ impl Database for Sqlite {
             )?;
         }
         let mut head = parent;
-        let mut insert = db.prepare_cached("INSERT INTO turns (parent, number, type, version, time, payload) VALUES (?, ?, ?, ?, ?, ?)")?;
+        let mut insert = db.prepare_cached(
+            "INSERT INTO turns (parent, number, type, version, time, payload) \
+             VALUES (?, ?, ?, ?, ?, ?)",
+        )?;
         for Row { number, kind, version, time, payload } in rows {
             head = Some(insert.insert(params![head, number, kind, version, time, payload])?);
         }
@@ -114,13 +117,25 @@ impl Database for Sqlite {
 
     fn rows(&self, ids: &[i64]) -> Result<Vec<Row>> {
         self.in_one_view(|| {
-            let mut between = self.0.prepare_cached("SELECT number, type, version, time, payload FROM turns WHERE id BETWEEN ? AND ? ORDER BY id")?;
+            let mut between = self.0.prepare_cached(
+                "SELECT number, type, version, time, payload FROM turns \
+                 WHERE id BETWEEN ? AND ? ORDER BY id",
+            )?;
             let mut all = Vec::with_capacity(ids.len());
             for stretch in ids.chunk_by(|a, b| a + 1 == *b) {
                 let mut rows = between.query([stretch.first(), stretch.last()])?;
                 while let Some(row) = rows.next()? {
-                    let read = || Ok(Row { number: row.get(0)?, kind: row.get(1)?, version: row.get(2)?, time: row.get(3)?, payload: row.get(4)? });
-                    all.push(read().map_err(|why: rusqlite::Error| StoreError::Damaged(why.to_string()))?);
+                    let read = || {
+                        Ok(Row {
+                            number: row.get(0)?,
+                            kind: row.get(1)?,
+                            version: row.get(2)?,
+                            time: row.get(3)?,
+                            payload: row.get(4)?,
+                        })
+                    };
+                    let damaged = |why: rusqlite::Error| StoreError::Damaged(why.to_string());
+                    all.push(read().map_err(damaged)?);
                 }
             }
             Ok(all)

@@ -78,7 +78,10 @@ impl Forges {
                 "the forge of {} is not known",
                 host.as_deref().unwrap_or("the remote")
             ))
-            .fix("add `forge: {kind: github | gitlab | gitea, api_base: URL}` to orchestra.yaml, and name that file with --config if you resume"));
+            .fix(
+                "add `forge: {kind: github | gitlab | gitea, api_base: URL}` to orchestra.yaml, \
+                 and name that file with --config if you resume",
+            ));
         };
         let names = self.settings.variables_for(kind);
         let Some((variable, token)) =

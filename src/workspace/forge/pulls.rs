@@ -127,7 +127,12 @@ impl Forge<'_> {
                     .lines()
                     .map(|it| if is_an_order(it) { format!("\\{it}") } else { it.to_owned() });
                 let description = lines.collect::<Vec<_>>().join("\n");
-                json!({"title": marked("Draft"), "description": description, "source_branch": head, "target_branch": base})
+                json!({
+                    "title": marked("Draft"),
+                    "description": description,
+                    "source_branch": head,
+                    "target_branch": base,
+                })
             }
         }
     }
