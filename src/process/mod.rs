@@ -215,7 +215,11 @@ impl Supervisor {
         });
         match job.program {
             Program::Script(script) => command.arg(script),
-            Program::Words(script, words) => command.arg("-c").arg(words).arg(script),
+            // Under ssh, `bash -c` would read `~/.bashrc`, which a script does not.
+            Program::Words(script, words) if self.shell().ends_with("bash") => {
+                command.args(["--norc", "-c", words]).arg(script)
+            }
+            Program::Words(script, _) => command.arg(script),
             Program::Command(_, arguments) => command.args(arguments),
         };
         command.current_dir(job.cwd).env_clear().envs(job.environment);

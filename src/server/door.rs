@@ -27,7 +27,8 @@ pub(super) struct Connection {
     stream: TcpStream,
     /// Until a request's head has come.
     deadline: Option<Pin<Box<Sleep>>>,
-    line_is_empty: bool,
+    /// Since the last other byte; `None` before the first, when empty lines mean nothing.
+    line_ends: Option<u8>,
     _place: Option<OwnedSemaphorePermit>,
 }
 
@@ -45,7 +46,7 @@ impl Listener for Door {
         let place = self.places.clone().acquire_owned().await.ok();
         let (stream, peer) = Listener::accept(&mut self.listener).await;
         let deadline = Some(Box::pin(sleep(PATIENCE)));
-        (Connection { stream, deadline, line_is_empty: false, _place: place }, peer)
+        (Connection { stream, deadline, line_ends: None, _place: place }, peer)
     }
 
     fn local_addr(&self) -> io::Result<SocketAddr> {
@@ -68,7 +69,9 @@ impl AsyncRead for Connection {
         let before = buffer.filled().len();
         let read = Pin::new(&mut self.stream).poll_read(cx, buffer);
         for &byte in buffer.filled()[before..].iter().filter(|&&byte| byte != b'\r') {
-            if std::mem::replace(&mut self.line_is_empty, byte == b'\n') && byte == b'\n' {
+            self.line_ends =
+                if byte == b'\n' { self.line_ends.map(|it| it.saturating_add(1)) } else { Some(0) };
+            if self.line_ends == Some(2) {
                 self.deadline = None;
             }
         }

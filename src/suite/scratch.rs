@@ -86,7 +86,7 @@ impl Scratch {
 
     /// What a command that must succeed prints.
     pub async fn shell(&self, script: &str, cwd: &Path) -> Result<String, String> {
-        let arguments = ["-ec".to_owned(), script.to_owned()];
+        let arguments = ["--norc", "-ec", script].map(str::to_owned);
         let job = Job {
             timeout: TIMEOUT,
             ..Job::new(Program::Command("bash", &arguments), cwd, &self.environment)

@@ -19,6 +19,7 @@ pub(crate) struct Overview {
     turns: Vec<(usize, Option<usize>)>,
     types: Vec<(Discriminant<Event>, String)>,
     scopes: Vec<Scope>,
+    places_of_scopes: HashMap<ScopeId, usize>,
     /// The turn of each step's latest question.
     asked: HashMap<StepId, u64>,
     /// By agent turn: its tree, before and after.
@@ -62,15 +63,18 @@ impl Overview {
                     self.changes.insert(*number, [before.unwrap_or(first), last]);
                 }
             }
-            Event::ScopeOpened { scope, parent, node, name, .. } => self.scopes.push(Scope {
-                id: *scope,
-                parent: *parent,
-                node: self.trace.name(*parent, node),
-                name: name.clone(),
-                opened: *number,
-                changed: *number,
-                status: None,
-            }),
+            Event::ScopeOpened { scope, parent, node, name, .. } => {
+                self.places_of_scopes.insert(*scope, self.scopes.len());
+                self.scopes.push(Scope {
+                    id: *scope,
+                    parent: *parent,
+                    node: self.trace.name(*parent, node),
+                    name: name.clone(),
+                    opened: *number,
+                    changed: *number,
+                    status: None,
+                });
+            }
             Event::ScopeEnded { scope, stop, .. } => {
                 self.set_status(*scope, *number, Some(stop.status))
             }
@@ -80,7 +84,7 @@ impl Overview {
     }
 
     fn set_status(&mut self, scope: ScopeId, turn: u64, status: Option<RunStatus>) {
-        if let Ok(at) = self.scopes.binary_search_by_key(&scope, |it| it.id) {
+        if let Some(&at) = self.places_of_scopes.get(&scope) {
             (self.scopes[at].changed, self.scopes[at].status) = (turn, status);
         }
     }

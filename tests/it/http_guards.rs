@@ -218,3 +218,19 @@ fn the_token_reaches_no_step_no_store_and_no_log() {
         assert!(!String::from_utf8_lossy(&fs::read(&path).unwrap()).contains(TOKEN), "{path:?}");
     }
 }
+
+#[test]
+fn a_connection_that_never_asks_is_closed() {
+    use std::io::{Read, Write};
+
+    let project = Project::empty();
+    let server = project.serve("");
+    let sockets = ["", "\r\n\r\n", "GET / HTTP/1.1\r\n"].map(|said| {
+        let mut socket = std::net::TcpStream::connect(&server.address).unwrap();
+        socket.write_all(said.as_bytes()).unwrap();
+        // It only turns a hang into a failure.
+        socket.set_read_timeout(Some(std::time::Duration::from_secs(60))).unwrap();
+        socket
+    });
+    sockets.into_iter().for_each(|mut socket| assert_eq!(socket.read(&mut [0]).unwrap(), 0));
+}

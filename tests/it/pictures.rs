@@ -222,3 +222,12 @@ fn the_manuals_pictures_are_those_of_the_shipped_workflows() {
         }
     }
 }
+
+#[test]
+fn a_gate_of_a_cancelled_run_no_longer_waits() {
+    let project = Project::with("gate [shape=hexagon]; start -> gate -> exit");
+    project.run().has_status("paused");
+    project.orchestra("graph last").prints(r#"class="node waiting""#);
+    project.orchestra("cancel last").exits(0);
+    project.orchestra("graph last").prints(r#"class="node stopped""#);
+}

@@ -191,6 +191,9 @@ fn a_command_of_plain_words_ends_as_a_script_would() {
         project.run().json["context"]["tool.exit_code"].clone()
     };
     assert_eq!([ends("exit 3"), ends("no-such-program"), ends("A=1 printenv A")], [3, 127, 0]);
+    let over_ssh = Project::of_commands("a [script=\"echo hi\"]; start -> a -> exit");
+    let over_ssh = over_ssh.file("../.bashrc", "echo rc").env("SSH_CLIENT", "x 1 22");
+    over_ssh.run().holds("tool.output", "hi");
     // A pipe's writer dies of SIGPIPE, as it does under any shell.
     assert_eq!(ends("set -o pipefail; yes | head -n 1"), 141);
     if cfg!(target_os = "linux") {

@@ -60,7 +60,7 @@ impl<'a> Marks<'a> {
                 *visits.entry(step.name()).or_default() += 1;
             }
         }
-        for (step, _) in state.questions() {
+        for (step, _) in state.questions().filter(|_| !state.has_ended()) {
             let parents = step.within.match_indices('/').map(|(end, _)| step.within[..end].into());
             parents.chain([step.name()]).for_each(|node| stand(node, Standing::Waiting));
         }
