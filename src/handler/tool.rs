@@ -95,13 +95,12 @@ impl Step<'_> {
                 shell::quote(&stage.write(VALUES, definitions)?.to_string_lossy())
             ),
         };
-        let text = format!("{prelude}{body}\n");
-        let script = stage.write(COMMAND, &text)?;
+        let script = stage.write(COMMAND, &format!("{prelude}{body}\n"))?;
         let Launcher { supervisor, environment, .. } = &*self.site.launcher;
         let job = Job {
             variables: self.variables(),
             timeout,
-            ..Job::new(Program::script(&script, text.trim()), cwd, environment)
+            ..Job::new(Program::Script(&script), cwd, environment)
         };
         let (mut stdout, mut stderr) = (capture(self, stage, STDOUT), capture(self, stage, STDERR));
         let ending = supervisor.run(job, [&mut stdout, &mut stderr], self.cancel).await;

@@ -43,23 +43,7 @@ pub(crate) type Variables = Vec<(&'static str, OsString)>;
 pub(crate) enum Program<'a> {
     /// A file for the shell to run. A file, because an argument's length is limited.
     Script(&'a Path),
-    /// The same file, whose text is only these words. The shell becomes the program, which saves a process.
-    Words(&'a Path, &'a str),
     Command(&'a str, &'a [String]),
-}
-
-impl<'a> Program<'a> {
-    pub fn script(file: &'a Path, text: &'a str) -> Self {
-        let is_plain = text.starts_with(|c: char| c.is_ascii_alphabetic() || "./".contains(c))
-            && text.len() <= 1024
-            && text.chars().all(|c| c.is_ascii_alphanumeric() || " _-./:=,+@".contains(c));
-        // As the leader of a group, `setsid` would not wait for its command.
-        if is_plain && !text.contains("setsid") {
-            Self::Words(file, text)
-        } else {
-            Self::Script(file)
-        }
-    }
 }
 
 pub(crate) struct Job<'a> {
@@ -210,16 +194,11 @@ impl Supervisor {
             None => slot.insert(Watchdog::start(&format!("{MARKER}={}", self.owner_mark))?),
         };
         let mut command = Command::new(match job.program {
-            Program::Script(_) | Program::Words(..) => self.shell(),
+            Program::Script(_) => self.shell(),
             Program::Command(program, _) => Path::new(program),
         });
         match job.program {
             Program::Script(script) => command.arg(script),
-            // Under ssh, `bash -c` would read `~/.bashrc`, which a script does not.
-            Program::Words(script, words) if self.shell().ends_with("bash") => {
-                command.args(["--norc", "-c", words]).arg(script)
-            }
-            Program::Words(script, _) => command.arg(script),
             Program::Command(_, arguments) => command.args(arguments),
         };
         command.current_dir(job.cwd).env_clear().envs(job.environment);

@@ -184,7 +184,7 @@ fn provider_keys_are_withheld_unless_they_are_passed_on() {
 }
 
 #[test]
-fn a_command_of_plain_words_ends_as_a_script_would() {
+fn a_command_ends_as_it_would_in_a_script() {
     let ends = |command: &str| {
         let project =
             Project::of_commands(&format!("a [script=\"{command}\"]; start -> a -> exit"));
@@ -197,7 +197,9 @@ fn a_command_of_plain_words_ends_as_a_script_would() {
     // A pipe's writer dies of SIGPIPE, as it does under any shell.
     assert_eq!(ends("set -o pipefail; yes | head -n 1"), 141);
     if cfg!(target_os = "linux") {
-        assert_eq!(ends("setsid false"), 1);
+        // As the leader of a group, `setsid` would not wait, and the failure would pass.
+        let project = Project::of_commands(r#"a [script="sh check"]; start -> a -> exit"#);
+        project.file("check", "exec setsid false").run().fails_at("a", "exit_code");
     }
 }
 
