@@ -5,16 +5,19 @@ use std::process::{Child, Command, Stdio};
 
 /// Waits for the end of a pipe that only Orchestra writes to, then kills each command's group, the
 /// rest of its session, and whatever carries the marker. In `sh`, so that it needs no second
-/// program of ours and shares no name with the process that is being killed.
+/// program of ours and shares no name with the process that is being killed. Each group is a
+/// variable, because taking one out of a long string is very slow.
 const SCRIPT: &str = r#"
-groups=' '
 while read -r verb id; do
   case $verb in
-    watch) groups="$groups$id " ;;
-    forget) groups="${groups%% $id *} ${groups#* $id }" ;;
+    watch) eval "group_$id=" ;;
+    forget) unset "group_$id" ;;
     release) exit ;;
   esac
 done
+groups=" $(set | while IFS== read -r name _; do
+  case $name in (group_*) printf '%s ' "${name#group_}" ;; esac
+done)"
 marker=$1
 victims=
 for id in $groups; do victims="$victims -$id"; done
