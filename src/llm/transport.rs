@@ -123,6 +123,8 @@ pub(crate) fn http_client(url: &Url) -> Result<reqwest::Client, String> {
     // A redirect would carry the key to an address that the user never named.
     let builder = reqwest::Client::builder()
         .redirect(reqwest::redirect::Policy::none())
+        // Idle ones are outside the count of open files.
+        .pool_max_idle_per_host(16)
         .user_agent(concat!("orchestra/", env!("CARGO_PKG_VERSION")));
     let builder = if is_local(url) { builder.no_proxy().tls_certs_only([]) } else { builder };
     builder.build().map_err(|error| root_cause(&error))
