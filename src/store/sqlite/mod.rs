@@ -56,8 +56,10 @@ impl Database for Sqlite {
             return Err(StoreError::Overtaken);
         }
         for Blob { hash, size, data } in blobs {
+            // A copy that has been damaged must not spoil a new run.
             self.execute(
-                "INSERT OR IGNORE INTO blobs (hash, size, data) VALUES (?, ?, ?)",
+                "INSERT INTO blobs (hash, size, data) VALUES (?1, ?2, ?3) ON CONFLICT (hash) \
+                 DO UPDATE SET size = ?2, data = ?3 WHERE size != ?2 OR data != ?3",
                 params![hash, size, data],
             )?;
         }

@@ -51,6 +51,17 @@ fn a_damaged_run_is_refused_and_the_others_go_on() {
 }
 
 #[test]
+fn a_damaged_text_is_mended_by_the_next_run_that_has_it() {
+    let project = Project::of_commands(r#"a [script="seq 1000"]; start -> a -> exit"#);
+    let first = project.run();
+    edit_store(&project, "UPDATE blobs SET data = substr(data, 1, 20)");
+    project.orchestra("show last").exits(2).says("damaged");
+    for ran in [project.run(), first] {
+        project.orchestra(&format!("show {} --json", ran.id())).succeeds();
+    }
+}
+
+#[test]
 fn a_run_whose_summary_is_damaged_is_left_out_of_lists_until_it_is_resumed() {
     let (project, bad) = failed_run();
     edit_store(&project, "UPDATE runs SET summary = '{'");
