@@ -12,11 +12,16 @@ pub struct Evidence {
     log: Vec<Value>,
     /// How often each piece of work had begun when the log first held its result.
     finished: BTreeMap<String, usize>,
+    /// How much had begun when the last process ended.
+    seen: usize,
 }
 
 impl Evidence {
     pub fn check(&mut self, begun: &[String], log: &[Value]) {
         assert!(log.starts_with(&self.log), "the log has lost or changed a turn");
+        let of_this_life = &begun[std::mem::replace(&mut self.seen, begun.len())..];
+        let distinct = BTreeSet::from_iter(of_this_life).len();
+        assert_eq!(distinct, of_this_life.len(), "one process began work twice: {of_this_life:?}");
         let times = |name: &str| begun.iter().filter(|it| *it == name).count();
         for turn in &log[self.log.len()..] {
             for name in named_in(&turn.to_string()) {
