@@ -1,4 +1,4 @@
-//! The least that the disk and the OS ask for the same work, as a process of its own.
+//! The same appends, syncs and spawns with no engine, as a process of its own.
 
 use std::fs::{self, File};
 use std::io::Write;

@@ -73,13 +73,13 @@ pub fn long_loop(folder: &Folder, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-/// Has no target, since a large graph and a script of every reply must be parsed as well.
+/// Here a large graph and a script of every reply must be parsed as well.
 pub fn long_chain(folder: &Folder, report: &mut Report) -> Result<()> {
     let steps = folder.scaled(MANY);
     let pipeline = pipelines::chain(folder, steps, Fidelity::Truncate, End::Gate)?;
     for (name, it) in show_and_resume(folder, &pipeline)? {
         let figure = format!("`{name}`, a scripted chain of {steps} nodes");
-        report.note(&figure, &Unit::Seconds.show(it.seconds));
+        report.judge(&figure, it.seconds, Unit::Seconds, INSTANT);
     }
     Ok(())
 }
