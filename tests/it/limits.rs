@@ -69,10 +69,11 @@ fn nor_is_an_endless_one() {
     capped(&project, "test p.test.yaml").exits(2).says("no test at");
 }
 
-/// The unit tests of the DOT reader have the limits on nodes and edges, which are slow to reach.
 #[test]
 fn a_graph_has_limits() {
     is_invalid(&"{".repeat(MIB), "at most 100 levels of nesting");
+    is_invalid(&names(100_001, " "), "100,000 nodes");
+    is_invalid(&format!("{{{0}}} -> {{{0}}}", names(1001, " ")), "1,000,000 edges");
     let defaults = format!("node [{}=1]", names(3000, "=1 "));
     is_invalid(&format!("{defaults} {}", names(5000, " ")), "more than 1 GiB");
     let project = Project::with(&format!("node [prompt=\"@big.md\"] {}", names(1000, " ")));
