@@ -10,6 +10,7 @@ use super::Terminal;
 use super::run::interruption;
 use crate::config::{BadInput, SERVER_TOKEN};
 use crate::engine::{Engine, Error};
+use crate::model::SHORTEST_SECRET;
 use crate::server::{Guard, Server};
 
 #[derive(Args)]
@@ -50,6 +51,12 @@ pub(super) async fn serve(
             "use ASCII, with no spaces",
         )
         .into());
+    }
+    if given.as_ref().is_some_and(|it| it.len() < SHORTEST_SECRET) {
+        let fix = format!("use at least {SHORTEST_SECRET} characters");
+        return Err(
+            BadInput::new(format!("{SERVER_TOKEN} is too short to keep secret"), fix).into()
+        );
     }
     let token = given.clone().map_or_else(new_token, Ok)?;
     if args.remote {

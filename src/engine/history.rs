@@ -32,6 +32,8 @@ pub(crate) struct History {
     pub store: Store,
     project: String,
     pub(super) home: std::path::PathBuf,
+    /// Beside the keys that a run's configuration names.
+    secrets: Vec<String>,
 }
 
 impl Engine {
@@ -76,12 +78,9 @@ impl Engine {
             store,
             project: self.project(),
             home: self.home.clone(),
+            secrets: self.extensions.secrets.clone(),
         }))
     }
-}
-
-fn redactor_of(state: &State) -> Result<Redactor, BadInput> {
-    Ok(Keys::load(&wiring::config_of(&state.settings)?, &state.settings.env_files)?.redactor())
 }
 
 fn unanswered(run: &RunId, asked: &str) -> Error {
@@ -186,10 +185,9 @@ impl History {
     }
 
     fn take_with(self, lock: RunLock, run: &RunId) -> Result<Journal, Error> {
-        let journal = Journal::reopen(self, lock, run.clone())?;
-        // They were meant for the last owner.
-        journal.letters()?;
-        Ok(journal)
+        // They were meant for the last owner. Any that come during the fold are for this one.
+        self.store.collect(run)?;
+        Ok(Journal::reopen(self, lock, run.clone())?)
     }
 
     pub(super) fn take_any(self, run: &RunId) -> Result<Journal, Error> {
@@ -211,10 +209,16 @@ impl History {
         }
     }
 
+    fn redactor_of(&self, state: &State) -> Result<Redactor, BadInput> {
+        let mut keys = Keys::load(&wiring::config_of(&state.settings)?, &state.settings.env_files)?;
+        keys.guard(&self.secrets);
+        Ok(keys.redactor())
+    }
+
     /// Puts a message in the run's log, for its agent's next turn, and returns the run's status.
     pub async fn steer(self, run: &RunId, text: &str) -> Result<RunStatus, Error> {
         let (state, head) = self.fold(run, |_| {})?;
-        let text = redactor_of(&state)?.text(text).into_owned();
+        let text = self.redactor_of(&state)?.text(text).into_owned();
         let steering =
             Steering { id: fastrand::u32(..), text, scope: None, is_for_any_model: false };
         let is_it = |event: &Event| matches!(event, Event::Steered(it) if it.id == steering.id);
@@ -257,7 +261,7 @@ impl History {
         if state.round_of(&said.step) != Some(said.round) {
             return Err(answers::too_late().into());
         }
-        let redactor = redactor_of(&state)?;
+        let redactor = self.redactor_of(&state)?;
         let answer = Answer::new(redactor.text(&said.answer.choice))
             .with_text(redactor.text(&said.answer.text));
         let letter = Letter::Answer(Addressed { answer: answer.clone(), ..said.clone() });

@@ -42,7 +42,7 @@ pub(crate) use pipeline::{
 pub(crate) use question::Addressed;
 pub use question::{Answer, Choice, Question, QuestionKind};
 pub(crate) use scope::{ErrorPolicy, Fork, ForkKind, GroupRules, JoinPolicy, Member};
-pub(crate) use secrets::{REDACTED, Redactor, StreamRedactor};
+pub(crate) use secrets::{REDACTED, Redactor, SHORTEST_SECRET, StreamRedactor};
 pub(crate) use settings::{BackendKind, Budget, ModelChoice, Settings};
 pub(crate) use setup::{Origin, Placement, Setup};
 pub(crate) use stop::{Failure, Pause, PauseKind, RunStatus, Stop};

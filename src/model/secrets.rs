@@ -9,7 +9,7 @@ use serde_json::Value;
 pub(crate) const REDACTED: &str = "[redacted]";
 
 /// A shorter value, such as the `none` that a local server accepts, is too likely to be a word.
-const SHORTEST_SECRET: usize = 8;
+pub(crate) const SHORTEST_SECRET: usize = 8;
 
 /// Replaces exact values, never patterns, so that nothing else is altered.
 #[derive(Clone, Default)]

@@ -92,7 +92,9 @@ impl Guard {
         let is_a_visit = request.method() == Method::GET && path == "/";
         let link = Query::<Link>::try_from_uri(request.uri()).ok().filter(|_| is_a_visit);
         let is_invited = link.as_ref().is_some_and(|it| is_same(it.token.trim(), &self.token));
-        let mut cookies = text_of(headers, header::COOKIE).unwrap_or_default().split(';');
+        // Other programs on this host share the header, and theirs need not be ASCII.
+        let cookies = headers.get(header::COOKIE).map(|it| String::from_utf8_lossy(it.as_bytes()));
+        let mut cookies = cookies.iter().flat_map(|it| it.split(';'));
         let is_for_the_page = (is_a_visit && link.is_none())
             || (request.method() == Method::GET && path.starts_with("/web/"));
         let has_pass = is_for_the_page && cookies.any(|it| is_same(it.trim(), &self.pass));

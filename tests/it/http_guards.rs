@@ -100,6 +100,7 @@ fn the_link_and_its_cookie_open_the_page_and_no_run() {
         server.send(&method, &path, &[NO_TOKEN, ("cookie", &format!("{cookie}0"))], "").is(401);
         server.send(&method, &format!("{path}{link}"), &[NO_TOKEN], "").is(status(path == "/"));
     }
+    server.send("GET", "/", &[NO_TOKEN, ("cookie", &format!("name=Zoë; {cookie}"))], "").is(200);
     server.send("GET", "/web/../Cargo.toml", &[], "").is(404);
 }
 
@@ -192,6 +193,21 @@ fn options_that_cannot_work_are_bad_usage() {
         .orchestra("serve --port 0")
         .exits(2)
         .says("ASCII");
+    project()
+        .env("ORCHESTRA_TOKEN", "short")
+        .orchestra("serve --port 0")
+        .exits(2)
+        .says("at least 8");
+}
+
+#[test]
+fn a_token_that_is_pasted_into_a_message_is_not_recorded() {
+    let project = Project::with("ask [shape=hexagon]; start -> ask -> exit");
+    let server = project.serve("");
+    let run = server.start(json!({}));
+    server.stops(&run, "paused");
+    server.post(&format!("{run}/steer"), json!({"text": format!("See {}", server.token)})).is(200);
+    assert_eq!(project.turns("steered")[0]["text"], "See [redacted]");
 }
 
 #[test]
