@@ -18,10 +18,18 @@ use crate::model::{
 use crate::process;
 use crate::store::{RunLock, Store};
 
+/// After so many, the work is taken for their cause, and a person must resume the run.
+pub(super) const MOST_FRUITLESS_DEATHS: u32 = 5;
+
 impl Engine {
     pub async fn start(&self, target: &Path, options: &Options) -> Result<Run, Error> {
         let found = self.compile(target, options.config.as_deref())?;
-        self.served_by(&found.loaded.config)?.start_found(found, target, options).await
+        // A server could neither show nor stop a run in another store.
+        let engine = match options.server {
+            Some(_) => self.clone(),
+            None => self.served_by(&found.loaded.config)?,
+        };
+        engine.start_found(found, target, options).await
     }
 
     pub async fn start_text(&self, text: &str, options: &Options) -> Result<Run, Error> {
@@ -114,6 +122,13 @@ impl Engine {
         let journal = self.history()?.take(&run.0)?;
         if !is_due(&journal.state) || journal.state.settings.server.as_deref() != Some(server) {
             return Ok(None);
+        }
+        let deaths = journal.state.fruitless_deaths + u32::from(journal.state.stop.is_none());
+        if deaths >= MOST_FRUITLESS_DEATHS {
+            let message = format!("{deaths} servers in a row have stopped on the same work");
+            return Err(
+                BadInput::new(message, format!("to try again: orchestra resume {run}")).into()
+            );
         }
         let options = Options { server: Some(server.to_owned()), ..Options::default() };
         self.go_on(journal, None, &options).await

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::fork::news_of_a_move;
 use super::journal::Journal;
-use super::open::{end_leftovers, is_due};
+use super::open::{MOST_FRUITLESS_DEATHS, end_leftovers, is_due};
 use super::shift::Shift;
 use super::wiring::config_of;
 use super::worksite::git_with;
@@ -34,7 +34,6 @@ const COURTESY_TO_A_WORKER: Duration = Duration::from_secs(2);
 const COURTESY_TO_A_COMMAND: Duration = Duration::from_secs(30);
 /// Other workers may have the key or the access that this one lacks.
 const TRIES_BEFORE_A_PAUSE: u32 = 4;
-const MOST_FRUITLESS_DEATHS: u32 = 5;
 
 pub(crate) struct Staffing {
     pub name: String,

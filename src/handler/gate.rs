@@ -75,7 +75,9 @@ impl StepHandler for Gate {
                     })?
                 }
                 (None, _) => {
-                    question.deadline = node.timeout.map(|timeout| pending.since.plus(timeout));
+                    // From now, since the run may have stood in a queue after the step began.
+                    let now = step.site.staging.clock.now();
+                    question.deadline = node.timeout.map(|timeout| now.plus(timeout));
                     return Err(step.ask(question));
                 }
             };

@@ -1,9 +1,12 @@
 //! `serve`: the runs that wait for a place, and those that a server left behind.
 
+use std::time::Duration;
+
+use jiff::Timestamp;
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::support::server::{Server, each};
+use crate::support::server::{Server, each, text};
 use crate::support::together::commands;
 use crate::support::{Project, wait_until};
 
@@ -148,20 +151,70 @@ fn a_run_that_the_command_line_has_taken_over_is_no_longer_the_servers() {
 }
 
 #[test]
+fn a_run_that_keeps_killing_its_server_is_left_for_a_person() {
+    let project = held();
+    let mut server = project.serve("");
+    let run = start(&server, 1);
+    for _ in 0..5 {
+        project.process_in("pid1");
+        project.write("pid1", "");
+        server.end_with(Signal::KILL);
+        server = project.serve("");
+    }
+    wait_until("the refusal", || server.get(&run).to_string().contains("5 servers in a row"));
+    release(&project, &[1]);
+    server.post(&format!("{run}/resume"), json!({})).is(200);
+    server.stops(&run, "succeeded");
+}
+
+#[test]
+fn a_file_beside_another_store_runs_in_the_servers() {
+    let project = held()
+        .file("sub/p.dot", "digraph { start -> exit }")
+        .file("sub/orchestra.yaml", "store: {url: \"postgres:///none?host=/nowhere\"}");
+    let server = project.serve("");
+    server.stops(&server.start(json!({"pipeline": "sub/p.dot"})), "succeeded");
+}
+
+fn gate_of(timeout: &str) -> Project {
+    commands(&format!(
+        r#"ask [shape=hexagon, timeout={timeout}, default_choice=b]; a; b
+        wait [script="bash await go"]; start -> wait -> ask -> {{a b}} -> exit"#
+    ))
+}
+
+#[test]
+fn time_in_the_queue_is_not_taken_from_a_gates_timeout() {
+    let project = gate_of("1h");
+    let server = project.serve("--max-runs 1");
+    let run = server.start(json!({}));
+    server.post(&format!("{run}/cancel"), json!({})).is(200);
+    server.start(json!({}));
+    server.post(&format!("{run}/resume"), json!({"from": "ask"})).is(200);
+    assert!(is_queued(&server, &run));
+    std::thread::sleep(Duration::from_millis(20));
+    let let_in = Timestamp::now() - Duration::from_millis(1);
+    project.write("go", "");
+    server.stops(&run, "paused");
+    let deadline = text(&server.get(&format!("{run}/questions"))[0]["deadline"]);
+    assert!(deadline.parse::<Timestamp>().unwrap() >= let_in + Duration::from_secs(3600));
+}
+
+#[test]
 fn a_gates_timeout_comes_with_nobody_asking_and_after_a_restart() {
-    let project = commands(
-        "ask [shape=hexagon, timeout=1s, default_choice=b]; a; b
-        start -> ask -> {a b} -> exit",
-    );
-    for restarts in [false, true] {
-        let mut server = project.serve("");
+    // A run does not pause for a timeout of a minute or less.
+    let projects = [gate_of("65s"), gate_of("65s")].map(|it| it.file("go", ""));
+    let [steady, restarted] = projects.each_ref().map(|project| {
+        let server = project.serve("");
         let run = server.start(json!({}));
-        if restarts {
-            wait_until("the pause", || server.get(&run)["status"] != "running");
-            server.end_with(Signal::KILL);
-            server = project.serve("");
-        }
+        server.stops(&run, "paused");
+        (server, run)
+    });
+    restarted.0.end_with(Signal::KILL);
+    let restarted = (projects[1].serve(""), restarted.1);
+    std::thread::sleep(Duration::from_secs(60));
+    for (server, run) in [steady, restarted] {
         wait_until("the timeout", || server.get(&run)["status"] == "succeeded");
-        assert_eq!(server.get(&run)["path"], json!(["start", "ask", "b", "exit"]));
+        assert_eq!(server.get(&run)["path"], json!(["start", "wait", "ask", "b", "exit"]));
     }
 }
