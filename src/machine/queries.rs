@@ -109,6 +109,23 @@ impl State {
         walks.filter_map(|(_, walk)| Some(&walk.attempt()?.started))
     }
 
+    /// The steps that wait for their child or their items.
+    pub fn leading(&self) -> impl Iterator<Item = &StepId> {
+        let walks = self.active().filter(|(_, walk)| walk.group.is_some());
+        walks.filter_map(|(_, walk)| Some(&walk.attempt()?.started.step))
+    }
+
+    pub fn leads(&self, step: &StepId) -> bool {
+        self.active_among(std::iter::once(step.scope)).any(|(_, walk)| {
+            walk.group.is_some() && walk.attempt().is_some_and(|it| it.started.step == *step)
+        })
+    }
+
+    /// Whether `resume` would find the step's scope still open.
+    pub fn is_in_an_open_scope(&self, step: &StepId) -> bool {
+        self.active.contains(&step.scope)
+    }
+
     /// The turns of a running step, and what its visit has used.
     pub fn work_so_far(&self, step: &StepId) -> Option<(&Turns, Usage)> {
         self.walks.get(&step.scope)?.attempt().map(|attempt| (&attempt.turns, attempt.usage))

@@ -158,16 +158,24 @@ impl Overview {
     /// Those that a turn later than `after` is about, and those that have not ended.
     pub fn steps_json(&self, after: u64, state: &State, status: RunStatus) -> Vec<Value> {
         let steps = self.timeline.steps.iter().zip(&self.turns_of);
-        let changed =
-            steps.filter(|(it, turns)| it.outcome.is_none() || turns.last() > Some(&after));
+        let changed = steps.filter(|(it, turns)| {
+            it.outcome.is_none() || turns.last() > Some(&after) || self.is_taken_up_again(it, state)
+        });
         changed.map(|(it, _)| self.step_json(it, state, status)).collect()
     }
 
+    /// A child or a `for_each` that has ended, and whose walks `resume` has gone on with.
+    fn is_taken_up_again(&self, record: &StepRecord, state: &State) -> bool {
+        record.outcome.is_some() && self.timeline.is_open(record) && state.leads(&record.step)
+    }
+
     fn step_json(&self, record: &StepRecord, state: &State, status: RunStatus) -> Value {
-        let StepRecord { step, outcome, end, .. } = record;
+        let (step, is_again) = (&record.step, self.is_taken_up_again(record, state));
+        let outcome = record.outcome.as_ref().filter(|_| !is_again);
+        let end = record.end.as_ref().filter(|_| !is_again);
         let last_turn = self.place_of(record.first_turn).and_then(|at| self.turns_of[at].last());
-        let is_current =
-            self.trace.open.get(&step.scope) == Some(step) && self.timeline.is_open(record);
+        let is_current = is_again
+            || (self.trace.open.get(&step.scope) == Some(step) && self.timeline.is_open(record));
         let standing = match outcome {
             Some(_) => "ended",
             None if record.is_cancelled => "cancelled",
@@ -180,11 +188,11 @@ impl Overview {
         json!({
             "id": record.first_turn, "node": step.name(), "item": step.item, "scope": step.scope,
             "visit": step.visit, "attempt": step.attempt, "type": record.handler, "state": standing,
-            "outcome": outcome.as_ref().map(|it| &it.status),
-            "reason": record.fault().map(ToString::to_string),
+            "outcome": outcome.map(|it| &it.status),
+            "reason": record.fault().filter(|_| !is_again).map(ToString::to_string),
             "started": record.started.to_string(),
-            "ended": end.as_ref().map(|it| it.time.to_string()),
-            "elapsed_ms": record.elapsed_ms, "usage": record.usage, "model": record.model,
+            "ended": end.map(|it| it.time.to_string()),
+            "elapsed_ms": end.and(record.elapsed_ms), "usage": record.usage, "model": record.model,
             "agent_turns": record.turn_count, "has_diff": record.change.is_some(),
             "last_turn": last_turn,
         })

@@ -13,6 +13,8 @@ pub(crate) struct Trace {
     pub(super) outcomes: HashMap<NodeId, Status>,
     /// Each scope's step that has started and not ended.
     pub(super) open: HashMap<ScopeId, StepId>,
+    /// Where each node last began.
+    pub(super) last_scopes: HashMap<NodeId, ScopeId>,
     /// How often each was taken, by its node and its place among that node's.
     pub(super) edges: HashMap<(NodeId, usize), u32>,
     /// The same for moves that no edge stands for: to a retry target, or back from an exit.
@@ -39,6 +41,7 @@ impl Trace {
                     .entry(started.step.scope)
                     .or_insert_with(|| started.step.within.clone());
                 self.open.insert(started.step.scope, started.step.clone());
+                self.last_scopes.insert(started.step.name(), started.step.scope);
             }
             Event::StepEnded(ended) => {
                 self.open.remove(&ended.step.scope);

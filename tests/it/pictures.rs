@@ -6,6 +6,7 @@ use roxmltree::{Document, Node};
 use serde_json::json;
 
 use crate::support::provider::{APIS, Provider};
+use crate::support::together::commands;
 use crate::support::{Project, repository};
 
 fn classed<'a>(svg: &'a Document, class: &str) -> Vec<Node<'a, 'a>> {
@@ -230,4 +231,38 @@ fn a_gate_of_a_cancelled_run_no_longer_waits() {
     project.orchestra("graph last").prints(r#"class="node waiting""#);
     project.orchestra("cancel last").exits(0);
     project.orchestra("graph last").prints(r#"class="node stopped""#);
+}
+
+#[test]
+fn a_branch_that_lost_once_is_drawn_as_it_last_ended() {
+    let project = commands(
+        r#"fan [shape=component, join_policy=first_success]; join [shape=tripleoctagon]
+        a [script="touch begun; bash await second"]
+        b [script="if [ -e second ]; then sleep 60; else bash await begun; fi"]
+        again [script="test -e second || { touch second; false; }"]
+        start -> fan -> {a b} -> join -> again
+        again -> fan [condition="outcome=fail"]; again -> exit [condition="outcome=success"]"#,
+    );
+    project.run().succeeds();
+    let drawn = project.orchestra("graph last");
+    let svg = Document::parse(&drawn.exits(0).stdout).unwrap();
+    let classes = ["a", "b"].map(|it| node(&svg, it).attribute("class").unwrap());
+    assert_eq!(classes, ["node passed", "node stopped"]);
+}
+
+#[test]
+fn a_child_that_is_resumed_is_running_and_no_longer_failed() {
+    let inner = commands(r#"a [script="test -e mended && bash hang"]; start -> a -> exit"#);
+    let project = commands("child [shape=folder, pipeline=\"child.dot\"]; start -> child -> exit")
+        .file("child.dot", inner.read("p.dot"));
+    let run = format!("/pipelines/{}", project.run().has_status("failed").id());
+    project.write("mended", "");
+    let _resumed = project.spawn("resume last");
+    project.process_in("pid");
+
+    let drawn = project.orchestra("graph last");
+    let svg = Document::parse(&drawn.exits(0).stdout).unwrap();
+    assert_eq!(node(&svg, "child").attribute("class"), Some("node running"));
+    let steps = project.serve("").get(&format!("{run}/steps?after=9999")).to_string();
+    assert!(steps.contains(r#""type":"child","state":"running","outcome":null"#), "{steps}");
 }

@@ -52,9 +52,14 @@ impl<'a> Marks<'a> {
         };
         let items = trace.open.values().filter(|step| step.item.is_some());
         let lists: HashSet<_> = items.map(StepId::name).collect();
-        for step in trace.open.values() {
+        // `resume` takes these up again with no new start.
+        let again = state.leading().filter(|it| trace.open.get(&it.scope) != Some(it));
+        for step in trace.open.values().chain(again.filter(|_| !state.has_ended())) {
             let is_running = summary.status == RunStatus::Running && state.is_active(step);
-            stand(step.name(), if is_running { Standing::Running } else { Standing::Stopped });
+            let is_the_latest = trace.last_scopes.get(&step.name()) == Some(&step.scope);
+            if is_the_latest || state.is_in_an_open_scope(step) {
+                stand(step.name(), if is_running { Standing::Running } else { Standing::Stopped });
+            }
             // A `for_each` is open for as long as its items are, and they are its visits.
             if step.item.is_some() || !lists.contains(&step.name()) {
                 *visits.entry(step.name()).or_default() += 1;
