@@ -85,7 +85,16 @@ impl<'a> Session<'a> {
     pub async fn catch_up(&mut self) -> Result<(), String> {
         let heads = |read| self.store.heads(self.run, read).map_err(|error| error.to_string());
         while let new @ [_, ..] = &*heads(self.read)? {
-            for &head in new {
+            let (sent, unsent) =
+                new.split_at(new.partition_point(|it| it.number <= self.tip.length));
+            let seen = self.store.read_at(sent, |turns| {
+                turns.iter().for_each(|turn| self.encoder.see(turn));
+                // The time that this takes is not CXDB's.
+                (self.heard)();
+            });
+            seen.map_err(|error| error.to_string())?;
+            self.read = sent.last().copied().unwrap_or(self.read);
+            for &head in unsent {
                 let turn = self.store.turn_at(head).map_err(|error| error.to_string())?;
                 self.encoder.see(&turn);
                 if turn.number > self.tip.length {

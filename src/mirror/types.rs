@@ -159,7 +159,8 @@ impl Encoder {
         };
         let mut fields = turn_json(turn);
         let named = |(name, _): &(&String, &Value)| {
-            ["type", "node", "to"].contains(&name.as_str()) || of.1.iter().any(|it| it.0 == *name)
+            let ours = if *name == "to" { "next_node_id" } else { name.as_str() };
+            ["type", "node"].contains(&ours) || of.1.iter().any(|it| it.0 == ours)
         };
         let details = fields.as_object().into_iter().flatten().filter(|it| !named(it));
         fields["details"] = details.map(|(name, it)| (name.clone(), it.clone())).collect();

@@ -160,6 +160,17 @@ fn every_turn_has_one_of_four_types() {
 }
 
 #[test]
+fn a_field_that_the_type_lacks_is_among_the_details() {
+    let cxdb = Cxdb::start();
+    let project = Project::of_commands(
+        "fan [shape=component]; join [shape=tripleoctagon]; a; b; start -> fan -> {a b} -> join -> exit",
+    );
+    let project = mirrored(project, &cxdb);
+    project.run().succeeds();
+    assert_eq!(first(&exported(&project, &cxdb), "joined", None).data["details"]["to"], "join");
+}
+
+#[test]
 fn an_agent_turn_has_ten_numbered_fields() {
     let cxdb = Cxdb::start();
     let project = agent(&cxdb, "echo Violets > poem.txt; seq 1000");
