@@ -18,14 +18,16 @@ export function questionsView(live) {
   const sent = new Set();
 
   /** @param {Question} question @param {HTMLFormElement} form @param {string} [choice] */
-  async function answer({ id, turn }, form, choice) {
+  async function answer({ id, kind, turn }, form, choice) {
     if (sent.has(turn)) return;
     const text = String(new FormData(form).get('text')).trim() || undefined;
     sent.add(turn);
     errors.delete(turn);
     update();
+    // As in a terminal, a chat's message may be one of its commands.
+    const said = kind === 'chat' && !choice ? { choice: text } : { choice, text };
     try {
-      await post(`${live.path}/questions/${encodeURIComponent(id)}/answer`, { choice, text, turn });
+      await post(`${live.path}/questions/${encodeURIComponent(id)}/answer`, { ...said, turn });
       toast('Answer sent.');
     } catch (error) {
       sent.delete(turn);

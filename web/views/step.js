@@ -91,7 +91,9 @@ export function stepPanel(live, signal, id) {
       const step = live.steps.get(id);
       load(`${step?.last_turn} ${step?.state}`);
       if (!step) return patch(head, panelHead(`Step ${id}`));
-      const onclick = () => fork(live, { at: id - 1, title: `Fork, and run ${step.node} again` });
+      // The turn before may be another branch's, which would get the message. A wait counts from its start.
+      const at = step.type === 'wait' ? id - 1 : id;
+      const onclick = () => fork(live, { at, title: `Fork, and run ${step.node} again` });
       patch(head, panelHead(step.node, badge(stepStatus(step)),
         h('button', { class: 'button quiet', type: 'button', 'aria-label': 'Fork from this step', onclick }, icon('fork'), 'Fork')));
       patch(top, summary(live, step));
