@@ -180,7 +180,8 @@ impl<'a> Conversation<'a> {
         self.link.record(Event::TurnBegun { step: self.step.id.clone(), so_far });
     }
 
-    pub(super) fn end(&mut self, turn: AgentTurn) {
+    pub(super) fn end(&mut self, mut turn: AgentTurn) {
+        turn.agent_state.status_file = self.bench.status_file();
         let turn = Arc::new(turn);
         self.open = None;
         self.turns.push_back(turn.clone());

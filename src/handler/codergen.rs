@@ -17,7 +17,7 @@ use crate::model::{
 use crate::prompt::{
     self, Contract, Reading, Structured, keys_in_lines, picked, read_structured, read_verdict,
 };
-use crate::store::StageFolder;
+use crate::store::{StageFolder, StoreError};
 
 pub(super) const PROMPT: &str = "prompt.md";
 const SYSTEM: &str = "system.md";
@@ -41,15 +41,8 @@ impl Codergen {
 #[async_trait]
 impl StepHandler for Arc<Codergen> {
     async fn run(&self, step: &Step<'_>) -> Result<StepResult, Trouble> {
-        // A status file that was written before a crash or a pause is this attempt's own.
         let pending = step.pending;
-        let has_begun = pending.open_turn.is_some()
-            || pending.turns.last().is_some_and(|it| it.step == pending.id);
-        step.stage.prepare(if has_begun {
-            &[]
-        } else {
-            &[StageFolder::STATUS, PROMPT, SYSTEM, RESPONSE]
-        })?;
+        prepare_stage(step)?;
         let backend = self.backend_of(step)?;
         let contract = Contract::asked_of(step.pipeline, step.node);
         let prompt = compose(step, &contract)?;
@@ -97,6 +90,20 @@ impl StepHandler for Arc<Codergen> {
             carries_over,
         })
     }
+}
+
+/// A status file that was written before a crash, a pause or a fork is this attempt's own.
+fn prepare_stage(step: &Step) -> Result<(), StoreError> {
+    let pending = step.pending;
+    let has_begun =
+        pending.open_turn.is_some() || pending.turns.last().is_some_and(|it| it.step == pending.id);
+    step.stage.prepare(match (has_begun, pending.is_on_a_worker) {
+        (false, _) => &[StageFolder::STATUS, PROMPT, SYSTEM, RESPONSE],
+        (true, true) => &[StageFolder::STATUS],
+        (true, false) => &[],
+    })?;
+    let lost = pending.status_file.as_ref().filter(|_| !step.has_a_status_file());
+    lost.map_or(Ok(()), |text| step.stage.replace(StageFolder::STATUS, text))
 }
 
 /// Whether the fault stopped an agent from outside, so that going on is better than starting again.

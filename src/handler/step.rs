@@ -222,12 +222,16 @@ impl Step<'_> {
         schema.map_err(|why| Fault::error(FaultKind::OutputSchema, why))
     }
 
+    pub(super) fn has_a_status_file(&self) -> bool {
+        self.stage.path.join(StageFolder::STATUS).symlink_metadata().is_ok()
+    }
+
     /// What this attempt wrote to its status file, if anything.
     pub(super) fn reported(&self) -> Result<Option<Outcome>, Fault> {
-        let path = self.stage.path.join(StageFolder::STATUS);
-        if path.symlink_metadata().is_err() {
+        if !self.has_a_status_file() {
             return Ok(None);
         }
+        let path = self.stage.path.join(StageFolder::STATUS);
         // Reading a pipe could wait for ever.
         let source = path.is_file().then(|| files::read(&path, MAX_SOURCE_BYTES).ok()).flatten();
         let text = source.ok_or_else(|| "it is not a text file of at most 16 MiB".to_owned());

@@ -338,6 +338,11 @@ impl State {
             (Event::AgentTurn(turn), open) => {
                 *open = None;
                 attempt.turns.push_back(turn.clone());
+                attempt.status_file.clone_from(&turn.agent_state.status_file);
+            }
+            (Event::ToolEnded(ended), Some(open)) => {
+                open.add(event);
+                attempt.status_file.clone_from(&ended.status_file);
             }
             (_, open) => open.iter_mut().for_each(|open| open.add(event)),
         });

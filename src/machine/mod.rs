@@ -75,6 +75,10 @@ pub(crate) struct PendingStep {
     /// The model calls that this attempt has already paid for, or has taken over from the last.
     pub turns: Turns,
     pub open_turn: Option<OpenTurn>,
+    /// As the attempt last recorded it.
+    pub status_file: Option<String>,
+    /// On a worker, what is in its stage's folder may be of any earlier visit.
+    pub is_on_a_worker: bool,
     /// The running totals that CLI agents last reported, by session.
     pub sessions: OrdMap<String, Usage>,
     /// To the step's questions so far; `None` for one that timed out.
@@ -139,6 +143,8 @@ impl Machine {
                     thread: walk.position.threads.of(&attempt.started),
                     turns: attempt.turns.clone(),
                     open_turn: attempt.open_turn.clone(),
+                    status_file: attempt.status_file.clone(),
+                    is_on_a_worker: state.worker.is_some(),
                     sessions: state.sessions.clone(),
                     answers: attempt.answers.clone(),
                     joined,

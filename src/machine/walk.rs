@@ -114,6 +114,7 @@ pub(super) struct Attempt {
     pub is_checked: bool,
     pub turns: Turns,
     pub open_turn: Option<OpenTurn>,
+    pub status_file: Option<String>,
     pub question: Option<Arc<Question>>,
     /// `None` for a question that timed out.
     pub answers: Vector<Option<Answer>>,
@@ -222,6 +223,7 @@ impl Walk {
             is_checked: false,
             turns: carried.map(|it| it.1).unwrap_or_default(),
             open_turn: None,
+            status_file: None,
             question: None,
             answers: Vector::new(),
             usage,

@@ -47,6 +47,9 @@ pub(crate) struct AgentState {
     /// What a CLI agent failed with.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fault: Option<Fault>,
+    /// What the step's status file held at the turn's end. The file itself does not follow a fork or a move.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status_file: Option<String>,
 }
 
 /// A conversation that a CLI agent keeps for itself.
@@ -168,6 +171,9 @@ pub(crate) struct ToolEnded {
     pub tool: String,
     #[serde(flatten)]
     pub result: ToolResult,
+    /// As in [`AgentState`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub status_file: Option<String>,
 }
 
 /// A message from `orchestra steer`.

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Failure, Folder};
-use crate::config::Environment;
+use crate::config::{Environment, files};
+use crate::lang::MAX_SOURCE_BYTES;
 use crate::model::text;
 use crate::process::{Capture, Confinement, Ending, Job, Program, Sandbox, Supervisor, Variables};
 use crate::store::StageFolder;
@@ -52,6 +53,12 @@ pub(super) struct Script<'a> {
 }
 
 impl Workbench {
+    pub fn status_file(&self) -> Option<String> {
+        let path = self.stage.path.join(StageFolder::STATUS);
+        // Reading a pipe could wait for ever.
+        Some(path.is_file().then(|| files::read(&path, MAX_SOURCE_BYTES))?.ok()?.text)
+    }
+
     /// A capture whose output also goes to a file of the stage folder, and to `listener`.
     pub fn capture(&self, name: &str, listener: impl Fn(&[u8]) + Send + Sync + 'static) -> Capture {
         Capture::new(self.stage.path.join(name), self.folder.redactor.stream(), Box::new(listener))

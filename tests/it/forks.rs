@@ -68,6 +68,19 @@ fn a_fork_at_turn_three_of_six_has_that_turns_files_and_sends_its_messages() {
 }
 
 #[test]
+fn a_failure_that_an_agent_has_written_down_holds_in_a_fork() {
+    let api = Api::Anthropic;
+    let provider = Provider::responding(move |_, request| match request.results().len() {
+        0 => api.runs(r#"echo '{"outcome": "fail"}' > "$ORCHESTRA_STATUS_FILE""#),
+        _ => api.says("Done."),
+    });
+    let project = Project::agent("").configured(provider.config(api));
+    let first = project.run();
+    fork(&project, first.has_status("failed"), "--at a:1").has_status("failed");
+    assert_eq!(provider.requests().len(), 3);
+}
+
+#[test]
 fn an_agent_that_has_seen_the_first_worktrees_path_learns_the_new_one() {
     let api = Api::Anthropic;
     let provider = Provider::answering([api.runs("pwd"), api.says("Done.")]);

@@ -42,6 +42,7 @@ pub(super) async fn answer(
             call: at,
             tool,
             result: result.clone(),
+            status_file: bench.status_file(),
         }));
         if has_run && toolbox.has_post_hook() && link.permit(Work::ToolCall).await.is_ok() {
             let complaint = toolbox.after(call, &result, bench, &label).await;

@@ -60,6 +60,40 @@ fn two_hundred_runs_finish_spread_over_the_workers() {
 
 #[test]
 #[ignore = "needs a cluster"]
+fn a_status_file_moves_with_its_conversation() {
+    let fleet = Fleet::new(AGENT, |request| match request.results().len() {
+        0 => API.runs(r#"echo '{"outcome": "fail"}' > "$ORCHESTRA_STATUS_FILE""#),
+        1 => API.runs("hold middle"),
+        _ => API.says("Done."),
+    })
+    .with_three_workers();
+    let run = fleet.submit("");
+    fleet.kill(&fleet.reaches("middle", 1));
+    fleet.allow("middle");
+    fleet.stops(&run, "failed");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_worker_that_dies_once_it_has_pushed_the_branch_is_replaced() {
+    let fleet = Fleet::new(
+        r#"a [shape=parallelogram, script="mark a; date > a"]; start -> a -> exit"#,
+        done,
+    );
+    let hook = "#!/bin/bash\n! grep -q refs/heads/ || { . \"$BASH_ENV\"; hold pushed; }\n";
+    fleet.shared.write("remote.git/hooks/post-receive", hook);
+    fleet.shared.sh("chmod +x remote.git/hooks/post-receive");
+    let fleet = fleet.with_three_workers();
+    let run = fleet.submit("");
+    fleet.kill(&fleet.reaches("pushed", 1));
+    fleet.allow("pushed");
+
+    assert_ne!(fleet.delivered(&fleet.stops(&run, "succeeded"), "a"), "");
+    assert_eq!((fleet.marks("a").len(), fleet.marks("pushed").len()), (1, 2));
+}
+
+#[test]
+#[ignore = "needs a cluster"]
 fn a_worker_killed_in_a_conversation_is_replaced_by_one_that_has_the_files() {
     let fleet = Fleet::new(AGENT, three_turns).with_three_workers();
     let run = fleet.submit("");
