@@ -247,6 +247,7 @@ impl Worker {
         let mut engine = self.engine.clone();
         engine.staging.clock = Arc::new(Clock::new(Pace::Watched));
         let (run, folder) = (journal.run.clone(), self.post.folder.join(&journal.run.0));
+        let is_an_item = journal.state.item_of().is_some();
         let workspace = self.move_in(&mut journal, &folder).await?;
         let interrupt = async {
             lost.run_until_cancelled(self.staffing.stopping.cancelled()).await;
@@ -264,7 +265,7 @@ impl Worker {
         };
         let state = driven.await;
         if let Some(workspace) = workspace {
-            workspace.vacate().await.unwrap_or_else(|error| {
+            workspace.vacate(is_an_item).await.unwrap_or_else(|error| {
                 (self.staffing.say)(&format!("run {run} has left files: {error}"))
             });
         }
@@ -342,7 +343,10 @@ impl Worker {
             git,
             trees.clone(),
         );
-        workspace.vacate().await?;
+        workspace.vacate(state.item_of().is_some()).await?;
+        if state.item_of().is_none() && state.worker.is_some() {
+            workspace.fetch_notes_of_pushes().await;
+        }
         // A fork's files must outlive the run that it came from.
         for (id, _) in trees.iter().filter(|_| state.worker.is_none() && state.item_of().is_none())
         {

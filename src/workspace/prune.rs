@@ -199,7 +199,7 @@ impl Workspace {
 }
 
 impl Git {
-    async fn remove_refs_of(&self, run: &RunId) -> Result<()> {
+    pub(super) async fn remove_refs_of(&self, run: &RunId) -> Result<()> {
         let orders: String = self
             .refs_under(&refs_of(run))
             .await?

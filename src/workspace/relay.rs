@@ -10,6 +10,7 @@ use crate::model::{Layout, Relay, Repo, RunId};
 
 /// Between tries at a remote.
 const PAUSES: [u64; 4] = [1, 2, 4, 8];
+const FETCH: &str = "fetch -q --prune --no-tags --no-write-fetch-head --no-recurse-submodules";
 const PUSH: &str = "push -q --no-verify --no-follow-tags --no-signed --recurse-submodules=no";
 
 impl Git {
@@ -86,13 +87,7 @@ impl Git {
                 ["+refs/heads/*:refs/remotes/origin/*", "^refs/heads/orchestra/*"]
                     .map(str::to_owned),
             );
-            git.relay(
-                "fetch -q --prune --no-tags --no-write-fetch-head --no-recurse-submodules",
-                address,
-                &wanted,
-                &[],
-            )
-            .await?;
+            git.relay(FETCH, address, &wanted, &[]).await?;
         }
         Ok(Repo { checkout: git_dir.clone(), git_dir, ..repo.clone() })
     }
@@ -154,11 +149,37 @@ impl Worktree {
         let order = format!("+{commit}:{refs}/{}-{:08x}", self.tree, self.claim);
         self.shared.relay(PUSH, address, &[order], &PAUSES).await.map(drop)
     }
+
+    /// Tells later holders that the run may have pushed this commit to its branch.
+    pub async fn send_note_of_a_push(&self, commit: &str) -> Result<()> {
+        let Some(Relay { address, refs, .. }) = &self.repo.relay else { return Ok(()) };
+        let order = format!("{commit}:{refs}/pushed/{commit}");
+        self.shared.relay(PUSH, address, &[order], &PAUSES).await.map(drop)
+    }
 }
 
 impl Workspace {
-    /// Leaves nothing of the run on a worker.
-    pub async fn vacate(&self) -> Result<()> {
+    /// Only at the start of a shift, so that a holder that was frozen cannot take a later one's push for its own.
+    pub async fn fetch_notes_of_pushes(&self) {
+        for repo in &self.layout.repos {
+            let Some(Relay { address, refs, .. }) = &repo.relay else { continue };
+            let wanted = format!("+{refs}/pushed/*:{}/pushed/*", refs_of(&self.run));
+            let _turn = turn_at(&repo.git_dir).await;
+            // Without them a push is refused, and nothing is lost.
+            let _ =
+                self.git.of_repository(&repo.git_dir).relay(FETCH, address, &[wanted], &[]).await;
+        }
+    }
+
+    /// Leaves nothing of the run on a worker. An item's branch is its parent's, which may be here too.
+    pub async fn vacate(&self, is_an_item: bool) -> Result<()> {
+        if is_an_item {
+            self.remove_worktrees().await?;
+            for repo in &self.layout.repos {
+                self.git.of_repository(&repo.git_dir).remove_refs_of(&self.run).await?;
+            }
+            return Ok(());
+        }
         self.tree(crate::model::ScopeId::ROOT).lock().await.remove_stale_locks();
         self.remove_worktrees().await?;
         self.remove_refs().await

@@ -172,6 +172,9 @@ impl Remote<'_> {
         let head = &self.head;
         // Before the push, so that a crash cannot make it someone else's.
         git.set_ref(&format!("{refs}/pushed/{head}"), head).await?;
+        if let Some(worktree) = self.checkout.worktree {
+            worktree.send_note_of_a_push(head).await.map_err(|it| it.of_kind(FaultKind::Push))?;
+        }
         let (push, refspec) =
             ("push -q --no-follow-tags", format!("{head}:refs/heads/{}", self.branch));
         let mut ran = self.reach(push, &refspec).await?;
@@ -195,7 +198,7 @@ impl Remote<'_> {
 
     async fn was_ours(&self, commit: &str) -> Result<bool> {
         let Checkout { git, refs, .. } = self.checkout;
-        // Another worker's notes are not here, but each snapshot has its HEAD as a parent.
+        // Its notes may not have been fetched, but each snapshot has its HEAD as a parent.
         let in_a_snapshot =
             async || git.is_ancestor(commit, &format!("{refs}/snapshots/0")).await.unwrap_or(false);
         Ok(git.resolve(&format!("{refs}/pushed/{commit}")).await?.is_some()
