@@ -137,6 +137,11 @@ impl Driver {
             Event::ScopeEnded { scope, .. } => Some(*scope),
             _ => None,
         }));
+        // Only a new shift fetches the files of an item that has been called back.
+        if self.shift.is_some() && turns.iter().any(|it| matches!(it.event, Event::Returned { .. }))
+        {
+            self.wind_down(Stop::paused(Pause::for_a_worker()));
+        }
         let state = &self.journal.state;
         turns.iter().for_each(|turn| state.stirred_by(&turn.event, &mut self.now.stirred));
         let cuts_short = |turn: &Turn| match &turn.event {
@@ -206,11 +211,14 @@ impl Driver {
         let mut next = Some(note);
         while let Some(note) = next {
             match note {
-                Note::Record(event) if !self.may_record(&event) => {}
                 Note::Done(step, Ok(_)) if self.shift.as_ref().is_some_and(|it| it.is_stranded) => {
                     self.end(step, Err(Halt::Cancelled))?
                 }
-                Note::Record(event) => self.decide(Input::Fact(event))?,
+                Note::Record(event) => {
+                    if let Some(event) = self.recordable(event) {
+                        self.decide(Input::Fact(event))?
+                    }
+                }
                 Note::Ask(work, answer) => self.now.asking.push((work, answer)),
                 Note::Unanswered(step) => self.interviews.give_up(&step),
                 Note::Done(step, result) => self.end(step, result)?,

@@ -61,20 +61,24 @@ impl Driver {
     }
 
     /// Work whose files no other worker could get must not count as done, so the run pauses before it.
-    pub(super) fn may_record(&mut self, event: &Event) -> bool {
-        let Some(shift) = &mut self.shift else { return true };
-        if let (Event::SnapshotFailed { reason, .. }, false) = (event, shift.is_stranded) {
+    pub(super) fn recordable(&mut self, event: Box<Event>) -> Option<Box<Event>> {
+        let Some(shift) = &mut self.shift else { return Some(event) };
+        if let (Event::SnapshotFailed { reason, .. }, false) = (&*event, shift.is_stranded) {
             shift.is_stranded = true;
             let message = format!("its files cannot be saved: {reason}");
             self.now.stopping.take_if(|it| it.pause.is_some());
             self.wind_down(Stop::paused(Pause { kind: PauseKind::Worker, message }));
             self.now.cancel.cancel();
-            return false;
+            return None;
         }
-        !shift.is_stranded
-            || matches!(
-                event,
-                Event::RequestFailed(_) | Event::Spent { .. } | Event::TurnBegun { .. }
-            )
+        match &*event {
+            _ if !shift.is_stranded => Some(event),
+            Event::RequestFailed(_) | Event::Spent { .. } | Event::TurnBegun { .. } => Some(event),
+            // It has been paid for all the same.
+            Event::AgentTurn(turn) => {
+                Some(Box::new(Event::Spent { step: turn.step.clone(), token_usage: event.spent() }))
+            }
+            _ => None,
+        }
     }
 }

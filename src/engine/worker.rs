@@ -161,7 +161,15 @@ impl Worker {
         attempt: u32,
         lost: CancellationToken,
     ) -> Result<Next, Error> {
-        let Some(mut journal) = self.take(run, &lost)? else {
+        let taken = match self.take(run, &lost) {
+            // No other worker would fare better.
+            Err(Error::Store(error @ StoreError::Damaged(_))) => {
+                (self.staffing.say)(&format!("run {run} is given up: {error}"));
+                None
+            }
+            taken => taken?,
+        };
+        let Some(mut journal) = taken else {
             return Ok(Next { is_over: true, ..Next::default() });
         };
         // After a crash, Temporal may not have heard of those that are out.
@@ -174,7 +182,9 @@ impl Worker {
                 .drive(journal, Shift::new(self.staffing.draining.clone(), wakes_at.clone()), lost)
                 .await
             {
-                Err(error @ Error::BadInput(_)) if attempt >= TRIES_BEFORE_A_PAUSE => {
+                Err(error @ (Error::BadInput(_) | Error::Store(StoreError::File { .. })))
+                    if attempt >= TRIES_BEFORE_A_PAUSE =>
+                {
                     let mut journal = self.engine.history()?.take_any(run)?;
                     pause(
                         &mut journal,

@@ -10,7 +10,11 @@ impl Draft<'_> {
             (attempt.question.as_ref()?, &attempt.started.step, &self.state.settings);
         let given = settings.answers.iter().enumerate().find(|(at, (node, answer))| {
             let is_for_it = *node == question.node || node == step.node.as_str();
-            is_for_it && !self.state.answers_used.contains(at) && question.accepts(answer)
+            // Each is used once in the whole run, so an item brings its question back for one.
+            is_for_it
+                && self.state.item_of().is_none()
+                && !self.state.answers_used.contains(at)
+                && question.accepts(answer)
         });
         let answer = match given {
             Some((_, (_, answer))) => Some(answer.clone()),

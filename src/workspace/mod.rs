@@ -142,7 +142,8 @@ impl Workspace {
         let mut sources = Vec::new();
         for edits in edits {
             let record = self.tree(edits.tree).lock().await.current().await?;
-            sources.extend(record.map(|record| Source { edits: edits.clone(), record }));
+            let lost = || Error::new(format!("the files of `{}` are not here", edits.name));
+            sources.push(Source { edits: edits.clone(), record: record.ok_or_else(lost)? });
         }
         Ok(sources)
     }
