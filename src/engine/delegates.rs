@@ -110,14 +110,16 @@ impl Journal {
             return Ok(None);
         };
         let out: std::collections::HashSet<_> = remote.items.iter().collect();
+        let mut known_cost = remote.known_cost_usd;
         for summary in
             delegates.into_iter().filter(|it| out.contains(&it.id)).filter_map(|it| it.summary)
         {
+            known_cost += summary.remote.map_or(0.0, |it| it.known_cost_usd);
             usage.add(
                 &summary.usage.less(&summary.forked_from.map(|it| it.usage).unwrap_or_default()),
             );
         }
-        Ok(Some(limits::with_usage(state, usage)))
+        Ok(Some(limits::with_usage(state, usage, known_cost)))
     }
 }
 

@@ -192,8 +192,8 @@ impl State {
                 self.stop = Some(stop.clone());
             }
             Event::RunResumed { settings, context, repeat, from } => {
+                self.has_unpriced_reply &= self.needs_no_person();
                 self.stop = None;
-                self.has_unpriced_reply = false;
                 self.has_crashed = false;
                 self.settings = settings.clone().unwrap_or_else(|| self.settings.clone());
                 self.set_active(self.outermost(), false);

@@ -29,12 +29,8 @@ pub(crate) fn visits(pipeline: &Pipeline, node: &Node, name: &NodeId, settings: 
 }
 
 /// The state as a budget must see it, when the whole run has used this much on all its workers.
-pub(crate) fn with_usage(state: &State, usage: Usage) -> State {
-    State {
-        usage,
-        known_cost: state.known_cost.max(usage.cost_usd.unwrap_or(0.0)),
-        ..state.clone()
-    }
+pub(crate) fn with_usage(state: &State, usage: Usage, known_cost: f64) -> State {
+    State { usage, known_cost: state.known_cost.max(known_cost), ..state.clone() }
 }
 
 /// Reaching a budget pauses the run. Otherwise, what is left of it.

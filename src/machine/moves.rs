@@ -17,6 +17,7 @@ impl State {
         let earlier = std::mem::replace(&mut self.setup, origin.setup.clone());
         (self.started, self.worker, self.away) = (time, None, Default::default());
         (self.origin, self.has_crashed) = (Some((origin.clone(), self.usage)), false);
+        self.inherited_cost = self.known_cost;
         self.stop.get_or_insert(Stop::new(RunStatus::Cancelled));
         match origin.only {
             Some(item) => {
@@ -73,13 +74,16 @@ impl State {
 
     /// Whether workers will go on with it, and nothing is asked of anyone.
     pub fn is_left_to_workers(&self) -> bool {
+        self.settings.remote.is_some() && (self.needs_no_person() || !self.away.is_empty())
+    }
+
+    /// Whether any process may go on with it.
+    pub(super) fn needs_no_person(&self) -> bool {
         use PauseKind::{Items, Queue, Timer};
-        let goes_on = |stop: &Stop| {
+        self.stop.as_ref().is_none_or(|stop| {
             stop.status == RunStatus::Interrupted
                 || matches!(stop.pause_kind(), Some(Queue | Timer | Items))
-        };
-        self.settings.remote.is_some()
-            && (self.stop.as_ref().is_none_or(goes_on) || !self.away.is_empty())
+        })
     }
 
     /// The items that must be back before these events can be recorded.

@@ -24,6 +24,8 @@ pub(crate) struct State {
     pub stop: Option<Stop>,
     /// The cost of the calls that have one, which is what a budget can be held to.
     pub known_cost: f64,
+    /// The part of that which a fork shares with its origin.
+    pub inherited_cost: f64,
     /// Messages from `steer` and from managers that no model has been sent yet.
     pub steering: Vector<Steering>,
     pub trees: OrdMap<ScopeId, TreeRecord>,
@@ -39,7 +41,7 @@ pub(crate) struct State {
     /// Its process died, and it has not been resumed since.
     pub(super) has_crashed: bool,
     pub(super) sessions: OrdMap<String, Usage>,
-    /// Since the run was last started or resumed, a reply has come with no cost.
+    /// Since a person last started or resumed the run, a reply has come with no cost.
     pub(super) has_unpriced_reply: bool,
     /// Those that have ended too, because `resume` may take one up again.
     pub(super) walks: OrdMap<ScopeId, Arc<Walk>>,
@@ -70,6 +72,7 @@ impl State {
             usage: Usage::default(),
             stop: None,
             known_cost: 0.0,
+            inherited_cost: 0.0,
             steering: Vector::new(),
             origin: None,
             trees: OrdMap::new(),

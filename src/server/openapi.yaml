@@ -394,13 +394,14 @@ components:
         remote:
           type: object
           description: Of a run on workers; absent for other runs
-          required: [task_queue, worker, waits, items, is_an_item]
+          required: [task_queue, worker, waits, items, is_an_item, known_cost_usd]
           properties:
             task_queue: {type: string}
             worker: {type: [string, "null"], description: The one that took it up last}
             waits: {type: [string, "null"], description: "Why no worker has it, though it is `running`"}
             items: {type: array, items: {type: string}, description: The runs of its distributed items that are out}
             is_an_item: {type: boolean}
+            known_cost_usd: {type: number, description: "Of the calls that have a cost, which is what a budget holds. An item's are only its own."}
         dir: {type: string}
         workspace: {type: [object, "null"], properties: {path: {type: string}, branch: {type: string}}}
         forked_from: {type: [object, "null"], properties: {run: {type: string}, turn: {type: integer}, usage: *usage}}

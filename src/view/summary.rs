@@ -50,6 +50,8 @@ pub(crate) struct RemoteSummary {
     /// The runs of its items that are out.
     pub items: Vec<RunId>,
     pub is_an_item: bool,
+    /// Of the calls that have a cost. An item's are only its own.
+    pub known_cost_usd: f64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -136,6 +138,8 @@ impl Summary {
                     .map(|it| it.pause.clone().unwrap_or_else(Pause::for_a_worker).message),
                 items: state.away.values().cloned().collect(),
                 is_an_item: state.item_of().is_some(),
+                known_cost_usd: state.known_cost
+                    - state.item_of().map_or(0.0, |_| state.inherited_cost),
             }),
             forked_from: state.origin.as_ref().map(|(it, usage)| OriginSummary {
                 run: it.from.clone(),

@@ -119,7 +119,18 @@ fn cancel_brings_the_items_back_with_what_they_have_done() {
 
 #[test]
 #[ignore = "needs a cluster"]
-fn the_items_share_one_budget() {
+fn the_items_share_one_budget_of_tokens() {
+    share_a_budget("--max-tokens 10500", "tokens", "--max-tokens 100000");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn the_items_share_one_budget_of_money() {
+    share_a_budget("--max-cost 0.149", "cost", "--max-cost 10");
+}
+
+/// The `limit` is ten requests' worth. No item needs that alone.
+fn share_a_budget(limit: &str, kind: &str, raised: &str) {
     let fleet =
         Fleet::new(&each_of(r#"["a", "b", "c"]"#, ""), |request| match request.results().len() {
             0 => API.runs("hold begun; touch $RANDOM$RANDOM.txt"),
@@ -127,8 +138,7 @@ fn the_items_share_one_budget() {
             _ => API.says("Done."),
         });
     let fleet = staffed(fleet.with_item("a [prompt=Go]; start -> a -> exit"));
-    // Ten requests' worth. No item needs that alone.
-    let run = fleet.submit("--max-tokens 10500");
+    let run = fleet.submit(limit);
     fleet.reaches("begun", 3);
     fleet.allow("begun");
 
@@ -136,9 +146,9 @@ fn the_items_share_one_budget() {
     let asked = fleet.provider.requests().len();
     // Each of the others may have one under way when the limit is reached.
     assert!((10..=12).contains(&asked), "{asked}");
-    assert_eq!(paused.json["pause"]["kind"], "tokens");
+    assert_eq!(paused.json["pause"]["kind"], kind);
     assert_eq!(paused.json["usage"]["output_tokens"], asked * 50);
-    fleet.ask(&format!("resume {run} --max-tokens 100000 --json")).succeeds();
+    fleet.ask(&format!("resume {run} {raised} --json")).succeeds();
     assert_eq!(fleet.provider.paired_requests().len(), 27);
 }
 
@@ -161,4 +171,33 @@ fn an_item_branches_and_waits_and_the_run_is_forked_inside_it() {
     let fork = fleet.ask(&format!("fork {run} --at {turn} --json"));
     assert_eq!(fork.succeeds().json["path"], ran.json["path"]);
     assert_eq!(fleet.delivered(&fork, "br.txt"), "br");
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn an_answer_that_was_given_beforehand_is_used_once() {
+    let item = "gate [shape=hexagon]; start -> gate -> exit";
+    let fleet = staffed(Fleet::new(&each_of(r#"["a", "b"]"#, ""), done).with_item(item));
+    let run = fleet.submit("--answer gate=yes");
+    assert_eq!(fleet.stops(&run, "paused").json["waiting"], 1);
+    assert_eq!(fleet.turns(&run, "answered").len(), 1);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn an_item_and_its_parent_share_a_worker() {
+    let pipeline = r#"node [shape=parallelogram]; list [script="echo '[\"a\"]'"]
+        fan [shape=component, isolate=false]; join [shape=tripleoctagon]
+        each [shape=folder, pipeline="item.dot", for_each="tool.output", distribute=true]
+        rest [shape=insulator, duration="7s"]; beside [script="hold beside"]
+        start -> list -> fan; fan -> each -> join; fan -> rest -> beside -> join; join -> exit"#;
+    let item = r#"rest [shape=insulator, duration="12s"]
+        work [shape=parallelogram, script="mark work; echo done > item.txt"]
+        start -> rest -> work -> exit"#;
+    let fleet = Fleet::new(pipeline, done).with_item(item);
+    fleet.hire("w1", "");
+    let run = fleet.submit("");
+    ["beside", "work"].iter().for_each(|it| _ = fleet.reaches(it, 1));
+    fleet.allow("beside");
+    assert_eq!(fleet.delivered(&fleet.stops(&run, "succeeded"), "item.txt"), "done");
 }
