@@ -37,8 +37,13 @@ impl Services {
     }
 
     /// The password in the store's address, with the marks around it: alone, it may be a common word.
-    pub fn secret(&self) -> Option<String> {
-        Some(format!(":{}@", reqwest::Url::parse(self.store_url()?).ok()?.password()?))
+    pub fn secrets(&self) -> Vec<String> {
+        let Some(url) = self.store_url().and_then(|it| reqwest::Url::parse(it).ok()) else {
+            return Vec::new();
+        };
+        let pairs =
+            url.query().unwrap_or_default().split('&').filter(|it| it.starts_with("password="));
+        pairs.map(str::to_owned).chain(url.password().map(|it| format!(":{it}@"))).collect()
     }
 }
 
@@ -105,4 +110,13 @@ fn host_and_port<'de, D: Deserializer<'de>>(d: D) -> Result<Option<String>, D::E
             parts.is_some_and(|(host, port)| is_host(host) && port.parse::<u16>().is_ok());
         is_right.then(|| text.trim().to_owned()).ok_or("HOST:PORT, with no scheme")
     })
+}
+
+#[test]
+fn a_password_is_a_secret_in_either_place() {
+    let store = StoreSection { url: Some("postgres://u:one@host/db?password=two".to_owned()) };
+    assert_eq!(
+        Services { store: Some(store), temporal: None }.secrets(),
+        ["password=two", ":one@"]
+    );
 }

@@ -75,7 +75,7 @@ impl Engine {
             Keys::load(config, self.post.as_ref().map_or(&settings.env_files, |it| &it.env_files))?;
         let services = self.services()?;
         keys.guard(&self.extensions.secrets);
-        keys.guard(services.secret().as_slice());
+        keys.guard(&services.secrets());
         services
             .temporal
             .iter()

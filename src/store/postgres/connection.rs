@@ -74,7 +74,9 @@ impl Address {
         };
         let is_plain = match mode.as_deref() {
             None | Some("prefer" | "allow") => {
-                roots.is_none() && config.get_hosts().iter().all(is_near)
+                roots.is_none()
+                    && config.get_hosts().iter().all(is_near)
+                    && config.get_hostaddrs().iter().all(std::net::IpAddr::is_loopback)
             }
             Some("disable") => true,
             Some("require" | "verify-ca" | "verify-full") => false,
@@ -216,4 +218,12 @@ impl Address {
 fn causes(error: &tokio_postgres::Error) -> String {
     let all = std::iter::successors(Some(error as &dyn std::error::Error), |it| it.source());
     all.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
+#[test]
+fn only_a_server_on_this_machine_goes_without_tls() {
+    let mode = |url| Address::parse(url).unwrap().config.get_ssl_mode();
+    assert_eq!(mode("postgres://u@localhost/db"), SslMode::Disable);
+    assert_eq!(mode("postgres://u@db.example/db"), SslMode::Require);
+    assert_eq!(mode("postgres://u@localhost/db?hostaddr=192.0.2.1"), SslMode::Require);
 }
