@@ -61,7 +61,7 @@ fn a_mistake_in_the_configuration_is_shown_at_its_line() {
             "orchestra.yaml:3:5",
             "no repository `app`",
         ),
-        ("temporal: {}", "orchestra.yaml:1:1", "cannot use `temporal`"),
+        ("temporal: {adress: x}", "orchestra.yaml:1:12", "did you mean `address`?"),
     ];
     for (config, place, message) in cases {
         let project = Project::with("start -> exit").file("orchestra.yaml", config);
