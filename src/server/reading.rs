@@ -11,7 +11,7 @@ use super::{Refusal, Reply, Served, Server};
 use crate::engine::{FileChanges, View, Watch};
 use crate::handler::now;
 use crate::machine::State;
-use crate::model::{PauseKind, RunId, RunStatus, ScopeId};
+use crate::model::{Pause, PauseKind, RunId, RunStatus, ScopeId};
 use crate::view::{Report, Summary};
 
 const MOST_TURNS: usize = 1000;
@@ -27,8 +27,8 @@ impl Server {
         let is_queued = waits && self.runner.has_queued(run);
         if is_queued {
             (summary.status, summary.pause, summary.exit_code) = (RunStatus::Running, None, None);
-        } else if let Some(pause) = summary.pause.as_mut().filter(|_| waits) {
-            self.runner.hindrance(run).into_iter().for_each(|why| pause.message = why);
+        } else if let Some(message) = self.runner.hindrance(run).filter(|_| waits) {
+            summary.pause = Some(Pause { kind: PauseKind::Queue, message });
         }
         (summary, is_queued)
     }

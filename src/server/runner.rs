@@ -261,6 +261,7 @@ impl Server {
         on_record: impl FnOnce() + Send + 'static,
     ) -> Result<(), Error> {
         let id = run.id().clone();
+        self.runner.book().hindrances.remove(&id);
         let interrupt = async {
             self.stopping.cancelled().await;
             RunStatus::Interrupted

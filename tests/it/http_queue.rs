@@ -173,7 +173,8 @@ fn a_file_beside_another_store_runs_in_the_servers() {
         .file("sub/p.dot", "digraph { start -> exit }")
         .file("sub/orchestra.yaml", "store: {url: \"postgres:///none?host=/nowhere\"}");
     let server = project.serve("");
-    server.stops(&server.start(json!({"pipeline": "sub/p.dot"})), "succeeded");
+    let run = server.post("/pipelines", json!({"pipeline": "sub/p.dot"})).is(201).run();
+    server.stops(&run, "succeeded");
 }
 
 fn gate_of(timeout: &str) -> Project {

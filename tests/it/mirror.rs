@@ -167,7 +167,10 @@ fn a_field_that_the_type_lacks_is_among_the_details() {
     );
     let project = mirrored(project, &cxdb);
     project.run().succeeds();
-    assert_eq!(first(&exported(&project, &cxdb), "joined", None).data["details"]["to"], "join");
+    assert_eq!(
+        first(&exported(&project, &cxdb), "joined", Some("join")).data["details"]["to"],
+        "join"
+    );
 }
 
 #[test]

@@ -263,6 +263,6 @@ fn a_child_that_is_resumed_is_running_and_no_longer_failed() {
     let drawn = project.orchestra("graph last");
     let svg = Document::parse(&drawn.exits(0).stdout).unwrap();
     assert_eq!(node(&svg, "child").attribute("class"), Some("node running"));
-    let steps = project.serve("").get(&format!("{run}/steps?after=9999")).to_string();
+    let steps = project.serve("").get(&format!("{run}/timeline?after=9999")).to_string();
     assert!(steps.contains(r#""type":"child","state":"running","outcome":null"#), "{steps}");
 }
