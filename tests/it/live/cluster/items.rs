@@ -126,10 +126,10 @@ fn the_items_share_one_budget_of_tokens() {
 #[test]
 #[ignore = "needs a cluster"]
 fn the_items_share_one_budget_of_money() {
-    share_a_budget("--max-cost 0.149", "cost", "--max-cost 10");
+    share_a_budget("--max-cost 0.113", "cost", "--max-cost 10");
 }
 
-/// The `limit` is ten requests' worth. No item needs that alone.
+/// The `limit` is ten requests' worth, at 1,050 tokens and $0.0114 each. No item needs that alone.
 fn share_a_budget(limit: &str, kind: &str, raised: &str) {
     let fleet =
         Fleet::new(&each_of(r#"["a", "b", "c"]"#, ""), |request| match request.results().len() {
