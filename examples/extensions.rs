@@ -1,4 +1,4 @@
-//! Orchestra's command line with one of each extension. `docs/library.md` goes through them.
+//! Orchestra's command line with one of each extension. `docs/library.md` explains them.
 
 use std::process::ExitCode;
 
@@ -9,7 +9,7 @@ use orchestra::{
     ToolError, ToolSpec, Turn, async_trait,
 };
 
-/// For `type=shout`: its `text`, in capitals.
+/// Handles `type=shout`: outputs the node's `text` in capitals.
 struct Shout;
 
 #[async_trait]
@@ -23,7 +23,7 @@ impl Handler for Shout {
     }
 }
 
-/// For `backend=mirror`: a "model" that says the last line of its prompt backwards.
+/// Handles `backend=mirror`: a "model" that says the last line of its prompt backwards.
 struct Mirror;
 
 #[async_trait]
@@ -41,7 +41,7 @@ impl CodergenBackend for Mirror {
     }
 }
 
-/// For an agent with `tools="count-words"`.
+/// A tool for the agents that have `tools="count-words"`.
 struct CountWords;
 
 #[async_trait]
@@ -78,7 +78,7 @@ fn no_placeholders(graph: &Graph) -> Vec<Problem> {
     graph.node_ids().into_iter().filter(unfinished).map(problem).collect()
 }
 
-/// Says yes to a small thing, and leaves every other question to a person.
+/// Approves the fix of a typo, and leaves every other question to a person.
 fn approve_typos(question: &Question) -> Option<Answer> {
     (question.kind == QuestionKind::YesNo && question.text.contains("typo"))
         .then(|| Answer::new("yes"))

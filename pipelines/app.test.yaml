@@ -51,7 +51,7 @@ cases:
       visits: {plan/write: 0, preview/write: 0, schema/write: 0, api/write: 1, build/refine/write: 0}
       stdout: ["| schema | skipped |", "| api | made |", "| build | skipped |"]
 
-  - name: a half-written document is not taken for one
+  - name: a half-written document is not treated as one
     files: {plan/plan.md.part: "# Pl"}
     expect:
       files: {plan/plan.md: It adds}

@@ -102,7 +102,7 @@ cases:
     nodes: {execute: {<<: *adds, reply: {outcome: fail, notes: I am not sure.}}}
     expect: {prompts: {reflect: "It did not finish: reported: I am not sure."}}
 
-  - name: so is one that runs out of turns, and an earlier account is not taken for its own
+  - name: so is one that runs out of turns, and an earlier account is not treated as its own
     nodes:
       execute: [*adds, {error: turn_limit}]
       reflect: [{reply: {<<: *sure, decision: refine}}, *proceed]

@@ -155,7 +155,7 @@ cases:
       prompts: {review: A  add.sh}
       commands: *one-good-commit
 
-  - name: a task that changes nothing is not taken for done
+  - name: a task that changes nothing is not treated as done
     inputs: {test: "true"}
     nodes: {code: Done!}
     expect:

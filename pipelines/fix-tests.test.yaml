@@ -28,7 +28,7 @@ cases:
     expect:
       path: [start, before, passing]
 
-  - name: tests that cannot be run are not taken for failing ones
+  - name: tests that cannot be run are not treated as failing ones
     inputs: {tests: no-such-program}
     expect:
       exit_code: 1

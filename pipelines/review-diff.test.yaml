@@ -23,7 +23,7 @@ cases:
     expect:
       prompts: {design: {contains: [+my first, +my second], lacks: [+uncommitted, other.sh]}}
 
-  - name: what the base has gained since is not taken for a removal
+  - name: what the base has gained since is not treated as a removal
     inputs: {base: main}
     setup: git checkout -q main && echo later > later.sh && git add . && git commit -qm Later && git checkout -q work
     expect:

@@ -207,7 +207,7 @@ cases:
     inputs: {plan: NONE.md}
     expect: {status: failed, path: &refused [start, next, unusable], stdout: There is no plan at NONE.md}
 
-  - name: a plan with no pull requests is not taken for a finished one
+  - name: a plan with no pull requests is not treated as a finished one
     files: {PLAN.md: Make it good.}
     expect: {status: failed, path: *refused, stdout: has no pull requests}
 

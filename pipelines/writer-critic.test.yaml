@@ -41,7 +41,7 @@ cases:
       visits: {write: 3, criticise: 1}
       absent: [replaced]
 
-  - name: a promised path that is missing goes back, and all is taken from the folder
+  - name: a required path that is missing goes back, and all is taken from the folder
     inputs: {folder: lib, paths: add.sh, check: sh ../test.sh}
     setup: mkdir lib && touch add.sh
     nodes: {write: [Done., *right]}
@@ -49,6 +49,13 @@ cases:
       path: [start, write, again, write, check, criticise, done]
       prompts: {write: did not make add.sh}
       files: {lib/add.sh: $1 + $2}
+
+  - name: work that was there already is judged as it stands
+    inputs: {paths: add.sh}
+    setup: echo 'echo 3' > add.sh
+    nodes: {write: It needs no change.}
+    expect:
+      path: [start, write, criticise, done]
 
   - name: a writer that runs out of turns goes on in the next round
     nodes: {write: [{error: turn_limit}, *right]}

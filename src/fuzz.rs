@@ -7,13 +7,14 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use fastrand::Rng;
 
-const LONGEST_INPUT: usize = 16 * 1024;
-const MOST_KEPT: usize = 200;
-/// As the program has. Unoptimised, Jinja's parser needs more than a test's 2 MiB to reach its limit.
+const MAX_INPUT_BYTES: usize = 16 * 1024;
+const MAX_CORPUS_INPUTS: usize = 200;
+/// The same stack size as the program's. In a debug build, Jinja's parser needs more than a test's
+/// 2 MiB to reach its own limit.
 const STACK_BYTES: usize = 8 << 20;
 
-/// What trips any reader: characters of each width, some whose case has another length, and
-/// numbers at the edges of their types.
+/// Tokens that are hard for any parser: characters of each width, characters whose length changes
+/// with case, and numbers at the limits of their types.
 const AWKWARD: &str = "é¦İ¦ẞ¦日¦𝄞¦\u{A0}¦\u{FEFF}¦\u{2028}¦\u{FDD1}¦\n¦\r¦\t¦ ¦\\¦\"¦'¦{¦}¦[¦]¦(¦)¦,¦:¦.¦\
     0¦-1¦1.5¦1e999¦NaN¦4294967296¦18446744073709551615";
 
@@ -24,13 +25,13 @@ pub(crate) struct Target<'a> {
     pub seeds: &'a [&'a str],
     /// Lists of the format's own tokens, with `¦` between them.
     pub tokens: &'a [&'a str],
-    /// Unless more are asked for.
+    /// The default number of rounds, which `ORCHESTRA_FUZZ` overrides.
     pub rounds: u64,
 }
 
 impl Target<'_> {
-    /// `check` panics on a fault, and says whether the reader took the input. Some of those that it
-    /// took are mutated further, so that changes pile up in input that is still well formed.
+    /// `check` panics on a bug, and returns whether the parser accepted the input. Some accepted
+    /// inputs are mutated further, so that changes accumulate in input that is still well formed.
     pub fn run(&self, check: impl Fn(&[u8]) -> bool + Send) {
         let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
         std::thread::scope(|scope| _ = thread.spawn_scoped(scope, || self.rounds(check)).unwrap());
@@ -43,27 +44,27 @@ impl Target<'_> {
         let seed = setting("ORCHESTRA_SEED").unwrap_or(1);
         let tokens = self.tokens.iter().chain([&AWKWARD]).flat_map(|list| list.split('¦'));
         let mut mutator = Mutator { rng: Rng::with_seed(seed), tokens: tokens.collect() };
-        let mut pool: Vec<Vec<u8>> = self.seeds.iter().map(|&it| it.into()).collect();
-        let mut taken = 0;
+        let mut corpus: Vec<Vec<u8>> = self.seeds.iter().map(|&it| it.into()).collect();
+        let mut accepted = 0;
         for round in 0..rounds {
-            let among = if mutator.rng.bool() { self.seeds.len() } else { pool.len() };
-            let mut input = pool[mutator.rng.usize(..among)].clone();
+            let among = if mutator.rng.bool() { self.seeds.len() } else { corpus.len() };
+            let mut input = corpus[mutator.rng.usize(..among)].clone();
             for _ in 0..1 << mutator.rng.u8(..3) {
-                let other = &pool[mutator.rng.usize(..pool.len())];
+                let other = &corpus[mutator.rng.usize(..corpus.len())];
                 mutator.mutate(&mut input, other);
             }
-            let Ok(is_taken) = catch_unwind(AssertUnwindSafe(|| check(&input))) else {
+            let Ok(is_accepted) = catch_unwind(AssertUnwindSafe(|| check(&input))) else {
                 panic!("seed {seed}, round {round}, input:\nb\"{}\"", input.escape_ascii());
             };
-            taken += u64::from(is_taken);
-            if is_taken && pool.len() < self.seeds.len() + MOST_KEPT {
-                pool.push(input);
-            } else if is_taken {
-                pool[self.seeds.len() + mutator.rng.usize(..MOST_KEPT)] = input;
+            accepted += u64::from(is_accepted);
+            if is_accepted && corpus.len() < self.seeds.len() + MAX_CORPUS_INPUTS {
+                corpus.push(input);
+            } else if is_accepted {
+                corpus[self.seeds.len() + mutator.rng.usize(..MAX_CORPUS_INPUTS)] = input;
             }
         }
-        println!("seed {seed}: {rounds} rounds, {taken} inputs taken");
-        assert!(rounds < 100 || taken > 0, "no input got past the reader's first check");
+        println!("seed {seed}: {rounds} rounds, {accepted} inputs taken");
+        assert!(rounds < 100 || accepted > 0, "no input got past the reader's first check");
     }
 
     pub fn run_on_text(&self, check: impl Fn(&str) -> bool + Sync) {
@@ -93,10 +94,10 @@ impl Mutator<'_> {
             _ => (place, token.to_vec()),
         };
         input.splice(place, new);
-        input.truncate(LONGEST_INPUT);
+        input.truncate(MAX_INPUT_BYTES);
     }
 
-    /// A few bytes, a word, a value or a line.
+    /// Picks a random range: a few bytes, a word, a value or a line.
     fn part(&mut self, input: &[u8]) -> Range<usize> {
         let at = self.rng.usize(..=input.len());
         let is_edge: fn(&u8) -> bool = match self.rng.u8(..4) {

@@ -10,9 +10,11 @@ mod lang;
 
 mod machine;
 
-mod view;
+mod report;
 
 // The outside world.
+mod timer;
+
 mod config;
 
 mod store;
@@ -21,51 +23,60 @@ mod process;
 
 mod llm;
 
-mod mirror;
+mod export;
 
-mod temporal;
+mod git;
 
-mod workspace;
+mod forge;
 
 // Steps.
 mod prompt;
 
 mod tools;
 
-mod backend;
+mod agent;
 
 mod human;
 
-mod handler;
+mod env;
 
-// The driver, and its fronts.
-mod engine;
+mod steps;
 
-mod suite;
+// The runtime, the service over it, and the front ends.
+mod runtime;
+
+mod testing;
+
+#[cfg(feature = "cluster")]
+mod cluster;
+
+mod service;
 
 mod server;
 
 mod cli;
 
-mod builder;
+mod api;
 
 #[cfg(test)]
 mod fuzz;
 
+pub use agent::{CodergenBackend, Context, Error, Node, OnTurn, Outcome, Prompt, Reply, Turn};
+pub use api::{Event, Orchestra, RunOptions, RunReport};
 /// For implementing this crate's traits.
 pub use async_trait::async_trait;
-pub use backend::{CodergenBackend, Context, Error, Node, OnTurn, Outcome, Prompt, Reply, Turn};
-pub use builder::{Event, Orchestra, RunReport};
 pub use cli::ConsoleInterviewer;
-pub use handler::Handler;
 pub use human::{
     AutoApproveInterviewer, CallbackInterviewer, Interviewer, QueueInterviewer,
     RecordingInterviewer,
 };
 pub use lang::{Graph, Problem};
 pub use model::{Answer, Choice, Question, QuestionKind, ToolSpec};
-/// Arguments, schemas and context values are its values.
+/// Tool arguments, schemas and context values are `serde_json` values.
 pub use serde_json;
+pub use steps::Handler;
+/// Cancels a run, through [`RunOptions::cancellation`].
+pub use tokio_util::sync::CancellationToken;
 pub use tools::{Tool, ToolContext, ToolError};
 
 /// The same as `Orchestra::new().main()`.

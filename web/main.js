@@ -1,7 +1,7 @@
-// Shows the page that the address names.
+// Shows the page that the URL names.
 
 /** @import {View} from './lib/types.js' */
-import { adoptToken, server } from './lib/api.js';
+import { server, takeTokenFromUrl } from './lib/api.js';
 import { byId, patch } from './lib/dom.js';
 import { currentRoute } from './lib/route.js';
 import { setUpTheme } from './lib/theme.js';
@@ -10,9 +10,9 @@ import { runPage } from './views/run.js';
 import { signIn } from './views/sign-in.js';
 
 const main = byId('main');
-const hasToken = adoptToken();
+const hasToken = takeTokenFromUrl();
 let isRefused = false;
-/** @type {{key: string, view: View, life: AbortController} | undefined} */
+/** @type {{key: string, view: View, lifetime: AbortController} | undefined} */
 let page;
 
 function show() {
@@ -21,11 +21,11 @@ function show() {
   const key = isSignedIn ? `runs/${route.run ?? ''}` : 'sign-in';
   if (page?.key !== key) {
     const isFirst = !page;
-    page?.life.abort();
-    const life = new AbortController();
+    page?.lifetime.abort();
+    const lifetime = new AbortController();
     patch(byId('crumbs'));
-    const view = !isSignedIn ? signIn(isRefused) : route.run ? runPage(route.run, life.signal) : runList(life.signal);
-    page = { key, view, life };
+    const view = !isSignedIn ? signIn(isRefused) : route.run ? runPage(route.run, lifetime.signal) : runList(lifetime.signal);
+    page = { key, view, lifetime };
     main.replaceChildren(view.element);
     main.scrollTop = 0;
     if (!isFirst) main.focus({ preventScroll: true });
@@ -39,7 +39,7 @@ server.addEventListener('refused', () => {
   isRefused = true;
   show();
 });
-// Following the link would replace the route in the address.
+// Following the link would replace the route in the URL.
 byId('skip').onclick = (event) => {
   event.preventDefault();
   main.focus();

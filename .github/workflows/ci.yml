@@ -41,7 +41,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        name: [model, agents, mcp, forge, builds, cluster, browser, install]
+        name: [kernel, model, agents, mcp, forge, builds, cluster, browser, install]
     steps:
       - uses: actions/checkout@v4
         with:
@@ -60,8 +60,8 @@ jobs:
           node-version: 20
       - if: matrix.name == 'model' || matrix.name == 'forge' || matrix.name == 'cluster'
         uses: mamba-org/setup-micromamba@v2
-      - if: matrix.name == 'agents'
-        name: Let Codex make its sandbox's user namespace
+      - if: matrix.name == 'agents' || matrix.name == 'kernel'
+        name: Allow user namespaces, for Codex's sandbox and for mounting a small disk
         run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - run: tests/live/run ${{ matrix.name }}
 

@@ -35,7 +35,7 @@ fn serve(mut stream: &TcpStream, replies: &AtomicUsize) -> io::Result<()> {
     let mut reader = BufReader::new(stream);
     while let Some(length) = body_length(&mut reader)? {
         io::copy(&mut reader.by_ref().take(length), &mut io::sink())?;
-        let text = reply(replies.fetch_add(1, Ordering::Relaxed));
+        let text = reply(replies.fetch_add(1, Ordering::Relaxed)) + "\noutcome: success";
         let chunk = json!({
             "choices": [{"index": 0, "delta": {"content": text}, "finish_reason": "stop"}],
             "usage": {"prompt_tokens": length / 4, "completion_tokens": text.len() / 4},

@@ -8,7 +8,7 @@ refuse() { echo "$1" >&2; exit 1; }
 if [ -n "$name" ]; then
   [[ $name =~ ^[a-z0-9][a-z0-9_-]*$ && -f $tasks/$name/workspace.json ]] || refuse "There is no task $name in $tasks."
 else
-  [ -n "$wanted" ] || refuse 'Give goal="..." for a new task, or id=ID to go on with one.'
+  [ -n "$wanted" ] || refuse 'Give goal="..." for a new task, or id=ID to continue one.'
   slug=$(tr '[:upper:]' '[:lower:]' <<<"$wanted" | LC_ALL=C tr -cs 'a-z0-9' - | cut -c -32 | sed 's/^-//; s/-$//')
   # No other run has this one's id, and a step that is repeated after a crash finds the same folder.
   name=${slug:-task}-$ORCHESTRA_RUN_ID

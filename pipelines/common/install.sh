@@ -1,7 +1,12 @@
 # shellcheck shell=bash
 # A new worktree has none of the packages that Node keeps inside a project. Other tools fetch their own.
 given="{{ install | default('') }}"
-case $given in none) exit 0 ;; ?*) eval "$given"; exit ;; esac
+[ "$given" != none ] || exit 0
+if [ -n "$given" ]; then
+  # The tag below puts the command on its own line. With `eval`, a pipe into `tail` would hide a failure.
+  # {{ ('\n' ~ install | default('')) | raw }}
+  exit
+fi
 [ -f package.json ] && [ ! -d node_modules ] || exit 0
 [ -f pnpm-workspace.yaml ] || grep -Eqi '(dependencies|"workspaces)" *:' package.json || exit 0
 

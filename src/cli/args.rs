@@ -1,4 +1,4 @@
-//! The command line's grammar.
+//! The commands and their arguments. The doc comments here are the text of `--help`.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -6,11 +6,12 @@ use std::time::Duration;
 use clap::{Parser, Subcommand};
 
 use super::graph::GraphArgs;
-use super::options::{PlaceArgs, PlanArgs, RunArgs, expecting, message};
+use super::options::{PlanArgs, RunArgs, WorkspaceArgs, attribute_value, option_value};
 use super::serve::ServeArgs;
 use super::test::TestArgs;
 use super::worker::WorkerArgs;
 use crate::lang::values;
+use crate::service::parse;
 
 /// Runs AI workflows written as Graphviz DOT files.
 #[derive(Parser)]
@@ -33,7 +34,7 @@ pub(super) enum Command {
     Run {
         /// A DOT file, or the name of a built-in pipeline; with neither, those are listed
         pipeline: Option<PathBuf>,
-        /// Walk the graph with no model and no command
+        /// Run the graph with no model and no command
         #[arg(long, conflicts_with = "script")]
         simulate: bool,
         /// Have workers drive it, through Temporal
@@ -43,7 +44,7 @@ pub(super) enum Command {
         #[arg(long, requires = "remote")]
         detach: bool,
         #[command(flatten)]
-        place: PlaceArgs,
+        workspace: WorkspaceArgs,
         #[command(flatten)]
         options: RunArgs,
     },
@@ -90,13 +91,16 @@ pub(super) enum Command {
         /// An id, a unique prefix of one, or `last`
         run: String,
     },
-    /// Go on from a crash, a pause or the step that failed
+    /// Continue after a crash, a pause or the step that failed
     Resume {
         /// An id, a unique prefix of one, or `last`
         run: String,
-        /// Go on from this node instead
+        /// Continue from this node instead
         #[arg(long, value_name = "NODE")]
         from: Option<String>,
+        /// After a crash, take a worktree as it is if half-done edits there cannot be undone
+        #[arg(long)]
+        keep_edits: bool,
         #[command(flatten)]
         options: RunArgs,
     },
@@ -107,18 +111,18 @@ pub(super) enum Command {
         /// A turn's number in `log`; NODE, to run it again; or NODE:N, after its agent's Nth turn
         #[arg(long, value_name = "TURN")]
         at: String,
-        /// Go on with this edited pipeline
+        /// Continue with this edited pipeline
         #[arg(long, value_name = "FILE")]
         pipeline: Option<PathBuf>,
         /// Say this to the agent, before its next turn
-        #[arg(long, value_name = "TEXT", value_parser = message, allow_hyphen_values = true)]
+        #[arg(long, value_name = "TEXT", value_parser = option_value(parse::message), allow_hyphen_values = true)]
         message: Option<String>,
         #[command(flatten)]
-        place: PlaceArgs,
+        workspace: WorkspaceArgs,
         #[command(flatten)]
         options: RunArgs,
     },
-    /// Answer a gate or a chat, and go on with the run
+    /// Answer a gate or a chat, and continue the run
     Answer {
         /// An id, a unique prefix of one, or `last`
         run: String,
@@ -137,7 +141,7 @@ pub(super) enum Command {
         /// An id, a unique prefix of one, or `last`
         run: String,
         /// The message
-        #[arg(value_parser = message)]
+        #[arg(value_parser = option_value(parse::message))]
         text: String,
     },
     /// Stop a run; it can be resumed
@@ -157,7 +161,7 @@ pub(super) enum Command {
         /// Write the run as a pipeline test
         #[arg(long, value_name = "NAME.test.yaml")]
         save: Option<PathBuf>,
-        /// Exit with 1 if the replay departs from the record, and otherwise with 0
+        /// Exit with 1 if the replay diverges from the record, and otherwise with 0
         #[arg(long, conflicts_with = "save")]
         check: bool,
     },
@@ -226,7 +230,7 @@ pub(super) enum Command {
         /// Only these runs
         runs: Vec<String>,
         /// Also remove the runs that have stood still for this long, with their branches and refs
-        #[arg(long, value_name = "DURATION", value_parser = expecting(values::interval))]
+        #[arg(long, value_name = "DURATION", value_parser = attribute_value(values::interval))]
         older_than: Option<Duration>,
         /// Look at every project's runs
         #[arg(long)]

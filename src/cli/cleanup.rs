@@ -3,26 +3,21 @@
 use serde_json::json;
 
 use super::Terminal;
-use crate::engine::{Cleaned, Cleanup, Engine, Error, Removed};
+use crate::service::{CleanedRun, CleanupRequest, Error, Removed, Service};
 
 pub(super) async fn cleanup(
-    engine: &Engine,
-    order: &Cleanup,
+    service: &Service,
+    request: &CleanupRequest,
     terminal: &Terminal,
 ) -> Result<u8, Error> {
-    let history =
-        if order.runs.is_empty() { engine.history_if_any()? } else { Some(engine.history()?) };
-    let all = match history {
-        Some(history) => history.clean(order).await?,
-        None => Vec::new(),
-    };
+    let all = service.cleanup(request).await?;
     if terminal.json {
-        terminal.print_json(&json!({"dry_run": order.is_dry, "runs": all}));
+        terminal.print_json(&json!({"dry_run": request.dry_run, "runs": all}));
     } else if all.is_empty() {
         terminal.say("there is nothing to remove");
     } else {
         for cleaned in &all {
-            terminal.print(&terminal.safe(&line(cleaned, order.is_dry)));
+            terminal.print(&terminal.safe(&line(cleaned, request.dry_run)));
         }
         if all.iter().any(|it| it.kept_for.is_some()) {
             terminal.say(
@@ -34,8 +29,8 @@ pub(super) async fn cleanup(
     Ok(all.iter().any(|it| it.error.is_some()).into())
 }
 
-fn line(Cleaned { run, removed, kept_for, error }: &Cleaned, is_dry: bool) -> String {
-    let verb = if is_dry { "would remove" } else { "removed" };
+fn line(CleanedRun { run, removed, kept_for, error }: &CleanedRun, dry_run: bool) -> String {
+    let verb = if dry_run { "would remove" } else { "removed" };
     let removed = removed.map(|it| match it {
         Removed::Worktree => format!("{verb} its worktree"),
         Removed::Run => format!("{verb} the run"),

@@ -1,61 +1,67 @@
-//! Asks the person at the terminal.
+//! The interviewer that asks questions on the terminal.
 
-use std::io::{IsTerminal, Write, stderr, stdin};
-use std::time::Duration;
+use std::io::{IsTerminal, stderr, stdin};
 
 use async_trait::async_trait;
 use console::style;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::termios::{OptionalActions, Termios, tcgetattr, tcsetattr};
 use rustyline::error::ReadlineError;
+use tokio::sync::oneshot::error::TryRecvError;
 use tokio::sync::{Mutex, oneshot};
 
 use super::Terminal;
-use super::screen::Floor;
-use crate::human::Interviewer;
+use super::input::{self, SavedModes};
+use super::screen::ExclusiveTerminal;
 use crate::model::{Answer, Question, QuestionKind, text};
+use crate::service::Interviewer;
 
-const POLL: Duration = Duration::from_millis(25);
-const LONGEST_SHOWN: usize = 8000;
+const MAX_SHOWN_BYTES: usize = 8000;
 
 /// Asks on the terminal, one question at a time. With no terminal, or at the end of input, it gives
 /// no answer.
 #[derive(Default)]
 pub struct ConsoleInterviewer(Mutex<Keyboard>);
 
+/// The state of terminal input that lasts from one question to the next.
 #[derive(Default)]
 struct Keyboard {
     history: Vec<String>,
-    /// The line editor cannot be stopped, so one whose question has closed serves the next.
+    /// The line that the editor is reading. The editor cannot be stopped, so it may outlive its
+    /// question.
     editing: Option<oneshot::Receiver<Result<String, ReadlineError>>>,
-    has_ended: bool,
-}
-
-/// Puts the terminal's modes back, if the line editor is left in the middle.
-struct Modes(Option<Termios>);
-
-impl Drop for Modes {
-    fn drop(&mut self) {
-        self.0.iter().for_each(|modes| _ = tcsetattr(stdin(), OptionalActions::Now, modes));
-    }
+    is_at_eof: bool,
 }
 
 #[async_trait]
 impl Interviewer for ConsoleInterviewer {
     async fn ask(&self, question: &Question) -> Option<Answer> {
         let mut keyboard = self.0.lock().await;
-        if keyboard.has_ended || !stdin().is_terminal() || !stderr().is_terminal() {
+        if keyboard.is_at_eof || !stdin().is_terminal() || !stderr().is_terminal() {
             return None;
         }
-        let (terminal, mut floor) = (Terminal::new(false), Floor::take());
-        terminal.say(&poster(question, &terminal));
+        let terminal = Terminal::new(false);
+        if !input::is_in_foreground() {
+            let id = terminal.safe(&question.id);
+            terminal.say(&format!("{id} has a question: use `fg`, or `orchestra answer`"));
+            input::wait_for_foreground().await;
+        }
+        let mut exclusive = ExclusiveTerminal::take();
+        // Discard earlier input, so that it cannot answer a question that was not yet shown.
+        if let Some(editor) = &mut keyboard.editing {
+            if matches!(editor.try_recv(), Err(TryRecvError::Empty)) {
+                terminal.say("Press Enter to see the next question.");
+                keyboard.read_line(true).await;
+            }
+            keyboard.editing = None;
+        }
+        input::discard_pending().await;
+        terminal.say(&format_question(question, &terminal));
         loop {
-            floor.is_mid_line = true;
-            let Some(line) = keyboard.line(question.kind == QuestionKind::Chat).await else {
-                keyboard.has_ended = true;
+            exclusive.is_mid_line = true;
+            let Some(line) = keyboard.read_line(question.kind == QuestionKind::Chat).await else {
+                keyboard.is_at_eof = true;
                 return None;
             };
-            floor.is_mid_line = false;
+            exclusive.is_mid_line = false;
             let answer = Answer::new(line);
             match question.read(&answer) {
                 Ok(_) => return Some(answer),
@@ -67,9 +73,9 @@ impl Interviewer for ConsoleInterviewer {
     }
 }
 
-fn poster(question: &Question, terminal: &Terminal) -> String {
+fn format_question(question: &Question, terminal: &Terminal) -> String {
     let dim = |text: &str| style(terminal.safe(text)).for_stderr().dim().to_string();
-    let shown = terminal.safe(&text::head_and_tail(question.shown.trim(), LONGEST_SHOWN));
+    let shown = terminal.safe(&text::head_and_tail(question.shown.trim(), MAX_SHOWN_BYTES));
     let mut lines: Vec<_> = shown.lines().map(|line| format!("{} {line}", dim("│"))).collect();
     if question.kind == QuestionKind::Chat {
         lines.push(dim(&format!("{}: reply, or end with /approve, /done or /reject", question.id)));
@@ -91,20 +97,22 @@ fn poster(question: &Question, terminal: &Terminal) -> String {
 }
 
 impl Keyboard {
-    /// `None` at the end of input.
-    async fn line(&mut self, is_edited: bool) -> Option<String> {
-        if !is_edited && self.editing.is_none() {
-            return plain_line().await;
+    /// Reads one answer, with the line editor if `use_editor` is set. `None` at the end of input.
+    async fn read_line(&mut self, use_editor: bool) -> Option<String> {
+        if !use_editor || !input::supports_escape_codes() {
+            return input::read_answer().await;
         }
-        let _modes = Modes(tcgetattr(stdin()).ok());
-        let edited = self.editing.get_or_insert_with(|| edit(self.history.clone())).await;
+        // Restore the terminal modes even if the question ends while the editor is reading.
+        let _modes = SavedModes::save();
+        let edited =
+            self.editing.get_or_insert_with(|| spawn_line_editor(self.history.clone())).await;
         self.editing = None;
         match edited.ok()? {
             Ok(line) => {
                 self.history.push(line.clone());
                 Some(line)
             }
-            // The editor has taken Ctrl-C as a key, so the run has not had its signal.
+            // The editor read Ctrl-C as a key, so send the SIGINT that the run is waiting for.
             Err(ReadlineError::Interrupted) => {
                 rustix::process::kill_process(
                     rustix::process::getpid(),
@@ -118,34 +126,18 @@ impl Keyboard {
     }
 }
 
-fn edit(history: Vec<String>) -> oneshot::Receiver<Result<String, ReadlineError>> {
+fn spawn_line_editor(history: Vec<String>) -> oneshot::Receiver<Result<String, ReadlineError>> {
     let (sender, edited) = oneshot::channel();
     let read = move || {
-        // On the terminal itself, because stdout is for the run's result.
+        // Write to the terminal itself, because stdout is for the run's result.
         let settings =
             rustyline::Config::builder().behavior(rustyline::Behavior::PreferTerm).build();
         let mut editor = rustyline::DefaultEditor::with_config(settings)?;
-        history.into_iter().try_for_each(|line| editor.add_history_entry(line).map(drop))?;
+        for line in history {
+            editor.add_history_entry(line)?;
+        }
         editor.readline("> ")
     };
     std::thread::spawn(move || sender.send(read()));
     edited
-}
-
-/// With the terminal's own editing, and never blocked, so that a timeout can end it.
-async fn plain_line() -> Option<String> {
-    let _ = stderr().write_all(b"> ");
-    let (mut line, mut buffer) = (Vec::new(), [0; 4096]);
-    while !line.ends_with(b"\n") {
-        tokio::time::sleep(POLL).await;
-        if poll(&mut [PollFd::new(&stdin(), PollFlags::IN)], Some(&Timespec::default()))
-            .unwrap_or(0)
-            > 0
-        {
-            let length =
-                rustix::io::read(stdin(), &mut buffer).ok().filter(|&length| length > 0)?;
-            line.extend(&buffer[..length]);
-        }
-    }
-    Some(String::from_utf8_lossy(&line).trim().to_owned())
 }

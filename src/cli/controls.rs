@@ -4,20 +4,19 @@ use std::path::Path;
 
 use serde_json::json;
 
-use super::run::warn_of_the_mirror;
-use super::{Terminal, errors};
-use crate::engine::{Engine, Error};
+use super::Terminal;
+use super::run::warn_if_export_failed;
 use crate::model::RunStatus;
+use crate::service::{Error, Service, SteerRequest};
 
 pub(super) async fn steer(
-    engine: &Engine,
-    name: &str,
-    text: &str,
+    service: &Service,
+    request: SteerRequest,
     terminal: &Terminal,
 ) -> Result<u8, Error> {
-    let history = engine.history()?;
-    let run = history.find(name)?;
-    match history.steer(&run, text).await? {
+    let response = service.steer(request).await?;
+    let run = response.run;
+    match response.status {
         status if terminal.json => terminal.print_json(&json!({"run": run, "status": status})),
         RunStatus::Running => {
             terminal.print(&format!("run {run} has the message, for its agent's next turn"))
@@ -29,38 +28,36 @@ pub(super) async fn steer(
     Ok(0)
 }
 
-pub(super) async fn cancel(engine: &Engine, name: &str, terminal: &Terminal) -> Result<u8, Error> {
-    let history = engine.history()?;
-    let run = history.find(name)?;
-    warn_of_the_mirror(&run, engine.cancel(&run).await?.as_deref(), terminal);
+pub(super) async fn cancel(
+    service: &Service,
+    name: &str,
+    terminal: &Terminal,
+) -> Result<u8, Error> {
+    let response = service.cancel(name).await?;
+    let run = response.run;
+    warn_if_export_failed(&run, response.export_error.as_deref(), terminal);
     if terminal.json {
         terminal.print_json(&json!({"run": run, "status": "cancelled"}));
     } else {
-        terminal.print(&format!("run {run} is cancelled; to go on: orchestra resume {run}"));
+        terminal.print(&format!("run {run} is cancelled; to continue: orchestra resume {run}"));
     }
     Ok(0)
 }
 
 pub(super) async fn export(
-    engine: &Engine,
+    service: &Service,
     name: &str,
     config: Option<&Path>,
     terminal: &Terminal,
 ) -> Result<u8, Error> {
-    match engine.export(name, config).await? {
-        Ok(done) if terminal.json => terminal.print_json(&done),
-        Ok(done) => terminal.print(&format!(
+    let done = service.export(name, config).await?;
+    if terminal.json {
+        terminal.print_json(&done);
+    } else {
+        terminal.print(&format!(
             "CXDB's context {} has all {} turns of run {}; {} were new",
             done.context, done.turns, done.run, done.appended
-        )),
-        Err(why) => {
-            errors::say(
-                terminal,
-                &why,
-                Some("check `cxdb` in orchestra.yaml; this command goes on where it stopped"),
-            );
-            return Ok(1);
-        }
-    };
+        ));
+    }
     Ok(0)
 }

@@ -8,42 +8,42 @@ use serde_json::{Value, json};
 use super::Terminal;
 use super::inspect::usage_cells;
 use super::terminal::table;
-use crate::engine::{Engine, Error, FileChanges};
 use crate::model::text;
-use crate::view::{Comparison, Pair, Report, StepRecord, Summary, Timeline, unified};
+use crate::report::{Report, RunComparison, StepPair, StepRecord, Summary, Timeline, unified};
+use crate::service::{Error, FileChanges, Service};
 
-const LINES_SHOWN: usize = 40;
-/// In bytes.
-const AROUND: usize = 100;
+/// How much of a difference is shown without `--full`.
+const MAX_LINES: usize = 40;
+/// How much of a long line is shown before its first difference.
+const CONTEXT_BYTES: usize = 100;
 
+/// What differs between two steps, each with its text in run A and in run B.
 type Differences = Vec<(&'static str, [String; 2])>;
 
 pub(super) async fn diff(
-    engine: &Engine,
+    service: &Service,
     names: [&str; 2],
     full: bool,
     terminal: &Terminal,
 ) -> Result<u8, Error> {
-    let history = engine.history()?;
     let load = |name| {
-        let (run, mut timeline) = (history.find(name)?, Timeline::whole());
-        let (state, _) = history.fold(&run, |turn| _ = timeline.add(turn))?;
-        Ok::<_, Error>((history.summary(&run, &state), run, state, timeline))
+        let mut timeline = Timeline::whole();
+        let run = service.load_run(name, |record| _ = timeline.add(record))?;
+        Ok::<_, Error>((run, timeline))
     };
-    let runs = [load(names[0])?, load(names[1])?];
-    let [a, b] = &runs;
-    let Comparison { parting, pairs } = Comparison::of([&a.2, &b.2], [&a.3, &b.3]);
-    let changes = runs.each_ref().map(|(_, run, state, _)| FileChanges::of(engine, run, state));
+    let (a, timeline_a) = load(names[0])?;
+    let (b, timeline_b) = load(names[1])?;
+    let RunComparison { parting, pairs } =
+        RunComparison::of([&a.state, &b.state], [&timeline_a, &timeline_b]);
+    let changes = [&a, &b].map(|run| FileChanges::of(service, &run.id, &run.state));
     let mut steps = Vec::new();
     for pair in &pairs {
         steps.push((pair, differences(pair, &changes).await));
     }
-    let files = changes[0].to_the_end_of(&b.2).await;
+    let files = changes[0].to_the_end_of(&b.state).await;
 
     if terminal.json {
-        let [a, b] = runs.each_ref().map(|(summary, run, ..)| {
-            Report::new(run, summary, &history.store.folder_of(run), None)
-        });
+        let [a, b] = [&a, &b].map(|run| Report::new(&run.id, &run.summary, &run.folder, None));
         let steps: Vec<_> =
             steps.iter().map(|(pair, differences)| step_json(pair, differences)).collect();
         terminal.print_json(
@@ -53,7 +53,7 @@ pub(super) async fn diff(
     }
     let mut parts = vec![table(
         &["", "RUN", "PIPELINE", "STATUS", "TIME", "TOKENS", "COST"],
-        &[("A", a), ("B", b)].map(|(side, it)| run_row(side, &it.1.0, &it.0)),
+        &[("A", &a), ("B", &b)].map(|(side, run)| run_row(side, &run.id.0, &run.summary)),
     )];
     parts.push(parting.map_or("The paths are the same.".to_owned(), |it| {
         let [a, b] = [it.a, it.b]
@@ -61,7 +61,7 @@ pub(super) async fn diff(
         let after = it.after.map_or("at the start".to_owned(), |node| {
             format!("after `{node}` (step {})", it.shared)
         });
-        format!("The paths part {after}: A goes {a}, and B goes {b}.")
+        format!("The paths diverge {after}: A goes {a}, and B goes {b}.")
     }));
     let rows: Vec<_> =
         steps.iter().map(|(pair, differences)| step_row(pair, differences)).collect();
@@ -79,11 +79,11 @@ pub(super) async fn diff(
         "" => "The runs leave the same files.".to_owned(),
         patch => format!("── the files, from A's to B's\n{}", shortened(patch, full)),
     }));
-    terminal.print(&coloured(&terminal.safe(&parts.join("\n\n")), false));
+    terminal.print(&colour_diff(&terminal.safe(&parts.join("\n\n")), false));
     Ok(0)
 }
 
-async fn differences(pair: &Pair<'_>, changes: &[FileChanges<'_>; 2]) -> Differences {
+async fn differences(pair: &StepPair<'_>, changes: &[FileChanges<'_>; 2]) -> Differences {
     let mut all = pair.differences();
     if let [Some(a), Some(b)] = pair.steps
         && a.change != b.change
@@ -93,12 +93,14 @@ async fn differences(pair: &Pair<'_>, changes: &[FileChanges<'_>; 2]) -> Differe
             None => String::new(),
         };
         let patches = [patch(a, &changes[0]).await, patch(b, &changes[1]).await];
-        all.extend((patches[0] != patches[1]).then_some(("edits", patches)));
+        if patches[0] != patches[1] {
+            all.push(("edits", patches));
+        }
     }
     all
 }
 
-fn step_json(pair: &Pair, differences: &Differences) -> Value {
+fn step_json(pair: &StepPair, differences: &Differences) -> Value {
     let [a, b] = pair.steps.map(|step| {
         step.map(|it| {
             json!({
@@ -132,7 +134,7 @@ fn run_row(side: &str, run: &str, summary: &Summary) -> Vec<String> {
         .collect()
 }
 
-fn step_row(pair: &Pair, differences: &Differences) -> Vec<String> {
+fn step_row(pair: &StepPair, differences: &Differences) -> Vec<String> {
     let cells = |step: &StepRecord| {
         let outcome =
             step.outcome.as_ref().map_or("unfinished".to_owned(), |it| it.status.to_string());
@@ -157,44 +159,51 @@ fn step_row(pair: &Pair, differences: &Differences) -> Vec<String> {
     [text::one_line(&pair.name, 50)].into_iter().chain(both).chain([remark]).collect()
 }
 
-/// Keeps the first lines of each long run of `-`, `+` or other lines, so that both sides show.
+/// Shortens a patch. Keeps the first lines of each block of `-`, `+` or other lines, so that both
+/// sides stay visible.
 fn shortened(patch: &str, full: bool) -> String {
     let all: Vec<_> = patch.lines().collect();
-    let (each, most) = if full { (usize::MAX, usize::MAX) } else { (LINES_SHOWN / 4, LINES_SHOWN) };
+    let (max_block_lines, max_lines) =
+        if full { (usize::MAX, usize::MAX) } else { (MAX_LINES / 4, MAX_LINES) };
     let more = |count: usize| format!("  ... and {} more", text::count(count, "line"));
     let mut lines = Vec::new();
-    for run in all.chunk_by(|a, b| a.get(..1) == b.get(..1)) {
-        let shown = run.iter().take(each).map(|line| {
+    for block in all.chunk_by(|a, b| a.get(..1) == b.get(..1)) {
+        let shown = block.iter().take(max_block_lines).map(|line| {
             if full {
                 (*line).into()
             } else {
-                text::head_and_tail(line, 2 * AROUND + 200).into_owned()
+                text::head_and_tail(line, 2 * CONTEXT_BYTES + 200).into_owned()
             }
         });
-        lines.extend(shown.chain((run.len() > each).then(|| more(run.len() - each))));
+        lines.extend(
+            shown.chain(
+                (block.len() > max_block_lines).then(|| more(block.len() - max_block_lines)),
+            ),
+        );
     }
-    let excess = lines.len().saturating_sub(most);
-    lines.truncate(most);
+    let excess = lines.len().saturating_sub(max_lines);
+    lines.truncate(max_lines);
     lines.into_iter().chain((excess > 0).then(|| more(excess))).collect::<Vec<_>>().join("\n")
 }
 
+/// A unified diff of two texts, shortened unless `full` is set.
 pub(super) fn excerpt(before: &str, after: &str, full: bool) -> String {
-    // Of a long line, the part around the first difference.
+    // If the first difference is far into a long line, leave out the start of that line.
     let first = before
         .char_indices()
         .zip(after.chars())
         .find(|((_, a), b)| a != b)
         .map_or(before.len().min(after.len()), |((at, _), _)| at);
     let start = before[..first].rfind('\n').map_or(0, |at| at + 1);
-    if full || first - start <= 2 * AROUND {
+    if full || first - start <= 2 * CONTEXT_BYTES {
         return shortened(&unified(before, after), full);
     }
-    let from = before.floor_char_boundary(first - AROUND);
+    let from = before.floor_char_boundary(first - CONTEXT_BYTES);
     let [before, after] = [before, after].map(|it| format!("{}...{}", &it[..start], &it[from..]));
     shortened(&unified(&before, &after), full)
 }
 
-pub(super) fn coloured(lines: &str, is_for_stderr: bool) -> String {
+pub(super) fn colour_diff(lines: &str, is_for_stderr: bool) -> String {
     let lines = lines.lines().map(|line| {
         let style = match line.chars().next() {
             Some('+') => Style::new().green(),

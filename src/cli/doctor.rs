@@ -1,21 +1,14 @@
 //! `orchestra doctor`.
 
-use std::path::Path;
-
 use console::style;
 use serde_json::json;
 
 use super::Terminal;
-use crate::engine::{Check, Engine, Health};
 use crate::model::text;
+use crate::service::{Check, DoctorRequest, Health, Service};
 
-pub(super) async fn doctor(
-    engine: &Engine,
-    config: Option<&Path>,
-    is_offline: bool,
-    terminal: &Terminal,
-) -> u8 {
-    let checks = engine.doctor(config, is_offline).await;
+pub(super) async fn doctor(service: &Service, request: &DoctorRequest, terminal: &Terminal) -> u8 {
+    let checks = service.doctor(request).await;
     let problems = checks.iter().filter(|it| it.status == Health::Problem).count();
     if terminal.json {
         terminal.print_json(&json!({"problems": problems, "checks": checks}));

@@ -1,30 +1,65 @@
-//! Errors stay typed until here, where they get their words, a hint and an exit code.
+//! Prints errors and diagnostics, adds a hint to each, and chooses the exit code.
 
 use annotate_snippets::{AnnotationKind, Level, Origin, Renderer, Snippet};
 use console::style;
 
 use super::Terminal;
-use crate::config::BadInput;
-use crate::engine::Error;
+use crate::config::{BadInput, built_in_pipelines};
 use crate::model::{Diagnostic, Severity};
-use crate::store::StoreError;
+use crate::service::{ENDING, Error, RuntimeError, StoreError, UNRESPONSIVE_HINT};
 
-/// Nothing ran.
+/// The exit code when the input was refused and nothing ran.
 pub(super) const BAD_INPUT: u8 = 2;
 
+/// Prints the error, and returns the exit code.
 pub(super) fn report(error: &Error, terminal: &Terminal) -> u8 {
+    let hint = match error {
+        Error::Runtime(error) => return report_runtime_error(error, terminal),
+        Error::InvalidTests(all) => {
+            for bad in all {
+                report_bad_input(bad, terminal);
+            }
+            return BAD_INPUT;
+        }
+        Error::Unresponsive { .. } => Some(UNRESPONSIVE_HINT.to_owned()),
+        Error::NoExportTarget => {
+            Some("add to orchestra.yaml: cxdb: {url: \"http://127.0.0.1:9010\"}".to_owned())
+        }
+        Error::ExportFailed { .. } => Some(
+            "check `cxdb` in orchestra.yaml; this command continues where it stopped".to_owned(),
+        ),
+        Error::UnknownBuiltin { .. } => {
+            let names: Vec<_> = built_in_pipelines().collect();
+            Some(format!("the built-in ones are {}", names.join(", ")))
+        }
+        Error::NoTests => Some("`orchestra init` writes a pipeline with a test".to_owned()),
+        Error::TestFileExists { .. } | Error::InvalidTestFileName { .. } => {
+            Some(format!("choose a new name that ends with {ENDING}"))
+        }
+        Error::InvalidOption { .. }
+        | Error::InvalidInputName { .. }
+        | Error::EmptyMessage
+        | Error::NoSuchRun { .. }
+        | Error::AlreadyEnded { .. }
+        | Error::NoMatchingCase { .. } => None,
+    };
+    say(terminal, &error.to_string(), hint.as_deref());
+    if matches!(error, Error::ExportFailed { .. }) { 1 } else { BAD_INPUT }
+}
+
+fn report_runtime_error(error: &RuntimeError, terminal: &Terminal) -> u8 {
     let (message, hint) = match error {
-        Error::BadInput(bad) => {
+        RuntimeError::BadInput(bad) => {
             report_bad_input(bad, terminal);
             return BAD_INPUT;
         }
-        Error::Held(run) => (
-            format!("another process holds run {run}"),
+        RuntimeError::Locked(run) => (
+            format!("another process owns run {run}"),
             format!(
                 "watch it with `orchestra attach {run}`, or stop it with `orchestra cancel {run}`"
             ),
         ),
-        Error::Store(error) => {
+        RuntimeError::Store(error) => {
             let hint = match error {
                 StoreError::Newer(_) => {
                     "upgrade Orchestra, or point ORCHESTRA_HOME at another folder"
@@ -32,13 +67,13 @@ pub(super) fn report(error: &Error, terminal: &Terminal) -> u8 {
                 StoreError::Damaged(_) => {
                     "other runs are not affected, and this one's folder holds copies of its work"
                 }
-                StoreError::Overtaken => "`orchestra status` says how it stands; then try again",
+                StoreError::Fenced => "`orchestra status` says how it stands; then try again",
                 #[cfg(feature = "cluster")]
                 StoreError::Server(_) => {
                     "check that PostgreSQL is up, and `store.url` in orchestra.yaml"
                 }
                 #[cfg(not(feature = "cluster"))]
-                StoreError::NotBuiltIn => crate::temporal::HOW_TO_GET_IT,
+                StoreError::NotBuiltIn => crate::service::INSTALL_CLUSTER_HINT,
                 _ => {
                     "check that ORCHESTRA_HOME (by default ~/.orchestra) can be written and has \
                      room"
@@ -46,17 +81,19 @@ pub(super) fn report(error: &Error, terminal: &Terminal) -> u8 {
             };
             (error.to_string(), hint.to_owned())
         }
-        Error::Unsent(run, _) | Error::Unwatched(run, _) => {
+        RuntimeError::SubmitFailed(run, _) | RuntimeError::FollowFailed(run, _) => {
             let hint = match error {
-                Error::Unsent(..) => format!("once Temporal is back: orchestra resume {run}"),
+                RuntimeError::SubmitFailed(..) => {
+                    format!("once Temporal is back: orchestra resume {run}")
+                }
                 _ => format!("once PostgreSQL is back: orchestra attach {run}"),
             };
             say(terminal, &error.to_string(), Some(&hint));
             return 1;
         }
-        Error::Unrecorded(run, error) => {
+        RuntimeError::CommitFailed(run, error) => {
             let hint = format!(
-                "no recorded step is lost; once the store can be written, go on with: orchestra \
+                "no recorded step is lost; once the store can be written, continue with: orchestra \
                  resume {run}"
             );
             say(terminal, &format!("the run stopped: {error}"), Some(&hint));
@@ -67,14 +104,18 @@ pub(super) fn report(error: &Error, terminal: &Terminal) -> u8 {
     BAD_INPUT
 }
 
-pub(super) fn report_bad_input(bad: &BadInput, terminal: &Terminal) {
+fn report_bad_input(bad: &BadInput, terminal: &Terminal) {
     match bad {
         BadInput::Plain { message, fix } => say(terminal, message, fix.as_deref()),
-        BadInput::Diagnostics(all) => all.iter().for_each(|it| terminal.say(&render(it, terminal))),
+        BadInput::Diagnostics(all) => {
+            for diagnostic in all {
+                terminal.say(&render(diagnostic, terminal));
+            }
+        }
     }
 }
 
-pub(super) fn say(terminal: &Terminal, message: &str, hint: Option<&str>) {
+fn say(terminal: &Terminal, message: &str, hint: Option<&str>) {
     terminal.say(&format!(
         "{} {}",
         style("error:").for_stderr().red().bold(),
@@ -85,7 +126,7 @@ pub(super) fn say(terminal: &Terminal, message: &str, hint: Option<&str>) {
     }
 }
 
-/// With the source line, and the place marked in it.
+/// Formats a diagnostic with its source line, and marks the position in that line.
 pub(super) fn render(diagnostic: &Diagnostic, terminal: &Terminal) -> String {
     let Diagnostic { rule, severity, file, line, excerpt, marked, .. } = diagnostic;
     let excerpt = &terminal.redactor.masked(excerpt);

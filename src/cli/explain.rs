@@ -1,23 +1,21 @@
 //! `orchestra explain`.
 
-use std::path::Path;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use super::Terminal;
 use super::terminal::table;
-use crate::engine::{Engine, Error, Explanation, Options, Setting};
 use crate::model::{NodeId, text};
+use crate::service::{Error, ExplainRequest, Explanation, FirstPrompt, Service, Setting};
 
 pub(super) fn prompt(
-    engine: &Engine,
-    target: &Path,
+    service: &Service,
+    request: ExplainRequest,
     node: &str,
-    options: &Options,
     terminal: &Terminal,
 ) -> Result<u8, Error> {
-    let [system, prompt] = engine.prompt_of(target, node, options)?;
+    let FirstPrompt { system, prompt } = service.first_prompt(request, node)?;
     if terminal.json {
         let mut report = json!({"node": node, "system": system, "prompt": prompt});
         terminal.redactor.json(&mut report);
@@ -38,12 +36,11 @@ pub(super) fn prompt(
 }
 
 pub(super) fn explain(
-    engine: &Engine,
-    target: &Path,
-    options: &Options,
+    service: &Service,
+    request: ExplainRequest,
     terminal: &Terminal,
 ) -> Result<u8, Error> {
-    let explanation = engine.explain(target, options)?;
+    let explanation = service.explain(request)?;
     if terminal.json {
         terminal.print_json(&as_json(&explanation));
         return Ok(0);
@@ -51,14 +48,16 @@ pub(super) fn explain(
     let rows = explanation.nodes.iter().flat_map(|it| {
         let name =
             it.file.as_ref().map_or(it.node.to_string(), |file| format!("{} ({file})", it.node));
-        it.settings.iter().enumerate().map(move |(at, Setting { name: setting, value, rule })| {
-            vec![
-                if at == 0 { text::one_line(&name, 50) } else { String::new() },
-                (*setting).to_owned(),
-                text::one_line(value, 70),
-                rule.clone(),
-            ]
-        })
+        it.settings.iter().enumerate().map(
+            move |(index, Setting { name: setting, value, rule })| {
+                vec![
+                    if index == 0 { text::one_line(&name, 50) } else { String::new() },
+                    (*setting).to_owned(),
+                    text::one_line(value, 70),
+                    rule.clone(),
+                ]
+            },
+        )
     });
     let rows: Vec<Vec<_>> =
         rows.map(|row| row.iter().map(|cell| terminal.safe(cell)).collect()).collect();
@@ -71,6 +70,7 @@ pub(super) fn explain(
     Ok(0)
 }
 
+/// `costs` must be sorted.
 fn median(costs: &[f64]) -> Option<f64> {
     Some((costs.get(costs.len() / 2)? + costs.get((costs.len() - 1) / 2)?) / 2.0)
 }
@@ -78,8 +78,8 @@ fn median(costs: &[f64]) -> Option<f64> {
 fn as_json(explanation: &Explanation) -> Value {
     let Explanation { pipeline, nodes, worst_case: worst, budget, costs, avoidable_gates } =
         explanation;
-    // JSON has no infinity, and writes null for it.
-    let whole =
+    // An unbounded count is infinite, which is written to JSON as null.
+    let count_json =
         |count: f64| if count < u64::MAX as f64 { json!(count as u64) } else { json!(count) };
     let gates: Vec<_> =
         avoidable_gates.iter().map(|(gate, path)| json!({"gate": gate, "path": path})).collect();
@@ -87,8 +87,8 @@ fn as_json(explanation: &Explanation) -> Value {
         "pipeline": pipeline,
         "nodes": nodes,
         "worst_case": {
-            "steps": whole(worst.steps),
-            "model_calls": whole(worst.calls),
+            "steps": count_json(worst.steps),
+            "model_calls": count_json(worst.calls),
             "cost_usd": worst.cost,
             "dominated_by": worst.loops,
             "unbounded_because": worst.reasons,
@@ -133,14 +133,14 @@ fn worst_case(
             .iter()
             .take(5)
             .enumerate()
-            .map(|(at, why)| (if at == 0 { "because" } else { "" }, why.clone())),
+            .map(|(index, why)| (if index == 0 { "because" } else { "" }, why.clone())),
     );
     rows.extend(
         worst
             .loops
             .iter()
             .enumerate()
-            .map(|(at, it)| (if at == 0 { "mostly in" } else { "and within" }, it.clone())),
+            .map(|(index, it)| (if index == 0 { "mostly in" } else { "and within" }, it.clone())),
     );
     let limits = [
         budget.cost_usd.map(text::dollars),
@@ -158,12 +158,12 @@ fn worst_case(
         "typical",
         median(costs).zip(costs.last()).map_or(
             "no run of it has called a model here yet".to_owned(),
-            |(median, most)| {
+            |(median, highest)| {
                 format!(
                     "{}, the median of {}; the dearest cost {}",
                     text::dollars(median),
                     text::count(costs.len(), "run"),
-                    text::dollars(*most)
+                    text::dollars(*highest)
                 )
             },
         ),

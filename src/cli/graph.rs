@@ -8,8 +8,8 @@ use serde_json::json;
 
 use super::Terminal;
 use crate::config::BadInput;
-use crate::engine::{Engine, Error, View};
-use crate::view::Direction;
+use crate::report::Direction;
+use crate::service::{Error, Service, View};
 
 #[derive(Args)]
 pub(super) struct GraphArgs {
@@ -30,10 +30,10 @@ pub(super) struct GraphArgs {
     config: Option<PathBuf>,
 }
 
-pub(super) fn graph(engine: &Engine, args: GraphArgs, terminal: &Terminal) -> Result<u8, Error> {
+pub(super) fn graph(service: &Service, args: GraphArgs, terminal: &Terminal) -> Result<u8, Error> {
     let direction =
         args.direction.map(|it| if it == "right" { Direction::Right } else { Direction::Down });
-    let svg = engine.draw(
+    let svg = service.draw(
         &args.target,
         args.config.as_deref(),
         &View { child: args.child, direction },

@@ -4,21 +4,19 @@ use std::time::Duration;
 
 use super::Terminal;
 use super::terminal::{run_style, table};
-use crate::engine::{Engine, Error, History};
 use crate::model::{RunStatus, Usage, text};
-use crate::store::RunEntry;
-use crate::view::{RemoteSummary, Report, describe, turn_json};
+use crate::report::{Report, describe, record_json};
+use crate::service::{Error, ListedRun, Service, failed_in_words};
 
-pub(super) fn status(engine: &Engine, all: bool, terminal: &Terminal) -> Result<u8, Error> {
-    let history = engine.history_if_any()?;
-    let runs = history.as_ref().map(|history| history.runs(all)).transpose()?.unwrap_or_default();
+pub(super) fn status(service: &Service, all: bool, terminal: &Terminal) -> Result<u8, Error> {
+    let runs = service.list_runs(all)?;
     let (runs, damaged): (Vec<_>, Vec<_>) = runs.into_iter().partition(|run| run.summary.is_some());
     for run in damaged {
         terminal.say(&format!("warning: run {} is damaged, and is left out", run.id));
     }
     if terminal.json {
-        let reports = runs.iter().filter_map(|RunEntry { id, summary, .. }| {
-            Some(Report::new(id, summary.as_ref()?, &history.as_ref()?.store.folder_of(id), None))
+        let reports = runs.iter().filter_map(|ListedRun { id, summary, folder }| {
+            Some(Report::new(id, summary.as_ref()?, folder, None))
         });
         terminal.print_json(&reports.collect::<Vec<_>>());
     } else if runs.is_empty() {
@@ -37,23 +35,24 @@ pub(super) fn status(engine: &Engine, all: bool, terminal: &Terminal) -> Result<
     Ok(0)
 }
 
-fn row(run: &RunEntry, terminal: &Terminal) -> Option<Vec<String>> {
+fn row(run: &ListedRun, terminal: &Terminal) -> Option<Vec<String>> {
     let summary = run.summary.as_ref()?;
     let failure = summary.failure.as_ref().map(|it| format!("{}: {}", it.node, it.reason));
+    let location = match &summary.remote {
+        Some(remote) if summary.status == RunStatus::Running => remote.worker_status(),
+        _ => None,
+    };
     let note = failure
         .or_else(|| Some(summary.pause.as_ref()?.message.clone()))
-        .or(summary
-            .remote
-            .as_ref()
-            .filter(|_| summary.status == RunStatus::Running)
-            .and_then(RemoteSummary::whereabouts))
+        .or(location)
+        .or(failed_in_words(summary.failed_items, summary.failed_branches))
         .or(summary.forked_from.as_ref().map(|it| format!("fork of {}", it.run)))
         .or(summary.mode().map(str::to_owned));
     let mut row = vec![
         run.id.to_string(),
         run_style(summary.status).apply_to(summary.status).to_string(),
         terminal.safe(&text::one_line(&summary.pipeline, 30)),
-        local(&summary.started, "%Y-%m-%d %H:%M"),
+        local_time(&summary.started, "%Y-%m-%d %H:%M"),
         text::duration(Duration::from_millis(summary.elapsed_ms)),
     ];
     row.extend(usage_cells(&summary.usage));
@@ -61,7 +60,7 @@ fn row(run: &RunEntry, terminal: &Terminal) -> Option<Vec<String>> {
     Some(row)
 }
 
-/// Tokens and cost; both empty if no model was called.
+/// The table cells for tokens and cost. Both are empty if no model was called.
 pub(super) fn usage_cells(usage: &Usage) -> [String; 2] {
     match usage.tokens() {
         0 => Default::default(),
@@ -69,7 +68,7 @@ pub(super) fn usage_cells(usage: &Usage) -> [String; 2] {
     }
 }
 
-fn local(time: &str, format: &str) -> String {
+fn local_time(time: &str, format: &str) -> String {
     let zoned = time
         .parse::<jiff::Timestamp>()
         .map(|time| time.to_zoned_datetime(jiff::tz::TimeZone::system()));
@@ -77,20 +76,20 @@ fn local(time: &str, format: &str) -> String {
 }
 
 pub(super) fn log(
-    history: &History,
+    service: &Service,
     name: &str,
     follow: bool,
     terminal: &Terminal,
 ) -> Result<u8, Error> {
-    history.log(&history.find(name)?, follow, |turn| {
+    service.read_log(name, follow, |record| {
         if terminal.json {
-            return terminal.print_json(&turn_json(turn));
+            return terminal.print_json(&record_json(record));
         }
         let (time, line) =
-            (local(&turn.time.to_string(), "%H:%M:%S"), describe(turn).replace('\n', " "));
+            (local_time(&record.time.to_string(), "%H:%M:%S"), describe(record).replace('\n', " "));
         terminal.print(&format!(
             "{:>4}  {}  {}",
-            turn.number,
+            record.seq,
             console::style(time).dim(),
             terminal.safe(&line)
         ))

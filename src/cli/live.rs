@@ -10,51 +10,62 @@ use console::{Style, style, truncate_str};
 use super::screen::Screen;
 use super::terminal::outcome_style;
 use super::{Terminal, progress};
-use crate::engine::Observer;
-use crate::machine::{State, Turns};
 use crate::model::text::{self, BYTES_PER_TOKEN};
-use crate::model::{Event, NodeKind, RunId, Status, StepEnded, StepId, Turn, Usage};
-use crate::view::{call_text, describe, usage_text};
+use crate::model::{Event, EventRecord, NodeType, RunId, Status, StepEnded, StepId, Usage};
+use crate::report::{call_text, describe, usage_text};
+use crate::service::{Observer, State, Turns};
 
 const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
 const TAIL_LINES: usize = 4;
 const TAIL_BYTES: usize = 2048;
 
-pub(super) struct Live {
+pub(super) struct LiveProgress {
     run: RunId,
     terminal: Terminal,
     screen: Screen,
-    current: Mutex<HashMap<StepId, Current>>,
+    current: Mutex<HashMap<StepId, StepProgress>>,
 }
 
-struct Current {
-    since: Instant,
+/// What is shown about a step that is running.
+struct StepProgress {
+    start_time: Instant,
     usage: Usage,
+    /// The end of the step's output.
     tail: Vec<u8>,
-    /// Bytes of the reply that is arriving, which no count covers yet.
-    uncounted: usize,
-    is_in_tools: bool,
+    /// The bytes of the streaming reply, whose tokens the provider has not reported yet.
+    streamed_bytes: usize,
+    /// The agent's tool calls are running, so streamed bytes are their output and not a reply.
+    is_calling_tools: bool,
     turns: usize,
     files: BTreeSet<String>,
 }
 
-impl Current {
-    fn after((turns, usage): (&Turns, Usage)) -> Self {
+impl StepProgress {
+    /// The progress of a step that was resumed after these turns.
+    fn resumed((turns, usage): (&Turns, Usage)) -> Self {
         let files = turns.iter().flat_map(|turn| &turn.files_written).cloned().collect();
         Self { turns: turns.len(), usage, files, ..Self::default() }
     }
 
-    fn show(&mut self, bytes: &[u8]) {
+    fn append_output(&mut self, bytes: &[u8]) {
         self.tail.extend(&bytes[bytes.len().saturating_sub(TAIL_BYTES)..]);
         let excess = self.tail.len().saturating_sub(TAIL_BYTES);
         self.tail.drain(..excess);
     }
 }
 
-impl Default for Current {
+impl Default for StepProgress {
     fn default() -> Self {
-        let (usage, tail, uncounted, is_in_tools, turns, files) = Default::default();
-        Self { since: Instant::now(), usage, tail, uncounted, is_in_tools, turns, files }
+        let (usage, tail, streamed_bytes, is_calling_tools, turns, files) = Default::default();
+        Self {
+            start_time: Instant::now(),
+            usage,
+            tail,
+            streamed_bytes,
+            is_calling_tools,
+            turns,
+            files,
+        }
     }
 }
 
@@ -62,38 +73,38 @@ fn dim(text: &str) -> String {
     Style::new().for_stderr().dim().apply_to(text).to_string()
 }
 
-impl Live {
+impl LiveProgress {
     /// `None` unless stderr is a terminal that can be redrawn.
     pub fn new(run: &RunId, terminal: &Terminal) -> Option<Self> {
         let (run, terminal) = (run.clone(), terminal.clone());
         Some(Self { run, terminal, screen: Screen::open()?, current: Mutex::default() })
     }
 
-    fn current(&self) -> MutexGuard<'_, HashMap<StepId, Current>> {
+    fn current(&self) -> MutexGuard<'_, HashMap<StepId, StepProgress>> {
         self.current.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// One step gets the last lines of its output. Several get a line each, and one for the run.
-    fn region(&self, state: &State, all: &HashMap<StepId, Current>) -> Vec<String> {
+    /// The lines that are redrawn. A single running step is shown with the last lines of its output.
+    /// Several steps get one line each, followed by a line for the whole run.
+    fn region(&self, state: &State, all: &HashMap<StepId, StepProgress>) -> Vec<String> {
         let running: Vec<_> =
             state.running().filter_map(|it| Some((it, all.get(&it.step)?))).collect();
-        let (width, room) = (
+        let (width, max_rows) = (
             self.screen.width().saturating_sub(6).max(4),
             self.screen.height().saturating_sub(4).max(1),
         );
         let so_far =
             (state.usage.tokens() > 0).then(|| format!("so far {}", usage_text(&state.usage)));
         let mut lines = Vec::new();
-        for (started, current) in running.iter().take(room) {
-            let elapsed = current.since.elapsed();
+        for (started, current) in running.iter().take(max_rows) {
+            let elapsed = current.start_time.elapsed();
             let mut facts = vec![text::duration(elapsed)];
             facts.extend((current.turns > 0).then(|| format!("turn {}", current.turns + 1)));
-            // What streams in an open turn is a tool's output.
-            if started.handler == NodeKind::Codergen
-                && current.uncounted > 0
-                && !current.is_in_tools
+            if started.handler == NodeType::Codergen
+                && current.streamed_bytes > 0
+                && !current.is_calling_tools
             {
-                facts.push(format!("~{} tokens", current.uncounted.div_ceil(BYTES_PER_TOKEN)));
+                facts.push(format!("~{} tokens", current.streamed_bytes.div_ceil(BYTES_PER_TOKEN)));
             }
             facts.extend(
                 state
@@ -134,12 +145,13 @@ impl Live {
         lines.iter().map(|line| truncate_str(line, width + 4, "…").into_owned()).collect()
     }
 
-    fn ended(&self, turn: &Turn, ended: &StepEnded, current: &Current) -> String {
+    /// The permanent line for a step that has ended.
+    fn ended(&self, record: &EventRecord, ended: &StepEnded, current: &StepProgress) -> String {
         let outcome = &ended.outcome;
         let (mark, colour) = outcome_style(&outcome.status);
         let mut facts = Vec::new();
         if ended.passed_from.is_none() {
-            facts.push(text::duration(current.since.elapsed()));
+            facts.push(text::duration(current.start_time.elapsed()));
             facts.extend((current.turns > 1).then(|| text::count(current.turns, "turn")));
             facts.extend(
                 (!current.files.is_empty())
@@ -151,7 +163,9 @@ impl Live {
         }
         facts.extend(outcome.preferred_label.clone());
         facts.extend(
-            ended.retry_at.map(|at| format!("retrying in {}", text::duration(at.since(turn.time)))),
+            ended
+                .retry_at
+                .map(|at| format!("retrying in {}", text::duration(at.since(record.time)))),
         );
         let (name, facts) =
             (self.terminal.safe(&ended.step.to_string()), self.terminal.safe(&facts.join(" · ")));
@@ -159,43 +173,44 @@ impl Live {
     }
 }
 
-impl Observer for Live {
-    fn recorded(&self, turns: &[Turn], state: &State) {
+impl Observer for LiveProgress {
+    fn recorded(&self, records: &[EventRecord], state: &State) {
         let (mut all, mut lines) = (self.current(), Vec::new());
-        for turn in turns {
+        for record in records {
             lines.extend(
-                progress::opening(&self.run, turn, state).map(|it| self.terminal.safe(&it)),
+                progress::header(&self.run, record, state).map(|it| self.terminal.safe(&it)),
             );
-            if progress::is_surprising(&turn.event) {
-                let line = self.terminal.safe(&describe(turn));
+            if progress::is_notable(&record.event) {
+                let line = self.terminal.safe(&describe(record));
                 lines.push(format!("{} {line}", style("↻").for_stderr().yellow()));
             }
-            if let Event::RunResumed { .. } | Event::ScopeResumed { .. } = turn.event {
+            if let Event::RunResumed { .. } | Event::ScopeResumed { .. } = record.event {
                 all.extend(state.running().filter_map(|it| {
-                    Some((it.step.clone(), Current::after(state.work_so_far(&it.step)?)))
+                    Some((it.step.clone(), StepProgress::resumed(state.work_so_far(&it.step)?)))
                 }));
             }
-            let Some(step) = turn.event.step() else { continue };
+            let Some(step) = record.event.step() else { continue };
             let current = all.entry(step.clone()).or_default();
-            current.usage.add(&turn.event.spent());
-            match &turn.event {
+            current.usage.add(&record.event.spent());
+            match &record.event {
                 Event::StepEnded(ended) => {
-                    lines.push(self.ended(turn, ended, &all.remove(step).unwrap_or_default()))
+                    lines.push(self.ended(record, ended, &all.remove(step).unwrap_or_default()))
                 }
                 Event::TurnBegun { so_far, .. } => {
-                    let calls = so_far.requested_calls().iter();
-                    calls.for_each(|call| {
-                        current.show(format!("\n→ {}\n", call_text(call)).as_bytes())
-                    });
-                    current.is_in_tools = true;
+                    for call in so_far.requested_calls() {
+                        current.append_output(format!("\n→ {}\n", call_text(call)).as_bytes());
+                    }
+                    current.is_calling_tools = true;
                 }
                 Event::AgentTurn(turn) => {
                     current.turns += 1;
                     current.files.extend(turn.files_written.iter().cloned());
-                    (current.uncounted, current.is_in_tools) = (0, false);
-                    current.show(b"\n");
+                    (current.streamed_bytes, current.is_calling_tools) = (0, false);
+                    current.append_output(b"\n");
                 }
-                Event::RequestFailed(_) => (current.tail, current.uncounted) = Default::default(),
+                Event::RequestFailed(_) => {
+                    (current.tail, current.streamed_bytes) = Default::default()
+                }
                 _ => {}
             }
         }
@@ -205,8 +220,8 @@ impl Observer for Live {
     fn streamed(&self, step: &StepId, bytes: &[u8]) {
         let mut all = self.current();
         let Some(current) = all.get_mut(step) else { return };
-        current.uncounted += bytes.len();
-        current.show(bytes);
+        current.streamed_bytes += bytes.len();
+        current.append_output(bytes);
     }
 
     fn tick(&self, state: &State) {
@@ -218,7 +233,7 @@ impl Observer for Live {
     }
 }
 
-/// A model writes a paragraph as one line, and the end of it is the part to watch.
+/// Wraps instead of truncating, because a model writes a paragraph as one line, and its end is new.
 fn wrap(line: &str, width: usize) -> Vec<String> {
     let (mut rows, mut row) = (Vec::new(), String::new());
     for c in line.replace('\t', "    ").chars() {

@@ -1,6 +1,7 @@
 //! The `orchestra` command.
 
 mod args;
+mod builtin;
 mod cleanup;
 mod console;
 mod controls;
@@ -10,6 +11,7 @@ mod errors;
 mod explain;
 mod graph;
 mod init;
+mod input;
 mod inspect;
 mod live;
 mod options;
@@ -18,12 +20,11 @@ mod replay;
 mod run;
 mod screen;
 mod serve;
-mod shipped;
 mod show;
-mod story;
 mod summary;
 mod terminal;
 mod test;
+mod transcript;
 mod validate;
 mod worker;
 mod workspace;
@@ -38,8 +39,11 @@ use args::{Cli, Command};
 use terminal::Terminal;
 
 use crate::config::BadInput;
-use crate::engine::{Cleanup, Departure, Engine, Error, Extensions, Options};
 use crate::model::Answer;
+use crate::service::{
+    AnswerRequest, CleanupRequest, DoctorRequest, Error, ExplainRequest, Extensions, ForkRequest,
+    InitRequest, PipelineSource, ReplayRequest, ResumeRequest, Service, StartRequest, SteerRequest,
+};
 
 /// Runs the command line of this process, and returns its exit code.
 pub(crate) fn main(mut extensions: Extensions) -> ExitCode {
@@ -48,6 +52,7 @@ pub(crate) fn main(mut extensions: Extensions) -> ExitCode {
     if let Ok(filter) = tracing_subscriber::EnvFilter::try_from_default_env() {
         let _ = tracing_subscriber::fmt()
             .with_env_filter(filter)
+            .with_span_events(tracing_subscriber::fmt::format::FmtSpan::CLOSE)
             .with_writer(std::io::stderr)
             .try_init();
     }
@@ -55,79 +60,75 @@ pub(crate) fn main(mut extensions: Extensions) -> ExitCode {
     let result = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => {
             let result = runtime.block_on(execute(cli.command, extensions, &mut terminal));
-            // A request that `serve` was still working on may wait for timers that no longer run.
+            // Do not wait for blocking tasks: an unfinished request of `serve` may be waiting for
+            // a timer that no longer runs.
             runtime.shutdown_background();
             result
         }
         Err(error) => Err(BadInput::bare(format!("cannot start: {error}")).into()),
     };
     let code = result.unwrap_or_else(|error| errors::report(&error, &terminal));
-    let Some(error) = terminal.lost_output() else { return code.into() };
+    let Some(error) = terminal.stdout_error() else { return code.into() };
     terminal.say(&format!("error: cannot write to stdout: {error}"));
     code.max(1).into()
 }
 
+/// Builds the service request for a command, and passes it to the module that prints the response.
 async fn execute(
     command: Command,
     extensions: Extensions,
     terminal: &mut Terminal,
 ) -> Result<u8, Error> {
-    let engine = Engine::from_environment(extensions)?;
+    let service = Service::from_environment(extensions)?;
     match command {
-        Command::Run { pipeline: None, .. } => Ok(shipped::list(&engine, terminal)?),
-        Command::Run { pipeline: Some(pipeline), simulate, remote, detach, place, options } => {
-            let options = Options { simulate, remote, ..place.over(options) };
-            let run = run::opening(engine.start(&pipeline, &options), terminal).await?;
-            if detach {
-                run::drive(run.detached(), terminal).await.map(|_| 0)
-            } else {
-                run::drive(run, terminal).await
-            }
+        Command::Run { pipeline: None, .. } => builtin::list(&service, terminal),
+        Command::Run { pipeline: Some(path), simulate, remote, detach, workspace, options } => {
+            let request = StartRequest {
+                pipeline: PipelineSource::Path(path),
+                simulate,
+                remote,
+                workspace: workspace.into(),
+                options: options.into(),
+            };
+            run::start(&service, request, detach, terminal).await
         }
-        Command::Resume { run, from, options } => {
-            match run::opening(engine.resume(&run, from.as_deref(), &options.into()), terminal)
-                .await?
-            {
-                Some(run) => run::drive(run, terminal).await,
-                None => run::already_done(&engine.history()?, &run, terminal),
-            }
+        Command::Resume { run, from, keep_edits, options } => {
+            let request =
+                ResumeRequest { run, from, keep_edits, answer: None, options: options.into() };
+            run::resume(&service, request, terminal).await
         }
-        Command::Fork { run, at, pipeline, message, place, options } => {
-            let (departure, options) = (Departure { at, pipeline, message }, place.over(options));
-            let run = run::opening(engine.fork(&run, &departure, &options), terminal).await?;
-            run::drive(run, terminal).await
+        Command::Fork { run, at, pipeline, message, workspace, options } => {
+            let (workspace, options) = (workspace.into(), options.into());
+            let request = ForkRequest { run, at, pipeline, message, workspace, options };
+            run::fork(&service, request, terminal).await
         }
         Command::Cleanup { runs, older_than, all, dry_run, force } => {
-            let order = Cleanup {
-                runs,
-                older_than,
-                of_every_project: all,
-                is_dry: dry_run,
-                is_forced: force,
-            };
-            cleanup::cleanup(&engine, &order, terminal).await
+            let request = CleanupRequest { runs, older_than, all_projects: all, dry_run, force };
+            cleanup::cleanup(&service, &request, terminal).await
         }
-        Command::Test(args) => test::test(&engine, args, terminal),
+        Command::Test(args) => test::test(&service, args, terminal),
         Command::Replay { run, pipeline, save, check } => {
-            replay::replay(&engine, &run, pipeline.as_deref(), save.as_deref(), check, terminal)
-                .await
+            replay::replay(&service, &ReplayRequest { run, pipeline, save }, check, terminal).await
         }
-        Command::Diff { a, b, full } => diff::diff(&engine, [&a, &b], full, terminal).await,
-        Command::Explain { pipeline, prompt, options } => match prompt {
-            Some(node) => explain::prompt(&engine, &pipeline, &node, &options.into(), terminal),
-            None => explain::explain(&engine, &pipeline, &options.into(), terminal),
-        },
-        Command::Graph(args) => graph::graph(&engine, args, terminal),
-        Command::Serve(args) => serve::serve(engine, args, terminal).await,
-        Command::Worker(args) => worker::worker(&engine, args, terminal).await,
+        Command::Diff { a, b, full } => diff::diff(&service, [&a, &b], full, terminal).await,
+        Command::Explain { pipeline, prompt, options } => {
+            let request = ExplainRequest { pipeline, options: options.into() };
+            match prompt {
+                Some(node) => explain::prompt(&service, request, &node, terminal),
+                None => explain::explain(&service, request, terminal),
+            }
+        }
+        Command::Graph(args) => graph::graph(&service, args, terminal),
+        Command::Serve(args) => serve::serve(service, args, terminal).await,
+        Command::Worker(args) => worker::worker(&service, args, terminal).await,
         Command::Export { run, config, cxdb: _ } => {
-            controls::export(&engine, &run, config.as_deref(), terminal).await
+            controls::export(&service, &run, config.as_deref(), terminal).await
         }
         Command::Init { folder, from } => {
-            Ok(init::init(&engine, &folder, from.as_deref(), terminal)?)
+            init::init(&service, &InitRequest { folder, from }, terminal)
         }
         Command::Doctor { offline, config } => {
-            Ok(doctor::doctor(&engine, config.as_deref(), offline, terminal).await)
+            Ok(doctor::doctor(&service, &DoctorRequest { config, offline }, terminal).await)
         }
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -136,20 +137,22 @@ async fn execute(
             Ok(0)
         }
         Command::Validate { files, strict, config } => {
-            Ok(validate::validate(&engine, &files, config.as_deref(), strict, terminal))
+            Ok(validate::validate(&service, &files, config.as_deref(), strict, terminal))
         }
-        Command::Status { all } => inspect::status(&engine, all, terminal),
+        Command::Status { all } => inspect::status(&service, all, terminal),
         Command::Show { run, node, full } => {
-            show::show(&engine.history()?, &run, node.as_deref(), full, terminal)
+            show::show(&service, &run, node.as_deref(), full, terminal)
         }
-        Command::Log { run, follow } => inspect::log(&engine.history()?, &run, follow, terminal),
-        Command::Attach { run } => inspect::log(&engine.history()?, &run, true, terminal),
+        Command::Log { run, follow } => inspect::log(&service, &run, follow, terminal),
+        Command::Attach { run } => inspect::log(&service, &run, true, terminal),
         Command::Answer { run, choice, text, question } => {
             let answer =
                 Answer::new(choice.unwrap_or_default()).with_text(text.unwrap_or_default());
-            run::answer(&engine, &run, question, answer, terminal).await
+            run::answer(&service, AnswerRequest { run, question, answer }, terminal).await
         }
-        Command::Steer { run, text } => controls::steer(&engine, &run, &text, terminal).await,
-        Command::Cancel { run } => controls::cancel(&engine, &run, terminal).await,
+        Command::Steer { run, text } => {
+            controls::steer(&service, SteerRequest { run, text }, terminal).await
+        }
+        Command::Cancel { run } => controls::cancel(&service, &run, terminal).await,
     }
 }

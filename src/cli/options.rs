@@ -6,24 +6,24 @@ use std::time::Duration;
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 
-use crate::engine::Options;
 use crate::lang::gate::given_answer;
-use crate::lang::{inputs, values};
-use crate::model::{Answer, BackendKind, Budget, ModelChoice};
+use crate::lang::values;
+use crate::model::{Answer, BackendKind, Budget};
+use crate::service::{Error, RequestOptions, WorkspaceOptions, parse};
 
 #[derive(Args)]
-pub(super) struct PlaceArgs {
+pub(super) struct WorkspaceArgs {
     /// Work in a git worktree of the run's own, or in the current folder
-    #[arg(long, value_name = "worktree|here", value_parser = expecting(values::workspace))]
+    #[arg(long, value_name = "worktree|here", value_parser = option_value(parse::workspace))]
     workspace: Option<bool>,
     /// Start the worktree from this commit in place of HEAD
     #[arg(long, value_name = "REF", value_parser = NonEmptyStringValueParser::new())]
     base: Option<String>,
 }
 
-impl PlaceArgs {
-    pub fn over(self, options: RunArgs) -> Options {
-        Options { worktree: self.workspace, base: self.base, ..options.into() }
+impl From<WorkspaceArgs> for WorkspaceOptions {
+    fn from(WorkspaceArgs { workspace, base }: WorkspaceArgs) -> Self {
+        Self { worktree: workspace, base }
     }
 }
 
@@ -41,11 +41,11 @@ pub(super) struct RunArgs {
     #[arg(long)]
     auto_approve: bool,
     /// With `continue`, a failed step may take a plain edge
-    #[arg(long, value_name = "continue|stop", value_parser = expecting(values::on_failure))]
+    #[arg(long, value_name = "continue|stop", value_parser = option_value(parse::on_failure))]
     on_failure: Option<bool>,
 }
 
-// What `explain` takes too.
+// The options that `explain` shares with `run`.
 #[derive(Args)]
 pub(super) struct PlanArgs {
     /// The pipeline's inputs; `goal=` replaces its goal
@@ -58,16 +58,16 @@ pub(super) struct PlanArgs {
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     model: Option<String>,
     /// Run every LLM step on this backend: agent, direct, cli or simulation
-    #[arg(long, value_name = "NAME", value_parser = expecting(values::backend))]
+    #[arg(long, value_name = "NAME", value_parser = option_value(parse::backend))]
     backend: Option<BackendKind>,
     /// Pause once the run has cost this much
-    #[arg(long, value_name = "USD", value_parser = expecting(values::dollars))]
+    #[arg(long, value_name = "USD", value_parser = option_value(parse::max_cost))]
     max_cost: Option<f64>,
     /// Pause once the run has used this many tokens
     #[arg(long, value_name = "N")]
     max_tokens: Option<u64>,
     /// Pause once the run has taken this long
-    #[arg(long, value_name = "DURATION", value_parser = expecting(values::duration))]
+    #[arg(long, value_name = "DURATION", value_parser = option_value(parse::max_time))]
     max_time: Option<Duration>,
     /// Let each node run at most this many times; 0 for no limit
     #[arg(long, value_name = "N")]
@@ -77,42 +77,52 @@ pub(super) struct PlanArgs {
     config: Option<PathBuf>,
 }
 
-impl From<RunArgs> for Options {
+impl From<RunArgs> for RequestOptions {
     fn from(RunArgs { plan, script, answers, auto_approve, on_failure }: RunArgs) -> Self {
-        Self { script, answers, auto_approve, continue_on_failure: on_failure, ..plan.into() }
-    }
-}
-
-impl From<PlanArgs> for Options {
-    fn from(args: PlanArgs) -> Self {
-        let provider = args.provider.as_deref().map(values::provider);
         Self {
-            inputs: args.inputs.into_iter().collect(),
-            model: ModelChoice {
-                provider,
-                model: args.model,
-                backend: args.backend,
-                ..ModelChoice::default()
-            },
-            budget: Budget::new(args.max_cost, args.max_tokens, args.max_time),
-            max_visits: args.max_visits,
-            config: args.config,
-            ..Self::default()
+            inputs: plan.inputs.into_iter().collect(),
+            provider: plan.provider,
+            model: plan.model,
+            backend: plan.backend,
+            budget: Budget::new(plan.max_cost, plan.max_tokens, plan.max_time),
+            max_visits: plan.max_visits,
+            config: plan.config,
+            script,
+            answers,
+            auto_approve,
+            continue_on_failure: on_failure,
         }
     }
 }
 
-pub(super) fn expecting<T>(
+impl From<PlanArgs> for RequestOptions {
+    fn from(plan: PlanArgs) -> Self {
+        RunArgs { plan, script: None, answers: Vec::new(), auto_approve: false, on_failure: None }
+            .into()
+    }
+}
+
+/// Adapts one of the service's option parsers for clap, which names the option itself.
+pub(super) fn option_value<T>(
+    parse: fn(&str) -> Result<T, Error>,
+) -> impl Fn(&str) -> Result<T, String> + Clone {
+    move |text| {
+        parse(text).map_err(|error| match error {
+            Error::InvalidOption { expected, .. } => format!("expected {expected}"),
+            other => other.to_string(),
+        })
+    }
+}
+
+/// Adapts a parser of attribute values for clap.
+pub(super) fn attribute_value<T>(
     parse: fn(&str) -> values::Parsed<T>,
 ) -> impl Fn(&str) -> Result<T, String> + Clone {
     move |text| parse(text).map_err(|expected| format!("expected {expected}"))
 }
 
-pub(super) fn message(text: &str) -> Result<String, &'static str> {
-    if text.trim().is_empty() { Err("the message is empty") } else { Ok(text.to_owned()) }
-}
-
 fn input(argument: &str) -> Result<(String, String), &'static str> {
-    let pair = argument.split_once('=').filter(|(name, _)| inputs::is_name(name));
-    pair.map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("an input reads name=value")
+    const EXPECTED: &str = "an input reads name=value";
+    let (name, value) = argument.split_once('=').ok_or(EXPECTED)?;
+    Ok((parse::input_name(name).map_err(|_| EXPECTED)?, value.to_owned()))
 }

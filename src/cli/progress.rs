@@ -1,28 +1,27 @@
-//! Progress for a file or a pipe: one plain line an event.
+//! Progress for a file or a pipe: one plain line for each event.
 
 use super::{Terminal, summary};
-use crate::engine::Observer;
-use crate::machine::State;
-use crate::model::{Event, Pause, RouteReason, RunId, RunStatus, ScopeId, Turn, text};
-use crate::view::describe;
+use crate::model::{Event, EventRecord, Pause, RouteReason, RunId, RunStatus, ScopeId, text};
+use crate::report::describe;
+use crate::service::{Observer, State};
 
-pub(super) struct Plain {
+pub(super) struct PlainProgress {
     pub run: RunId,
     pub terminal: Terminal,
 }
 
-/// The lines that open a run's progress, if this turn opens it.
-pub(super) fn opening(run: &RunId, turn: &Turn, state: &State) -> Option<String> {
-    let first = match &turn.event {
+/// The first lines of a run's progress, if this record starts or resumes the run.
+pub(super) fn header(run: &RunId, record: &EventRecord, state: &State) -> Option<String> {
+    let first = match &record.event {
         Event::RunStarted(setup) => format!("run {run}: {}", setup.pipeline),
-        Event::RunResumed { .. } if state.is_first_after_a_fork(turn) => {
+        Event::RunResumed { .. } if state.is_first_after_a_fork(record) => {
             let origin = &state.origin.as_ref()?.0;
             format!(
                 "run {run}: {}, forked from run {} at turn {}",
                 state.setup.pipeline, origin.from, origin.at
             )
         }
-        // Each worker that takes it up resumes it.
+        // Every move to another worker is recorded as a resume. Only the user's own gets a header.
         Event::RunResumed { .. }
             if state.settings.remote.is_some()
                 && state.stop.as_ref().is_none_or(|it| it.pause != Some(Pause::for_a_worker())) =>
@@ -32,29 +31,22 @@ pub(super) fn opening(run: &RunId, turn: &Turn, state: &State) -> Option<String>
         Event::RunResumed { .. } => format!(
             "run {run}: {}, {}",
             state.setup.pipeline,
-            describe(turn).trim_start_matches("run ")
+            describe(record).trim_start_matches("run ")
         ),
         _ => return None,
     };
-    Some(
-        [first]
-            .into_iter()
-            .chain(summary::pretence(&state.settings))
-            .chain(
-                state
-                    .setup
-                    .workspace
-                    .as_ref()
-                    .filter(|it| !it.is_relayed())
-                    .map(|it| format!("working in {}", it.path(ScopeId::ROOT).display())),
-            )
-            .collect::<Vec<_>>()
-            .join("\n"),
-    )
+    let mut lines = vec![first];
+    lines.extend(summary::mode_notice(&state.settings));
+    if let Some(layout) = &state.setup.workspace
+        && !layout.syncs_snapshots()
+    {
+        lines.push(format!("working in {}", layout.path(ScopeId::ROOT).display()));
+    }
+    Some(lines.join("\n"))
 }
 
-/// A jump, a wait or a warning that the next step's line would not explain.
-pub(super) fn is_surprising(event: &Event) -> bool {
+/// True for a jump, a wait or a warning, which the next step's line would not explain.
+pub(super) fn is_notable(event: &Event) -> bool {
     match event {
         Event::RequestFailed(request) => {
             request.retry_in_ms.is_some() || request.fallback.is_some()
@@ -71,10 +63,10 @@ pub(super) fn is_surprising(event: &Event) -> bool {
                 Event::SnapshotFailed { .. }
                     | Event::Rescued { .. }
                     | Event::Merged(_)
-                    | Event::TurnedBack { .. }
+                    | Event::GoalGateUnmet { .. }
                     | Event::Warned { .. }
                     | Event::Steered(_)
-                    | Event::TakenUp(_)
+                    | Event::ClaimedByWorker(_)
                     | Event::Delegated { .. }
                     | Event::Returned { .. }
             )
@@ -82,31 +74,31 @@ pub(super) fn is_surprising(event: &Event) -> bool {
     }
 }
 
-impl Observer for Plain {
-    fn recorded(&self, turns: &[Turn], state: &State) {
-        let lines = turns.iter().filter_map(|turn| {
-            let is_shown = match &turn.event {
-                Event::StepStarted(started) => started.handler.works(),
+impl Observer for PlainProgress {
+    fn recorded(&self, records: &[EventRecord], state: &State) {
+        let lines = records.iter().filter_map(|record| {
+            let is_shown = match &record.event {
+                Event::StepStarted(started) => started.handler.does_work(),
                 Event::TurnBegun { .. }
                 | Event::Asked { .. }
                 | Event::Answered { .. }
-                | Event::Forked(_) => true,
+                | Event::FannedOut(_) => true,
                 Event::ToolEnded(ended) => {
                     ended.result.is_error || !ended.result.files_written.is_empty()
                 }
                 Event::AgentTurn(turn) if !turn.agent_state.compacted => {
                     turn.requested_calls().is_empty() && turn.token_usage.tokens() > 0
                 }
-                other => matches!(other, Event::StepEnded(_)) || is_surprising(other),
+                other => matches!(other, Event::StepEnded(_)) || is_notable(other),
             };
             let line = || {
                 format!(
                     "[{:>6}] {}",
                     text::duration(state.elapsed()),
-                    describe(turn).replace('\n', " ")
+                    describe(record).replace('\n', " ")
                 )
             };
-            opening(&self.run, turn, state).or_else(|| is_shown.then(line))
+            header(&self.run, record, state).or_else(|| is_shown.then(line))
         });
         let lines = lines.collect::<Vec<_>>().join("\n");
         if !lines.is_empty() {

@@ -1,4 +1,4 @@
-//! `orchestra run` and `orchestra resume`.
+//! The commands that drive a run: `run`, `resume`, `fork` and `answer`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,17 +6,76 @@ use std::time::Duration;
 use console::style;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::live::Live;
-use super::progress::Plain;
+use super::live::LiveProgress;
+use super::progress::PlainProgress;
 use super::terminal::run_style;
 use super::{Terminal, summary};
 use crate::config::BadInput;
-use crate::engine::{Engine, Error, Finished, History, Observer, Options, Run, address};
-use crate::model::{Answer, RunId, RunStatus, value_text};
-use crate::view::{Report, Summary};
+use crate::model::{RunId, RunStatus, value_text};
+use crate::report::{Report, Summary};
+use crate::service::{
+    AnswerRequest, AnswerResponse, Error, Finished, ForkRequest, Observer, ResumeRequest,
+    ResumeResponse, Run, Service, StartRequest,
+};
 
-/// A run is slow to open when git clones or checks out, or when `npx` first fetches an MCP server.
-pub(super) async fn opening<T>(open: impl Future<Output = T>, terminal: &Terminal) -> T {
+pub(super) async fn start(
+    service: &Service,
+    request: StartRequest,
+    detach: bool,
+    terminal: &mut Terminal,
+) -> Result<u8, Error> {
+    let run = with_slow_notice(service.start(request), terminal).await?;
+    if detach {
+        drive(run.detached(), terminal).await.map(|_| 0)
+    } else {
+        drive(run, terminal).await
+    }
+}
+
+pub(super) async fn resume(
+    service: &Service,
+    request: ResumeRequest,
+    terminal: &mut Terminal,
+) -> Result<u8, Error> {
+    match with_slow_notice(service.resume(request), terminal).await? {
+        ResumeResponse::Ready(run) => drive(*run, terminal).await,
+        ResumeResponse::AlreadySucceeded(finished) => {
+            terminal
+                .say(&format!("run {} has already succeeded, so nothing was run", finished.run));
+            Ok(conclude(&finished, terminal))
+        }
+    }
+}
+
+pub(super) async fn fork(
+    service: &Service,
+    request: ForkRequest,
+    terminal: &mut Terminal,
+) -> Result<u8, Error> {
+    let run = with_slow_notice(service.fork(request), terminal).await?;
+    drive(run, terminal).await
+}
+
+/// The process that owns the run continues it. If no process does, this one resumes the run.
+pub(super) async fn answer(
+    service: &Service,
+    request: AnswerRequest,
+    terminal: &mut Terminal,
+) -> Result<u8, Error> {
+    match service.answer(request).await? {
+        AnswerResponse::NeedsResume(request) => resume(service, *request, terminal).await,
+        AnswerResponse::Delivered(run) => {
+            terminal.say(&format!("run {run} has the answer, and continues in its own process"));
+            if terminal.json {
+                terminal.print_json(&service.load_run(&run.0, |_| {})?.report());
+            }
+            Ok(0)
+        }
+    }
+}
+
+/// Tells the user if a run is slow to open, as when git clones or `npx` fetches an MCP server.
+async fn with_slow_notice<T>(open: impl Future<Output = T>, terminal: &Terminal) -> T {
     let mut open = std::pin::pin!(open);
     if let Ok(opened) = tokio::time::timeout(Duration::from_secs(3), &mut open).await {
         return opened;
@@ -25,7 +84,7 @@ pub(super) async fn opening<T>(open: impl Future<Output = T>, terminal: &Termina
     open.await
 }
 
-pub(super) async fn drive(run: Run, terminal: &mut Terminal) -> Result<u8, Error> {
+async fn drive(run: Run, terminal: &mut Terminal) -> Result<u8, Error> {
     terminal.redactor = run.redactor().clone();
     for notice in run.notices() {
         terminal.say(&format!(
@@ -34,58 +93,18 @@ pub(super) async fn drive(run: Run, terminal: &mut Terminal) -> Result<u8, Error
             terminal.safe(notice)
         ));
     }
-    let observer: Arc<dyn Observer> = match Live::new(run.id(), terminal) {
+    let observer: Arc<dyn Observer> = match LiveProgress::new(run.id(), terminal) {
         Some(live) => Arc::new(live),
-        None => Arc::new(Plain { run: run.id().clone(), terminal: terminal.clone() }),
+        None => Arc::new(PlainProgress { run: run.id().clone(), terminal: terminal.clone() }),
     };
-    let finished = run.drive(observer, interruption()?).await?;
+    let finished = run.drive(observer, shutdown_signal()?).await?;
     Ok(conclude(&finished, terminal))
 }
 
-/// Resuming a run that has succeeded gives its result again, so that a script may always resume.
-pub(super) fn already_done(
-    history: &History,
-    name: &str,
-    terminal: &Terminal,
-) -> Result<u8, Error> {
-    let finished = history.finished(name)?;
-    terminal.say(&format!("run {} has already succeeded, so nothing was run", finished.run));
-    Ok(conclude(&finished, terminal))
-}
-
-/// The process that holds the run goes on with it; if none does, this one.
-pub(super) async fn answer(
-    engine: &Engine,
-    name: &str,
-    id: Option<String>,
-    answer: Answer,
-    terminal: &mut Terminal,
-) -> Result<u8, Error> {
-    let history = engine.history()?;
-    let run = history.find(name)?;
-    let answer = address(&history.fold(&run, |_| {})?.0, id.as_deref(), answer)?;
-    if history.answer(&run, &answer).await? {
-        let Finished { run, state, folder, .. } = history.finished(&run.0)?;
-        terminal.say(&format!("run {run} has the answer, and goes on in its own process"));
-        if terminal.json {
-            terminal.print_json(&Report::new(
-                &run,
-                &history.summary(&run, &state),
-                &folder,
-                Some(&state),
-            ));
-        }
-        return Ok(0);
-    }
-    let options = Options { answer: Some(answer), ..Options::default() };
-    match opening(engine.resume(&run.0, None, &options), terminal).await? {
-        Some(run) => drive(run, terminal).await,
-        None => already_done(&history, name, terminal),
-    }
-}
-
-/// SIGHUP is left alone, so that `nohup` works; if it kills us, that is a crash like any other.
-pub(super) fn interruption() -> Result<impl Future<Output = RunStatus>, BadInput> {
+/// Resolves at SIGINT or SIGTERM, with the status to record for the run.
+///
+/// SIGHUP is not handled, so that `nohup` works. If it kills the process, that is an ordinary crash.
+pub(super) fn shutdown_signal() -> Result<impl Future<Output = RunStatus>, BadInput> {
     let listen = |kind| {
         signal(kind).map_err(|error| BadInput::bare(format!("cannot listen for signals: {error}")))
     };
@@ -99,9 +118,10 @@ pub(super) fn interruption() -> Result<impl Future<Output = RunStatus>, BadInput
     })
 }
 
+/// Prints how the run ended, and returns the exit code.
 fn conclude(finished: &Finished, terminal: &Terminal) -> u8 {
-    let Finished { run, state, folder, diffstats, unmirrored } = finished;
-    warn_of_the_mirror(run, unmirrored.as_deref(), terminal);
+    let Finished { run, state, folder, diffstats, export_error } = finished;
+    warn_if_export_failed(run, export_error.as_deref(), terminal);
     let summary = Summary::of(state);
     let headline = run_style(summary.status).for_stderr().bold();
     let lines = [
@@ -113,16 +133,16 @@ fn conclude(finished: &Finished, terminal: &Terminal) -> u8 {
     if terminal.json {
         terminal.print_json(&Report::new(run, &summary, folder, Some(state)));
     } else if let Some(result) =
-        state.result().filter(|it| summary.status.has_a_result() && *it != "")
+        state.result().filter(|it| summary.status.is_finished() && *it != "")
     {
         terminal.print_result(&value_text(result));
     }
-    // Only a run that goes on with its workers has none.
+    // Only a run that continues on workers has no exit code: the user has stopped following it.
     summary.exit_code.unwrap_or(130)
 }
 
-pub(super) fn warn_of_the_mirror(run: &RunId, why_behind: Option<&str>, terminal: &Terminal) {
-    if let Some(why) = why_behind {
+pub(super) fn warn_if_export_failed(run: &RunId, export_error: Option<&str>, terminal: &Terminal) {
+    if let Some(why) = export_error {
         terminal.say(&terminal.safe(&format!(
             "warning: the mirror is behind ({why}); catch it up with: orchestra export {run} --cxdb"
         )));

@@ -6,33 +6,36 @@
 use std::io::{self, IsTerminal, Write};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-const WIPE: &str = "\r\x1b[J";
+const CLEAR_BELOW: &str = "\r\x1b[J";
 
 pub(super) struct Screen(());
 
-/// The lines that are held back while a person is being asked.
-static HELD: Mutex<Option<Vec<String>>> = Mutex::new(None);
+/// Progress lines that are buffered while a question is on the terminal. `None` at other times.
+static BUFFERED: Mutex<Option<Vec<String>>> = Mutex::new(None);
 
-fn held() -> MutexGuard<'static, Option<Vec<String>>> {
-    HELD.lock().unwrap_or_else(PoisonError::into_inner)
+fn buffered() -> MutexGuard<'static, Option<Vec<String>>> {
+    BUFFERED.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// The terminal, for a question alone until this is dropped.
-pub(super) struct Floor {
+/// Reserves the terminal for a question. Progress is buffered until this is dropped.
+pub(super) struct ExclusiveTerminal {
+    /// The cursor is after a prompt, so the next output needs a line break first.
     pub is_mid_line: bool,
 }
 
-impl Floor {
+impl ExclusiveTerminal {
     pub fn take() -> Self {
-        Screen::open().inspect(|screen| screen.draw(&[], &[]));
-        *held() = Some(Vec::new());
+        if let Some(screen) = Screen::open() {
+            screen.draw(&[], &[]);
+        }
+        *buffered() = Some(Vec::new());
         Self { is_mid_line: false }
     }
 }
 
-impl Drop for Floor {
+impl Drop for ExclusiveTerminal {
     fn drop(&mut self) {
-        let lines = held().take().unwrap_or_default();
+        let lines = buffered().take().unwrap_or_default();
         let lines = self.is_mid_line.then(String::new).into_iter().chain(lines);
         let _ =
             io::stderr().write_all(lines.map(|line| line + "\n").collect::<String>().as_bytes());
@@ -54,13 +57,14 @@ impl Screen {
         usize::from(console::Term::stderr().size().1)
     }
 
-    /// `lasting` lines scroll away as usual. Each line of `region` must fit the width.
-    pub fn draw(&self, lasting: &[String], region: &[String]) {
-        if let Some(held) = held().as_mut() {
-            return held.extend_from_slice(lasting);
+    /// Prints `permanent` lines, which scroll as usual, and redraws `region` below them. Each line
+    /// of `region` must fit the terminal's width.
+    pub fn draw(&self, permanent: &[String], region: &[String]) {
+        if let Some(buffered) = buffered().as_mut() {
+            return buffered.extend_from_slice(permanent);
         }
-        let mut frame = WIPE.to_owned();
-        for line in lasting.iter().chain(region) {
+        let mut frame = CLEAR_BELOW.to_owned();
+        for line in permanent.iter().chain(region) {
             frame.extend([line, "\n"]);
         }
         if !region.is_empty() {

@@ -7,11 +7,11 @@ use serde_json::json;
 use tokio::net::TcpListener;
 
 use super::Terminal;
-use super::run::interruption;
+use super::run::shutdown_signal;
 use crate::config::{BadInput, SERVER_TOKEN};
-use crate::engine::{Engine, Error};
-use crate::model::SHORTEST_SECRET;
+use crate::model::MIN_SECRET_BYTES;
 use crate::server::{Guard, Server};
+use crate::service::{Error, Service};
 
 #[derive(Args)]
 pub(super) struct ServeArgs {
@@ -39,56 +39,57 @@ fn host_name(text: &str) -> Result<String, &'static str> {
 }
 
 pub(super) async fn serve(
-    mut engine: Engine,
+    mut service: Service,
     args: ServeArgs,
     terminal: &Terminal,
 ) -> Result<u8, Error> {
-    let given =
+    let env_token =
         std::env::var(SERVER_TOKEN).ok().map(|it| it.trim().to_owned()).filter(|it| !it.is_empty());
-    if given.as_ref().is_some_and(|it| !it.chars().all(|c| c.is_ascii_graphic())) {
+    if env_token.as_ref().is_some_and(|it| !it.chars().all(|c| c.is_ascii_graphic())) {
         return Err(BadInput::new(
             format!("{SERVER_TOKEN} cannot be sent in a header"),
             "use ASCII, with no spaces",
         )
         .into());
     }
-    if given.as_ref().is_some_and(|it| it.len() < SHORTEST_SECRET) {
-        let fix = format!("use at least {SHORTEST_SECRET} characters");
+    if env_token.as_ref().is_some_and(|it| it.len() < MIN_SECRET_BYTES) {
+        let fix = format!("use at least {MIN_SECRET_BYTES} characters");
         return Err(
             BadInput::new(format!("{SERVER_TOKEN} is too short to keep secret"), fix).into()
         );
     }
-    let token = given.clone().map_or_else(new_token, Ok)?;
+    let token = env_token.clone().map_or_else(new_token, Ok)?;
     if args.remote {
-        engine.check_workers().await?;
+        service.check_cluster().await?;
     }
-    engine.keep_secret(token.clone());
-    let wanted = SocketAddr::new(args.host, args.port);
-    let unusable = |error| {
+    service.add_secret(token.clone());
+    let requested = SocketAddr::new(args.host, args.port);
+    let cannot_listen = |error| {
         BadInput::new(
-            format!("cannot listen on {wanted}: {error}"),
+            format!("cannot listen on {requested}: {error}"),
             "choose another --port or --host",
         )
     };
-    let listener = TcpListener::bind(wanted).await.map_err(unusable)?;
-    let (address, stop) = (listener.local_addr().map_err(unusable)?, interruption()?);
+    let listener = TcpListener::bind(requested).await.map_err(cannot_listen)?;
+    let (address, stop) = (listener.local_addr().map_err(cannot_listen)?, shutdown_signal()?);
 
-    let (guard, voice) = (Guard::new(token.clone(), address, args.allow_host), terminal.clone());
-    let server = Server::start(engine, guard, (args.max_runs.into(), args.remote), move |line| {
-        voice.say(&voice.safe(line))
+    let (guard, log) = (Guard::new(token.clone(), address, args.allow_host), terminal.clone());
+    let server = Server::start(service, guard, (args.max_runs.into(), args.remote), move |line| {
+        log.say(&log.safe(line))
     })?;
-    let near = if args.host.is_unspecified() { Ipv4Addr::LOCALHOST.into() } else { args.host };
-    let url = format!("http://{}", SocketAddr::new(near, address.port()));
+    let browser_host =
+        if args.host.is_unspecified() { Ipv4Addr::LOCALHOST.into() } else { args.host };
+    let url = format!("http://{}", SocketAddr::new(browser_host, address.port()));
     if !args.host.is_loopback() {
         terminal.say(&format!(
             "warning: {address} is not loopback, and nothing is encrypted: whoever reads the \
              token can run commands as you"
         ));
     }
-    // A token from the environment is the user's secret, and stays out of logs.
-    match (terminal.json, given) {
-        (true, given) => {
-            terminal.print_json(&json!({"url": url, "token": given.is_none().then_some(token)}))
+    // Do not print a token from the environment: it is the user's secret, and stdout may be logged.
+    match (terminal.json, env_token) {
+        (true, env_token) => {
+            terminal.print_json(&json!({"url": url, "token": env_token.is_none().then_some(token)}))
         }
         (false, Some(_)) => {
             terminal.print(&format!("open   {url}/\ntoken  that of {SERVER_TOKEN}"))

@@ -3,25 +3,23 @@
 use serde_json::json;
 
 use super::inspect::usage_cells;
-use super::story::story;
 use super::terminal::{outcome_style, run_style, table};
-use super::{Terminal, summary};
+use super::{Terminal, summary, transcript};
 use crate::config::BadInput;
-use crate::engine::{Error, History};
 use crate::model::{NodeId, RunStatus, text};
-use crate::view::{Report, StepRecord, Timeline};
+use crate::report::{Report, StepRecord, Timeline};
+use crate::service::{Error, LoadedRun, Service};
 
 pub(super) fn show(
-    history: &History,
+    service: &Service,
     name: &str,
     node: Option<&str>,
     full: bool,
     terminal: &Terminal,
 ) -> Result<u8, Error> {
-    let run = history.find(name)?;
     let mut timeline = Timeline::focused_on(node.map(NodeId::from));
-    let (state, _) = history.fold(&run, |turn| _ = timeline.add(turn))?;
-    let (summary, folder) = (history.summary(&run, &state), history.store.folder_of(&run));
+    let LoadedRun { id: run, state, summary, folder } =
+        service.load_run(name, |record| _ = timeline.add(record))?;
     let unfinished = if summary.status == RunStatus::Running { "running" } else { "unfinished" };
     let Some(node) = node else {
         if terminal.json {
@@ -51,18 +49,23 @@ pub(super) fn show(
     if terminal.json {
         terminal.print_json(&json!({"run": run, "node": node, "attempts": attempts}));
     } else {
-        let stories: Vec<_> = attempts
+        let transcripts: Vec<_> = attempts
             .iter()
             .map(|attempt| {
-                story(attempt, outcome_word(attempt, unfinished, terminal), full, terminal)
+                transcript::render(
+                    attempt,
+                    outcome_cell(attempt, unfinished, terminal),
+                    full,
+                    terminal,
+                )
             })
             .collect();
-        terminal.print(&stories.join("\n\n"));
+        terminal.print(&transcripts.join("\n\n"));
     }
     Ok(0)
 }
 
-fn outcome_word(record: &StepRecord, unfinished: &str, terminal: &Terminal) -> String {
+fn outcome_cell(record: &StepRecord, unfinished: &str, terminal: &Terminal) -> String {
     let is_cancelled = record.is_cancelled;
     record.outcome.as_ref().map_or(
         if is_cancelled { "cancelled" } else { unfinished }.to_owned(),
@@ -78,7 +81,7 @@ fn outcome_word(record: &StepRecord, unfinished: &str, terminal: &Terminal) -> S
 fn row(record: &StepRecord, unfinished: &str, terminal: &Terminal) -> Vec<String> {
     let mut row = vec![
         terminal.safe(&text::one_line(&record.step.to_string(), 60)),
-        outcome_word(record, unfinished, terminal),
+        outcome_cell(record, unfinished, terminal),
         record.elapsed().map(text::duration).unwrap_or_default(),
         terminal.safe(record.model.as_deref().unwrap_or_default()),
         if record.turn_count > 1 { record.turn_count.to_string() } else { String::new() },

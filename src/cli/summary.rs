@@ -1,17 +1,18 @@
-//! How a run stands, in words: what happened, why, and the command that goes on.
+//! The summary of a run: what happened, why, and the command that continues it.
 
 use std::path::Path;
 
 use super::workspace;
 use crate::lang::shell;
-use crate::machine::{Recovery, State, recovery};
 use crate::model::{FaultKind, PauseKind, QuestionKind, RunId, RunStatus, Settings, text};
-use crate::view::{Summary, usage_text};
+use crate::report::{Summary, usage_text};
+use crate::service::{Recovery, State, failed_in_words, recovery};
 
-const QUESTIONS_SHOWN: usize = 10;
+const MAX_QUESTIONS_SHOWN: usize = 10;
+const MAX_FAILED_MEMBERS_SHOWN: usize = 5;
 
-/// Said at the start and at the end, so that nobody takes a rehearsal for real work.
-pub(super) fn pretence(settings: &Settings) -> Option<String> {
+/// Says that a run is simulated or scripted, so that nobody mistakes it for real work.
+pub(super) fn mode_notice(settings: &Settings) -> Option<String> {
     if settings.simulate {
         return Some("simulated: no model is called, and no command runs".to_owned());
     }
@@ -24,10 +25,13 @@ pub(super) fn headline(summary: &Summary) -> String {
     match (&summary.failure, &summary.pause) {
         (Some(failure), _) => format!("{name} failed at {}: {}", failure.node, failure.reason),
         (_, Some(pause)) => format!("{name} paused: {}", pause.message),
-        _ if status == RunStatus::Succeeded => format!(
-            "{name} succeeded{}",
-            summary.mode().map(|it| format!(" ({it})")).unwrap_or_default()
-        ),
+        _ if status == RunStatus::Succeeded => {
+            let mode = summary.mode().map(|it| format!(" ({it})")).unwrap_or_default();
+            match failed_in_words(summary.failed_items, summary.failed_branches) {
+                Some(failed) => format!("{name} succeeded{mode}, but {failed}"),
+                None => format!("{name} succeeded{mode}"),
+            }
+        }
         _ if status == RunStatus::Running => format!("{name} is running"),
         _ => format!("{name} was {status}"),
     }
@@ -46,7 +50,7 @@ pub(super) fn details(
     rows.extend(match &summary.remote {
         None => Some(("files", folder.display().to_string())),
         Some(remote) if summary.status == RunStatus::Running => {
-            remote.whereabouts().map(|it| ("now", it))
+            remote.worker_status().map(|it| ("now", it))
         }
         Some(remote) => remote.worker.clone().map(|it| ("worker", it)),
     });
@@ -59,7 +63,14 @@ pub(super) fn details(
     rows.extend(workspace::rows(state, diffstats));
     if let Some(failure) = state.failure() {
         rows.extend(failure.advice.clone().map(|advice| ("help", advice)));
-        rows.push(("see", format!("orchestra show {run} {}", word(failure.node.as_str()))));
+        rows.push(("see", format!("orchestra show {run} {}", shell_word(failure.node.as_str()))));
+    }
+    if summary.status == RunStatus::Succeeded {
+        for member in state.failed_members().take(MAX_FAILED_MEMBERS_SHOWN) {
+            let reason = text::one_line(&member.reason, 200);
+            let id = text::one_line(&member.id, 80);
+            rows.push(("failed", format!("{} [{id}]: {reason}", member.node)));
+        }
     }
     let unread = state.steering.iter().filter(|it| it.scope.is_none()).count();
     if unread > 0 {
@@ -68,43 +79,46 @@ pub(super) fn details(
             format!("no agent has read {} from `steer`", text::count(unread, "message")),
         ));
     }
-    rows.extend(note(state).map(|note| ("note", note)));
-    let is_open = !summary.status.has_a_result();
-    for (_, question) in state.questions().filter(|_| is_open).take(QUESTIONS_SHOWN) {
-        let said =
+    rows.extend(resume_note(state).map(|note| ("note", note)));
+    let question_limit = if summary.status.is_finished() { 0 } else { MAX_QUESTIONS_SHOWN };
+    for (_, question) in state.questions().take(question_limit) {
+        let prompt =
             if question.kind == QuestionKind::Chat { &question.shown } else { &question.text };
         let shown = Some(question.shown.trim())
             .filter(|it| !it.is_empty() && question.kind != QuestionKind::Chat);
         rows.extend(
             shown.map(|it| ("shows", text::head_and_tail(it, 8000).replace('\n', "\n          "))),
         );
-        rows.push(("asks", text::head_and_tail(said.trim(), 2000).replace('\n', "\n          ")));
+        rows.push(("asks", text::head_and_tail(prompt.trim(), 2000).replace('\n', "\n          ")));
         rows.extend((!question.choices.is_empty()).then(|| ("", question.choices_text())));
-        let what = if matches!(question.kind, QuestionKind::Text | QuestionKind::Chat) {
+        let placeholder = if matches!(question.kind, QuestionKind::Text | QuestionKind::Chat) {
             "TEXT"
         } else {
             "CHOICE"
         };
-        let which =
-            (state.questions().count() > 1).then(|| format!(" --question {}", word(&question.id)));
-        rows.push(("go on", format!("orchestra answer {run} {what}{}", which.unwrap_or_default())));
+        let question_flag = (state.questions().count() > 1)
+            .then(|| format!(" --question {}", shell_word(&question.id)));
+        rows.push((
+            "next",
+            format!("orchestra answer {run} {placeholder}{}", question_flag.unwrap_or_default()),
+        ));
     }
     match summary.status {
         RunStatus::Succeeded => {}
         RunStatus::Paused if summary.is_paused_for(PauseKind::Answer) => {}
         RunStatus::Running => {
             rows.push(("watch", format!("orchestra attach {run}")));
-            rows.extend(
-                summary.remote.as_ref().map(|_| ("stop", format!("orchestra cancel {run}"))),
-            );
+            if summary.remote.is_some() {
+                rows.push(("stop", format!("orchestra cancel {run}")));
+            }
         }
-        _ => rows.push(("go on", format!("orchestra resume {run}{}", resume_arguments(state)))),
+        _ => rows.push(("next", format!("orchestra resume {run}{}", resume_arguments(state)))),
     }
     rows.iter().map(|(name, value)| format!("  {name:<6}  {value}")).collect::<Vec<_>>().join("\n")
 }
 
-/// What a user would not expect of `resume`, here.
-fn note(state: &State) -> Option<String> {
+/// A note for the cases where `resume` does something that a user might not expect.
+fn resume_note(state: &State) -> Option<String> {
     use FaultKind::{BadRequest, ContextLimit, ModelError, Network, TokenLimit};
     let reason = state.failure().map(|it| it.fault.kind);
     if reason == Some(FaultKind::MergeConflict) {
@@ -115,7 +129,7 @@ fn note(state: &State) -> Option<String> {
     }
     if matches!(recovery(state, false), Recovery::Repeat(_)) && state.carries_a_conversation() {
         return Some(
-            "resuming goes on with the agent's conversation, from its last turn; --from starts it \
+            "resuming continues the agent's conversation, from its last turn; --from starts it \
              afresh"
                 .to_owned(),
         );
@@ -128,7 +142,7 @@ fn note(state: &State) -> Option<String> {
     })
 }
 
-/// A limit that was reached is offered at twice what has been used.
+/// The options to suggest for `resume`. A limit that was reached is raised to twice the amount used.
 fn resume_arguments(state: &State) -> String {
     let Some(stop) = &state.stop else { return String::new() };
     let (usage, budget) = (state.usage, state.settings.budget);
@@ -145,15 +159,18 @@ fn resume_arguments(state: &State) -> String {
             format!(" --max-time {}s", (state.elapsed().as_secs() + 1) * 2)
         }
         (_, Some(failure)) if failure.fault.kind == FaultKind::LoopLimit => {
-            format!(" --max-visits {}", state.visits_to_culprit(&failure.node).saturating_mul(2))
+            format!(
+                " --max-visits {}",
+                state.visits_to_failed_node(&failure.node).saturating_mul(2)
+            )
         }
         _ if recovery(state, false) == Recovery::Nothing => " --from NODE".to_owned(),
         _ => String::new(),
     }
 }
 
-/// So that the command can be pasted into a shell, whatever the node's id.
-pub(super) fn word(id: &str) -> String {
+/// Quotes `id` if needed, so that a suggested command can be pasted into a shell.
+pub(super) fn shell_word(id: &str) -> String {
     let is_plain = !id.is_empty() && id.chars().all(|c| c.is_alphanumeric() || "_-./@".contains(c));
     if is_plain { id.to_owned() } else { shell::quote(id) }
 }

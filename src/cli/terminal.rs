@@ -1,4 +1,4 @@
-//! All that is printed goes through here, so that no secret and no model's escape code gets out.
+//! All output goes through `Terminal`, which removes secrets and untrusted escape codes.
 
 use std::borrow::Cow;
 use std::io::{self, BufWriter, IsTerminal, Write};
@@ -14,28 +14,28 @@ use crate::model::{Redactor, RunStatus, Status};
 pub(super) struct Terminal {
     pub json: bool,
     pub redactor: Redactor,
-    /// Why stdout could not be written, unless its reader merely left.
-    lost: Arc<OnceLock<io::Error>>,
+    /// The first error in writing to stdout. A broken pipe does not count.
+    stdout_error: Arc<OnceLock<io::Error>>,
 }
 
 impl Terminal {
     pub fn new(json: bool) -> Self {
-        Self { json, redactor: Keys::well_known().redactor(), lost: Arc::default() }
+        Self { json, redactor: Keys::well_known().redactor(), stdout_error: Arc::default() }
     }
 
-    pub fn lost_output(&self) -> Option<&io::Error> {
-        self.lost.get()
+    pub fn stdout_error(&self) -> Option<&io::Error> {
+        self.stdout_error.get()
     }
 
-    fn check(&self, written: io::Result<()>) -> bool {
+    fn record_write(&self, written: io::Result<()>) -> bool {
         let Err(error) = written else { return true };
         if error.kind() != io::ErrorKind::BrokenPipe {
-            let _ = self.lost.set(error);
+            let _ = self.stdout_error.set(error);
         }
         false
     }
 
-    /// Text from a user, a model or a command, made safe to show.
+    /// Removes secrets and escape codes from text that came from a user, a model or a command.
     pub fn safe(&self, text: &str) -> String {
         if is_plain(text) {
             return self.redactor.text(text).into_owned();
@@ -46,32 +46,34 @@ impl Terminal {
             .into_owned()
     }
 
-    /// To stderr. Any text in it from elsewhere must have been made [`Self::safe`].
+    /// Writes to stderr. Pass any untrusted text through [`Self::safe`] first.
     pub fn say(&self, lines: &str) {
         let _ = io::stderr().write_all(format!("{lines}\n").as_bytes());
     }
 
-    /// To stdout, likewise. False once nobody is reading, which is no reason to stop a run.
+    /// Writes to stdout. Pass any untrusted text through [`Self::safe`] first. Returns false if the
+    /// write failed, which callers may ignore: a closed pipe must not stop a run.
     pub fn print(&self, lines: &str) -> bool {
-        self.check(io::stdout().write_all(format!("{lines}\n").as_bytes()))
+        self.record_write(io::stdout().write_all(format!("{lines}\n").as_bytes()))
     }
 
-    /// A pipe gets the result exactly.
+    /// Prints a run's result: made safe for a terminal, and unchanged for a pipe.
     pub fn print_result(&self, result: &str) {
         let result: Cow<str> =
             if io::stdout().is_terminal() { self.safe(result).into() } else { result.into() };
         self.print(result.strip_suffix('\n').unwrap_or(&result));
     }
 
-    /// One line. The value must come from the log, which holds no secret.
+    /// Prints one line of JSON. The value must be redacted already, as all that is in a log is.
     pub fn print_json(&self, value: &impl Serialize) -> bool {
         let mut out = BufWriter::with_capacity(64 * 1024, io::stdout().lock());
         let written = serde_json::to_writer(&mut out, value).map_err(io::Error::from);
-        self.check(written.and_then(|()| out.write_all(b"\n")).and_then(|()| out.flush()))
+        self.record_write(written.and_then(|()| out.write_all(b"\n")).and_then(|()| out.flush()))
     }
 }
 
-/// Nearly all text is, and a table may have 100,000 cells.
+/// True for printable ASCII. This is a fast path: nearly all text is plain, and a table may have
+/// 100,000 cells.
 fn is_plain(text: &str) -> bool {
     text.bytes().all(|byte| (b' '..=b'~').contains(&byte))
 }

@@ -8,12 +8,13 @@ use console::style;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-use super::run::interruption;
-use super::{Terminal, errors};
+use super::Terminal;
+use super::run::shutdown_signal;
 use crate::config::BadInput;
-use crate::engine::{Engine, Error};
 use crate::model::text;
-use crate::suite::{self, Coverage, ENDING, Mismatch, Order, Suite, Verdict};
+use crate::service::{
+    Coverage, Error, Mismatch, Service, TestRequest, TestResponse, Verdict, junit,
+};
 
 #[derive(Args)]
 pub(super) struct TestArgs {
@@ -33,24 +34,8 @@ pub(super) struct TestArgs {
     jobs: Option<NonZero<usize>>,
 }
 
-pub(super) fn test(engine: &Engine, args: TestArgs, terminal: &Terminal) -> Result<u8, Error> {
-    let files = suite::find(&if args.paths.is_empty() { vec![".".into()] } else { args.paths })?;
-    if files.is_empty() {
-        return Err(BadInput::new(
-            format!("there is no *{ENDING} here"),
-            "`orchestra init` writes a pipeline with a test",
-        )
-        .into());
-    }
-    let loaded = files.iter().map(|file| {
-        Suite::load(engine, file).map_err(|bad| errors::report_bad_input(&bad, terminal))
-    });
-    let Ok(suites) = loaded.collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>, ()>>() else {
-        return Ok(errors::BAD_INPUT);
-    };
-    let wanted = |name: &str| args.case.as_ref().is_none_or(|it| name.contains(it));
-    let jobs = args.jobs.or(std::thread::available_parallelism().ok()).map_or(1, NonZero::get);
-    let heard = |verdict: &Verdict| {
+pub(super) fn test(service: &Service, args: TestArgs, terminal: &Terminal) -> Result<u8, Error> {
+    let print_result = |verdict: &Verdict| {
         let mark = if verdict.passed { style("ok  ").green() } else { style("FAIL").red().bold() };
         let line = terminal.safe(&format!(
             "{}: {} ({})",
@@ -60,23 +45,16 @@ pub(super) fn test(engine: &Engine, args: TestArgs, terminal: &Terminal) -> Resu
         ));
         terminal.say(&format!("{} {line}", mark.for_stderr()));
     };
-    let stop = CancellationToken::new();
-    let order = Order { wanted: &wanted, jobs, stop: &stop };
-    stop_at_a_signal(stop.clone());
-    let verdicts = suite::run(engine, &suites, &order, &heard);
-    if stop.is_cancelled() {
+    let cancel = CancellationToken::new();
+    cancel_on_signal(cancel.clone());
+    let request = TestRequest { paths: args.paths, filter: args.case, jobs: args.jobs, cancel };
+    let Some(TestResponse { results: verdicts, coverage }) =
+        service.test(request, &print_result)?
+    else {
         return Ok(130);
-    }
-    if verdicts.is_empty() {
-        return Err(BadInput::bare(format!(
-            "no case's name holds `{}`",
-            args.case.unwrap_or_default()
-        ))
-        .into());
-    }
-    let coverage = if args.case.is_some() { Vec::new() } else { Coverage::of(&suites, &verdicts) };
+    };
     let failed = verdicts.iter().filter(|it| !it.passed).count();
-    let lacks_edges = args.all_edges && coverage.iter().any(|it| !it.not_taken.is_empty());
+    let has_untaken_edges = args.all_edges && coverage.iter().any(|it| !it.not_taken.is_empty());
     if terminal.json {
         let mut report = json!({
             "passed": verdicts.len() - failed,
@@ -90,33 +68,36 @@ pub(super) fn test(engine: &Engine, args: TestArgs, terminal: &Terminal) -> Resu
         for verdict in verdicts.iter().filter(|it| !it.passed) {
             let title =
                 style(terminal.safe(&format!("{}: {}", verdict.file, verdict.name))).red().bold();
-            terminal.print(&format!("\n{title}\n{}\n", terminal.safe(&story(verdict))));
+            terminal.print(&format!("\n{title}\n{}\n", terminal.safe(&failure_details(verdict))));
         }
-        coverage.iter().for_each(|it| _ = terminal.print(&terminal.safe(&edges(it))));
-        let but = if lacks_edges { "; --all-edges fails the run" } else { "" };
-        terminal.print(&format!("{} passed, {failed} failed{but}", verdicts.len() - failed));
+        for pipeline in &coverage {
+            terminal.print(&terminal.safe(&coverage_text(pipeline)));
+        }
+        let edges_note = if has_untaken_edges { "; --all-edges fails the run" } else { "" };
+        terminal.print(&format!("{} passed, {failed} failed{edges_note}", verdicts.len() - failed));
     }
     if let Some(file) = &args.junit {
-        let xml = suite::junit(&verdicts, |verdict| terminal.safe(&story(verdict)));
+        let xml = junit(&verdicts, |verdict| terminal.safe(&failure_details(verdict)));
         let written = file
             .parent()
             .map_or(Ok(()), std::fs::create_dir_all)
             .and_then(|()| std::fs::write(file, xml));
         written.map_err(|error| BadInput::unwritable(file, error))?;
     }
-    Ok((failed > 0 || lacks_edges).into())
+    Ok((failed > 0 || has_untaken_edges).into())
 }
 
-/// So that Ctrl-C leaves no scratch folder. It listens on a thread, as this one waits for the cases.
-fn stop_at_a_signal(stop: CancellationToken) {
+/// Cancels the tests at Ctrl-C, so that their scratch folders are removed. Listens on a new thread,
+/// because the main one blocks until the cases end.
+fn cancel_on_signal(cancel: CancellationToken) {
     std::thread::spawn(move || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().ok()?;
-        runtime.block_on(async { Some(interruption().ok()?.await) }).inspect(|_| stop.cancel())
+        runtime.block_on(async { Some(shutdown_signal().ok()?.await) }).inspect(|_| cancel.cancel())
     });
 }
 
-/// What was expected beside what happened.
-pub(super) fn story(verdict: &Verdict) -> String {
+/// Describes a failed case: what was expected, and what happened.
+pub(super) fn failure_details(verdict: &Verdict) -> String {
     let indented = |text: &str| {
         if text.is_empty() {
             "(nothing)".to_owned()
@@ -144,7 +125,7 @@ pub(super) fn story(verdict: &Verdict) -> String {
     lines.join("\n")
 }
 
-fn edges(Coverage { pipeline, edges, not_taken }: &Coverage) -> String {
+fn coverage_text(Coverage { pipeline, edges, not_taken }: &Coverage) -> String {
     if not_taken.is_empty() {
         return format!("{pipeline}: every edge was taken");
     }

@@ -9,11 +9,11 @@ use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use super::Terminal;
-use super::options::expecting;
-use super::run::interruption;
-use crate::engine::{Engine, Error, Staffing};
+use super::options::attribute_value;
+use super::run::shutdown_signal;
 use crate::lang::values;
 use crate::model::text;
+use crate::service::{Error, Service, WorkerOptions};
 
 #[derive(Args)]
 pub(super) struct WorkerArgs {
@@ -24,7 +24,7 @@ pub(super) struct WorkerArgs {
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     name: Option<String>,
     /// After SIGTERM or Ctrl-C, how long the calls and commands under way may take to finish
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = expecting(values::duration))]
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = attribute_value(values::duration))]
     drain: Duration,
     /// Use this file in place of the nearest orchestra.yaml
     #[arg(long, value_name = "FILE")]
@@ -32,26 +32,26 @@ pub(super) struct WorkerArgs {
 }
 
 pub(super) async fn worker(
-    engine: &Engine,
+    service: &Service,
     args: WorkerArgs,
     terminal: &Terminal,
 ) -> Result<u8, Error> {
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let name = args.name.unwrap_or_else(|| format!("{host}:{}", std::process::id()));
-    let (draining, stopping, voice) =
+    let (draining, stopping, log) =
         (CancellationToken::new(), CancellationToken::new(), terminal.clone());
-    let staffing = Staffing {
+    let options = WorkerOptions {
         name: name.clone(),
         config: args.config,
-        most_runs: args.max_runs.into(),
+        max_runs: args.max_runs.into(),
         draining: draining.clone(),
         stopping: stopping.clone(),
-        say: Box::new(move |line| voice.say(&voice.safe(line))),
+        log: Box::new(move |line| log.say(&log.safe(line))),
     };
-    let first = interruption()?;
+    let first = shutdown_signal()?;
     let signals = async {
         first.await;
-        let second = interruption()?;
+        let second = shutdown_signal()?;
         terminal.say(&format!(
             "draining: the work under way has {}; a second signal ends it now",
             text::duration(args.drain)
@@ -59,7 +59,8 @@ pub(super) async fn worker(
         draining.cancel();
         let _ = tokio::time::timeout(args.drain, second).await;
         stopping.cancel();
-        // Its runs have been recorded as stopped by then, even if Temporal cannot be told.
+        // Exit after this wait even if Temporal cannot be reached. The worker's runs have been
+        // recorded as stopped by then.
         tokio::time::sleep(Duration::from_secs(30)).await;
         Ok(())
     };
@@ -73,7 +74,7 @@ pub(super) async fn worker(
         };
     };
     tokio::select! {
-        worked = engine.work(staffing, announce) => worked.map(|()| 0),
+        result = service.run_worker(options, announce) => result.map(|()| 0),
         stopped = signals => stopped.map(|()| 0),
     }
 }

@@ -15,7 +15,7 @@ use crate::model::{BackendKind, ToolSpec, value_text};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Agent {
+pub(crate) struct AgentSection {
     description: Option<String>,
     role: Option<String>,
     persona: Option<String>,
@@ -37,8 +37,8 @@ pub(crate) struct Agent {
     tools: Option<Vec<String>>,
 }
 
-impl Agent {
-    /// The node attributes that it stands for.
+impl AgentSection {
+    /// The node attributes that this agent sets.
     pub(super) fn attributes(&self) -> Vec<(&'static str, String)> {
         let list = |tools: &Vec<String>| match tools.as_slice() {
             [] => NONE.to_owned(),
@@ -61,22 +61,23 @@ impl Agent {
         all.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
     }
 
-    /// One that names a layer is a new agent, and takes nothing from another of the same name.
-    pub(super) fn laid_over(self, under: Self) -> Self {
+    /// Merges two definitions, with `self` overriding. An agent that names a prompt layer is a new
+    /// agent, and inherits nothing.
+    pub(super) fn overriding(self, base: Self) -> Self {
         if [&self.role, &self.persona, &self.personality, &self.task].iter().any(|it| it.is_some())
         {
             return self;
         }
         Self {
-            model: self.model.or(under.model),
-            provider: self.provider.or(under.provider),
-            reasoning_effort: self.reasoning_effort.or(under.reasoning_effort),
-            backend: self.backend.or(under.backend),
-            cli_agent: self.cli_agent.or(under.cli_agent),
-            max_tokens: self.max_tokens.or(under.max_tokens),
-            max_turns: self.max_turns.or(under.max_turns),
-            tools: self.tools.or(under.tools),
-            ..under
+            model: self.model.or(base.model),
+            provider: self.provider.or(base.provider),
+            reasoning_effort: self.reasoning_effort.or(base.reasoning_effort),
+            backend: self.backend.or(base.backend),
+            cli_agent: self.cli_agent.or(base.cli_agent),
+            max_tokens: self.max_tokens.or(base.max_tokens),
+            max_turns: self.max_turns.or(base.max_turns),
+            tools: self.tools.or(base.tools),
+            ..base
         }
     }
 }
@@ -119,7 +120,7 @@ pub(crate) struct CliAgent {
     pub command: Option<String>,
     pub args: Option<Vec<String>>,
     pub prompt: Option<PromptRoute>,
-    /// With none, all that the program prints is its reply.
+    /// How to parse the program's output. With no adapter, the whole output is the reply.
     pub adapter: Option<Adapter>,
     #[serde(deserialize_with = "plain_variables")]
     pub env: BTreeMap<String, String>,
@@ -144,33 +145,22 @@ pub(crate) enum Adapter {
     Gemini,
 }
 
-impl Adapter {
-    /// Whose `models` say what a tier is, for this agent.
-    pub fn provider(self) -> &'static str {
-        match self {
-            Self::Claude => "anthropic",
-            Self::Codex => "openai",
-            Self::Gemini => "gemini",
-        }
-    }
-}
-
 impl CliAgent {
-    /// In `args`, it stands for the step's model.
+    /// The placeholder in `args` for the step's model.
     pub const MODEL: &str = "{model}";
 
     pub fn takes_model(&self) -> bool {
         self.adapter.is_some() || self.args.iter().flatten().any(|it| it.contains(Self::MODEL))
     }
 
-    pub(super) fn laid_over(self, under: Self) -> Self {
+    pub(super) fn overriding(self, base: Self) -> Self {
         Self {
-            command: self.command.or(under.command),
-            args: self.args.or(under.args),
-            prompt: self.prompt.or(under.prompt),
-            adapter: self.adapter.or(under.adapter),
-            env: under.env.into_iter().chain(self.env).collect(),
-            pass_env: [self.pass_env, under.pass_env].concat(),
+            command: self.command.or(base.command),
+            args: self.args.or(base.args),
+            prompt: self.prompt.or(base.prompt),
+            adapter: self.adapter.or(base.adapter),
+            env: base.env.into_iter().chain(self.env).collect(),
+            pass_env: [self.pass_env, base.pass_env].concat(),
         }
     }
 }
@@ -186,13 +176,13 @@ fn tool_name<'de, D: Deserializer<'de>>(d: D) -> Result<String, D::Error> {
     })
 }
 
-/// An empty one would be a check that cannot fail.
+/// Rejects an empty command, which would be a check that cannot fail.
 pub(super) fn command<'de, D: Deserializer<'de>>(d: D) -> Result<String, D::Error> {
     let command = Some(String::deserialize(d)?).filter(|command| !command.trim().is_empty());
     command.ok_or_else(|| D::Error::custom("expected a command"))
 }
 
-/// A run records its configuration, so a secret may not stand in it.
+/// Rejects variables that are named like secrets, because a run records its configuration.
 fn plain_variables<'de, D: Deserializer<'de>>(d: D) -> Result<BTreeMap<String, String>, D::Error> {
     let variables: BTreeMap<String, Value> = or_default(d)?;
     match variables.keys().find(|name| looks_secret(name)) {

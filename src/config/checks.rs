@@ -1,4 +1,4 @@
-//! The mistakes that only the merged layers can show.
+//! Checks that can be made only after the configuration files are merged.
 
 use std::collections::HashSet;
 
@@ -6,7 +6,7 @@ use super::layers::RULE;
 use super::{Config, PromptRoute};
 use crate::model::{Finding, Span, ToolSpec, text};
 
-/// An error comes with the word to point at.
+/// An error includes the word to point at in the source file.
 type Checked<'a> = Result<(), (&'a str, Box<Finding>)>;
 
 pub(super) fn check(config: &Config) -> Checked<'_> {

@@ -1,4 +1,4 @@
-//! Finds the files that a pipeline names, and remembers what they held.
+//! Finds the files that a pipeline refers to, and records their contents.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::{BadInput, Loaded, files, yaml};
-use crate::lang::{Catalog, MAX_SOURCE_BYTES, Surroundings, Unreadable};
+use crate::lang::{Catalog, MAX_SOURCE_BYTES, SourceLoader, Unreadable};
 use crate::model::SourceFile;
 
 static PIPELINES: Dir = include_dir!("$CARGO_MANIFEST_DIR/pipelines");
@@ -23,9 +23,10 @@ fn built_in_file(name: &str) -> Option<SourceFile> {
 }
 
 pub(crate) fn built_in_pipeline(name: &str) -> Option<SourceFile> {
-    built_in_pipelines()
-        .any(|known| known == name)
-        .then(|| built_in_file(&format!("{name}.dot")))?
+    if !built_in_pipelines().any(|known| known == name) {
+        return None;
+    }
+    built_in_file(&format!("{name}.dot"))
 }
 
 pub(crate) fn built_in_pipelines<'a>() -> impl Iterator<Item = &'a str> {
@@ -36,24 +37,24 @@ pub(crate) fn built_in_pipelines<'a>() -> impl Iterator<Item = &'a str> {
 pub(crate) fn built_in_tests(name: &str) -> impl Iterator<Item = (String, String)> {
     let files =
         PIPELINES.files().filter_map(|file| Some((file.path().to_str()?, file.contents_utf8()?)));
-    let is_its_own = move |file: &str| {
+    let belongs_to_pipeline = move |file: &str| {
         file.strip_prefix(name)
             .is_some_and(|rest| rest.starts_with(['.', '-']) && rest.ends_with(".yaml"))
     };
     files
-        .filter(move |(file, _)| is_its_own(file))
+        .filter(move |(file, _)| belongs_to_pipeline(file))
         .map(|(file, text)| (file.to_owned(), text.to_owned()))
 }
 
-/// What a run read, which is all that it sees when it is resumed.
-pub(crate) struct Recorded {
+/// The files that a run read when it started. A resumed run sees only these.
+pub(crate) struct RecordedFiles {
     pub files: BTreeMap<String, String>,
     pub catalog: Catalog,
 }
 
-impl Surroundings for Recorded {
+impl SourceLoader for RecordedFiles {
     fn read(&mut self, name: &str) -> Result<String, Unreadable> {
-        self.files.get(name).cloned().ok_or(Unreadable::Missing { sought: Vec::new() })
+        self.files.get(name).cloned().ok_or(Unreadable::Missing { searched: Vec::new() })
     }
 
     fn layer(&mut self, name: &str) -> Result<String, Unreadable> {
@@ -95,39 +96,52 @@ impl From<BadInput> for Unreadable {
 
 pub(crate) struct Discovery {
     folders: Vec<PathBuf>,
-    /// The pipeline is a built-in one.
+    /// Whether the pipeline is a built-in one.
     is_built_in: bool,
-    pub recorded: Recorded,
+    pub recorded: RecordedFiles,
 }
 
 impl Discovery {
-    /// Beside the pipeline, beside `orchestra.yaml` and in its `paths`, then in the home.
-    pub fn new(beside: Option<&Path>, loaded: &Loaded, home: &Path, catalog: Catalog) -> Self {
+    /// Searches the pipeline's folder, the folder of `orchestra.yaml`, its `paths`, and then
+    /// `ORCHESTRA_HOME`.
+    pub fn new(
+        pipeline_folder: Option<&Path>,
+        loaded: &Loaded,
+        home: &Path,
+        catalog: Catalog,
+    ) -> Self {
         let mut folders: Vec<PathBuf> = Vec::new();
         let paths = loaded.config.paths.iter().map(PathBuf::as_path);
-        let near = beside.into_iter().chain(loaded.folder.as_deref()).chain(paths);
-        for folder in near.chain([home, &home.join("prompts")]) {
+        let project_folders =
+            pipeline_folder.into_iter().chain(loaded.folder.as_deref()).chain(paths);
+        for folder in project_folders.chain([home, &home.join("prompts")]) {
             if folders.iter().all(|known| known != folder) {
                 folders.push(folder.to_owned());
             }
         }
-        Self { folders, is_built_in: false, recorded: Recorded { files: BTreeMap::new(), catalog } }
+        Self {
+            folders,
+            is_built_in: false,
+            recorded: RecordedFiles { files: BTreeMap::new(), catalog },
+        }
     }
 
     pub fn of_built_in_files(catalog: Catalog) -> Self {
         Self {
             folders: Vec::new(),
             is_built_in: true,
-            recorded: Recorded { files: BTreeMap::new(), catalog },
+            recorded: RecordedFiles { files: BTreeMap::new(), catalog },
         }
     }
 
-    /// A built-in pipeline keeps its own children and scripts, whatever files of those names a project has.
+    /// A built-in pipeline uses its own children and scripts, even if the project has files with
+    /// the same names.
     pub fn for_a_built_in(self, is_built_in: bool) -> Self {
         Self { is_built_in, ..self }
     }
 
-    /// The built-in files come last, but for a built-in pipeline's own.
+    /// Finds a file. Built-in files are searched last, except that a built-in pipeline's own files
+    /// come first.
     pub fn find(&self, name: &str, limit: u64) -> Result<Option<SourceFile>, BadInput> {
         if self.is_built_in && PIPELINES.get_file(name).is_some() {
             return Ok(built_in_file(name));
@@ -139,14 +153,14 @@ impl Discovery {
     }
 }
 
-impl Surroundings for Discovery {
+impl SourceLoader for Discovery {
     fn read(&mut self, name: &str) -> Result<String, Unreadable> {
         if let Ok(text) = self.recorded.read(name) {
             return Ok(text);
         }
         let Some(SourceFile { text, .. }) = self.find(name, MAX_SOURCE_BYTES)? else {
-            let sought = self.folders.iter().map(|folder| folder.display().to_string());
-            return Err(Unreadable::Missing { sought: sought.collect() });
+            let searched = self.folders.iter().map(|folder| folder.display().to_string());
+            return Err(Unreadable::Missing { searched: searched.collect() });
         };
         self.recorded.files.insert(name.to_owned(), text.clone());
         Ok(text)

@@ -7,7 +7,7 @@ use super::BadInput;
 use crate::lang;
 use crate::model::{Finding, SourceFile, Span};
 
-/// One byte past `limit` at most, so that a file that is too large shows as such.
+/// Reads at most `limit` + 1 bytes, so that the caller can tell when a file is too large.
 pub(super) fn read_bytes(path: &Path, limit: u64) -> Result<Vec<u8>, BadInput> {
     let mut bytes = Vec::new();
     std::fs::File::open(path)
@@ -39,7 +39,8 @@ pub(crate) fn home(cwd: &Path) -> Result<PathBuf, BadInput> {
     })
 }
 
-/// The folder that stands for "this project": the repository, else the nearest configured folder.
+/// The current project's folder: the repository, or else the nearest folder with an
+/// `orchestra.yaml`.
 pub(crate) fn project(cwd: &Path) -> &Path {
     let holding = |name| cwd.ancestors().find(|folder| folder.join(name).exists());
     holding(".git").or_else(|| holding(super::layers::FILE_NAME)).unwrap_or(cwd)

@@ -1,4 +1,5 @@
-//! Provider keys: from the environment, else from a `.env`. They live only in memory.
+//! API keys and other secrets, from the environment or else from a `.env`. They are kept only in
+//! memory.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
@@ -7,12 +8,13 @@ use std::path::PathBuf;
 use super::{BadInput, Config, env_file};
 use crate::model::Redactor;
 
-/// A step that had it could start runs outside its sandbox.
+/// The HTTP server's token. A step with this token could start runs outside its sandbox.
 pub(crate) const SERVER_TOKEN: &str = "ORCHESTRA_TOKEN";
 
 pub(crate) const STORE_PASSWORD: &str = "ORCHESTRA_STORE_PASSWORD";
 
-/// Withheld from children even when the configuration names other variables for these providers.
+/// Secrets that child processes never inherit, even if the configuration names other variables for
+/// these providers.
 const WELL_KNOWN: [&str; 8] = [
     SERVER_TOKEN,
     STORE_PASSWORD,
@@ -24,7 +26,8 @@ const WELL_KNOWN: [&str; 8] = [
     "GOOGLE_API_KEY",
 ];
 
-pub(crate) type Environment = BTreeMap<OsString, OsString>;
+/// The environment variables that a child process starts with.
+pub(crate) type ChildVariables = BTreeMap<OsString, OsString>;
 
 pub(super) fn looks_secret(variable: &str) -> bool {
     let variable = format!("_{}", variable.to_ascii_uppercase());
@@ -35,26 +38,34 @@ pub(super) fn looks_secret(variable: &str) -> bool {
 
 #[derive(Default)]
 pub(crate) struct Keys {
-    /// Every secret that is set, by its variable.
+    /// Every secret that is set, by variable name.
     values: BTreeMap<String, String>,
-    /// Values in a `.env` that lose to an earlier one, and that a tool can still come across.
-    shadowed: Vec<String>,
+    /// Values that are only redacted, such as overridden ones in a `.env`, which a tool could still
+    /// read.
+    redact_only: Vec<String>,
+    /// The variables in `pass_env`, which every child inherits.
     passed: BTreeSet<String>,
-    /// The forges' tokens. The author's own commands, such as `gh`, still inherit them.
+    /// The variables that hold forge tokens. Command steps, such as `gh`, still inherit them.
     tokens: BTreeSet<String>,
-    /// Variables that every child gets, or that none does.
+    /// Variables to set for every child, or to unset if the value is `None`.
     overlay: Vec<(String, Option<OsString>)>,
 }
 
 impl Keys {
     pub fn load(config: &Config, env_files: &[PathBuf]) -> Result<Self, BadInput> {
         let providers = config.providers.named.values();
-        let of_providers =
+        let provider_variables =
             providers.filter_map(|provider| provider.settings.api_key_env.as_deref());
-        let of_servers = config.mcp.values().flat_map(|it| it.pass_env.iter().chain(&it.token_env));
-        let of_agents = config.cli_agents.values().flat_map(|agent| &agent.pass_env);
-        let passed = config.pass_env.iter().chain(of_servers).chain(of_agents).map(String::as_str);
-        let mut names: BTreeSet<_> = of_providers.chain(passed).chain(WELL_KNOWN).collect();
+        let server_variables =
+            config.mcp.values().flat_map(|it| it.pass_env.iter().chain(&it.token_env));
+        let agent_variables = config.cli_agents.values().flat_map(|agent| &agent.pass_env);
+        let passed = config
+            .pass_env
+            .iter()
+            .chain(server_variables)
+            .chain(agent_variables)
+            .map(String::as_str);
+        let mut names: BTreeSet<_> = provider_variables.chain(passed).chain(WELL_KNOWN).collect();
         let tokens = config
             .forge
             .token_variables()
@@ -65,44 +76,45 @@ impl Keys {
         let mut keys =
             Self { passed: config.pass_env.iter().cloned().collect(), tokens, ..Self::default() };
         for name in &names {
-            keys.offer(name, &std::env::var(name).unwrap_or_default());
+            keys.add(name, &std::env::var(name).unwrap_or_default());
         }
         for path in env_files.iter().filter(|path| path.is_file()) {
             for (name, value) in env_file::read(path, &names)? {
-                keys.offer(&name, &value);
+                keys.add(&name, &value);
             }
         }
         Ok(keys)
     }
 
-    /// What can be known before any configuration has been read.
+    /// The well-known secrets in the environment, for use before the configuration has been read.
     pub fn well_known() -> Self {
         Self::load(&Config::default(), &[]).unwrap_or_default()
     }
 
-    /// As if every provider had a key, for saying what a run would use.
+    /// Placeholder keys for every provider, so that `explain` can say which models a run would use.
     pub fn assumed(config: &Config) -> Self {
         let names =
             config.providers.named.values().filter_map(|it| it.settings.api_key_env.clone());
         Self { values: names.map(|name| (name, "assumed".to_owned())).collect(), ..Self::default() }
     }
 
-    fn offer(&mut self, name: &str, value: &str) {
+    /// Adds a secret. The first value for a name wins, and later ones are only redacted.
+    fn add(&mut self, name: &str, value: &str) {
         match value.trim() {
             "" => {}
-            value if self.values.contains_key(name) => self.shadowed.push(value.to_owned()),
+            value if self.values.contains_key(name) => self.redact_only.push(value.to_owned()),
             value => _ = self.values.insert(name.to_owned(), value.to_owned()),
         }
     }
 
-    /// A variable that only this machine's configuration names.
+    /// Treats a variable as a secret, although the run's recorded configuration does not name it.
     pub fn withhold(&mut self, name: &str) {
-        self.offer(name, &std::env::var(name).unwrap_or_default());
+        self.add(name, &std::env::var(name).unwrap_or_default());
     }
 
-    /// Values to redact that are in no variable.
-    pub fn guard(&mut self, secrets: &[String]) {
-        self.shadowed.extend_from_slice(secrets);
+    /// Adds values to redact that do not come from a variable.
+    pub fn redact_also(&mut self, secrets: &[String]) {
+        self.redact_only.extend_from_slice(secrets);
     }
 
     pub fn get(&self, variable: &str) -> Option<&str> {
@@ -110,11 +122,12 @@ impl Keys {
     }
 
     pub fn redactor(&self) -> Redactor {
-        Redactor::new(self.values.values().chain(&self.shadowed).cloned())
+        Redactor::new(self.values.values().chain(&self.redact_only).cloned())
     }
 
-    /// This process's environment without the keys, under any name, but with those of `pass_env`.
-    pub fn child_environment(&self) -> Environment {
+    /// The environment for command steps: Orchestra's own, without the secrets or any copy of them
+    /// under another name, but with the variables of `pass_env`.
+    pub fn child_environment(&self) -> ChildVariables {
         let withheld = self
             .values
             .iter()
@@ -137,17 +150,17 @@ impl Keys {
         environment
     }
 
-    pub fn lay_over_children(&mut self, variables: Vec<(String, Option<OsString>)>) {
+    pub fn set_child_variables(&mut self, variables: Vec<(String, Option<OsString>)>) {
         self.overlay.extend(variables);
     }
 
-    /// For what a model directs: the same, without anything named like a secret, and with the
-    /// secrets and plain variables that one program is `granted`.
-    pub fn guarded_environment(
+    /// The environment for an agent's processes. It is [`Self::child_environment`] without any
+    /// variable that is named like a secret, plus the `granted` secrets and the `plain` variables.
+    pub fn agent_environment(
         &self,
         granted: &[String],
         plain: &BTreeMap<String, String>,
-    ) -> Environment {
+    ) -> ChildVariables {
         let mut environment = self.child_environment();
         environment.retain(|name, _| {
             let name = name.to_string_lossy();

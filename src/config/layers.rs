@@ -1,4 +1,4 @@
-//! Finds the configuration files, and lays them over one another.
+//! Finds the configuration files, and merges them.
 
 use std::path::{Path, PathBuf};
 
@@ -12,7 +12,7 @@ pub(super) const RULE: &str = "config";
 
 pub(crate) struct Loaded {
     pub config: Config,
-    /// The folder of the project's file.
+    /// The folder of the project's `orchestra.yaml`.
     pub folder: Option<PathBuf>,
     /// Where a `.env` may be, nearest first.
     pub env_files: Vec<PathBuf>,
@@ -24,8 +24,8 @@ fn built_in() -> Result<Config, BadInput> {
     yaml::parse(&source, RULE)
 }
 
-/// The project's file (`named`, else the nearest to one of `starts`), over the user's, over the
-/// built-in one.
+/// Loads the configuration. The project's file overrides the user's, which overrides the built-in
+/// one. The project's file is `named`, or else the nearest one to a folder in `starts`.
 pub(crate) fn load(
     named: Option<&Path>,
     starts: &[&Path],
@@ -33,24 +33,24 @@ pub(crate) fn load(
 ) -> Result<Loaded, BadInput> {
     let project = match named {
         Some(path) => Some((path.to_owned(), files::read(path, MAX_SOURCE_BYTES)?)),
-        None => first_own(starts.iter().flat_map(|start| start.ancestors()))?,
+        None => first_user_file(starts.iter().flat_map(|start| start.ancestors()))?,
     };
     let folder_of = |path: &Path| Some(std::path::absolute(path).ok()?.parent()?.to_owned());
     let folder = project.as_ref().and_then(|(path, _)| folder_of(path));
-    let layers: Vec<_> = project.into_iter().chain(first_own([home])?).collect();
+    let layers: Vec<_> = project.into_iter().chain(first_user_file([home])?).collect();
 
     let mut config = built_in()?;
     for (path, source) in layers.iter().rev() {
         let mut layer: Config = yaml::parse(source, RULE)?;
         let base = folder_of(path).unwrap_or_default();
-        let of_repos = layer.workspace.repos.values_mut().map(|repo| &mut repo.path);
-        let of_temporal = layer.temporal.iter_mut().flat_map(|it| &mut it.ca_file);
+        let repo_paths = layer.workspace.repos.values_mut().map(|repo| &mut repo.path);
+        let ca_file_paths = layer.temporal.iter_mut().flat_map(|it| &mut it.ca_file);
         for path in layer
             .paths
             .iter_mut()
             .chain(&mut layer.sandbox.writable)
-            .chain(of_repos)
-            .chain(of_temporal)
+            .chain(repo_paths)
+            .chain(ca_file_paths)
         {
             *path = base.join(expand_tilde(path));
         }
@@ -60,17 +60,17 @@ pub(crate) fn load(
         }
         let commands = layer.mcp.values_mut().map(|server| &mut server.command);
         let commands = commands.chain(layer.cli_agents.values_mut().map(|it| &mut it.command));
-        // A program's path is from this file's folder, whichever folder a step runs in.
+        // A program's path is relative to this file's folder, whichever folder a step runs in.
         for command in commands.flatten().filter(|command| command.contains('/')) {
             *command = base.join(expand_tilde(Path::new(command))).display().to_string();
         }
-        config = layer.laid_over(config);
+        config = layer.overriding(config);
     }
     if let Err((word, finding)) = checks::check(&config) {
-        let placed =
+        let located =
             layers.iter().find_map(|(_, source)| yaml::blame(source, word, *finding.clone()));
         return Err(
-            placed.unwrap_or(BadInput::Plain { message: finding.message, fix: finding.fix })
+            located.unwrap_or(BadInput::Plain { message: finding.message, fix: finding.fix })
         );
     }
     let near = folder.as_deref().map_or_else(|| starts.to_vec(), |folder| vec![folder]);
@@ -78,30 +78,32 @@ pub(crate) fn load(
     Ok(Loaded { config, folder, env_files })
 }
 
-/// Only what says where runs are kept, so that a mistake elsewhere in a file hides no run.
+/// Loads only `store` and `temporal`, so that a mistake elsewhere in a file does not hide the
+/// user's runs.
 pub(crate) fn load_services(cwd: &Path, home: &Path) -> Result<Services, BadInput> {
-    let files = [first_own(cwd.ancestors()), first_own([home])].into_iter().flatten().flatten();
-    let names_one = |(_, source): &(PathBuf, SourceFile)| {
-        let is_a_key = |at: usize, word: &str| {
+    let files =
+        [first_user_file(cwd.ancestors()), first_user_file([home])].into_iter().flatten().flatten();
+    let names_a_service = |(_, source): &(PathBuf, SourceFile)| {
+        let is_yaml_key = |at: usize, word: &str| {
             source.text[at + word.len()..].trim_start_matches(['"', '\'', ' ']).starts_with(':')
         };
         ["store", "temporal"]
             .iter()
-            .any(|word| source.text.match_indices(word).any(|(at, _)| is_a_key(at, word)))
+            .any(|word| source.text.match_indices(word).any(|(at, _)| is_yaml_key(at, word)))
     };
-    files.filter(names_one).try_fold(Services::default(), |all, (path, source)| {
+    files.filter(names_a_service).try_fold(Services::default(), |all, (path, source)| {
         let mut own: Services = yaml::parse(&source, RULE)?;
-        own.temporal
-            .iter_mut()
-            .flat_map(|it| &mut it.ca_file)
-            .for_each(|it| *it = path.with_file_name("").join(expand_tilde(it)));
+        if let Some(ca_file) = own.temporal.as_mut().and_then(|section| section.ca_file.as_mut()) {
+            *ca_file = path.with_file_name("").join(expand_tilde(ca_file));
+        }
         Ok(all.or(own))
     })
 }
 
-/// The first of these folders' files. A copy of the built-in one, as in Orchestra's own checkout,
-/// is passed over: it would undo the user's settings.
-fn first_own<'a>(
+/// Reads the first `orchestra.yaml` in these folders. A copy of the built-in file, as in
+/// Orchestra's own checkout, is skipped, because it would override the user's settings with the
+/// defaults.
+fn first_user_file<'a>(
     folders: impl IntoIterator<Item = &'a Path>,
 ) -> Result<Option<(PathBuf, SourceFile)>, BadInput> {
     for path in

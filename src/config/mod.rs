@@ -1,4 +1,5 @@
-//! `orchestra.yaml`, the files around a pipeline, keys, and which model a node gets.
+//! Configuration: `orchestra.yaml`, the files that a pipeline refers to, secrets, and model
+//! selection.
 
 mod agents;
 mod checks;
@@ -19,11 +20,11 @@ use std::path::Path;
 
 pub(crate) use agents::{Adapter, CliAgent, CommandTool, McpServer, PromptRoute};
 pub(crate) use discovery::{
-    Discovery, Recorded, built_in_pipeline, built_in_pipelines, built_in_tests,
+    Discovery, RecordedFiles, built_in_pipeline, built_in_pipelines, built_in_tests,
 };
 #[cfg(feature = "cluster")]
 pub(crate) use keys::STORE_PASSWORD;
-pub(crate) use keys::{Environment, Keys, SERVER_TOKEN};
+pub(crate) use keys::{ChildVariables, Keys, SERVER_TOKEN};
 pub(crate) use layers::{Loaded, load, load_services};
 pub(crate) use resolve::{Endpoint, Resolver};
 pub(crate) use schema::{Api, Config, Price};
@@ -34,10 +35,10 @@ pub(crate) use workspace::{
 
 use crate::model::{Diagnostic, Redactor};
 
-/// Something that the user must mend before anything runs.
+/// A problem that the user must fix before anything runs.
 #[derive(Debug)]
 pub(crate) enum BadInput {
-    /// At known places in a file.
+    /// Problems at known positions in a file.
     Diagnostics(Vec<Diagnostic>),
     Plain {
         message: String,
@@ -49,7 +50,9 @@ impl BadInput {
     pub fn masked(mut self, redactor: &Redactor) -> Self {
         match &mut self {
             Self::Diagnostics(all) => {
-                all.iter_mut().for_each(|diagnostic| diagnostic.mask(redactor))
+                for diagnostic in all {
+                    diagnostic.mask(redactor);
+                }
             }
             Self::Plain { message, .. } => *message = redactor.text(message).into_owned(),
         }

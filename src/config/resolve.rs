@@ -1,17 +1,18 @@
-//! From what the command line, a node and the configuration say, to the endpoints to call.
+//! Resolves a node's model and provider to the endpoints to call.
 
 use std::time::Duration;
 
 use super::schema::{Provider, Tiers};
-use super::{Adapter, Api, BadInput, CliAgent, Config, Keys, Price};
+use super::{Api, BadInput, CliAgent, Config, Keys, Price};
 use crate::model::{ModelChoice, text};
 
 const DEFAULT_RETRIES: u32 = 4;
-/// Long, because a model may think in silence.
+/// The default is long, because a model may send nothing while it thinks.
 const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(300);
 const DEFAULT_CONTEXT_WINDOW: u32 = 128_000;
-/// The order in which keys are sought, before any provider of the user's own.
-const HOSTED: [&str; 4] = ["anthropic", "openai", "openrouter", "gemini"];
+/// The order in which providers are checked for a key, before any provider that the user has
+/// defined.
+const HOSTED_PROVIDERS: [&str; 4] = ["anthropic", "openai", "openrouter", "gemini"];
 
 /// One model at one provider. Not `Debug`, because it holds a key.
 #[derive(Clone)]
@@ -24,7 +25,7 @@ pub(crate) struct Endpoint {
     pub model: String,
     pub effort: Option<String>,
     pub max_tokens: Option<u32>,
-    /// In tokens.
+    /// The size of the context window, in tokens.
     pub context_window: u32,
     pub retries: u32,
     pub idle_timeout: Duration,
@@ -37,7 +38,7 @@ impl Endpoint {
         reqwest::Url::parse(&self.api_base).is_ok_and(|url| url.host_str() == Some(host))
     }
 
-    /// OpenRouter has a dialect of its own, and reports each call's cost.
+    /// OpenRouter has its own variant of the protocol, and reports each call's cost.
     pub fn is_openrouter(&self) -> bool {
         self.provider == "openrouter" || self.is_at("openrouter.ai")
     }
@@ -51,14 +52,15 @@ pub(crate) struct Resolver<'a> {
 impl<'a> Resolver<'a> {
     /// The first provider whose key is set.
     pub fn keyed_provider(&self) -> Option<String> {
-        let names =
-            HOSTED.into_iter().chain(self.config.providers.named.keys().map(String::as_str));
+        let names = HOSTED_PROVIDERS
+            .into_iter()
+            .chain(self.config.providers.named.keys().map(String::as_str));
         let has_key = |name: &&str| self.provider(name).is_ok_and(|it| self.key_of(it).is_some());
         names.into_iter().find(has_key).map(str::to_owned)
     }
 
-    /// The endpoint to call, then its fallbacks in order. One that cannot be used is left out, and
-    /// told of in `warnings`.
+    /// Returns the endpoint to call, and its fallbacks in order. An unusable fallback is left out,
+    /// with a warning.
     pub fn endpoints(
         &self,
         choice: &ModelChoice,
@@ -68,8 +70,8 @@ impl<'a> Resolver<'a> {
         let model = choice.model.as_deref().unwrap_or("worker");
         let named = choice.provider.as_deref().or(self.config.providers.default.as_deref());
         let name = named.or_else(|| self.implied_by(model)).or(keyed_provider);
-        let name =
-            name.ok_or_else(|| self.no_model("it needs a model, and no provider key is set"))?;
+        let name = name
+            .ok_or_else(|| self.no_model_error("it needs a model, and no provider key is set"))?;
         let mut provider = self.provider(name)?;
         let (first, mut fallbacks) = (self.endpoint(name, model, choice)?, Vec::new());
 
@@ -89,7 +91,8 @@ impl<'a> Resolver<'a> {
         Ok((first, fallbacks))
     }
 
-    /// The CLI agent that is named, else that of the model's maker, else Claude Code.
+    /// The CLI agent that the node names, or else the one from the model's vendor, or else Claude
+    /// Code.
     pub fn cli_agent(&self, choice: &ModelChoice) -> Result<(&'a str, &'a CliAgent), BadInput> {
         let implied = || self.implied_by(choice.model.as_deref()?);
         let name = match (&choice.cli_agent, choice.provider.as_deref().or_else(implied)) {
@@ -103,17 +106,19 @@ impl<'a> Resolver<'a> {
         found.ok_or_else(|| BadInput::bare(format!("there is no CLI agent `{name}`")))
     }
 
-    /// The model to name to a CLI agent, if it takes one. It has its own account, so needs no key.
+    /// The model name to pass to a CLI agent, if it takes one. No key is needed, because the agent
+    /// has its own account.
     pub fn cli_model(
         &self,
         agent: &CliAgent,
+        adapter_provider: Option<&str>,
         choice: &ModelChoice,
     ) -> Result<Option<String>, BadInput> {
         if !agent.takes_model() {
             return Ok(None);
         }
         let named = choice.provider.as_deref().or(self.config.providers.default.as_deref());
-        let provider = agent.adapter.map(Adapter::provider).or(named);
+        let provider = adapter_provider.or(named);
         let models = provider.and_then(|name| Some(&self.provider(name).ok()?.models));
         let model = choice.model.as_deref().unwrap_or("worker");
         match exact_name(models.unwrap_or(&Tiers::default()), model) {
@@ -142,6 +147,7 @@ impl<'a> Resolver<'a> {
         self.keys.get(provider.settings.api_key_env.as_deref()?)
     }
 
+    /// The provider that a model's name implies.
     pub fn implied_by(&self, model: &str) -> Option<&'a str> {
         let mut providers = self.config.providers.named.iter();
         let listing = providers.find(|(_, it)| tiers(&it.models).any(|(_, name)| name == model));
@@ -171,9 +177,8 @@ impl<'a> Resolver<'a> {
         if let Some(variable) = &settings.api_key_env {
             match key {
                 None => {
-                    return Err(
-                        self.no_model(&format!("`{name}` needs {variable}, which is not set"))
-                    );
+                    return Err(self
+                        .no_model_error(&format!("`{name}` needs {variable}, which is not set")));
                 }
                 Some(key) if !key.bytes().all(|byte| byte.is_ascii_graphic()) => {
                     let message =
@@ -208,8 +213,8 @@ impl<'a> Resolver<'a> {
         })
     }
 
-    /// A dated snapshot (`claude-haiku-4-5-20251001`) or a reseller's name (`openai/gpt-5.5`) costs
-    /// what its model does.
+    /// A model's price. A dated version (`claude-haiku-4-5-20251001`) or a reseller's name
+    /// (`openai/gpt-5.5`) costs the same as the base model.
     pub fn price(&self, model: &str) -> Option<Price> {
         let is_date =
             |text: &str| text.len() == 8 && text.bytes().all(|byte| byte.is_ascii_digit());
@@ -222,8 +227,8 @@ impl<'a> Resolver<'a> {
         names.into_iter().find_map(|name| self.config.prices.get(name?)).copied()
     }
 
-    fn no_model(&self, message: &str) -> BadInput {
-        let variables = HOSTED.iter().filter_map(|name| {
+    fn no_model_error(&self, message: &str) -> BadInput {
+        let variables = HOSTED_PROVIDERS.iter().filter_map(|name| {
             self.config.providers.named.get(*name)?.settings.api_key_env.as_deref()
         });
         let ways = [
@@ -242,7 +247,8 @@ impl<'a> Resolver<'a> {
     }
 }
 
-/// A provider with one model serves every tier, so that any pipeline can move to it.
+/// Resolves a tier to a model name. A missing tier uses the `worker` model, so that any pipeline
+/// can run on a provider with one model.
 fn exact_name<'a>(models: &'a Tiers, model: &'a str) -> Option<&'a str> {
     match model {
         "smart" => models.smart.as_deref().or(models.worker.as_deref()),
@@ -257,7 +263,7 @@ fn tiers(models: &Tiers) -> impl Iterator<Item = (&'static str, &str)> {
     all.into_iter().filter_map(|(tier, name)| Some((tier, name.as_deref()?)))
 }
 
-/// A model that is in no tier falls back as a worker.
+/// The tier to ask a fallback provider for. A model that is in no tier counts as `worker`.
 fn tier_of<'a>(models: &Tiers, model: &'a str) -> &'a str {
     match model {
         "smart" | "worker" | "cheap" => model,

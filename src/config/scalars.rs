@@ -1,4 +1,5 @@
-//! Single values of `orchestra.yaml`, checked as they are read so that an error has its line.
+//! Deserializers for single values of `orchestra.yaml`. They validate while parsing, so that an
+//! error has a line number.
 
 use std::time::Duration;
 
@@ -27,14 +28,14 @@ impl From<Seconds> for Duration {
     }
 }
 
-/// A key with nothing after it, as when its entries are commented out.
+/// Reads a key with no value, as when its entries are commented out, as the default.
 pub(super) fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
     d: D,
 ) -> Result<T, D::Error> {
     Option::deserialize(d).map(Option::unwrap_or_default)
 }
 
-/// Reads a scalar as the pipeline language would.
+/// Parses a scalar by the same rules as a pipeline's attribute.
 pub(super) fn checked<'de, D: Deserializer<'de>, T>(
     d: D,
     parse: fn(&str) -> Parsed<T>,

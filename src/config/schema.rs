@@ -1,4 +1,4 @@
-//! What `orchestra.yaml` may hold, and how one file is laid over another.
+//! The schema of `orchestra.yaml`, and how one file overrides another.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::de::{Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::agents::{Agent, CliAgent, CommandTool, McpServer};
+use super::agents::{AgentSection, CliAgent, CommandTool, McpServer};
 use super::scalars::{
     Dollars, Seconds, address, backend, duration, or_default, positive, variable,
 };
@@ -29,7 +29,7 @@ pub(crate) struct Config {
     #[serde(deserialize_with = "or_default")]
     pub budget: BudgetSection,
     #[serde(deserialize_with = "or_default")]
-    pub agents: BTreeMap<String, Agent>,
+    pub agents: BTreeMap<String, AgentSection>,
     #[serde(deserialize_with = "or_default")]
     pub tools: Vec<CommandTool>,
     #[serde(deserialize_with = "or_default")]
@@ -141,89 +141,90 @@ impl From<BudgetSection> for Budget {
 }
 
 impl Config {
-    /// Adds its names to those that the program itself has.
-    pub fn catalog(&self, of_the_program: Catalog) -> Catalog {
+    /// Adds the configured providers, agents and MCP servers to the catalog of built-in names.
+    pub fn catalog(&self, built_in: Catalog) -> Catalog {
         Catalog {
             providers: self.providers.named.keys().cloned().collect(),
             agents: self.agents.iter().map(|(name, it)| (name.clone(), it.attributes())).collect(),
 
             mcp_servers: self.mcp.keys().cloned().collect(),
             cli_agents: self.cli_agents.keys().cloned().collect(),
-            ..of_the_program
+            ..built_in
         }
     }
 
-    pub fn laid_over(self, mut under: Self) -> Self {
-        under.tools.retain(|tool| self.tools.iter().all(|it| it.name != tool.name));
+    /// Merges two configurations, with `self` overriding `base`.
+    pub fn overriding(self, mut base: Self) -> Self {
+        base.tools.retain(|tool| self.tools.iter().all(|it| it.name != tool.name));
         Self {
-            backend: self.backend.or(under.backend),
+            backend: self.backend.or(base.backend),
             providers: Providers {
-                default: self.providers.default.or(under.providers.default),
-                named: merged(self.providers.named, under.providers.named, Provider::laid_over),
+                default: self.providers.default.or(base.providers.default),
+                named: merged(self.providers.named, base.providers.named, Provider::overriding),
             },
-            agents: merged(self.agents, under.agents, Agent::laid_over),
-            tools: [under.tools, self.tools].concat(),
-            mcp: under.mcp.into_iter().chain(self.mcp).collect(),
-            cli_agents: merged(self.cli_agents, under.cli_agents, CliAgent::laid_over),
-            prices: under.prices.into_iter().chain(self.prices).collect(),
+            agents: merged(self.agents, base.agents, AgentSection::overriding),
+            tools: [base.tools, self.tools].concat(),
+            mcp: base.mcp.into_iter().chain(self.mcp).collect(),
+            cli_agents: merged(self.cli_agents, base.cli_agents, CliAgent::overriding),
+            prices: base.prices.into_iter().chain(self.prices).collect(),
             budget: BudgetSection {
-                cost: self.budget.cost.or(under.budget.cost),
-                tokens: self.budget.tokens.or(under.budget.tokens),
-                time: self.budget.time.or(under.budget.time),
+                cost: self.budget.cost.or(base.budget.cost),
+                tokens: self.budget.tokens.or(base.budget.tokens),
+                time: self.budget.time.or(base.budget.time),
             },
-            pass_env: [self.pass_env, under.pass_env].concat(),
-            paths: [self.paths, under.paths].concat(),
-            workspace: self.workspace.laid_over(under.workspace),
-            forge: self.forge.laid_over(under.forge),
-            sandbox: self.sandbox.laid_over(under.sandbox),
-            cxdb: self.cxdb.or(under.cxdb),
-            store: self.store.or(under.store),
-            temporal: self.temporal.or(under.temporal),
+            pass_env: [self.pass_env, base.pass_env].concat(),
+            paths: [self.paths, base.paths].concat(),
+            workspace: self.workspace.overriding(base.workspace),
+            forge: self.forge.overriding(base.forge),
+            sandbox: self.sandbox.overriding(base.sandbox),
+            cxdb: self.cxdb.or(base.cxdb),
+            store: self.store.or(base.store),
+            temporal: self.temporal.or(base.temporal),
         }
     }
 }
 
 fn merged<T: Default>(
     mut over: BTreeMap<String, T>,
-    under: BTreeMap<String, T>,
-    lay: fn(T, T) -> T,
+    base: BTreeMap<String, T>,
+    merge: fn(T, T) -> T,
 ) -> BTreeMap<String, T> {
-    for (name, below) in under {
+    for (name, base_value) in base {
         let above = over.remove(&name).unwrap_or_default();
-        over.insert(name, lay(above, below));
+        over.insert(name, merge(above, base_value));
     }
     over
 }
 
 impl Provider {
-    fn laid_over(self, under: Self) -> Self {
-        let (over, below) = (self.settings, under.settings);
+    fn overriding(self, base: Self) -> Self {
+        let (over, base_value) = (self.settings, base.settings);
         Self {
-            api: self.api.or(under.api),
-            fallback: self.fallback.or(under.fallback),
+            api: self.api.or(base.api),
+            fallback: self.fallback.or(base.fallback),
             settings: ProviderSettings {
-                api_base: over.api_base.or(below.api_base),
-                api_key_env: over.api_key_env.or(below.api_key_env),
-                max_tokens: over.max_tokens.or(below.max_tokens),
-                context_window: over.context_window.or(below.context_window),
-                retries: over.retries.or(below.retries),
-                idle_timeout: over.idle_timeout.or(below.idle_timeout),
-                cache: over.cache.or(below.cache),
+                api_base: over.api_base.or(base_value.api_base),
+                api_key_env: over.api_key_env.or(base_value.api_key_env),
+                max_tokens: over.max_tokens.or(base_value.max_tokens),
+                context_window: over.context_window.or(base_value.context_window),
+                retries: over.retries.or(base_value.retries),
+                idle_timeout: over.idle_timeout.or(base_value.idle_timeout),
+                cache: over.cache.or(base_value.cache),
             },
             models: Tiers {
-                smart: self.models.smart.or(under.models.smart),
-                worker: self.models.worker.or(under.models.worker),
-                cheap: self.models.cheap.or(under.models.cheap),
+                smart: self.models.smart.or(base.models.smart),
+                worker: self.models.worker.or(base.models.worker),
+                cheap: self.models.cheap.or(base.models.cheap),
             },
         }
     }
 }
 
-/// Written out because `#[serde(flatten)]` would lose the positions of errors.
+/// Implemented by hand, because `#[serde(flatten)]` would lose the positions of errors.
 impl<'de> Deserialize<'de> for Providers {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Entries;
-        impl<'de> Visitor<'de> for Entries {
+        struct ProvidersVisitor;
+        impl<'de> Visitor<'de> for ProvidersVisitor {
             type Value = Providers;
 
             fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -250,6 +251,6 @@ impl<'de> Deserialize<'de> for Providers {
                 Ok(providers)
             }
         }
-        deserializer.deserialize_map(Entries)
+        deserializer.deserialize_map(ProvidersVisitor)
     }
 }

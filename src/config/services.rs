@@ -1,4 +1,4 @@
-//! The servers that `orchestra.yaml` may name.
+//! The sections of `orchestra.yaml` that describe servers: CXDB, PostgreSQL and Temporal.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -7,19 +7,20 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::scalars::{Seconds, address, checked, duration, variable};
 
-/// With no `url`, nothing is mirrored, whatever a lower layer says.
+/// The `cxdb` section. With no `url`, mirroring is off, even if an overridden file turns it on.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Cxdb {
-    /// Its HTTP API.
+    /// The address of CXDB's HTTP API.
     #[serde(deserialize_with = "address")]
     pub url: Option<String>,
-    /// Its binary protocol; by default port 9009 of the same host.
+    /// The address of CXDB's binary protocol. The default is port 9009 of the same host.
     #[serde(deserialize_with = "host_and_port")]
     pub binary: Option<String>,
 }
 
-/// Where runs are kept, and what hands them to workers. Each machine has its own, and no run records it.
+/// The store and the Temporal server. These settings belong to a machine, so runs do not record
+/// them.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct Services {
@@ -28,15 +29,16 @@ pub(crate) struct Services {
 }
 
 impl Services {
-    pub fn or(self, under: Self) -> Self {
-        Self { store: self.store.or(under.store), temporal: self.temporal.or(under.temporal) }
+    pub fn or(self, base: Self) -> Self {
+        Self { store: self.store.or(base.store), temporal: self.temporal.or(base.temporal) }
     }
 
     pub fn store_url(&self) -> Option<&str> {
         self.store.as_ref()?.url.as_deref()
     }
 
-    /// The password in the store's address, with the marks around it: alone, it may be a common word.
+    /// The password in the store's address, for redaction. Its delimiters are included, because the
+    /// password alone may be a common word.
     pub fn secrets(&self) -> Vec<String> {
         let Some(url) = self.store_url().and_then(|it| reqwest::Url::parse(it).ok()) else {
             return Vec::new();
@@ -65,7 +67,7 @@ pub(crate) struct TemporalSection {
     #[serde(deserialize_with = "duration")]
     heartbeat_timeout: Option<Seconds>,
     pub tls: bool,
-    /// A file of PEM, to trust in place of the system's.
+    /// A PEM file of certificates to trust in place of the system's.
     pub ca_file: Option<PathBuf>,
     #[serde(deserialize_with = "variable")]
     pub api_key_env: Option<String>,
@@ -106,9 +108,9 @@ fn host_and_port<'de, D: Deserializer<'de>>(d: D) -> Result<Option<String>, D::E
     checked(d, |text| {
         let is_host = |host: &str| !host.is_empty() && !host.contains(['/', '@', ' ']);
         let parts = text.trim().rsplit_once(':');
-        let is_right =
+        let is_valid =
             parts.is_some_and(|(host, port)| is_host(host) && port.parse::<u16>().is_ok());
-        is_right.then(|| text.trim().to_owned()).ok_or("HOST:PORT, with no scheme")
+        is_valid.then(|| text.trim().to_owned()).ok_or("HOST:PORT, with no scheme")
     })
 }
 

@@ -14,7 +14,7 @@ use super::scalars::{Seconds, address, checked, duration, or_default, variable};
 pub(crate) struct WorkspaceSection {
     #[serde(deserialize_with = "or_default")]
     pub repos: BTreeMap<String, RepoSection>,
-    /// By repository, and then by name.
+    /// Tools by repository name, and then by tool name.
     #[serde(deserialize_with = "or_default")]
     pub tools: BTreeMap<String, BTreeMap<String, RepoTool>>,
     pub setup: Option<String>,
@@ -29,7 +29,7 @@ pub(crate) struct RepoSection {
     pub branch_prefix: Option<String>,
     #[serde(default, deserialize_with = "remote")]
     pub remote: Option<String>,
-    /// With none, only a `pull_request` node pushes.
+    /// When to push the run's branch. If unset, only a `pull_request` node pushes.
     pub push: Option<Push>,
     pub setup: Option<String>,
 }
@@ -68,14 +68,14 @@ impl WorkspaceSection {
         })
     }
 
-    /// A project that names repositories has those alone.
-    pub(super) fn laid_over(self, under: Self) -> Self {
+    /// Merges two sections. If `self` lists repositories, they replace those of `base`.
+    pub(super) fn overriding(self, base: Self) -> Self {
         let (repos, tools) = match self.repos.is_empty() {
-            true => (under.repos, under.tools.into_iter().chain(self.tools).collect()),
+            true => (base.repos, base.tools.into_iter().chain(self.tools).collect()),
             false => (self.repos, self.tools),
         };
-        let include = [under.include, self.include].concat();
-        Self { repos, tools, setup: self.setup.or(under.setup), include }
+        let include = [base.include, self.include].concat();
+        Self { repos, tools, setup: self.setup.or(base.setup), include }
     }
 }
 
@@ -98,7 +98,7 @@ pub(crate) enum ForgeKind {
 }
 
 impl ForgeKind {
-    /// Where its token is sought, unless `token_env` says.
+    /// The variables that hold this forge's token, unless `token_env` names another.
     fn token_variables(self) -> &'static [&'static str] {
         match self {
             Self::Github => &["GITHUB_TOKEN", "GH_TOKEN"],
@@ -109,24 +109,25 @@ impl ForgeKind {
 }
 
 impl ForgeSection {
-    /// All that may hold a forge's token.
+    /// Every variable that may hold a forge's token.
     pub fn token_variables(&self) -> Vec<&str> {
         let usual = [ForgeKind::Github, ForgeKind::Gitlab, ForgeKind::Gitea]
             .map(ForgeKind::token_variables);
         [usual.concat(), Vec::from_iter(self.token_env.as_deref())].concat()
     }
 
-    /// Where the token for a forge of this kind is sought.
+    /// The variables to check for the token of this kind of forge.
     pub fn variables_for(&self, kind: ForgeKind) -> Vec<&str> {
         self.token_env.as_deref().map_or(kind.token_variables().to_vec(), |name| vec![name])
     }
 
-    /// Whole, so that one forge's token is never sent to another.
-    pub(super) fn laid_over(self, under: Self) -> Self {
+    /// A section that names a forge replaces `base` entirely, so that one forge's token is never
+    /// sent to another.
+    pub(super) fn overriding(self, base: Self) -> Self {
         if self.kind.is_some() || self.api_base.is_some() {
             return self;
         }
-        Self { token_env: self.token_env.or(under.token_env), ..under }
+        Self { token_env: self.token_env.or(base.token_env), ..base }
     }
 }
 
@@ -149,16 +150,16 @@ pub(crate) enum SandboxMode {
 }
 
 impl SandboxSection {
-    pub(super) fn laid_over(self, under: Self) -> Self {
+    pub(super) fn overriding(self, base: Self) -> Self {
         Self {
-            mode: self.mode.or(under.mode),
-            writable: [self.writable, under.writable].concat(),
-            network: self.network.or(under.network),
+            mode: self.mode.or(base.mode),
+            writable: [self.writable, base.writable].concat(),
+            network: self.network.or(base.network),
         }
     }
 }
 
-/// A run records its configuration, so a secret may not stand in it.
+/// Rejects an address with a password, because a run records its configuration.
 fn remote<'de, D: Deserializer<'de>>(d: D) -> Result<Option<String>, D::Error> {
     checked(d, |text| match reqwest::Url::parse(text) {
         Ok(url) if url.password().is_some() => Err(

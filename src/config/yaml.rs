@@ -1,23 +1,24 @@
-//! YAML, with errors that point at their line.
+//! Parses YAML, with errors that point at their line.
 
 use serde::de::DeserializeOwned;
 use serde_saphyr::budget::BudgetBreach;
-use serde_saphyr::{Error, UserMessageFormatter};
+use serde_saphyr::{Error, MessageFormatter, UserMessageFormatter};
 
 use super::BadInput;
 use crate::model::{Finding, SourceFile, Span, text};
 
-const MAX_NESTING: usize = 64;
+const MAX_DEPTH: usize = 64;
 const MAX_VALUES: usize = 250_000;
 
-/// An empty file, or one of comments alone, is the default value.
+/// Parses a file. An empty file, or one with only comments, gives the default value.
 pub(crate) fn parse<T: DeserializeOwned + Default>(
     source: &SourceFile,
     rule: &'static str,
 ) -> Result<T, BadInput> {
-    // One reply may well be used a hundred times, and the other limits already stop a bomb.
+    // The ratio of aliases to anchors is not limited: a script may reuse one reply a hundred times,
+    // and the other limits already stop an alias bomb.
     let budget = serde_saphyr::budget! {
-        max_depth: MAX_NESTING,
+        max_depth: MAX_DEPTH,
         max_nodes: MAX_VALUES,
         max_aliases: MAX_VALUES,
         max_anchors: MAX_VALUES,
@@ -28,11 +29,11 @@ pub(crate) fn parse<T: DeserializeOwned + Default>(
         serde_saphyr::options! { with_snippet: false, strict_booleans: true, budget: budget };
     match serde_saphyr::from_str_with_options::<Option<T>>(&source.text, options) {
         Ok(value) => Ok(value.unwrap_or_default()),
-        Err(error) => Err(explain(source, rule, &error)),
+        Err(error) => Err(to_bad_input(source, rule, &error)),
     }
 }
 
-fn explain(source: &SourceFile, rule: &'static str, error: &Error) -> BadInput {
+fn to_bad_input(source: &SourceFile, rule: &'static str, error: &Error) -> BadInput {
     let number = |number: u64| usize::try_from(number).unwrap_or(1);
     let (line, column) =
         error.location().map_or((1, 1), |at| (number(at.line()), number(at.column())));
@@ -48,9 +49,12 @@ fn explain(source: &SourceFile, rule: &'static str, error: &Error) -> BadInput {
                     .contains(&field.as_str())
             {
                 "put it under `settings`".to_owned()
+            } else if field.contains('\u{A0}')
+                && let Some(hint) = paste_hint(&source.text, line)
+            {
+                hint
             } else {
-                (field.contains('\u{A0}').then(|| slip(&source.text, line)).flatten())
-                    .or_else(|| text::did_you_mean(field, expected.iter().copied()))
+                text::did_you_mean(field, expected.iter().copied())
                     .unwrap_or_else(|| format!("the keys here are {}", expected.join(", ")))
             };
             let span = source.span_at(line, column, field.len());
@@ -59,14 +63,12 @@ fn explain(source: &SourceFile, rule: &'static str, error: &Error) -> BadInput {
         other => {
             let span = source.span_at(line, column, 1);
             if let Error::Budget { breach, .. } = other.original_error() {
-                let finding = Finding::error("limit", span, past_a_limit(breach))
+                let finding = Finding::error("limit", span, describe_limit(breach))
                     .fix("make it smaller; an alias counts as all that it stands for");
                 return located(source, finding);
             }
-            let message = other.render_with_formatter(&UserMessageFormatter);
-            let message = message.rsplit_once(" at line ").map_or(&*message, |(what, _)| what);
-            let message = text::one_line(in_plain_words(message), 300);
-            Finding { fix: slip(&source.text, line), ..Finding::error(rule, span, message) }
+            let message = text::one_line(&describe(other.original_error()), 300);
+            Finding { fix: paste_hint(&source.text, line), ..Finding::error(rule, span, message) }
         }
     };
     located(source, finding)
@@ -74,7 +76,8 @@ fn explain(source: &SourceFile, rule: &'static str, error: &Error) -> BadInput {
 
 fn located(source: &SourceFile, finding: Finding) -> BadInput {
     let mut diagnostics = source.locate(vec![finding]);
-    // What follows on such a line may be a key, which no redactor knows of yet.
+    // The rest of such a line may be a secret that the redactor does not know yet, so it is cut
+    // off.
     for diagnostic in &mut diagnostics {
         if diagnostic.excerpt.contains("api_key") || diagnostic.message.contains("`pass_env`") {
             diagnostic.excerpt.truncate(diagnostic.marked.end);
@@ -83,16 +86,17 @@ fn located(source: &SourceFile, finding: Finding) -> BadInput {
     BadInput::Diagnostics(diagnostics)
 }
 
-fn past_a_limit(breach: &BudgetBreach) -> String {
+fn describe_limit(breach: &BudgetBreach) -> String {
     match breach {
-        BudgetBreach::Depth { .. } => format!("the file nests more than {MAX_NESTING} levels deep"),
+        BudgetBreach::Depth { .. } => format!("the file nests more than {MAX_DEPTH} levels deep"),
         BudgetBreach::Nodes { .. } => "the file holds more than 250,000 keys and values".to_owned(),
         _ => "the file is too large once its aliases are written out".to_owned(),
     }
 }
 
-/// What typing or pasting has left at or after the line of an error, and is hard to see there.
-fn slip(text: &str, from_line: usize) -> Option<String> {
+/// A hint about a tab, a no-break space or a Markdown fence, on the error's line or the next. These
+/// come from pasting, and are hard to see.
+fn paste_hint(text: &str, from_line: usize) -> Option<String> {
     text.lines().zip(1..).skip(from_line.saturating_sub(1)).take(2).find_map(|(line, number)| {
         let indent = &line[..line.len() - line.trim_start().len()];
         if line.starts_with("```") {
@@ -108,22 +112,31 @@ fn slip(text: &str, from_line: usize) -> Option<String> {
     })
 }
 
-fn in_plain_words(message: &str) -> &str {
-    match message {
-        "expected mapping start" => "expected `key: value` entries here",
-        "expected sequence start" => "expected a list here, such as [a, b]",
-        "invalid u8" => "expected a whole number from 0 to 255",
-        "invalid u32" | "invalid u64" => "expected a whole number, 0 or more",
-        other => other,
+/// The error's message, without its position. The library names Rust types and parser events, so
+/// those errors get wording that a user knows.
+fn describe(error: &Error) -> String {
+    match error {
+        Error::Unexpected { expected: "mapping start", .. } => {
+            "expected `key: value` entries here".to_owned()
+        }
+        Error::Unexpected { expected: "sequence start", .. } => {
+            "expected a list here, such as [a, b]".to_owned()
+        }
+        Error::InvalidScalar { ty: "u8", .. } => "expected a whole number from 0 to 255".to_owned(),
+        Error::InvalidScalar { ty: "u32" | "u64", .. } => {
+            "expected a whole number, 0 or more".to_owned()
+        }
+        // The message may quote the file, whose control characters must not reach a terminal.
+        other => UserMessageFormatter.format_message(other).replace(char::is_control, " "),
     }
 }
 
-/// An error at the first place where `word` stands whole, for a fault found after parsing.
+/// Places a finding from after parsing at the first whole-word occurrence of `word`.
 pub(crate) fn blame(source: &SourceFile, word: &str, finding: Finding) -> Option<BadInput> {
     blame_after(source, 0, word, finding)
 }
 
-/// The same from this offset on, or else before it.
+/// Like [`blame`], but prefers an occurrence at or after the byte offset `from`.
 pub(crate) fn blame_after(
     source: &SourceFile,
     from: usize,

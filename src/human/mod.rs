@@ -1,4 +1,4 @@
-//! Who answers a gate or a chat. The console's own is in `cli`.
+//! Interviewers, which get the answers to gates and chats. The console's interviewer is in `cli`.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -18,7 +18,7 @@ pub trait Interviewer: Send + Sync {
     async fn ask(&self, question: &Question) -> Option<Answer>;
 }
 
-/// So that a program can keep a hold of the interviewer that it gives to a run.
+/// Lets a program keep a reference to the interviewer that it gives to a run.
 #[async_trait]
 impl<I: Interviewer + ?Sized> Interviewer for Arc<I> {
     async fn ask(&self, question: &Question) -> Option<Answer> {
@@ -69,7 +69,7 @@ impl<F: Fn(&Question) -> Option<Answer> + Send + Sync> Interviewer for CallbackI
     }
 }
 
-/// Asks another interviewer, and keeps each question with what came of it.
+/// Asks another interviewer, and keeps each question with its answer.
 pub struct RecordingInterviewer<I> {
     inner: I,
     record: Mutex<Vec<(Question, Option<Answer>)>>,

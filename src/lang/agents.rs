@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::graph::{Attribute, Attributes, Graph};
-use super::{LintRule, Surroundings, Transform, Unreadable, node_type};
-use crate::model::{Finding, NodeKind, text};
+use super::{LintRule, SourceLoader, Transform, Unreadable, node_type};
+use crate::model::{Finding, NodeType, text};
 
-/// Each layer's attribute, and the folder that a bare name is also sought in.
+/// Each prompt layer's attribute, and the subfolder that is also searched for its file.
 const LAYERS: [(&str, &str); 4] = [
     ("agent.role", "roles"),
     ("agent.persona", "personas"),
@@ -15,7 +15,7 @@ const LAYERS: [(&str, &str); 4] = [
     ("agent.task", "tasks"),
 ];
 
-/// For no layer where an agent has one, and in an allowlist for no tools at all.
+/// As a layer, removes the agent's layer. In a tool allowlist, allows no tools.
 pub(crate) const NONE: &str = "none";
 
 /// The names that the configuration and the program define.
@@ -27,15 +27,15 @@ pub(crate) struct Catalog {
     pub tools: Vec<String>,
     pub mcp_servers: Vec<String>,
     pub cli_agents: Vec<String>,
-    /// The rest are what the program has added.
+    /// This field and those below it hold what a program registered through the library.
     pub types: Vec<String>,
     pub backends: Vec<String>,
     pub transforms: Vec<Transform>,
     pub lint_rules: Vec<LintRule>,
 }
 
-/// What an entry of an allowlist asks of an MCP server: `None` for a tool of another kind or server,
-/// and `*` for all that it has.
+/// The tool of `server` that an allowlist entry names, or `*` for all its tools. `None` if the
+/// entry is not for this MCP server.
 pub(crate) fn tool_of_server<'a>(entry: &'a str, server: &str) -> Option<&'a str> {
     match entry.strip_prefix(server)? {
         "" => Some("*"),
@@ -43,17 +43,18 @@ pub(crate) fn tool_of_server<'a>(entry: &'a str, server: &str) -> Option<&'a str
     }
 }
 
-/// Afterwards a layer's attribute holds its content, no longer its name.
-pub(super) fn apply(graph: &mut Graph, outside: &mut dyn Surroundings, found: &mut Vec<Finding>) {
-    let kinds = node_type::kinds(graph, &outside.catalog().types);
+/// Copies each named agent's attributes to its nodes, and replaces each layer's name with its
+/// content.
+pub(super) fn apply(graph: &mut Graph, loader: &mut dyn SourceLoader, found: &mut Vec<Finding>) {
+    let kinds = node_type::infer_all(graph, &loader.catalog().types);
     let steps = graph
         .nodes
         .iter_mut()
         .zip(kinds)
-        .filter(|(_, kind)| matches!(kind, NodeKind::Codergen | NodeKind::FanIn));
+        .filter(|(_, kind)| matches!(kind, NodeType::Codergen | NodeType::FanIn));
     let mut contents = BTreeMap::new();
     for own in steps.map(|(node, _)| &mut node.attributes) {
-        inherit(own, outside.catalog(), found);
+        inherit(own, loader.catalog(), found);
         for (name, folder) in LAYERS {
             let Some(attribute) = own.get(name).cloned() else { continue };
             if attribute.value.trim() == NONE {
@@ -62,7 +63,7 @@ pub(super) fn apply(graph: &mut Graph, outside: &mut dyn Surroundings, found: &m
             }
             let key = (folder, attribute.value.clone());
             let file = attribute.value.trim().trim_start_matches('@');
-            match contents.entry(key).or_insert_with(|| read(file, folder, outside)) {
+            match contents.entry(key).or_insert_with(|| read(file, folder, loader)) {
                 Ok(content) => own.insert(name, Attribute { value: content.clone(), ..attribute }),
                 Err((message, fix)) => found.push(Finding {
                     fix: fix.clone(),
@@ -100,11 +101,11 @@ fn inherit(own: &mut Attributes, catalog: &Catalog, found: &mut Vec<Finding>) {
     }
 }
 
-/// The content, or else a message and a fix.
+/// Reads a prompt layer. The error is a message and an optional fix.
 fn read(
     name: &str,
     folder: &str,
-    outside: &mut dyn Surroundings,
+    loader: &mut dyn SourceLoader,
 ) -> Result<Arc<str>, (String, Option<String>)> {
     let endings: &[_] = match name.rsplit_once('.') {
         Some((_, "yaml" | "yml" | "json")) => &[""],
@@ -114,17 +115,17 @@ fn read(
     let files: Vec<_> = plain.clone().chain(plain.map(|file| format!("{folder}/{file}"))).collect();
     let mut folders = Vec::new();
     for file in &files {
-        match outside.layer(file) {
+        match loader.layer(file) {
             Ok(content) => return Ok(content.into()),
             Err(Unreadable::Broken(why)) => {
                 let fix = (!file.contains('/'))
                     .then(|| format!("if that file is something else, write `{folder}/{name}`"));
                 return Err((why, fix));
             }
-            Err(Unreadable::Missing { sought }) => folders = sought,
+            Err(Unreadable::Missing { searched }) => folders = searched,
         }
     }
     let (files, folders) = (files.join(", "), folders.join(", "));
-    let fix = format!("it was sought as {files}; in {folders} and among the built-in files");
+    let fix = format!("searched for {files} in {folders} and among the built-in files");
     Err((format!("cannot find the prompt layer `{name}`"), Some(fix)))
 }

@@ -1,9 +1,11 @@
-//! Other engines' spellings, in one table. Past this module only Orchestra's names exist.
+//! The table of other engines' spellings. The rest of the code sees only Orchestra's names.
 
 use crate::model::Status;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Family {
+/// The kind of thing that a name refers to. The same name can mean different things in two
+/// namespaces.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Namespace {
     GraphAttribute,
     NodeAttribute,
     EdgeAttribute,
@@ -14,10 +16,10 @@ pub(crate) enum Family {
     Provider,
 }
 
-use Family::*;
+use Namespace::*;
 
-/// Family, Orchestra's name, and the other names for it.
-const TABLE: &[(Family, &str, &[&str])] = &[
+/// Each row has a namespace, Orchestra's name, and the other names for it.
+const TABLE: &[(Namespace, &str, &[&str])] = &[
     (GraphAttribute, "default_max_retries", &["default_max_retry"]),
     (GraphAttribute, "default_thread_id", &["default_thread"]),
     (GraphAttribute, "inputs", &["vars", "params"]),
@@ -43,7 +45,7 @@ const TABLE: &[(Family, &str, &[&str])] = &[
     (NodeType, "stack.manager_loop", &["subgraph"]),
     (Outcome, "success", &["succeeded"]),
     (Outcome, "partial_success", &["partially_succeeded"]),
-    (Outcome, "fail", &["failed"]),
+    (Outcome, "fail", &["failed", "failure", "error"]),
     (ContextKey, "preferred_label", &["preferred_next_label"]),
     (ContextKey, "tool.output", &["tool_stdout", "command.output"]),
     (ContextKey, "inputs", &["input"]),
@@ -59,9 +61,15 @@ pub(crate) const VARIABLES: [(&str, &str); 3] = [
     ("ORCHESTRA_RUN_DIR", "ATTRACTOR_LOGS_ROOT"),
 ];
 
-pub(crate) fn resolve(family: Family, name: &str) -> &str {
-    let found = TABLE.iter().find(|(of, _, others)| *of == family && others.contains(&name));
+pub(crate) fn resolve(namespace: Namespace, name: &str) -> &str {
+    let found = TABLE.iter().find(|(of, _, others)| *of == namespace && others.contains(&name));
     found.map_or(name, |(_, ours, _)| ours)
+}
+
+/// Every alias in a namespace.
+pub(super) fn others(namespace: Namespace) -> impl Iterator<Item = &'static str> {
+    let rows = TABLE.iter().filter(move |(of, ..)| *of == namespace);
+    rows.flat_map(|(_, _, others)| others.iter().copied())
 }
 
 /// The key that `name` stands for, with or without `context.` before it.
@@ -75,7 +83,7 @@ pub(crate) fn context_key(name: &str) -> String {
     }
 }
 
-/// An outcome word, in any case and any engine's spelling.
+/// Parses an outcome, in any case and in any engine's spelling.
 pub(crate) fn status(word: &str) -> Status {
     resolve(Outcome, &word.trim().to_lowercase()).to_owned().into()
 }

@@ -10,15 +10,15 @@ use regex::Regex;
 use serde_json::Value;
 
 use super::{aliases, label, values};
-use crate::model::{Comparison, Condition, Context, Operand, Status, text, value_text};
+use crate::model::{Condition, Context, Operand, Operator, Status, text, value_text};
 
 #[derive(pest_derive::Parser)]
 #[grammar = "../grammar/condition.pest"]
-struct Grammar;
+struct ConditionGrammar;
 
 /// Bounds the parser's recursion.
 const MAX_PARENTHESES: usize = 100;
-/// Bounds its memory, which is some hundred bytes for each.
+/// Bounds the parser's memory, which is a few hundred bytes for each operator.
 const MAX_OPERATORS: usize = 1_000_000;
 
 pub(crate) fn parse(source: &str) -> Result<Condition, String> {
@@ -28,7 +28,7 @@ pub(crate) fn parse(source: &str) -> Result<Condition, String> {
     if source.bytes().filter(|byte| matches!(byte, b'!' | b'&' | b'|')).count() > MAX_OPERATORS {
         return Err("it has more than 1,000,000 of `!`, `&` and `|`".to_owned());
     }
-    let mut pairs = Grammar::parse(Rule::condition, source).map_err(|error| {
+    let mut pairs = ConditionGrammar::parse(Rule::condition, source).map_err(|error| {
         let (InputLocation::Pos(at) | InputLocation::Span((at, _))) = error.location;
         match source[at..].trim() {
             "" => "it ends too soon".to_owned(),
@@ -58,16 +58,16 @@ fn clause(pair: Pair<Rule>) -> Result<Condition, String> {
     let key = aliases::context_key(parts.next().map_or("", |key| key.as_str()));
     let Some(operator) = parts.next() else { return Ok(Condition::Truthy(key)) };
     let comparison = match operator.as_str().to_ascii_lowercase().as_str() {
-        "!=" => Comparison::NotEqual,
-        "<" => Comparison::Less,
-        "<=" => Comparison::LessOrEqual,
-        ">" => Comparison::Greater,
-        ">=" => Comparison::GreaterOrEqual,
-        "contains" => Comparison::Contains,
-        "matches" => Comparison::Matches,
-        _ => Comparison::Equal,
+        "!=" => Operator::NotEqual,
+        "<" => Operator::Less,
+        "<=" => Operator::LessOrEqual,
+        ">" => Operator::Greater,
+        ">=" => Operator::GreaterOrEqual,
+        "contains" => Operator::Contains,
+        "matches" => Operator::Matches,
+        _ => Operator::Equal,
     };
-    let equality = matches!(comparison, Comparison::Equal | Comparison::NotEqual);
+    let equality = matches!(comparison, Operator::Equal | Operator::NotEqual);
     let literal = match parts.next().map(|right| (right.as_rule(), right.as_str().trim())) {
         Some((Rule::quoted, quoted)) => quoted[1..quoted.len() - 1].replace("\\\"", "\""),
         Some((_, other)) if other.starts_with("context.") => {
@@ -78,7 +78,7 @@ fn clause(pair: Pair<Rule>) -> Result<Condition, String> {
         None if equality && key != "outcome" => String::new(),
         None => return Err(format!("`{}` has nothing after it", operator.as_str())),
     };
-    let operand = if comparison == Comparison::Matches {
+    let operand = if comparison == Operator::Matches {
         let pattern = Regex::new(&literal).map_err(|error| {
             format!(
                 "`{literal}` is not a regular expression: {}",
@@ -94,9 +94,12 @@ fn clause(pair: Pair<Rule>) -> Result<Condition, String> {
     Ok(Condition::Compare { key, comparison, operand })
 }
 
-fn holds_an_outcome(key: &str) -> bool {
+/// Whether the key's value is an outcome, such as `success` or `fail`.
+pub(crate) fn holds_an_outcome(key: &str) -> bool {
     let of_node = key.strip_prefix("nodes.").and_then(|rest| rest.strip_suffix(".outcome"));
-    key == "outcome" || of_node.is_some_and(|id| !id.contains(".output"))
+    matches!(key, "outcome" | "stack.child.outcome" | "parallel.fan_in.best_outcome")
+        || of_node.is_some_and(|id| !id.contains(".output"))
+        || (key.starts_with("parallel.branch.") && key.ends_with(".status"))
 }
 
 impl Condition {
@@ -117,7 +120,29 @@ impl Condition {
         }
     }
 
-    /// Each comparison or bare key, and whether an odd number of `!` stands over it.
+    /// Like [`Self::holds`], except that a search that finds nothing in truncated output is
+    /// undecided. An undecided condition evaluates to `unknown`.
+    pub fn holds_or(&self, context: &Context, unknown: bool) -> bool {
+        match self {
+            Self::Any(parts) => parts.iter().any(|part| part.holds_or(context, unknown)),
+            Self::All(parts) => parts.iter().all(|part| part.holds_or(context, unknown)),
+            Self::Not(inner) => !inner.holds_or(context, !unknown),
+            _ => self.holds(context) || (unknown && self.searched_cut_key(context).is_some()),
+        }
+    }
+
+    /// The first key that the condition searches and whose value is truncated output.
+    pub fn searched_cut_key(&self, context: &Context) -> Option<&str> {
+        self.clauses().into_iter().find_map(|(clause, _)| match clause {
+            Self::Compare { key, comparison: Operator::Contains | Operator::Matches, .. } => {
+                let value = context.get(key)?.as_str()?;
+                text::is_cut_output(value).then_some(key.as_str())
+            }
+            _ => None,
+        })
+    }
+
+    /// Each comparison or bare key, and whether it is negated.
     pub(super) fn clauses(&self) -> Vec<(&Self, bool)> {
         match self {
             Self::Any(parts) | Self::All(parts) => parts.iter().flat_map(Self::clauses).collect(),
@@ -126,7 +151,7 @@ impl Condition {
         }
     }
 
-    /// Every key that it reads, on either side.
+    /// Every key that the condition reads, on either side of a comparison.
     pub fn keys(&self) -> Vec<&str> {
         let keys = self.clauses().into_iter().flat_map(|(clause, _)| match clause {
             Self::Compare { key, operand: Operand::Key(other), .. } => vec![key, other],
@@ -140,20 +165,6 @@ impl Condition {
         self.keys().contains(&key)
     }
 
-    /// Whether the author had failure in mind here.
-    pub fn reads_outcome_or_failure(&self) -> bool {
-        self.keys().iter().any(|key| *key == "outcome" || key.starts_with("failure_"))
-    }
-
-    /// A negation holds for values that a failed step never produced.
-    pub fn has_negation(&self) -> bool {
-        match self {
-            Self::Any(parts) | Self::All(parts) => parts.iter().any(Self::has_negation),
-            Self::Not(_) | Self::Compare { comparison: Comparison::NotEqual, .. } => true,
-            _ => false,
-        }
-    }
-
     /// The literals that `wanted` is tested against, and whether each test is for equality.
     pub fn literals(&self, wanted: &str) -> Vec<(&str, bool)> {
         let tests = self.clauses().into_iter().filter_map(|(clause, negated)| match clause {
@@ -161,8 +172,8 @@ impl Condition {
                 if key == wanted =>
             {
                 match comparison {
-                    Comparison::Equal => Some((literal.as_str(), !negated)),
-                    Comparison::NotEqual => Some((literal.as_str(), negated)),
+                    Operator::Equal => Some((literal.as_str(), !negated)),
+                    Operator::NotEqual => Some((literal.as_str(), negated)),
                     _ => None,
                 }
             }
@@ -171,7 +182,7 @@ impl Condition {
         tests.collect()
     }
 
-    /// `outcome=success` or `outcome!=fail`, alone or beside other tests.
+    /// Whether the condition contains `outcome=success` or `outcome!=fail`.
     pub fn tests_for_success(&self) -> bool {
         self.tests_outcome(&Status::Success, &Status::Fail)
     }
@@ -187,7 +198,7 @@ impl Condition {
     }
 }
 
-fn compare(context: &Context, key: &str, comparison: Comparison, operand: &Operand) -> bool {
+fn compare(context: &Context, key: &str, comparison: Operator, operand: &Operand) -> bool {
     let left = context.text(key);
     let right: Cow<str> = match operand {
         Operand::Literal(literal) => literal.into(),
@@ -197,23 +208,23 @@ fn compare(context: &Context, key: &str, comparison: Comparison, operand: &Opera
     let order = || values::number(&left).ok()?.partial_cmp(&values::number(&right).ok()?);
     let equal = || match context.get(key) {
         _ if key == "preferred_label" => label::same(&left, &right),
-        // A computed 3.0 is 3, but the text `1.10` is not `1.1`.
+        // The number 3.0 equals 3, but the text `1.10` does not equal `1.1`.
         Some(Value::Number(number)) if number.is_f64() => order() == Some(Ordering::Equal),
         Some(Value::Bool(_)) => left.eq_ignore_ascii_case(&right),
         _ => left == right,
     };
     match comparison {
-        Comparison::Equal => equal(),
-        Comparison::NotEqual => !equal(),
-        Comparison::Less => order().is_some_and(Ordering::is_lt),
-        Comparison::LessOrEqual => order().is_some_and(Ordering::is_le),
-        Comparison::Greater => order().is_some_and(Ordering::is_gt),
-        Comparison::GreaterOrEqual => order().is_some_and(Ordering::is_ge),
-        Comparison::Contains => match context.get(key) {
+        Operator::Equal => equal(),
+        Operator::NotEqual => !equal(),
+        Operator::Less => order().is_some_and(Ordering::is_lt),
+        Operator::LessOrEqual => order().is_some_and(Ordering::is_le),
+        Operator::Greater => order().is_some_and(Ordering::is_gt),
+        Operator::GreaterOrEqual => order().is_some_and(Ordering::is_ge),
+        Operator::Contains => match context.get(key) {
             Some(Value::Array(items)) => items.iter().any(|item| value_text(item) == right),
             _ => left.contains(&*right),
         },
-        Comparison::Matches => Regex::new(&right).is_ok_and(|pattern| pattern.is_match(&left)),
+        Operator::Matches => Regex::new(&right).is_ok_and(|pattern| pattern.is_match(&left)),
     }
 }
 

@@ -1,51 +1,24 @@
-//! Files as editors save them: with a BOM, with CRLF, or as UTF-16.
+//! Turns a file's bytes into text. A file is UTF-8, or UTF-16 with a byte order mark (BOM).
 
 use crate::model::{Finding, Span};
 
-/// On failure: the text as far as it can be read, and the place where it cannot.
+/// On failure, returns the text before the first bad character and a finding that points there.
 pub(crate) fn decode(bytes: Vec<u8>) -> Result<String, (String, Box<Finding>)> {
-    let decoded = match bytes.as_slice() {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => String::from_utf8(bytes).map_err(|error| {
-            let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-            String::from_utf8_lossy(valid).into_owned()
-        }),
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    let (bad_character, message) = if is_malformed {
+        (char::REPLACEMENT_CHARACTER, "the file is neither UTF-8 nor UTF-16")
+    } else {
+        ('\0', "the file holds a NUL byte: it is binary, or UTF-16 with no BOM")
     };
-    let (text, message) = match decoded {
-        Ok(text) => match text.split_once('\0') {
-            None => return Ok(normalize(text)),
-            Some((before, _)) => (
-                before.to_owned(),
-                "the file holds a NUL byte: it is binary, or UTF-16 with no BOM",
-            ),
-        },
-        Err(before) => (before, "the file is neither UTF-8 nor UTF-16"),
-    };
-    let text = normalize(text);
-    let span = Span { start: text.len(), end: text.len() };
-    Err((text, Box::new(Finding::error("encoding", span, message).fix("save it as UTF-8"))))
+    let Some((before, _)) = text.split_once(bad_character) else { return Ok(normalize(&text)) };
+    let before = normalize(before);
+    let span = Span { start: before.len(), end: before.len() };
+    Err((before, Box::new(Finding::error("encoding", span, message).fix("save it as UTF-8"))))
 }
 
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, String> {
-    let (pairs, odd) = bytes.as_chunks::<2>();
-    let mut text = String::with_capacity(pairs.len());
-    for decoded in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        match decoded {
-            Ok(c) => text.push(c),
-            Err(_) => return Err(text),
-        }
-    }
-    if odd.is_empty() { Ok(text) } else { Err(text) }
-}
-
-fn normalize(text: String) -> String {
-    if !text.starts_with('\u{FEFF}') && !text.contains('\r') {
-        return text;
-    }
-    // A file whose only line ending is CR would otherwise be one long comment.
-    let ending = if text.contains('\n') { "\r\n" } else { "\r" };
-    text.trim_start_matches('\u{FEFF}').replace(ending, "\n")
+/// Removes a leading BOM, and turns every CRLF and CR line ending into LF.
+pub(crate) fn normalize(text: &str) -> String {
+    text.trim_start_matches('\u{FEFF}').replace("\r\n", "\n").replace('\r', "\n")
 }
 
 #[cfg(test)]

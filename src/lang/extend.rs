@@ -1,8 +1,8 @@
-//! What a program's own transforms and lint rules see of a pipeline.
+//! The public API for custom transforms and lint rules.
 
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError};
 
-use super::aliases::{self, Family};
+use super::aliases::{self, Namespace};
 use super::graph::{Attribute, Attributes, Graph, GraphEdge, GraphNode};
 use crate::model::{Finding, Severity, Span};
 
@@ -18,7 +18,7 @@ pub struct Problem {
 }
 
 impl Problem {
-    /// One that keeps the pipeline from running.
+    /// A problem that stops the pipeline from running.
     pub fn error(message: impl Into<String>) -> Self {
         Self { severity: Severity::Error, node: None, message: message.into(), fix: None }
     }
@@ -27,7 +27,7 @@ impl Problem {
         Self { severity: Severity::Warning, ..Self::error(message) }
     }
 
-    /// Points at a node, in place of the graph.
+    /// Attaches the problem to a node instead of the graph.
     #[must_use]
     pub fn at(self, node: impl Into<String>) -> Self {
         Self { node: Some(node.into()), ..self }
@@ -44,7 +44,7 @@ impl Problem {
     }
 }
 
-fn set(own: &mut Attributes, family: Family, (name, value): (&str, &str), span: Span) {
+fn set(own: &mut Attributes, namespace: Namespace, (name, value): (&str, &str), span: Span) {
     let attribute = Attribute {
         rule: Some("a transform".into()),
         written_name: name.into(),
@@ -52,7 +52,7 @@ fn set(own: &mut Attributes, family: Family, (name, value): (&str, &str), span: 
         name_span: span,
         value_span: span,
     };
-    own.add(family, &[attribute]);
+    own.add(namespace, &[attribute]);
 }
 
 impl Graph {
@@ -60,30 +60,43 @@ impl Graph {
         self.nodes.iter().find(|node| node.id.as_str() == id)
     }
 
+    /// Records that the program reads this attribute, so that no lint reports it as a typo. Returns
+    /// Orchestra's name for it.
+    fn consult<'a>(&self, namespace: Namespace, name: &'a str) -> &'a str {
+        let mut consulted = self.consulted.lock().unwrap_or_else(PoisonError::into_inner);
+        consulted.insert((namespace, name.to_owned()));
+        aliases::resolve(namespace, name)
+    }
+
+    pub(super) fn was_consulted(&self, namespace: Namespace, name: &str) -> bool {
+        let consulted = self.consulted.lock().unwrap_or_else(PoisonError::into_inner);
+        consulted.contains(&(namespace, name.to_owned()))
+    }
+
     /// One of the graph's own attributes.
     pub fn attribute(&self, name: &str) -> Option<&str> {
-        self.attributes.text(aliases::resolve(Family::GraphAttribute, name))
+        self.attributes.text(self.consult(Namespace::GraphAttribute, name))
     }
 
     pub fn set_attribute(&mut self, name: &str, value: &str) {
-        set(&mut self.attributes, Family::GraphAttribute, (name, value), self.span);
+        set(&mut self.attributes, Namespace::GraphAttribute, (name, value), self.span);
     }
 
-    /// In file order.
+    /// The ids of the nodes, in file order.
     pub fn node_ids(&self) -> Vec<String> {
         self.nodes.iter().map(|node| node.id.to_string()).collect()
     }
 
     pub fn node_attribute(&self, id: &str, name: &str) -> Option<&str> {
-        self.node(id)?.attributes.text(aliases::resolve(Family::NodeAttribute, name))
+        self.node(id)?.attributes.text(self.consult(Namespace::NodeAttribute, name))
     }
 
-    /// Makes the node if there is none with this id.
+    /// Sets a node's attribute, and creates the node if it does not exist.
     pub fn set_node_attribute(&mut self, id: &str, name: &str, value: &str) {
-        let at = self.place_of(id);
+        let at = self.index_of_or_create(id);
         let node = &mut self.nodes[at];
         node.has_statement = true;
-        set(&mut node.attributes, Family::NodeAttribute, (name, value), node.span);
+        set(&mut node.attributes, Namespace::NodeAttribute, (name, value), node.span);
     }
 
     /// The ids at the two ends of each edge, in file order.
@@ -92,34 +105,35 @@ impl Graph {
         self.edges.iter().map(|edge| (id(edge.from), id(edge.to))).collect()
     }
 
-    /// An attribute of the edge at this place in [`Self::edges`].
-    pub fn edge_attribute(&self, place: usize, name: &str) -> Option<&str> {
-        self.edges.get(place)?.attributes.text(name)
+    /// An attribute of the edge at this index in [`Self::edges`].
+    pub fn edge_attribute(&self, index: usize, name: &str) -> Option<&str> {
+        self.edges.get(index)?.attributes.text(self.consult(Namespace::EdgeAttribute, name))
     }
 
     pub fn add_edge(&mut self, from: &str, to: &str, attributes: &[(&str, &str)]) {
-        let (from, to, span) = (self.place_of(from), self.place_of(to), self.span);
+        let (from, to, span) =
+            (self.index_of_or_create(from), self.index_of_or_create(to), self.span);
         let mut own = Attributes::default();
-        attributes.iter().for_each(|&pair| set(&mut own, Family::EdgeAttribute, pair, span));
+        for &pair in attributes {
+            set(&mut own, Namespace::EdgeAttribute, pair, span);
+        }
         self.edges.push(GraphEdge { from, to, span, attributes: own });
     }
 
-    /// Removes every edge from the one node to the other.
+    /// Removes every edge from `from` to `to`.
     pub fn remove_edges(&mut self, from: &str, to: &str) {
         let id = |at: usize| self.nodes[at].id.as_str();
         self.edges.retain(|edge| (id(edge.from), id(edge.to)) != (from, to));
     }
 
-    fn place_of(&mut self, id: &str) -> usize {
+    fn index_of_or_create(&mut self, id: &str) -> usize {
         self.nodes.iter().position(|node| node.id.as_str() == id).unwrap_or_else(|| {
-            let (id, span, (attributes, subgraph_classes)) =
-                (id.into(), self.span, Default::default());
             self.nodes.push(GraphNode {
-                id,
-                span,
+                id: id.into(),
+                span: self.span,
                 has_statement: false,
-                attributes,
-                subgraph_classes,
+                attributes: Attributes::default(),
+                subgraph_classes: Vec::new(),
                 cluster: None,
             });
             self.nodes.len() - 1

@@ -1,22 +1,10 @@
-//! A DOT graph as it was written: attributes are still text, and each knows its place.
+//! A DOT graph as it was written. Attributes are still text, and each has its source span.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, HashSet};
+use std::sync::{Arc, Mutex};
 
-use super::aliases::{self, Family};
-use crate::model::{Appearance, Cluster, Finding, NodeId, NodeLook, Span};
-
-/// Of all nodes together, since each gets a copy of its defaults and of the files that it names.
-const MAX_WEIGHT: usize = 1024 * 1024 * 1024;
-
-pub(super) fn check_weight(total: usize, span: Span) -> Result<(), Finding> {
-    if total <= MAX_WEIGHT {
-        return Ok(());
-    }
-    let message = "the nodes come to more than 1 GiB, each with its defaults and its files";
-    Err(Finding::error("limit", span, message)
-        .fix("give long texts and defaults to fewer nodes, or run one node with `for_each`"))
-}
+use super::aliases::{self, Namespace};
+use crate::model::{Appearance, NodeAppearance, NodeId, Span, SubgraphCluster};
 
 /// A pipeline as it was written, with every attribute as text.
 #[derive(Debug, Default)]
@@ -26,26 +14,26 @@ pub struct Graph {
     pub(crate) attributes: Attributes,
     pub(crate) nodes: Vec<GraphNode>,
     pub(crate) edges: Vec<GraphEdge>,
-    pub(crate) clusters: Vec<Cluster>,
+    pub(crate) clusters: Vec<SubgraphCluster>,
+    /// The attributes of all subgraphs together, for the lints.
+    pub(crate) subgraph_attributes: Attributes,
+    /// The attributes that a program's transforms and lint rules have asked for.
+    pub(crate) consulted: Mutex<HashSet<(Namespace, String)>>,
 }
 
 impl Graph {
-    pub(super) fn check_weight(&self) -> Result<(), Finding> {
-        let mut total = 0;
-        self.nodes.iter().try_for_each(|node| {
-            total += node.attributes.weight();
-            check_weight(total, node.span)
-        })
+    pub(super) fn weight_of_nodes(&self) -> usize {
+        self.nodes.iter().map(|node| node.attributes.weight()).sum()
     }
 
     pub(super) fn appearance(&self) -> Appearance {
         let nodes = self.nodes.iter().map(|node| {
             let value = |name| node.attributes.get(name).map(|it| it.value.clone());
-            NodeLook { label: value("label"), shape: value("shape"), cluster: node.cluster }
+            NodeAppearance { label: value("label"), shape: value("shape"), cluster: node.cluster }
         });
         let direction = self.attributes.text("rankdir").unwrap_or_default().trim();
         Appearance {
-            is_sideways: direction.eq_ignore_ascii_case("LR"),
+            is_left_to_right: direction.eq_ignore_ascii_case("LR"),
             nodes: nodes.collect(),
             clusters: self.clusters.clone(),
         }
@@ -55,19 +43,19 @@ impl Graph {
 #[derive(Debug)]
 pub(crate) struct GraphNode {
     pub id: NodeId,
-    /// Its first own statement, or else the first edge to name it.
+    /// The span of the node's first statement, or else of the first edge that names it.
     pub span: Span,
     pub has_statement: bool,
     pub attributes: Attributes,
-    /// From the labels of the subgraphs that hold it.
+    /// The classes derived from the labels of the subgraphs that contain the node.
     pub subgraph_classes: Vec<String>,
-    /// A position in [`Graph::clusters`].
+    /// An index into [`Graph::clusters`].
     pub cluster: Option<usize>,
 }
 
 #[derive(Debug)]
 pub(crate) struct GraphEdge {
-    /// Positions in [`Graph::nodes`].
+    /// `from` and `to` are indexes into [`Graph::nodes`].
     pub from: usize,
     pub to: usize,
     pub span: Span,
@@ -76,16 +64,16 @@ pub(crate) struct GraphEdge {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Attribute {
-    /// Before aliases were resolved.
+    /// The name before aliases were resolved.
     pub written_name: Arc<str>,
     pub value: Arc<str>,
     pub name_span: Span,
     pub value_span: Span,
-    /// What gave it to the node, if the node did not say it itself.
+    /// What set the attribute, such as a stylesheet rule. `None` if the author wrote it.
     pub rule: Option<Arc<str>>,
 }
 
-/// Shared until changed, because defaults are copied to every node and edge.
+/// A copy-on-write map of attributes, because defaults are copied to every node and edge.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Attributes {
     by_name: Arc<BTreeMap<Arc<str>, Attribute>>,
@@ -93,7 +81,7 @@ pub(crate) struct Attributes {
 }
 
 impl Attributes {
-    /// An empty value is no value, as in Graphviz.
+    /// An empty value counts as unset, as in Graphviz.
     pub fn get(&self, name: &str) -> Option<&Attribute> {
         self.by_name.get(name).filter(|attribute| !attribute.value.trim().is_empty())
     }
@@ -107,21 +95,28 @@ impl Attributes {
     }
 
     pub fn insert(&mut self, name: &str, attribute: Attribute) {
-        let weigh = |it: &Attribute| size_of::<Attribute>() + name.len() + it.value.len();
+        // These attributes are parsed into trees, which take far more memory than their text.
+        let is_parsed = matches!(name, "condition" | "manager.stop_condition" | "output_schema");
+        let factor = if is_parsed { 16 } else { 1 };
+        let weigh = |it: &Attribute| size_of::<Attribute>() + name.len() + it.value.len() * factor;
         self.weight += weigh(&attribute);
         let replaced = Arc::make_mut(&mut self.by_name).insert(name.into(), attribute);
         self.weight -= replaced.as_ref().map_or(0, weigh);
     }
 
-    /// About the bytes of a copy that shares nothing.
+    pub fn count(&self) -> usize {
+        self.by_name.len()
+    }
+
+    /// The approximate size in bytes of an unshared copy.
     pub fn weight(&self) -> usize {
         self.weight
     }
 
     /// Adds attributes under Orchestra's names for them.
-    pub fn add(&mut self, family: Family, written: &[Attribute]) {
+    pub fn add(&mut self, namespace: Namespace, written: &[Attribute]) {
         for attribute in written {
-            self.insert(aliases::resolve(family, &attribute.written_name), attribute.clone());
+            self.insert(aliases::resolve(namespace, &attribute.written_name), attribute.clone());
         }
     }
 

@@ -1,10 +1,10 @@
 //! A run's inputs, and the context that it starts with.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use super::aliases;
-use super::template::{self, Dialect, Templates};
-use crate::model::{Context, DeclaredInput, Fault, Node, NodeKind, Pipeline, Values};
+use super::template::{self, RenderMode, Templates};
+use crate::model::{Context, DeclaredInput, Fault, Node, Pipeline, TemplateSource, Values};
 
 pub(crate) type Inputs = BTreeMap<String, String>;
 
@@ -13,7 +13,8 @@ pub(crate) fn is_name(name: &str) -> bool {
         && name.chars().all(|c| c.is_alphanumeric() || "_.-".contains(c))
 }
 
-/// Reads `pr, base=main, note='a, b'`. An entry that is not a name is prose, and is ignored.
+/// Parses `pr, base=main, note='a, b'`. An entry that is not a name is treated as prose and
+/// ignored.
 pub(super) fn declared(mut list: &str) -> Vec<DeclaredInput> {
     let mut inputs = Vec::new();
     while !list.is_empty() {
@@ -44,68 +45,57 @@ fn default_and_rest(text: &str) -> (&str, &str) {
 }
 
 impl Pipeline {
-    /// Whether some node has a `set.KEY` for it.
+    /// Each template of the graph and of its nodes, and how it is rendered.
+    pub fn templates(&self) -> impl Iterator<Item = (&str, RenderMode)> {
+        let of_nodes = self.nodes.iter().flat_map(Node::templates);
+        of_nodes.chain(self.graph_templates.iter().map(with_mode))
+    }
+
+    /// Whether some node has a `set.KEY` attribute for `key`.
     pub fn assigns(&self, key: &str) -> bool {
         self.nodes.iter().flat_map(|node| &node.assignments).any(|(assigned, _)| assigned == key)
     }
 }
 
 impl Node {
-    /// Each of its templates, and how it is rendered.
-    pub fn templates(&self) -> impl Iterator<Item = (&str, Dialect)> {
-        let body = if self.kind == NodeKind::Tool { Dialect::Command } else { Dialect::Text };
-        let others = [
-            &self.system_prompt,
-            &self.agent.task,
-            &self.cwd,
-            &self.creates,
-            &self.must_write,
-            &self.history,
-            &self.gate.show,
-            &self.proposal.title,
-            &self.proposal.base,
-        ]
-        .into_iter()
-        .flatten()
-        .map(String::as_str);
-        let others = others.chain(self.assignments.iter().map(|(_, source)| source.as_str()));
-        let given = self.child.iter().flat_map(|child| &child.inputs);
-        let others = others.chain(given.map(|(_, source)| source.as_str()));
-        let body = self.body.as_deref().map(|source| (source, body));
-        body.into_iter().chain(others.map(|source| (source, Dialect::Text)))
+    /// Each template of the node, and how it is rendered.
+    pub fn templates(&self) -> impl Iterator<Item = (&str, RenderMode)> {
+        self.template_sources.iter().map(with_mode)
     }
 }
 
-/// How the pipeline uses each name: `true` if some use has no default to fall back on.
-pub(crate) fn uses(pipeline: &Pipeline) -> BTreeMap<String, bool> {
-    let of_nodes = pipeline.nodes.iter().flat_map(Node::templates);
-    let in_templates = of_nodes
-        .chain([(pipeline.goal.as_str(), Dialect::Text)])
-        .chain(pipeline.workspace.include.as_deref().map(|it| (it, Dialect::Text)))
-        .chain(pipeline.workspace.setup.as_deref().map(|it| (it, Dialect::Command)))
-        .flat_map(|(source, dialect)| template::names_used(source, dialect));
+fn with_mode(source: &TemplateSource) -> (&str, RenderMode) {
+    (&source.text, if source.is_command { RenderMode::Command } else { RenderMode::Text })
+}
+
+/// Each name that the pipeline uses, mapped to `true` if some use has no default.
+fn uses(pipeline: &Pipeline) -> BTreeMap<String, bool> {
+    // A default can give many nodes one long template.
+    let templates: HashSet<_> = pipeline.templates().collect();
+    let in_templates =
+        templates.into_iter().flat_map(|(source, mode)| template::names_used(source, mode));
     let in_conditions = pipeline.condition_keys.iter().map(|key| {
         let is_input = pipeline.inputs.iter().any(|input| input.name == *key);
         (key.clone(), !(is_input && pipeline.assigns(key)))
     });
     let lists =
         pipeline.nodes.iter().filter_map(|node| Some((node.for_each.as_ref()?.key.clone(), true)));
-    // A child may be given the name another way.
+    // A child pipeline may get the name from elsewhere, so its uses are never required.
     let in_children = pipeline.children.values().flat_map(uses).map(|(name, _)| (name, false));
     let in_conditions = in_conditions.chain(lists).chain(in_children);
     let mut uses = BTreeMap::new();
     for (name, needed) in in_templates.chain(in_conditions) {
         let key = aliases::context_key(&name);
-        let name = ["inputs.", "graph."].iter().find_map(|family| key.strip_prefix(family));
+        let name = ["inputs.", "graph."].iter().find_map(|prefix| key.strip_prefix(prefix));
         *uses.entry(name.unwrap_or(&key).to_owned()).or_default() |= needed;
     }
     uses
 }
 
-/// The inputs that the run cannot do without, and was not given.
+/// The required inputs that were not given.
 pub(crate) fn missing(pipeline: &Pipeline, given: &Inputs) -> Vec<String> {
     let goal_is_itself =
-        template::names_used(&pipeline.goal, Dialect::Text).contains(&("goal".to_owned(), true));
+        template::names_used(&pipeline.goal, RenderMode::Text).contains(&("goal".to_owned(), true));
     let has_value = |name: &str| {
         given.contains_key(name)
             || pipeline.inputs.iter().any(|input| input.name == name && input.default.is_some())
@@ -124,7 +114,7 @@ pub(crate) fn missing(pipeline: &Pipeline, given: &Inputs) -> Vec<String> {
     missing
 }
 
-/// The keys that inputs set.
+/// The context keys that the inputs set.
 pub(crate) fn context_of(inputs: &Inputs) -> Values {
     let mut values = Values::new();
     for (name, value) in inputs {
@@ -137,7 +127,8 @@ pub(crate) fn context_of(inputs: &Inputs) -> Values {
     values
 }
 
-/// What a child lays over a copy of its parent's context. Its defaults yield to what is there.
+/// The keys that a child pipeline sets on top of its parent's context. An input's default applies
+/// only if the parent has no such key.
 pub(crate) fn child_context(
     child: &Pipeline,
     parent: &Context,
@@ -178,7 +169,8 @@ fn attributes_of(pipeline: &Pipeline) -> Values {
     values
 }
 
-/// The graph's attributes, then the inputs over their defaults, then the goal.
+/// The context that a run starts with: the graph's attributes, then the inputs or their defaults,
+/// then the goal.
 pub(crate) fn initial_context(
     pipeline: &Pipeline,
     given: &Inputs,
@@ -191,7 +183,8 @@ pub(crate) fn initial_context(
         .collect();
     inputs.extend(given.clone());
     values.extend(context_of(&inputs));
-    // A default for `goal` feeds the graph's goal; only the command line replaces it.
+    // A default for the input `goal` is available to the graph's `goal` template. Only a given
+    // input replaces the goal.
     if !given.contains_key("goal") && (!pipeline.goal.is_empty() || !inputs.contains_key("goal")) {
         let goal = Templates::new(&Context::from(&values), placeholders).text(&pipeline.goal)?;
         values.insert("graph.goal".to_owned(), goal.as_str().into());

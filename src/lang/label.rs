@@ -1,6 +1,6 @@
-//! Edge labels, as a step names them.
+//! Compares edge labels with the label that a step prefers.
 
-/// Without case, outer spaces or an accelerator (`[K] `, `K) `, `K - `).
+/// Lowercases the label, and removes outer spaces and an accelerator (`[K] `, `K) `, `K - `).
 pub(crate) fn normalize(label: &str) -> String {
     without_accelerator(label).to_lowercase()
 }

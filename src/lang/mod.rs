@@ -2,6 +2,7 @@
 
 mod agents;
 pub(crate) mod aliases;
+pub(crate) mod arguments;
 mod attributes;
 pub(crate) mod bounds;
 mod build;
@@ -17,30 +18,34 @@ mod join;
 pub(crate) mod label;
 mod lint;
 mod node_type;
+mod quota;
 mod schema;
 pub(crate) mod shell;
+mod spelling;
 mod stylesheet;
 pub(crate) mod template;
 #[cfg(test)]
 mod tests;
 mod transform;
+mod usage;
 pub(crate) mod values;
 
 pub(crate) use agents::{Catalog, NONE, tool_of_server};
-pub(crate) use children::compile;
-pub(crate) use decode::decode;
+pub(crate) use children::{compile, compile_recorded};
+pub(crate) use decode::{decode, normalize};
 pub use extend::Problem;
 pub(crate) use extend::{LintRule, Transform};
 pub use graph::Graph;
+use quota::Quotas;
 pub(crate) use schema::{Schema, example};
 
-use crate::model::{Diagnostic, Pipeline, Severity, SourceFile, Span};
+use crate::model::{Diagnostic, Finding, Pipeline, SourceFile};
 
-/// The most that a pipeline, or a file that it includes, may hold.
+/// The size limit for a pipeline file, and for each file that it includes.
 pub(crate) const MAX_SOURCE_BYTES: u64 = 16 * 1024 * 1024;
 
-/// What the compiler needs to know about the world outside the file.
-pub(crate) trait Surroundings {
+/// Gives the compiler the files and names that a pipeline refers to.
+pub(crate) trait SourceLoader {
     /// The text of an `@file`.
     fn read(&mut self, name: &str) -> Result<String, Unreadable>;
     /// The `content` of a prompt layer.
@@ -49,7 +54,7 @@ pub(crate) trait Surroundings {
 }
 
 pub(crate) enum Unreadable {
-    Missing { sought: Vec<String> },
+    Missing { searched: Vec<String> },
     Broken(String),
 }
 
@@ -61,38 +66,51 @@ pub(crate) struct Compiled {
     pub edges: usize,
 }
 
-/// Parses, transforms, builds and lints, reporting everything that is wrong at once. Also gives each
-/// child that a node names: the node's place, the name, and where it is written.
+/// Parses, transforms and builds one file, and checks that it can run. `None` if it does not parse.
 fn compile_one(
     source: &SourceFile,
-    outside: &mut dyn Surroundings,
-) -> (Compiled, Vec<(usize, String, Span)>) {
-    let mut findings = Vec::new();
-    let transformed = dot::parse(&source.text).and_then(|mut graph| {
-        transform::apply(&mut graph, outside, &mut findings);
-        graph.check_weight().map(|()| graph)
-    });
-    let graph = match transformed {
-        Ok(graph) => graph,
+    loader: &mut dyn SourceLoader,
+    quotas: &mut Quotas,
+    findings: &mut Vec<Finding>,
+) -> Option<(Graph, Pipeline)> {
+    let (graph, pipeline) = match parse_and_build(&source.text, loader, quotas, findings) {
+        Ok(built) => built,
         Err(finding) => {
-            let diagnostics = source.locate(vec![finding]);
-            return (Compiled { pipeline: None, diagnostics, nodes: 0, edges: 0 }, Vec::new());
+            *findings = vec![finding];
+            return None;
         }
     };
-    let pipeline = build::pipeline(&graph, outside.catalog(), &mut findings);
-    lint::check(&graph, &pipeline, outside.catalog(), &mut findings);
-    let valid = findings.iter().all(|finding| finding.severity != Severity::Error);
-    let children = pipeline.nodes.iter().enumerate().filter_map(|(at, node)| {
-        let written =
-            graph.nodes[at].attributes.get("pipeline").or(graph.attributes.get("pipeline"))?;
-        Some((at, node.child.as_ref()?.pipeline.clone(), written.value_span))
-    });
-    let children = children.collect();
-    let compiled = Compiled {
-        pipeline: valid.then_some(pipeline),
-        diagnostics: source.locate(findings),
-        nodes: graph.nodes.len(),
-        edges: graph.edges.len(),
-    };
-    (compiled, children)
+    lint::check(&graph, &pipeline, loader.catalog(), findings);
+    Some((graph, pipeline))
+}
+
+/// Stops at a syntax error or a limit. Other problems are added to `findings`.
+fn parse_and_build(
+    text: &str,
+    loader: &mut dyn SourceLoader,
+    quotas: &mut Quotas,
+    findings: &mut Vec<Finding>,
+) -> Result<(Graph, Pipeline), Finding> {
+    let mut graph = dot::parse(text, quotas)?;
+    quota::check_attribute_names(&graph)?;
+    let parsed_weight = graph.weight_of_nodes();
+    transform::apply(&mut graph, loader, findings);
+    quotas.count_transformed(&graph, parsed_weight)?;
+    let mut pipeline = build::pipeline(&graph, loader.catalog(), findings);
+    join::assign(&mut pipeline, &graph, &mut quotas.join_steps)?;
+    Ok((graph, pipeline))
+}
+
+/// Keeps the first findings of one file, errors before warnings, and adds a count of the rest.
+fn first_findings(mut findings: Vec<Finding>) -> Vec<Finding> {
+    const MAX_FINDINGS: usize = 200;
+    findings.sort_by(|a, b| a.severity.cmp(&b.severity).then_with(|| a.cmp(b)));
+    findings.dedup();
+    if let Some(next) = findings.get(MAX_FINDINGS) {
+        let message = format!("{} more problems are not shown", findings.len() - MAX_FINDINGS);
+        let rest = Finding::warning("limit", next.span, message);
+        findings.truncate(MAX_FINDINGS);
+        findings.push(rest.fix("fix the others, and validate again"));
+    }
+    findings
 }

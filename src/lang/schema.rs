@@ -1,10 +1,10 @@
-//! `output_schema`: a JSON Schema, and what is wrong with a value that does not match it.
+//! Validates a step's JSON against its `output_schema`.
 
 use serde_json::Value;
 
 use crate::model::text;
 
-const MISTAKES_SHOWN: usize = 10;
+const MAX_ERRORS_SHOWN: usize = 10;
 
 pub(crate) struct Schema<'a> {
     pub json: &'a Value,
@@ -12,15 +12,19 @@ pub(crate) struct Schema<'a> {
 }
 
 impl<'a> Schema<'a> {
-    /// A `$ref` to another file or to an address is an error: nothing is fetched.
+    /// A `$ref` to another file or to a URL is an error, because nothing is fetched.
     pub fn new(json: &'a Value) -> Result<Self, String> {
-        let validator = jsonschema::validator_for(json).map_err(|error| placed(&error))?;
+        let validator = jsonschema::validator_for(json).map_err(|error| describe(&error))?;
         Ok(Self { json, validator })
     }
 
-    /// Empty if the value matches.
+    /// The first few validation errors. Empty if the value matches.
     pub fn mistakes(&self, value: &Value) -> Vec<String> {
-        self.validator.iter_errors(value).take(MISTAKES_SHOWN).map(|error| placed(&error)).collect()
+        self.validator
+            .iter_errors(value)
+            .take(MAX_ERRORS_SHOWN)
+            .map(|error| describe(&error))
+            .collect()
     }
 }
 
@@ -30,8 +34,9 @@ pub(super) fn parse(source: &str) -> Result<Value, String> {
     Ok(json)
 }
 
-/// The message starts with the offending value, which may be long.
-fn placed(error: &jsonschema::ValidationError) -> String {
+/// Formats an error with its JSON path. The message is shortened, because it starts with the
+/// offending value.
+fn describe(error: &jsonschema::ValidationError) -> String {
     let message = text::head_and_tail(&error.to_string(), 400).replace('\n', " ");
     match error.instance_path().as_str() {
         "" => message,
@@ -39,7 +44,7 @@ fn placed(error: &jsonschema::ValidationError) -> String {
     }
 }
 
-/// A simulation's stand-in for a value of this shape, so that templates find its fields.
+/// A placeholder that matches the schema, so that templates find its fields in a simulation.
 pub(crate) fn example(schema: &Value, name: &str) -> Value {
     if let Some(given) = schema.get("const").or(schema["enum"].get(0)) {
         return given.clone();
@@ -49,7 +54,8 @@ pub(crate) fn example(schema: &Value, name: &str) -> Value {
             let fields = schema["properties"].as_object().into_iter().flatten();
             Value::Object(fields.map(|(name, it)| (name.clone(), example(it, name))).collect())
         }
-        // Such a list may name other things, as `depends_on` does, and none of those exist.
+        // Leave a list of plain values empty: it may refer to other items, as `depends_on` does,
+        // and those do not exist.
         Some("array") if schema["items"]["type"] != "object" && schema["minItems"].is_null() => {
             Value::Array(Vec::new())
         }

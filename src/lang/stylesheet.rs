@@ -6,13 +6,13 @@ use pest::Parser;
 use pest::error::{Error, ErrorVariant, InputLocation};
 use pest::iterators::Pair;
 
-use super::aliases::{self, Family};
+use super::aliases::{self, Namespace};
 use super::graph::GraphNode;
 use crate::model::text;
 
 #[derive(pest_derive::Parser)]
 #[grammar = "../grammar/stylesheet.pest"]
-struct Grammar;
+struct StylesheetGrammar;
 
 pub(super) const PROPERTIES: [&str; 7] = [
     "llm_model",
@@ -24,9 +24,9 @@ pub(super) const PROPERTIES: [&str; 7] = [
     "cli_agent",
 ];
 
-/// Bounds the parser's memory, which is some hundred bytes for each selector and declaration.
+/// Bounds the parser's memory, which is a few hundred bytes for each selector and declaration.
 const MAX_PARTS: usize = 1_000_000;
-/// Of the declarations, once each is written out for each of its selectors.
+/// Limits the size of the declarations after each is copied for each of its selectors.
 const MAX_BYTES: usize = 256 * 1024 * 1024;
 
 pub(super) enum Selector {
@@ -73,13 +73,13 @@ impl Selector {
     }
 }
 
-/// Every declaration, strongest first: by specificity, then the later before the earlier.
+/// Returns the declarations, strongest first: by specificity, and then later before earlier.
 pub(super) fn parse(source: &str) -> Result<Vec<Declaration>, String> {
     if source.bytes().filter(|byte| matches!(byte, b'{' | b',' | b':')).count() > MAX_PARTS {
         return Err("there are more than 1,000,000 selectors and declarations".to_owned());
     }
-    let rules =
-        Grammar::parse(Rule::stylesheet, source).map_err(|error| explain(source, &error))?;
+    let rules = StylesheetGrammar::parse(Rule::stylesheet, source)
+        .map_err(|error| explain(source, &error))?;
     let (mut declarations, mut bytes) = (Vec::new(), 0);
     for rule in rules {
         let (body, head): (Vec<_>, Vec<_>) =
@@ -95,7 +95,7 @@ pub(super) fn parse(source: &str) -> Result<Vec<Declaration>, String> {
             ));
         }
         for (name, value) in body.into_iter().filter_map(name_and_value) {
-            let property = aliases::resolve(Family::NodeAttribute, name);
+            let property = aliases::resolve(Namespace::NodeAttribute, name);
             declarations.extend(head.iter().filter_map(selector).map(|selector| Declaration {
                 selector,
                 property: property.to_owned(),

@@ -1,4 +1,4 @@
-//! Fuzzes the language's readers.
+//! Fuzzes the language's parsers.
 
 use serde_json::json;
 
@@ -7,7 +7,7 @@ use super::template::Templates;
 use super::*;
 use crate::config::{built_in_pipeline, built_in_pipelines};
 use crate::fuzz::Target;
-use crate::model::Context;
+use crate::model::{Context, Severity};
 
 const DOT: &str = "digraph¦strict¦subgraph cluster_a {¦node [¦edge [¦ -> ¦--¦;¦=¦/*¦*/¦//¦#¦<¦>¦+¦\\\n¦\
     start¦exit¦a¦Mdiamond¦Msquare¦tab¦diamond¦hexagon¦component¦tripleoctagon¦house¦insulator¦\
@@ -49,14 +49,14 @@ const COMMANDS: [&str; 6] = [
     "{{ [user.name | default('x'), gone is defined, n == 3, user['name'].lower()] }}",
 ];
 
-/// Has every file but those named `gone`.
+/// A fake file system that has every file except those named `gone`.
 #[derive(Default)]
-struct Files(Catalog);
+struct FakeFiles(Catalog);
 
-impl Surroundings for Files {
+impl SourceLoader for FakeFiles {
     fn read(&mut self, name: &str) -> Result<String, Unreadable> {
         match name.rsplit('.').next() {
-            _ if name.contains("gone") => Err(Unreadable::Missing { sought: Vec::new() }),
+            _ if name.contains("gone") => Err(Unreadable::Missing { searched: Vec::new() }),
             Some("dot") => Ok("digraph { start -> exit }".into()),
             Some("json") => Ok("true".into()),
             _ => Ok("echo é {{ goal }}".into()),
@@ -72,14 +72,14 @@ impl Surroundings for Files {
     }
 }
 
-/// Before `locate` has moved any span to a place that exists.
+/// The raw findings, before `locate` clamps their spans to the text.
 fn findings(text: &str) -> Vec<crate::model::Finding> {
-    let (mut found, mut files) = (Vec::new(), Files::default());
-    match dot::parse(text) {
-        Ok(mut graph) => {
-            transform::apply(&mut graph, &mut files, &mut found);
-            let pipeline = build::pipeline(&graph, &files.0, &mut found);
+    let (mut found, mut files) = (Vec::new(), FakeFiles::default());
+    match parse_and_build(text, &mut files, &mut Quotas::default(), &mut found) {
+        Ok((graph, pipeline)) => {
             lint::check(&graph, &pipeline, &files.0, &mut found);
+            let (usage, by_file) = (usage::KeyUsage::of([&pipeline]), Default::default());
+            found.extend(lint::find_mistakes(&graph, &pipeline, &files.0, &usage, &by_file));
         }
         Err(finding) => found.push(finding),
     }
@@ -96,15 +96,16 @@ fn context() -> Context {
 
 #[test]
 fn fuzz_dot() {
-    let shipped: Vec<_> = built_in_pipelines().filter_map(built_in_pipeline).collect();
-    let mut seeds: Vec<_> = shipped.iter().map(|source| source.text.as_str()).collect();
-    // As likely as all the others, since it is dense, short and valid.
+    let built_in: Vec<_> = built_in_pipelines().filter_map(built_in_pipeline).collect();
+    let mut seeds: Vec<_> = built_in.iter().map(|source| source.text.as_str()).collect();
+    // Pick this seed as often as all the others together, because it is dense, short and valid.
     seeds.extend(vec![EVERY_FEATURE; seeds.len()]);
     let tokens = &[DOT, CONDITION, STYLESHEET, TEMPLATE, SHELL];
     Target { seeds: &seeds, tokens, rounds: 200 }.run_on_text(|text| {
         let Ok(text) = decode(text.into()) else { return false };
         let source = SourceFile { name: "p.dot".into(), text };
-        let Compiled { pipeline, diagnostics, nodes, .. } = compile(&source, &mut Files::default());
+        let Compiled { pipeline, diagnostics, nodes, .. } =
+            compile(&source, &mut FakeFiles::default());
         let has_error = diagnostics.iter().any(|it| it.severity == Severity::Error);
         assert_eq!(pipeline.is_none(), has_error);
         for it in diagnostics.iter().filter(|it| it.file == source.name) {
@@ -134,7 +135,7 @@ fn fuzz_condition() {
     let holds = |source: &str| condition::parse(source).map(|it| it.holds(&context));
     Target { seeds, tokens: &[CONDITION], rounds: 2000 }.run_on_text(|source| {
         let Ok(value) = holds(source) else { return false };
-        // Two more pairs must stay within the limit.
+        // The checks add two pairs of parentheses, which must stay within the limit.
         if source.matches('(').count() < 98 {
             assert_eq!(holds(&format!("!({source})")), Ok(!value));
             assert_eq!(holds(&format!("gone || ({source}) && n")), Ok(value));
@@ -168,7 +169,7 @@ fn fuzz_stylesheet() {
 fn fuzz_template() {
     let context = context();
     Target { seeds: &COMMANDS, tokens: &[TEMPLATE, SHELL], rounds: 1000 }.run_on_text(|source| {
-        template::names_used(source, template::Dialect::Command);
+        template::names_used(source, template::RenderMode::Command);
         template::value_in_inline_code(source, &|_| true);
         template::is_left_to_the_shell(source, "v");
         let templates = Templates::new(&context, false);

@@ -1,21 +1,23 @@
-//! Rewrites of a parsed graph, made before it is checked.
+//! Rewrites a parsed graph before it is validated: custom transforms, `@file`s, the stylesheet,
+//! agents and outcome labels.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::graph::{Attribute, Attributes, Graph, GraphNode};
-use super::stylesheet::{self, Selector};
-use super::{Surroundings, Unreadable, agents, aliases, label, node_type, values};
-use crate::model::{BackendKind, Finding, Status, text};
+use super::graph::{Attribute, Attributes, Graph};
+use super::{SourceLoader, Unreadable, agents, aliases, label, node_type, stylesheet, values};
+use crate::model::{BackendKind, Finding, NodeType, Status};
 
-pub(super) fn apply(graph: &mut Graph, outside: &mut dyn Surroundings, found: &mut Vec<Finding>) {
-    outside.catalog().transforms.iter().for_each(|transform| transform(graph));
+pub(super) fn apply(graph: &mut Graph, loader: &mut dyn SourceLoader, found: &mut Vec<Finding>) {
+    for transform in &loader.catalog().transforms {
+        transform(graph);
+    }
     let texts = &mut HashMap::new();
-    include_files(&mut graph.attributes, &["goal", "workspace.setup"], texts, outside, found);
+    include_files(&mut graph.attributes, &["goal", "workspace.setup"], texts, loader, found);
     for node in &mut graph.nodes {
         let names = ["prompt", "system_prompt", "output_schema", "tool_command"];
-        include_files(&mut node.attributes, &names, texts, outside, found);
-        // These may well start with a person's handle, so a file needs its extension.
+        include_files(&mut node.attributes, &names, texts, loader, found);
+        // These texts may start with an @mention, so they name a file only if it has an extension.
         let is_text = |name: &str| {
             ["report", "question", "show", "message", "body"].contains(&name)
                 || ["input.", "set."].iter().any(|it| name.starts_with(it))
@@ -31,18 +33,20 @@ pub(super) fn apply(graph: &mut Graph, outside: &mut dyn Surroundings, found: &m
             &mut node.attributes,
             &others.iter().map(String::as_str).collect::<Vec<_>>(),
             texts,
-            outside,
+            loader,
             found,
         );
     }
     make_tabs_direct(graph);
-    // After each source in turn, so that its `cli_agent` outranks a weaker one's `backend`.
-    graph.nodes.iter_mut().for_each(|node| imply_cli(&mut node.attributes));
+    // Imply the backend after each source of attributes, so that a stronger source's `cli_agent`
+    // overrides a weaker source's `backend`.
+    imply_cli_on_nodes(graph);
     apply_stylesheet(graph, found);
-    graph.nodes.iter_mut().for_each(|node| imply_cli(&mut node.attributes));
-    agents::apply(graph, outside, found);
-    graph.nodes.iter_mut().for_each(|node| imply_cli(&mut node.attributes));
-    // The graph's `cli_agent` is for the nodes that ask for one, or else it is for all.
+    imply_cli_on_nodes(graph);
+    agents::apply(graph, loader, found);
+    imply_cli_on_nodes(graph);
+    // If some nodes have `backend=cli`, the graph's `cli_agent` applies only to them. Otherwise it
+    // applies to all.
     let backends = graph.nodes.iter().filter_map(|node| node.attributes.text("backend"));
     if !backends.map(values::backend).any(|backend| backend == Ok(BackendKind::Cli)) {
         imply_cli(&mut graph.attributes);
@@ -50,12 +54,13 @@ pub(super) fn apply(graph: &mut Graph, outside: &mut dyn Surroundings, found: &m
     turn_outcome_labels_into_conditions(graph);
 }
 
-/// `texts` holds the files read so far, so that one on many nodes takes its memory once.
+/// Replaces each `@file` value with the file's text. `texts` caches the files, so that many nodes
+/// share one copy.
 fn include_files(
     attributes: &mut Attributes,
     names: &[&str],
     texts: &mut HashMap<String, Arc<str>>,
-    outside: &mut dyn Surroundings,
+    loader: &mut dyn SourceLoader,
     found: &mut Vec<Finding>,
 ) {
     for name in names {
@@ -68,7 +73,7 @@ fn include_files(
         let Some(path) = file_name(&attribute.value) else { continue };
         let span = attribute.value_span;
         let known = texts.get(path).cloned();
-        match known.map_or_else(|| outside.read(path).map(Arc::from), Ok) {
+        match known.map_or_else(|| loader.read(path).map(Arc::from), Ok) {
             Ok(text) if text.trim().is_empty() => {
                 found.push(Finding::error("missing_file", span, format!("`{path}` is empty")));
             }
@@ -77,10 +82,10 @@ fn include_files(
                 attributes.insert(name, Attribute { value: text, ..attribute.clone() });
             }
             Err(Unreadable::Broken(why)) => found.push(Finding::error("missing_file", span, why)),
-            Err(Unreadable::Missing { sought }) => found.push(
+            Err(Unreadable::Missing { searched }) => found.push(
                 Finding::error("missing_file", span, format!("cannot find `{path}`")).fix(format!(
                     "put it in one of: {}; for text that starts with `@`, write `@@`",
-                    sought.join(", ")
+                    searched.join(", ")
                 )),
             ),
         }
@@ -112,8 +117,17 @@ fn make_tabs_direct(graph: &mut Graph) {
     }
 }
 
+fn imply_cli_on_nodes(graph: &mut Graph) {
+    for node in &mut graph.nodes {
+        imply_cli(&mut node.attributes);
+    }
+}
+
+/// Sets `backend=cli` where there is a `cli_agent` and no `backend`.
 fn imply_cli(own: &mut Attributes) {
-    if let Some(named) = own.get("cli_agent").filter(|_| !own.has("backend")) {
+    if let Some(named) = own.get("cli_agent")
+        && !own.has("backend")
+    {
         let cli =
             Attribute { written_name: "backend".into(), value: "cli".into(), ..named.clone() };
         own.insert("backend", cli);
@@ -130,29 +144,12 @@ fn apply_stylesheet(graph: &mut Graph, found: &mut Vec<Finding>) {
         );
         Vec::new()
     });
+    if let Err(finding) = super::quota::check_stylesheet(declarations.len(), &graph.nodes, span) {
+        return found.push(finding);
+    }
     for stylesheet::Declaration { selector, property, value } in declarations {
         if !stylesheet::PROPERTIES.contains(&property.as_str()) {
-            let fix = text::did_you_mean(&property, stylesheet::PROPERTIES)
-                .unwrap_or_else(|| format!("it can set {}", stylesheet::PROPERTIES.join(", ")));
-            let message = format!("the stylesheet's `{property}` has no effect");
-            found.push(Finding::warning("stylesheet_property", span, message).fix(fix));
             continue;
-        }
-        if let Selector::Id(id) = &selector
-            && !graph.nodes.iter().any(|node| selector.matches(node))
-        {
-            let message = format!("the stylesheet's `#{id}` names no node");
-            let fix = text::did_you_mean(id, graph.nodes.iter().map(|node| node.id.as_str()));
-            found.push(Finding { fix, ..Finding::warning("stylesheet_selector", span, message) });
-        }
-        // A shared stylesheet has classes to spare, so only a near miss is reported.
-        if let Selector::Class(class) = &selector
-            && !graph.nodes.iter().any(|node| selector.matches(node))
-            && let Some(fix) =
-                text::did_you_mean(class, graph.nodes.iter().flat_map(GraphNode::classes))
-        {
-            let message = format!("the stylesheet's `.{class}` matches no node");
-            found.push(Finding::warning("stylesheet_selector", span, message).fix(fix));
         }
         let written_name = property.as_str().into();
         let attribute = Attribute {
@@ -169,10 +166,14 @@ fn apply_stylesheet(graph: &mut Graph, found: &mut Vec<Finding>) {
     }
 }
 
-/// Where all of a diamond's edges are plain and labelled with outcomes, those are their conditions.
+/// If every edge of a conditional node has no condition and is labelled with an outcome, the labels
+/// become the conditions.
 fn turn_outcome_labels_into_conditions(graph: &mut Graph) {
     let outcome_of = |attributes: &Attributes| {
-        let label = attributes.get("label").filter(|_| !attributes.has("condition"))?;
+        if attributes.has("condition") {
+            return None;
+        }
+        let label = attributes.get("label")?;
         match aliases::status(&label::normalize(&label.value)) {
             Status::Custom(_) => None,
             status => {
@@ -182,7 +183,7 @@ fn turn_outcome_labels_into_conditions(graph: &mut Graph) {
     };
     let mut qualifies = HashMap::new();
     for edge in &graph.edges {
-        let is_diamond = || node_type::stated(&graph.nodes[edge.from]) == "conditional";
+        let is_diamond = || node_type::stated(&graph.nodes[edge.from]) == NodeType::Conditional;
         let all_so_far = qualifies.entry(edge.from).or_insert_with(is_diamond);
         *all_so_far = *all_so_far && outcome_of(&edge.attributes).is_some();
     }

@@ -1,8 +1,8 @@
-//! Typed values written as text. Each error says what was expected.
+//! Parsers for attribute and option values. Each error says what was expected.
 
 use std::time::Duration;
 
-use super::aliases::{self, Family};
+use super::aliases::{self, Namespace};
 use crate::model::{BackendKind, Backoff, ErrorPolicy, Fidelity, GateMode, JoinPolicy};
 
 pub(crate) type Parsed<T> = Result<T, &'static str>;
@@ -22,7 +22,7 @@ pub(crate) fn duration(text: &str) -> Parsed<Duration> {
     };
     let amount: f64 = number.trim().parse().map_err(|_| EXPECTED)?;
     let duration = Duration::try_from_secs_f64(amount * unit).ok().filter(|d| !d.is_zero());
-    // Clamped, because a clock cannot count to every length.
+    // Clamp the duration, because adding a huge one to a clock would overflow.
     duration.map(|duration| duration.min(TEN_YEARS)).ok_or(EXPECTED)
 }
 
@@ -79,7 +79,7 @@ pub(super) fn merge(text: &str) -> Parsed<bool> {
 }
 
 pub(crate) fn backend(text: &str) -> Parsed<BackendKind> {
-    match aliases::resolve(Family::Backend, &text.trim().to_ascii_lowercase()) {
+    match aliases::resolve(Namespace::Backend, &text.trim().to_ascii_lowercase()) {
         "direct" => Ok(BackendKind::Direct),
         "agent" => Ok(BackendKind::Agent),
         "cli" => Ok(BackendKind::Cli),
@@ -97,7 +97,7 @@ pub(crate) fn effort(text: &str) -> Parsed<String> {
 }
 
 pub(crate) fn provider(text: &str) -> String {
-    aliases::resolve(Family::Provider, text.trim()).to_owned()
+    aliases::resolve(Namespace::Provider, text.trim()).to_owned()
 }
 
 pub(super) fn fidelity(text: &str) -> Parsed<Fidelity> {
@@ -174,7 +174,7 @@ pub(crate) fn list(text: &str) -> impl Iterator<Item = &str> {
     text.split(',').map(str::trim).filter(|entry| !entry.is_empty())
 }
 
-/// The same, where spaces may stand for commas.
+/// Like [`list`], but spaces separate entries too.
 pub(super) fn names(text: &str) -> impl Iterator<Item = &str> {
     list(text).flat_map(str::split_whitespace)
 }

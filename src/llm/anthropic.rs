@@ -2,19 +2,24 @@
 
 use serde_json::{Value, json};
 
-use super::calls::{DraftCall, arguments_of};
-use super::{Draft, Protocol, Request, append, structured};
+use super::calls::{PartialCall, arguments_of};
+use super::{PartialReply, PreparedRequest, Protocol, append, probe, structured};
+use crate::config::Endpoint;
 use crate::model::{Finish, Message, Role, ToolSpec};
 
-/// The protocol demands a limit.
+/// The protocol requires `max_tokens` in every request.
 const DEFAULT_MAX_TOKENS: u32 = 16_000;
-const SMALLEST_THINKING_BUDGET: u32 = 1024;
+const MIN_THINKING_BUDGET_TOKENS: u32 = 1024;
 
-pub(super) struct Messages;
+pub(super) struct AnthropicMessages;
 
-impl Protocol for Messages {
-    fn path(&self, api_base: &str) -> &'static str {
-        if api_base.ends_with("/v1") { "/messages" } else { "/v1/messages" }
+impl Protocol for AnthropicMessages {
+    fn path(&self, base_path: &str) -> &'static str {
+        if base_path.ends_with("/v1") { "/messages" } else { "/v1/messages" }
+    }
+
+    fn probe_path(&self, endpoint: &Endpoint, base_path: &str) -> &'static str {
+        if base_path.ends_with("/v1") { probe::default_path(endpoint) } else { "/v1/models" }
     }
 
     fn headers(&self, key: Option<&str>) -> Vec<(&'static str, String)> {
@@ -22,18 +27,22 @@ impl Protocol for Messages {
         key.into_iter().chain([("anthropic-version", "2023-06-01".to_owned())]).collect()
     }
 
-    fn body(&self, request: &Request) -> Value {
+    fn body(&self, request: &PreparedRequest) -> Value {
         let endpoint = request.endpoint;
         let mut messages = messages(request);
-        let mark = |blocks: &mut Value| {
+        let mark_for_cache = |blocks: &mut Value| {
             let last = blocks.as_array_mut().and_then(|blocks| blocks.last_mut());
-            if let Some(block) = last.filter(|_| endpoint.cache) {
+            if endpoint.cache
+                && let Some(block) = last
+            {
                 block["cache_control"] = json!({"type": "ephemeral"});
             }
         };
-        // The earlier mark finds the last request's cache, however many blocks a turn has added.
-        for message in messages.iter_mut().rev().filter(|it| it["role"] == "user").take(2) {
-            mark(&mut message["content"]);
+        // Mark the last two user messages. The earlier breakpoint hits the previous request's
+        // cache, however many blocks the latest turn added.
+        for message in messages.iter_mut().rev().filter(|message| message["role"] == "user").take(2)
+        {
+            mark_for_cache(&mut message["content"]);
         }
         let max_tokens = endpoint.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS);
         let mut body = json!({
@@ -44,10 +53,10 @@ impl Protocol for Messages {
         });
         if let Some(system) = request.system() {
             body["system"] = json!([{"type": "text", "text": system}]);
-            mark(&mut body["system"]);
+            mark_for_cache(&mut body["system"]);
         }
-        if !request.question.tools.is_empty() {
-            let tools = request.question.tools.iter().map(|tool| {
+        if !request.content.tools.is_empty() {
+            let tools = request.content.tools.iter().map(|tool| {
                 json!({
                     "name": tool.name,
                     "description": tool.description,
@@ -60,7 +69,7 @@ impl Protocol for Messages {
             None | Some("none") => {}
             Some(effort) if predates_adaptive_thinking(&endpoint.model) => {
                 let budget = thinking_budget(effort).min(max_tokens / 2);
-                if budget >= SMALLEST_THINKING_BUDGET {
+                if budget >= MIN_THINKING_BUDGET_TOKENS {
                     body["thinking"] = json!({"type": "enabled", "budget_tokens": budget});
                 }
             }
@@ -70,51 +79,56 @@ impl Protocol for Messages {
                     json!({"effort": if effort == "minimal" { "low" } else { effort }});
             }
         }
-        if let Some(schema) = request.question.schema.and_then(|it| structured::closed(it, false)) {
+        if let Some(schema) = request.content.schema.and_then(structured::for_anthropic) {
             body["output_config"]["format"] = json!({"type": "json_schema", "schema": schema});
         }
         body
     }
 
-    fn absorb<'a>(&self, event: &'a Value, draft: &mut Draft) -> Result<(), &'a Value> {
+    fn read_event<'a>(
+        &self,
+        event: &'a Value,
+        partial: &mut PartialReply,
+    ) -> Result<(), &'a Value> {
         let delta = &event["delta"];
         match event["type"].as_str().unwrap_or_default() {
             "message_start" => {
-                count(&event["message"]["usage"], draft);
-                // It is a first guess, and would pass for the count of a stream that is cut short.
-                draft.counts.output = None;
+                read_usage(&event["message"]["usage"], partial);
+                // The output count here is provisional. If the stream broke off, it would be
+                // mistaken for the real count.
+                partial.counts.output = None;
             }
             "content_block_start" => {
                 let block = &event["content_block"];
-                draft.text.push_str(block["text"].as_str().unwrap_or_default());
+                partial.text.push_str(block["text"].as_str().unwrap_or_default());
                 if block["type"] == "tool_use" {
                     let index = event["index"].as_u64();
-                    draft.calls.push(DraftCall::new(index, &block["id"], &block["name"]));
+                    partial.calls.push(PartialCall::new(index, &block["id"], &block["name"]));
                 }
-                draft.items.push(block.clone());
+                partial.items.push(block.clone());
             }
             "content_block_delta" => {
-                draft.text.push_str(delta["text"].as_str().unwrap_or_default());
-                draft.think(&delta["thinking"]);
+                partial.text.push_str(delta["text"].as_str().unwrap_or_default());
+                partial.count_thinking(&delta["thinking"]);
                 let index = event["index"].as_u64();
-                if let Some(call) = draft.calls.iter_mut().rfind(|call| call.index == index) {
+                if let Some(call) = partial.calls.iter_mut().rfind(|call| call.index == index) {
                     call.add(&delta["partial_json"]);
                 }
-                let at = index.and_then(|at| usize::try_from(at).ok());
-                if let Some(block) = at.and_then(|at| draft.items.get_mut(at)) {
+                let position = index.and_then(|position| usize::try_from(position).ok());
+                if let Some(block) = position.and_then(|position| partial.items.get_mut(position)) {
                     for field in ["text", "thinking", "signature"] {
                         append(block, field, &delta[field]);
                     }
                 }
             }
             "message_delta" => {
-                count(&event["usage"], draft);
-                draft.awaits_results |= delta["stop_reason"] == "tool_use";
-                draft.finish = delta["stop_reason"].as_str().map(finish).or(draft.finish);
+                read_usage(&event["usage"], partial);
+                partial.stopped_for_tools |= delta["stop_reason"] == "tool_use";
+                partial.finish = delta["stop_reason"].as_str().map(finish).or(partial.finish);
             }
             "message_stop" => {
-                draft.is_whole = true;
-                complete_blocks(draft);
+                partial.is_complete = true;
+                complete_blocks(partial);
             }
             "error" => return Err(event),
             _ => {}
@@ -123,12 +137,17 @@ impl Protocol for Messages {
     }
 }
 
-/// Neighbours of one role become one message, as the results of one reply must.
-fn messages(request: &Request) -> Vec<Value> {
+/// Merges adjacent messages of the same role, because all the tool results for one reply must be in
+/// one message.
+fn messages(request: &PreparedRequest) -> Vec<Value> {
     let mut messages: Vec<(&str, Vec<Value>)> = Vec::new();
-    for line in &request.lines {
-        let role = if line.message.role == Role::Assistant { "assistant" } else { "user" };
-        let blocks = if line.is_in_place { line.native.to_vec() } else { blocks(&line.message) };
+    for prepared in &request.messages {
+        let role = if prepared.message.role == Role::Assistant { "assistant" } else { "user" };
+        let blocks = if prepared.has_same_prefix {
+            prepared.native.to_vec()
+        } else {
+            blocks(&prepared.message)
+        };
         match messages.last_mut().filter(|(last, _)| *last == role) {
             Some((_, earlier)) => earlier.extend(blocks),
             None => messages.push((role, blocks)),
@@ -138,7 +157,7 @@ fn messages(request: &Request) -> Vec<Value> {
 }
 
 fn blocks(message: &Message) -> Vec<Value> {
-    // Another provider's id may hold characters that this one refuses.
+    // A call id from another provider may contain characters that Anthropic rejects.
     let id = |id: &str| id.replace(|c| !ToolSpec::is_name_character(c), "_");
     if let Some(call) = &message.tool_call_id {
         let (content, is_error) = (&message.content, message.is_error);
@@ -161,19 +180,20 @@ fn blocks(message: &Message) -> Vec<Value> {
     text.map(|text| json!({"type": "text", "text": text})).into_iter().chain(calls).collect()
 }
 
-/// Leaves the blocks as they must go back, or none if the message alone can stand for them.
-fn complete_blocks(draft: &mut Draft) {
-    let uses = draft.items.iter_mut().filter(|block| block["type"] == "tool_use");
-    for (block, call) in uses.zip(&mut draft.calls) {
+/// Prepares the content blocks to be sent back in later requests. Drops them if they hold only text
+/// and tool calls, which can be rebuilt from the message.
+fn complete_blocks(partial: &mut PartialReply) {
+    let uses = partial.items.iter_mut().filter(|block| block["type"] == "tool_use");
+    for (block, call) in uses.zip(&mut partial.calls) {
         if call.arguments.is_empty() {
             call.add(&block["input"]);
         }
         block["input"] = arguments_of(&call.finished());
     }
-    // The server may send a blank text block, and refuses to be sent one.
-    draft.items.retain(|block| block["text"].as_str().is_none_or(|text| !text.trim().is_empty()));
-    if draft.items.iter().all(|block| block["type"] == "text" || block["type"] == "tool_use") {
-        draft.items.clear();
+    // The server may send a blank text block, but rejects a request that contains one.
+    partial.items.retain(|block| block["text"].as_str().is_none_or(|text| !text.trim().is_empty()));
+    if partial.items.iter().all(|block| block["type"] == "text" || block["type"] == "tool_use") {
+        partial.items.clear();
     }
 }
 
@@ -187,17 +207,17 @@ fn finish(stop_reason: &str) -> Finish {
     }
 }
 
-/// Counts are running totals, and `input_tokens` leaves the cached ones out.
-fn count(usage: &Value, draft: &mut Draft) {
-    let counts = &mut draft.counts;
-    counts.fresh_input = usage["input_tokens"].as_u64().or(counts.fresh_input);
+/// Reads token counts, which are running totals. `input_tokens` excludes cached tokens.
+fn read_usage(usage: &Value, partial: &mut PartialReply) {
+    let counts = &mut partial.counts;
+    counts.uncached_input = usage["input_tokens"].as_u64().or(counts.uncached_input);
     counts.output = usage["output_tokens"].as_u64().or(counts.output);
     counts.cache_read = usage["cache_read_input_tokens"].as_u64().unwrap_or(counts.cache_read);
     counts.cache_write =
         usage["cache_creation_input_tokens"].as_u64().unwrap_or(counts.cache_write);
 }
 
-/// Claude 4.5 and earlier take a budget of tokens instead.
+/// True for Claude 4.5 and earlier, which take a thinking budget in tokens and not an effort.
 fn predates_adaptive_thinking(model: &str) -> bool {
     let short_parts = model.split(['-', '.']).filter(|part| part.len() <= 2);
     let mut version = short_parts.filter_map(|part| part.parse::<u8>().ok());

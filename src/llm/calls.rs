@@ -1,4 +1,4 @@
-//! Tool calls, as they arrive and as they go back.
+//! Assembles streamed tool calls, and prepares them to be sent back in later requests.
 
 use std::collections::HashSet;
 
@@ -6,17 +6,17 @@ use serde_json::{Value, json};
 
 use crate::model::{Message, ToolCall, value_text};
 
-/// A call whose arguments are still text.
+/// A tool call that is still arriving, with its arguments as unparsed text.
 #[derive(Default)]
-pub(super) struct DraftCall {
-    /// The protocol's own number for it.
+pub(super) struct PartialCall {
+    /// The index by which the protocol's events refer to this call.
     pub index: Option<u64>,
     pub id: String,
     pub name: String,
     pub arguments: String,
 }
 
-impl DraftCall {
+impl PartialCall {
     pub fn new(index: Option<u64>, id: &Value, name: &Value) -> Self {
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         Self { index, id: text(id), name: text(name), arguments: String::new() }
@@ -37,19 +37,19 @@ impl DraftCall {
     }
 }
 
-/// Some chat servers give no ids, or the same ones in every reply.
-pub(super) fn give_distinct_ids(calls: &mut [ToolCall], earlier: &[&Message]) {
+/// Replaces each call id that is missing or already used with a random one.
+pub(super) fn make_ids_unique(calls: &mut [ToolCall], earlier: &[&Message]) {
     let earlier = earlier.iter().flat_map(|message| &message.tool_calls);
     let mut taken: HashSet<_> = earlier.map(|call| call.id.clone()).collect();
     for call in calls {
         if call.id.is_empty() || !taken.insert(call.id.clone()) {
-            // Nine letters and digits, which is all that the strictest server takes.
+            // The strictest server accepts only ids of nine letters and digits.
             call.id = std::iter::repeat_with(fastrand::alphanumeric).take(9).collect();
         }
     }
 }
 
-/// Servers parse the calls in a request, so one that was not JSON goes back empty.
+/// The arguments to send back. Servers parse them, so invalid arguments are sent as `{}`.
 pub(super) fn arguments_of(call: &ToolCall) -> Value {
     if call.arguments.is_object() { call.arguments.clone() } else { json!({}) }
 }

@@ -1,32 +1,51 @@
-//! Chat completions: OpenRouter, Gemini, Ollama and most local servers.
+//! The Chat Completions protocol: OpenRouter, Gemini, Ollama and most local servers.
 
 use serde_json::{Value, json};
 
-use super::calls::{DraftCall, arguments_of};
-use super::{Draft, Protocol, Question, Request, append, structured};
+use super::calls::{PartialCall, arguments_of};
+use super::{CompletionRequest, PartialReply, PreparedRequest, Protocol, append, structured};
 use crate::model::{Finish, Message};
 
-/// Beside OpenRouter's `reasoning_details`, a reply's own items are of these two types of ours.
-/// DeepSeek and others want the first back with tool calls, and Gemini signs each call in the second.
+/// The type of the saved item that holds `reasoning_content`, which DeepSeek and others need back
+/// with tool calls. Saved items of neither this type nor the next are OpenRouter's
+/// `reasoning_details`.
 const REASONING: &str = "reasoning_content";
+/// The type of the saved item that holds a tool call's `extra_content`, where Gemini signs the call.
 const EXTRA: &str = "extra_content";
 
-pub(super) struct Chat;
+pub(super) struct ChatCompletions;
 
-impl Protocol for Chat {
+impl Protocol for ChatCompletions {
     fn path(&self, _: &str) -> &'static str {
         "/chat/completions"
     }
 
-    fn body(&self, request: &Request) -> Value {
+    /// Most servers apply the schema to every reply, so that the model can never call a tool.
+    fn allows_tools_with_schema(&self) -> bool {
+        false
+    }
+
+    /// Some servers send no ids, or the same ids in every reply.
+    fn has_unique_call_ids(&self) -> bool {
+        false
+    }
+
+    fn usage_marks_end(&self) -> bool {
+        true
+    }
+
+    fn body(&self, request: &PreparedRequest) -> Value {
         let endpoint = request.endpoint;
         let system = request.system().map(|system| json!({"role": "system", "content": system}));
-        // Claude's signatures hold only in place, at whichever reseller.
+        // Through any provider, Claude's signed reasoning is valid only after an unchanged prefix.
         let is_claude = endpoint.model.contains("claude");
-        let lines = request.lines.iter().map(|line| {
-            message(&line.message, if is_claude && !line.is_in_place { &[] } else { line.native })
+        let messages = request.messages.iter().map(|prepared| {
+            message(
+                &prepared.message,
+                if is_claude && !prepared.has_same_prefix { &[] } else { prepared.native },
+            )
         });
-        let messages = system.into_iter().chain(lines);
+        let messages = system.into_iter().chain(messages);
         let mut body = json!({
             "model": endpoint.model,
             "stream": true,
@@ -34,7 +53,7 @@ impl Protocol for Chat {
             "messages": messages.collect::<Vec<_>>(),
         });
         if let Some(max_tokens) = endpoint.max_tokens {
-            // OpenAI refuses the older name, which is the only one that all the others know.
+            // OpenAI rejects `max_tokens`, which is the only name that all other servers accept.
             let name = if endpoint.is_at("api.openai.com") {
                 "max_completion_tokens"
             } else {
@@ -49,11 +68,11 @@ impl Protocol for Chat {
             Some(effort) => body["reasoning_effort"] = effort.as_str().into(),
             None => {}
         }
-        // Other makers' models cache without being asked.
+        // Only Anthropic's models need to be asked to cache the prompt.
         if endpoint.cache && endpoint.is_openrouter() && endpoint.model.contains("anthropic/") {
             body["cache_control"] = json!({"type": "ephemeral"});
         }
-        let Question { tools, schema, .. } = request.question;
+        let CompletionRequest { tools, schema, .. } = request.content;
         if !tools.is_empty() {
             let tools = tools.iter().map(|tool| {
                 let (name, description) = (&tool.name, &tool.description);
@@ -68,49 +87,51 @@ impl Protocol for Chat {
             });
             body["tools"] = tools.collect();
         }
-        // Other servers hold every reply to the schema, so that the model can call no tool.
-        let schema = schema.filter(|_| tools.is_empty() || endpoint.is_at("api.openai.com"));
-        if let Some(format) = schema.and_then(structured::for_openai) {
+        // With a schema, servers other than OpenAI's never let the model call a tool.
+        let can_send_schema = tools.is_empty() || endpoint.is_at("api.openai.com");
+        if can_send_schema && let Some(format) = schema.and_then(structured::for_openai) {
             body["response_format"] = json!({"type": "json_schema", "json_schema": format});
         }
         body
     }
 
-    fn absorb<'a>(&self, event: &'a Value, draft: &mut Draft) -> Result<(), &'a Value> {
+    fn read_event<'a>(
+        &self,
+        event: &'a Value,
+        partial: &mut PartialReply,
+    ) -> Result<(), &'a Value> {
         let choice = &event["choices"][0];
         let delta = &choice["delta"];
         if event["usage"].is_object() {
-            draft.counts.read_openai(&event["usage"], "prompt_tokens", "completion_tokens");
+            partial.counts.read_openai(&event["usage"], "prompt_tokens", "completion_tokens");
         }
         if !choice["error"].is_null() || choice["finish_reason"] == "error" {
             return Err(choice);
         }
-        draft.text.push_str(delta["content"].as_str().unwrap_or_default());
+        partial.text.push_str(delta["content"].as_str().unwrap_or_default());
         let thinking = [
             &delta["reasoning"],
             &delta["reasoning_content"],
             &delta["reasoning_details"][0]["text"],
         ];
-        thinking
-            .into_iter()
-            .find(|text| text.is_string())
-            .into_iter()
-            .for_each(|text| draft.think(text));
+        if let Some(text) = thinking.into_iter().find(|text| text.is_string()) {
+            partial.count_thinking(text);
+        }
         for detail in delta["reasoning_details"].as_array().into_iter().flatten() {
-            add_reasoning(detail, &mut draft.items);
+            add_reasoning(detail, &mut partial.items);
         }
         if let Some(text) = delta[REASONING].as_str().filter(|text| !text.is_empty()) {
-            add_reasoning(&json!({"type": REASONING, "text": text}), &mut draft.items);
+            add_reasoning(&json!({"type": REASONING, "text": text}), &mut partial.items);
         }
-        for piece in delta["tool_calls"].as_array().into_iter().flatten() {
-            add_call(piece, draft);
+        for fragment in delta["tool_calls"].as_array().into_iter().flatten() {
+            add_call(fragment, partial);
         }
-        draft.awaits_results |= choice["finish_reason"] == "tool_calls";
+        partial.stopped_for_tools |= choice["finish_reason"] == "tool_calls";
         if delta["refusal"].as_str().is_some_and(|refusal| !refusal.is_empty()) {
-            draft.finish = Some(Finish::Refusal);
+            partial.finish = Some(Finish::Refusal);
         }
         let reason = choice["finish_reason"].as_str().filter(|reason| !reason.is_empty());
-        draft.finish = draft.finish.or(reason.map(finish));
+        partial.finish = partial.finish.or(reason.map(finish));
         Ok(())
     }
 }
@@ -128,39 +149,43 @@ fn message(message: &Message, native: &[Value]) -> Value {
     if message.tool_calls.is_empty() {
         return wire;
     }
-    let calls = message.tool_calls.iter().enumerate().map(|(at, call)| {
+    let calls = message.tool_calls.iter().enumerate().map(|(position, call)| {
         let function = json!({"name": call.name, "arguments": arguments_of(call).to_string()});
         let mut call = json!({"id": call.id, "type": "function", "function": function});
-        if let Some(extra) = of_type(EXTRA).find(|extra| extra["call"] == at) {
+        if let Some(extra) = of_type(EXTRA).find(|extra| extra["call"] == position) {
             call[EXTRA] = extra["data"].clone();
         }
         call
     });
     wire["tool_calls"] = calls.collect();
-    of_type(REASONING).for_each(|reasoning| append(&mut wire, REASONING, &reasoning["text"]));
+    for reasoning in of_type(REASONING) {
+        append(&mut wire, REASONING, &reasoning["text"]);
+    }
     wire
 }
 
-/// A piece goes on with the call of its `index`. Some servers send none, or 0 for every call, and
-/// then a new id, or a name after whole arguments, starts another.
-fn add_call(piece: &Value, draft: &mut Draft) {
-    let (index, function) = (piece["index"].as_u64(), &piece["function"]);
-    let new = DraftCall::new(index, &piece["id"], &function["name"]);
-    let continues = |call: &DraftCall| match (new.id.as_str(), new.name.as_str()) {
+/// Adds a streamed fragment to the tool call with the same `index`. Some servers send no index, or
+/// 0 for every call. Then a new id, or a name after complete arguments, starts a new call.
+fn add_call(fragment: &Value, partial: &mut PartialReply) {
+    let (index, function) = (fragment["index"].as_u64(), &fragment["function"]);
+    let new = PartialCall::new(index, &fragment["id"], &function["name"]);
+    let continues = |call: &PartialCall| match (new.id.as_str(), new.name.as_str()) {
         ("", "") => true,
         ("", _) => call.arguments.is_empty() || !call.finished().arguments.is_object(),
         (id, _) => call.id == id || call.id.is_empty(),
     };
-    let earlier = draft.calls.iter().rposition(|call| call.index == index);
-    let at = earlier.filter(|&at| continues(&draft.calls[at])).unwrap_or(draft.calls.len());
-    if at == draft.calls.len() {
-        draft.calls.push(new);
-    } else if draft.calls[at].name.is_empty() {
-        draft.calls[at].name = new.name;
+    let earlier = partial.calls.iter().rposition(|call| call.index == index);
+    let position = earlier
+        .filter(|&position| continues(&partial.calls[position]))
+        .unwrap_or(partial.calls.len());
+    if position == partial.calls.len() {
+        partial.calls.push(new);
+    } else if partial.calls[position].name.is_empty() {
+        partial.calls[position].name = new.name;
     }
-    draft.calls[at].add(&function["arguments"]);
-    if !piece[EXTRA].is_null() {
-        draft.items.push(json!({"type": EXTRA, "call": at, "data": piece[EXTRA]}));
+    partial.calls[position].add(&function["arguments"]);
+    if !fragment[EXTRA].is_null() {
+        partial.items.push(json!({"type": EXTRA, "call": position, "data": fragment[EXTRA]}));
     }
 }
 
@@ -176,7 +201,7 @@ fn finish(reason: &str) -> Finish {
     }
 }
 
-/// Readable reasoning arrives in fragments, and its signature holds only for the whole.
+/// Joins fragments of readable reasoning, because a signature is valid only for the whole text.
 fn add_reasoning(detail: &Value, items: &mut Vec<Value>) {
     let continues = |last: &&mut Value| {
         last["type"] == detail["type"]
@@ -184,9 +209,11 @@ fn add_reasoning(detail: &Value, items: &mut Vec<Value>) {
             && detail["data"].is_null()
     };
     match items.last_mut().filter(continues) {
-        Some(last) => ["text", "summary", "signature"]
-            .iter()
-            .for_each(|field| append(last, field, &detail[field])),
+        Some(last) => {
+            for field in ["text", "summary", "signature"] {
+                append(last, field, &detail[field]);
+            }
+        }
         None => items.push(detail.clone()),
     }
 }

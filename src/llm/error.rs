@@ -1,14 +1,14 @@
-//! Sorts a provider's refusals by what can be done about them.
+//! Classifies a provider's errors, and decides which can be retried.
 
 use std::time::Duration;
 
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 
-use super::Request;
+use super::PreparedRequest;
 use crate::model::{Fault, FaultKind, Redactor, text, value_text};
 
-const LONGEST_MESSAGE: usize = 400;
+const MAX_MESSAGE_BYTES: usize = 400;
 
 /// Phrases, in an error's code or message, that mean that the account has no money.
 const OUT_OF_MONEY: [&str; 9] = [
@@ -32,30 +32,33 @@ const OUT_OF_CONTEXT: [&str; 6] = [
     "exceeds the maximum number of tokens",
 ];
 
+/// Says whether a failed request can succeed later, and what must happen first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Remedy {
-    /// The same request may work later; the provider may have said when.
+pub(crate) enum RetryHint {
+    /// The same request may succeed later. Holds the provider's `Retry-After`, if it sent one.
     Retry(Option<Duration>),
     AddCredit,
     None,
 }
 
-/// Its message holds no key, and nothing of the request.
+/// A failed model call. The message never contains the API key or text from the request.
 pub(crate) struct CallError {
     pub fault: Fault,
-    pub remedy: Remedy,
+    pub retry_hint: RetryHint,
 }
 
 impl CallError {
-    pub(super) fn new(request: &Request, kind: FaultKind, what: &str) -> Self {
+    pub(super) fn new(request: &PreparedRequest, kind: FaultKind, what: &str) -> Self {
         let fault = Fault::error(kind, format!("{} {what}", request.endpoint.provider));
-        let remedy = if fault.is_transient() { Remedy::Retry(None) } else { Remedy::None };
-        Self { fault, remedy }
+        let retry_hint =
+            if fault.is_transient() { RetryHint::Retry(None) } else { RetryHint::None };
+        Self { fault, retry_hint }
     }
 
-    /// `status` is `None` for an error that came under a 200.
+    /// An error that the provider reported. `status` is `None` if it came in a successful HTTP
+    /// response.
     pub(super) fn reported(
-        request: &Request,
+        request: &PreparedRequest,
         status: Option<u16>,
         wait: Option<Duration>,
         body: &Value,
@@ -68,11 +71,11 @@ impl CallError {
         let message = message.unwrap_or_default();
         let codes =
             ["type", "code", "status", "details"].map(|field| value_text(&error[field])).join(" ");
-        let said = if status.is_some() { "answered" } else { "reported an error" };
+        let verb = if status.is_some() { "answered" } else { "reported an error" };
         let label = status.map(|status| format!(" {status}")).unwrap_or_default();
 
         let words = format!("{codes} {message}").to_lowercase();
-        let message = cleaned(message, request);
+        let message = sanitize(message, request);
         let code = error["code"].as_u64().and_then(|code| u16::try_from(code).ok());
         let status = status
             .or(code.filter(|code| (400..600).contains(code)))
@@ -87,40 +90,43 @@ impl CallError {
             }
             _ => String::new(),
         };
-        let mut error = Self::new(request, kind, &format!("{said}{label}{detail}{hint}"));
-        // A 402 that says when to come back is about requests in flight, whatever its words.
-        let is_empty = if status == 402 { wait.is_none() } else { says_out_of_money(&words) };
-        if is_empty {
-            error.remedy = Remedy::AddCredit;
-        } else if error.remedy != Remedy::None {
-            error.remedy = Remedy::Retry(wait);
+        let mut error = Self::new(request, kind, &format!("{verb}{label}{detail}{hint}"));
+        // A 402 with `Retry-After` means too many requests in flight, whatever its message says.
+        let is_out_of_credit =
+            if status == 402 { wait.is_none() } else { says_out_of_money(&words) };
+        if is_out_of_credit {
+            error.retry_hint = RetryHint::AddCredit;
+        } else if error.retry_hint != RetryHint::None {
+            error.retry_hint = RetryHint::Retry(wait);
         }
         error
     }
 }
 
-fn says(words: &str, phrases: &[&str]) -> bool {
+fn contains_any(words: &str, phrases: &[&str]) -> bool {
     phrases.iter().any(|phrase| words.contains(phrase))
 }
 
-/// `words`, here and below, are an error's codes and message in lower case.
+/// True if an error means that the account has no credit. `words` are the error's codes and
+/// message, in lower case.
 pub(crate) fn says_out_of_money(words: &str) -> bool {
-    says(words, &OUT_OF_MONEY)
+    contains_any(words, &OUT_OF_MONEY)
 }
 
+/// Classifies an error by its HTTP status, and by its codes and message in lower case.
 pub(crate) fn kind_of_error(status: u16, words: &str) -> FaultKind {
     match status {
         401 | 403 => FaultKind::Auth,
-        400 if says(words, &["api key", "api_key_invalid"]) => FaultKind::Auth,
+        400 if contains_any(words, &["api key", "api_key_invalid"]) => FaultKind::Auth,
         402 | 429 => FaultKind::RateLimit,
-        _ if status == 413 || says(words, &OUT_OF_CONTEXT) => FaultKind::ContextLimit,
+        _ if status == 413 || contains_any(words, &OUT_OF_CONTEXT) => FaultKind::ContextLimit,
         408 => FaultKind::Timeout,
         409 | 500.. => FaultKind::ModelError,
         _ => FaultKind::BadRequest,
     }
 }
 
-/// The status that an error inside a stream would have had by itself.
+/// The HTTP status that corresponds to the codes of an error inside a stream.
 fn implied_status(codes: &str) -> u16 {
     let known = [
         ("authentication", 401),
@@ -144,33 +150,34 @@ pub(crate) fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     })
 }
 
-/// Some servers quote the request in their complaint. It ends where such a quotation starts.
-fn cleaned(message: &str, request: &Request) -> String {
-    /// Short enough to catch a quotation, and long enough not to be chance.
-    const ECHO: usize = 24;
-    // The key goes first: a cut could leave a part of it that no longer matches.
+/// Redacts the key from an error message, and cuts the message where it starts to quote the
+/// request, as some servers do.
+fn sanitize(message: &str, request: &PreparedRequest) -> String {
+    /// A match of this length is taken as a quotation: it is too long to be chance.
+    const MIN_QUOTE_BYTES: usize = 24;
+    // Redact before shortening: a cut could leave part of the key, which would no longer match.
     let message = Redactor::new(request.endpoint.key.clone()).text(message).into_owned();
-    let message = text::one_line(&message, LONGEST_MESSAGE);
-    let sent = request.lines.iter().map(|line| line.message.content.as_str());
+    let message = text::one_line(&message, MAX_MESSAGE_BYTES);
+    let sent = request.messages.iter().map(|prepared| prepared.message.content.as_str());
     let sent: Vec<_> =
-        sent.chain(request.system()).map(|it| text::one_line(it, usize::MAX)).collect();
-    let echoes = |rest: &str| {
-        let sample = &rest[..rest.floor_char_boundary(ECHO)];
+        sent.chain(request.system()).map(|content| text::one_line(content, usize::MAX)).collect();
+    let quotes_request = |rest: &str| {
+        let sample = &rest[..rest.floor_char_boundary(MIN_QUOTE_BYTES)];
         sent.iter().any(|sent| match sent.len() {
             ..8 => false,
-            8..ECHO => rest.starts_with(sent),
-            _ => rest.len() >= ECHO && sent.contains(sample),
+            8..MIN_QUOTE_BYTES => rest.starts_with(sent),
+            _ => rest.len() >= MIN_QUOTE_BYTES && sent.contains(sample),
         })
     };
     let is_body = |rest: &str| {
         ["\"messages\"", "'messages':", "\"input\":", "'input':"]
             .iter()
-            .any(|it| rest.starts_with(it))
+            .any(|field| rest.starts_with(field))
     };
     match message
         .char_indices()
         .map(|(at, _)| at)
-        .find(|&at| is_body(&message[at..]) || echoes(&message[at..]))
+        .find(|&at| is_body(&message[at..]) || quotes_request(&message[at..]))
     {
         Some(at) => format!("{}[the request]", &message[..at]),
         None => message,

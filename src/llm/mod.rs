@@ -1,4 +1,4 @@
-//! Calls to models, over three wire protocols. One request, streamed; retries are the caller's.
+//! Sends one streamed request to a model, in any of the wire protocols. The caller handles retries.
 
 mod anthropic;
 mod calls;
@@ -16,68 +16,106 @@ mod transport;
 use serde_json::Value;
 
 pub(crate) use cost::{dearest_call, priced};
-pub(crate) use error::{CallError, Remedy, kind_of_error, retry_after, says_out_of_money};
+pub(crate) use error::{CallError, RetryHint, kind_of_error, retry_after, says_out_of_money};
 pub(crate) use probe::probe;
-pub(crate) use request::{Question, Request};
+pub(crate) use request::{CompletionRequest, PreparedRequest};
 pub(crate) use transport::{Client, http_client, root_cause};
 
-use crate::config::Api;
+use crate::config::{Api, Endpoint};
 use crate::model::{Finish, Message, Usage};
 
-pub(crate) struct Reply {
+pub(crate) struct ModelReply {
     pub message: Message,
     pub finish: Finish,
     pub usage: Usage,
 }
 
-/// A wire protocol: how to ask, and how to read the events of the answer.
+/// A wire protocol: how to build a request, and how to read the streamed events of its reply.
+///
+/// The provided methods describe the most common behaviour. Override those that differ.
 trait Protocol: Sync {
-    /// What follows the endpoint's `api_base`.
-    fn path(&self, api_base: &str) -> &'static str;
+    /// The path to append to the endpoint's `api_base`, whose own path is `base_path`.
+    fn path(&self, base_path: &str) -> &'static str;
+
+    fn body(&self, request: &PreparedRequest) -> Value;
+
+    /// Updates `partial` from one event. An error is the provider's own JSON description of it.
+    fn read_event<'a>(&self, event: &'a Value, partial: &mut PartialReply)
+    -> Result<(), &'a Value>;
+
     fn headers(&self, key: Option<&str>) -> Vec<(&'static str, String)> {
         key.map(|key| ("authorization", format!("Bearer {key}"))).into_iter().collect()
     }
-    fn body(&self, request: &Request) -> Value;
-    /// Takes in one event. An error is the provider's own description of it.
-    fn absorb<'a>(&self, event: &'a Value, draft: &mut Draft) -> Result<(), &'a Value>;
+
+    /// Like [`Self::path`], for a free GET request that tests the endpoint and its key.
+    fn probe_path(&self, endpoint: &Endpoint, _base_path: &str) -> &'static str {
+        probe::default_path(endpoint)
+    }
+
+    /// True if servers can enforce an output schema on a request that also has tools.
+    fn allows_tools_with_schema(&self) -> bool {
+        true
+    }
+
+    /// True if servers give every tool call an id that is unique in the conversation.
+    fn has_unique_call_ids(&self) -> bool {
+        true
+    }
+
+    /// True if the count of output tokens comes at the end, and so shows that a reply is complete.
+    fn usage_marks_end(&self) -> bool {
+        false
+    }
+
+    /// True if a server may report a reply as complete although `max_tokens` cut it off.
+    fn may_hide_truncation(&self) -> bool {
+        false
+    }
 }
 
+/// Picks the implementation for a provider's `api`. No other code may tell the protocols apart.
 fn protocol(api: Api) -> &'static dyn Protocol {
     match api {
-        Api::Anthropic => &anthropic::Messages,
+        Api::Anthropic => &anthropic::AnthropicMessages,
         Api::OpenaiResponses => &responses::Responses,
-        Api::OpenaiChat => &chat::Chat,
+        Api::OpenaiChat => &chat::ChatCompletions,
     }
+}
+
+/// True if the endpoint can enforce an output schema on a request that also has tools.
+pub(crate) fn allows_tools_with_schema(endpoint: &Endpoint) -> bool {
+    protocol(endpoint.api).allows_tools_with_schema()
 }
 
 /// A reply that is still arriving.
 #[derive(Default)]
-pub(crate) struct Draft {
+pub(crate) struct PartialReply {
     text: String,
-    /// What must go back in a later request, in the protocol's own form.
+    /// Items that later requests must send back, such as signed reasoning, in the protocol's
+    /// format.
     items: Vec<Value>,
-    calls: Vec<calls::DraftCall>,
-    /// The provider says that the model stopped in order to call tools.
-    awaits_results: bool,
-    /// Bytes of thinking, once any has begun.
-    thought: Option<usize>,
+    calls: Vec<calls::PartialCall>,
+    /// True if the provider said that the model stopped in order to call tools.
+    stopped_for_tools: bool,
+    /// The size of the model's thinking so far. `None` until thinking starts.
+    thinking_bytes: Option<usize>,
     finish: Option<Finish>,
-    counts: cost::Counts,
-    /// Nothing that matters can follow.
-    is_whole: bool,
+    counts: cost::TokenCounts,
+    /// True once the stream's final event has arrived.
+    is_complete: bool,
 }
 
-impl Draft {
-    fn think(&mut self, text: &Value) {
+impl PartialReply {
+    fn count_thinking(&mut self, text: &Value) {
         if let Some(text) = text.as_str() {
-            *self.thought.get_or_insert(0) += text.len();
+            *self.thinking_bytes.get_or_insert(0) += text.len();
         }
     }
 
-    /// What the request has cost so far, if its reply has begun.
-    pub fn spent(&self, request: &Request) -> Option<Usage> {
-        let has_begun = self.counts.fresh_input.is_some()
-            || self.thought.is_some()
+    /// The usage of the request so far. `None` until the reply has started.
+    pub fn spent(&self, request: &PreparedRequest) -> Option<Usage> {
+        let has_begun = self.counts.uncached_input.is_some()
+            || self.thinking_bytes.is_some()
             || !self.text.is_empty()
             || !self.calls.is_empty();
         has_begun.then(|| cost::usage(request, self))

@@ -1,4 +1,4 @@
-//! A request, before any protocol has shaped it.
+//! A request to a model, independent of any wire protocol.
 
 use std::borrow::Cow;
 
@@ -7,35 +7,40 @@ use serde_json::Value;
 use crate::config::Endpoint;
 use crate::model::{Message, Role, ToolSpec};
 
-/// What is asked, whichever model it goes to.
+/// The content of a request, independent of the model that it is sent to.
 #[derive(Clone, Copy)]
-pub(crate) struct Question<'a> {
+pub(crate) struct CompletionRequest<'a> {
     pub system: &'a str,
     pub dialogue: &'a [&'a Message],
     pub tools: &'a [ToolSpec],
     pub schema: Option<&'a Value>,
-    /// Steers requests that share a prefix to the same cache.
+    /// Routes requests that share a prefix to the same prompt cache.
     pub cache_key: &'a str,
 }
 
-pub(crate) struct Request<'a> {
+/// A [`CompletionRequest`] that is prepared for one endpoint.
+pub(crate) struct PreparedRequest<'a> {
     pub endpoint: &'a Endpoint,
-    pub question: Question<'a>,
-    pub(super) lines: Vec<Line<'a>>,
-    /// What the reply's signatures will hold for.
+    pub content: CompletionRequest<'a>,
+    pub(super) messages: Vec<PreparedMessage<'a>>,
+    /// A hash of everything before the reply. The reply's signed reasoning is valid only after the
+    /// same prefix.
     pub(super) prefix: String,
 }
 
-pub(super) struct Line<'a> {
+pub(super) struct PreparedMessage<'a> {
     pub message: Cow<'a, Message>,
-    /// The message's own form, if this very model wrote it. Otherwise empty.
+    /// The message in the protocol's format, if the same provider and model wrote it. Otherwise
+    /// empty.
     pub native: &'a [Value],
-    /// The system prompt, the tools and all earlier messages are as they were when it was written.
-    pub is_in_place: bool,
+    /// True if the system prompt, the tools and all earlier messages are unchanged since the
+    /// message was written.
+    pub has_same_prefix: bool,
 }
 
-impl<'a> Request<'a> {
-    pub fn new(endpoint: &'a Endpoint, question: Question<'a>) -> Self {
+impl<'a> PreparedRequest<'a> {
+    pub fn new(endpoint: &'a Endpoint, content: CompletionRequest<'a>) -> Self {
+        // The hasher is never reset, so each hash covers everything that was hashed before it.
         let mut hasher = blake3::Hasher::new();
         let mut hash = |parts: &[&str]| {
             for part in parts {
@@ -43,48 +48,52 @@ impl<'a> Request<'a> {
             }
             hasher.finalize().to_hex()[..16].to_owned()
         };
-        let mut prefix = hash(&[question.system]);
-        for tool in question.tools {
+        let mut prefix = hash(&[content.system]);
+        for tool in content.tools {
             prefix = hash(&[&tool.name, &tool.description, &tool.parameters.to_string()]);
         }
-        let lines = question.dialogue.iter().map(|&message| {
-            let in_words = question.tools.is_empty().then(|| in_words(message)).flatten();
+        let messages = content.dialogue.iter().map(|&message| {
+            let as_text =
+                if content.tools.is_empty() { tool_message_as_text(message) } else { None };
             let native = message.native.as_ref().filter(|native| {
-                in_words.is_none()
+                as_text.is_none()
                     && native.provider == endpoint.provider
                     && native.model == endpoint.model
             });
-            let is_in_place = native.is_some_and(|native| native.prefix == prefix);
-            let mut parts = vec![&*message.content, if is_in_place { "whole" } else { "bare" }];
+            let has_same_prefix = native.is_some_and(|native| native.prefix == prefix);
+            let mut parts = vec![&*message.content, if has_same_prefix { "whole" } else { "bare" }];
             parts.extend(message.tool_calls.iter().map(|call| &*call.id));
             prefix = hash(&parts);
-            Line {
-                message: in_words.map_or(Cow::Borrowed(message), Cow::Owned),
+            PreparedMessage {
+                message: as_text.map_or(Cow::Borrowed(message), Cow::Owned),
                 native: native.map_or(&[], |native| &native.items),
-                is_in_place,
+                has_same_prefix,
             }
         });
-        Self { endpoint, question, lines: lines.collect(), prefix }
+        Self { endpoint, content, messages: messages.collect(), prefix }
     }
 
     pub(super) fn system(&self) -> Option<&str> {
-        Some(self.question.system).filter(|system| !system.is_empty())
+        Some(self.content.system).filter(|system| !system.is_empty())
     }
 }
 
-impl Question<'_> {
-    /// In bytes.
+impl CompletionRequest<'_> {
+    /// The approximate size of the request, in bytes.
     pub fn size(&self) -> usize {
-        let tools =
-            self.tools.iter().map(|it| it.description.len() + it.parameters.to_string().len());
+        let tools = self
+            .tools
+            .iter()
+            .map(|tool| tool.description.len() + tool.parameters.to_string().len());
         let messages = self.dialogue.iter().map(|message| message.size());
         self.system.len() + tools.chain(messages).sum::<usize>()
     }
 }
 
-/// A call or a result as plain text, because a request with no tools may hold neither.
-fn in_words(message: &Message) -> Option<Message> {
+/// Rewrites a tool call or a tool result as plain text, because a request with no tools may contain
+/// neither. `None` for any other message.
+fn tool_message_as_text(message: &Message) -> Option<Message> {
     let is_about_tools = message.role == Role::Tool || !message.tool_calls.is_empty();
     let role = if message.role == Role::Tool { Role::User } else { message.role };
-    is_about_tools.then(|| Message::new(role, message.in_words(usize::MAX)))
+    is_about_tools.then(|| Message::new(role, message.to_plain_text(usize::MAX)))
 }

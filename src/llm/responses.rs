@@ -1,9 +1,13 @@
-//! OpenAI's Responses protocol, used without state on the server.
+//! OpenAI's Responses protocol, used with no state stored on the server.
+//!
+//! The request is plain JSON, because a reply's items must be sent back unchanged. The types of
+//! `async-openai` drop unknown fields, and reject items that lack a field that only OpenAI always
+//! sends. A test checks our requests against those types.
 
 use serde_json::{Value, json};
 
-use super::calls::{DraftCall, arguments_of};
-use super::{Draft, Protocol, Request, structured};
+use super::calls::{PartialCall, arguments_of};
+use super::{PartialReply, PreparedRequest, Protocol, structured};
 use crate::model::{Finish, Message};
 
 pub(super) struct Responses;
@@ -13,11 +17,16 @@ impl Protocol for Responses {
         "/responses"
     }
 
-    fn body(&self, request: &Request) -> Value {
+    /// llama.cpp reports such a reply as completed.
+    fn may_hide_truncation(&self) -> bool {
+        true
+    }
+
+    fn body(&self, request: &PreparedRequest) -> Value {
         let endpoint = request.endpoint;
-        // Encrypted reasoning holds wherever it stands.
-        let input = request.lines.iter().flat_map(|line| match line.native {
-            [] => items(&line.message),
+        // Encrypted reasoning stays valid when earlier messages change, so it is always sent back.
+        let input = request.messages.iter().flat_map(|prepared| match prepared.native {
+            [] => items(&prepared.message),
             native => native.to_vec(),
         });
         let mut body = json!({
@@ -37,11 +46,11 @@ impl Protocol for Responses {
             body["max_output_tokens"] = max_tokens.into();
         }
         if endpoint.cache {
-            body["prompt_cache_key"] = request.question.cache_key.into();
+            body["prompt_cache_key"] = request.content.cache_key.into();
         }
-        if !request.question.tools.is_empty() {
-            // Strict, which is the default, would make every optional argument a required one.
-            let tools = request.question.tools.iter().map(|tool| {
+        if !request.content.tools.is_empty() {
+            // Strict mode, which is the default, would make every optional argument required.
+            let tools = request.content.tools.iter().map(|tool| {
                 let (name, description) = (&tool.name, &tool.description);
                 json!({
                     "type": "function",
@@ -53,35 +62,42 @@ impl Protocol for Responses {
             });
             body["tools"] = tools.collect();
         }
-        if let Some(mut format) = request.question.schema.and_then(structured::for_openai) {
+        if let Some(mut format) = request.content.schema.and_then(structured::for_openai) {
             format["type"] = "json_schema".into();
             body["text"] = json!({"format": format});
         }
         body
     }
 
-    fn absorb<'a>(&self, event: &'a Value, draft: &mut Draft) -> Result<(), &'a Value> {
+    fn read_event<'a>(
+        &self,
+        event: &'a Value,
+        partial: &mut PartialReply,
+    ) -> Result<(), &'a Value> {
         let response = &event["response"];
         if response["usage"].is_object() {
-            draft.counts.read_openai(&response["usage"], "input_tokens", "output_tokens");
+            partial.counts.read_openai(&response["usage"], "input_tokens", "output_tokens");
         }
         match event["type"].as_str().unwrap_or_default() {
             "response.output_text.delta" => {
-                draft.text.push_str(event["delta"].as_str().unwrap_or_default())
+                partial.text.push_str(event["delta"].as_str().unwrap_or_default())
             }
-            "response.output_item.added" => draft.think(&"".into()),
-            // Counted like thinking, in case the stream breaks off. The items are what is read.
-            "response.function_call_arguments.delta" => draft.think(&event["delta"]),
-            kind if kind.starts_with("response.reasoning") => draft.think(&event["delta"]),
-            "response.output_item.done" => draft.items.push(event["item"].clone()),
-            "response.completed" => end(response, Finish::Complete, draft),
+            "response.output_item.added" => partial.count_thinking(&"".into()),
+            // The calls are read from the final items. Their deltas are only counted, to estimate
+            // the usage if the stream breaks off.
+            "response.function_call_arguments.delta" => partial.count_thinking(&event["delta"]),
+            kind if kind.starts_with("response.reasoning") => {
+                partial.count_thinking(&event["delta"])
+            }
+            "response.output_item.done" => partial.items.push(event["item"].clone()),
+            "response.completed" => read_final_response(response, Finish::Complete, partial),
             "response.incomplete" => {
                 let finish = match response["incomplete_details"]["reason"].as_str() {
                     Some("max_output_tokens") => Finish::TokenLimit,
                     Some("content_filter") => Finish::Refusal,
                     _ => Finish::Unfinished,
                 };
-                end(response, finish, draft);
+                read_final_response(response, finish, partial);
             }
             "response.failed" => return Err(response),
             "error" => return Err(event),
@@ -96,7 +112,7 @@ fn items(message: &Message) -> Vec<Value> {
     if let Some(id) = &message.tool_call_id {
         return vec![json!({"type": "function_call_output", "call_id": id, "output": content})];
     }
-    let said = json!({"type": "message", "role": message.role, "content": content});
+    let text_item = json!({"type": "message", "role": message.role, "content": content});
     let calls = message.tool_calls.iter().map(|call| {
         let arguments = arguments_of(call).to_string();
         json!({
@@ -106,33 +122,35 @@ fn items(message: &Message) -> Vec<Value> {
             "arguments": arguments,
         })
     });
-    Some(said).filter(|_| !content.is_empty()).into_iter().chain(calls).collect()
+    let mut items = if content.is_empty() { Vec::new() } else { vec![text_item] };
+    items.extend(calls);
+    items
 }
 
-fn end(response: &Value, finish: Finish, draft: &mut Draft) {
+fn read_final_response(response: &Value, finish: Finish, partial: &mut PartialReply) {
     if let Some(output) = response["output"].as_array().filter(|output| !output.is_empty()) {
-        draft.items.clone_from(output);
+        partial.items.clone_from(output);
     }
-    draft.calls.clear();
-    for item in draft.items.iter_mut().filter(|item| item["type"] == "function_call") {
-        let mut call = DraftCall::new(None, &item["call_id"], &item["name"]);
+    partial.calls.clear();
+    for item in partial.items.iter_mut().filter(|item| item["type"] == "function_call") {
+        let mut call = PartialCall::new(None, &item["call_id"], &item["name"]);
         call.add(&item["arguments"]);
         if !call.finished().arguments.is_object() {
             item["arguments"] = "{}".into();
         }
-        draft.calls.push(call);
+        partial.calls.push(call);
     }
-    let messages = || draft.items.iter().filter(|item| item["type"] == "message");
+    let messages = || partial.items.iter().filter(|item| item["type"] == "message");
     let parts = |message: &Value| message["content"].as_array().cloned().unwrap_or_default();
     let refused = messages().flat_map(parts).any(|part| part["type"] == "refusal");
-    // The items are the authority, and keep apart messages that the deltas ran together.
+    // Prefer the items' text to the deltas, which run separate messages together.
     let texts = messages().map(|message| {
         parts(message).iter().filter_map(|part| part["text"].as_str()).collect::<String>()
     });
     let text = texts.filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n\n");
     if !text.is_empty() {
-        draft.text = text;
+        partial.text = text;
     }
-    draft.finish = Some(if refused { Finish::Refusal } else { finish });
-    draft.is_whole = true;
+    partial.finish = Some(if refused { Finish::Refusal } else { finish });
+    partial.is_complete = true;
 }

@@ -1,10 +1,14 @@
-//! What each provider's structured output can make of an `output_schema`. The schema is in the
-//! prompt too, and the reply is checked against all of it, so a provider may be sent less.
+//! Adapts an `output_schema` to what each provider's structured output supports. A provider may be
+//! sent a looser schema, because the full one is in the prompt and the reply is validated against
+//! it.
 
 use serde_json::{Map, Value, json};
 
+use crate::lang::aliases;
+use crate::model::Status;
+
 /// Keywords that every constrained decoder knows.
-const UNDERSTOOD: [&str; 12] = [
+const SUPPORTED_KEYWORDS: [&str; 12] = [
     "type",
     "properties",
     "required",
@@ -19,14 +23,15 @@ const UNDERSTOOD: [&str; 12] = [
     "title",
 ];
 
-/// Keywords that only narrow what the others allow, or that allow anything.
-const DROPPABLE: &str = "$schema $id $comment default examples format pattern minimum maximum \
+/// Keywords that can be dropped: they are annotations, or only narrow what the others allow.
+const DROPPABLE_KEYWORDS: &str = "$schema $id $comment default examples format pattern minimum maximum \
     exclusiveMinimum exclusiveMaximum multipleOf minLength maxLength minItems maxItems uniqueItems";
 
-/// The schema with only the keywords above and every object closed, or `None` if that could rule
-/// out an answer that the author wants. `all_required` also refuses optional properties.
-pub(super) fn closed(schema: &Value, all_required: bool) -> Option<Value> {
-    let inner = |schema| closed(schema, all_required);
+/// Reduces the schema to the supported keywords, and forbids additional properties in every object.
+/// Returns `None` if that could reject a valid answer. With `all_required`, also returns `None` if
+/// any property is optional.
+fn to_strict(schema: &Value, all_required: bool) -> Option<Value> {
+    let inner = |schema| to_strict(schema, all_required);
     let mut result = Map::new();
     for (keyword, value) in schema.as_object()? {
         let value = match keyword.as_str() {
@@ -38,41 +43,89 @@ pub(super) fn closed(schema: &Value, all_required: bool) -> Option<Value> {
             "items" => inner(value)?,
             "anyOf" => value.as_array()?.iter().map(inner).collect::<Option<Value>>()?,
             "additionalProperties" if *value != false => return None,
-            known if UNDERSTOOD.contains(&known) => value.clone(),
-            other if DROPPABLE.split_whitespace().any(|it| it == other) => continue,
+            known if SUPPORTED_KEYWORDS.contains(&known) => value.clone(),
+            other if DROPPABLE_KEYWORDS.split_whitespace().any(|known| known == other) => continue,
             _ => return None,
         };
         result.insert(keyword.clone(), value);
     }
     let may_be = |kind: &str| {
         schema["type"] == kind
-            || schema["type"].as_array().is_some_and(|it| it.contains(&kind.into()))
+            || schema["type"].as_array().is_some_and(|types| types.contains(&kind.into()))
     };
     if may_be("object") {
         let properties = schema["properties"].as_object()?;
         let required = schema["required"].as_array().map_or(&[][..], Vec::as_slice);
         let is_declared =
-            |name: &Value| name.as_str().is_some_and(|it| properties.contains_key(it));
+            |name: &Value| name.as_str().is_some_and(|name| properties.contains_key(name));
         if !required.iter().all(is_declared) || (all_required && required.len() < properties.len())
         {
             return None;
         }
         result.insert("additionalProperties".to_owned(), false.into());
     }
-    let is_typed =
-        ["type", "enum", "const", "anyOf", "$ref"].iter().any(|it| result.contains_key(*it));
+    let is_typed = ["type", "enum", "const", "anyOf", "$ref"]
+        .iter()
+        .any(|keyword| result.contains_key(*keyword));
     (is_typed && (!may_be("array") || result.contains_key("items"))).then(|| result.into())
 }
 
-/// The `name`, `schema` and `strict` of both of OpenAI's protocols, which take only an object.
+/// Adds verdict fields to the schema, so that a constrained model can still report a failure.
+/// Returns `None` if they cannot be added, and then the provider must not enforce the schema.
+fn with_verdict_fields(schema: &Value, all_required: bool) -> Option<Value> {
+    // In a schema that refers to its own root, every nested object would get a verdict too.
+    if schema["type"] != "object" || schema.to_string().contains(r##""$ref":"#""##) {
+        return None;
+    }
+    let mut schema = schema.clone();
+    let Some(own) = schema["properties"].as_object().cloned() else { return Some(schema) };
+    if let Some(outcome) = schema["properties"].get_mut("outcome").and_then(Value::as_object_mut) {
+        if let Some(only) = outcome.remove("const") {
+            outcome.insert("enum".to_owned(), json!([only]));
+        }
+        if let Some(words) = outcome.get_mut("enum").and_then(Value::as_array_mut)
+            && !words
+                .iter()
+                .filter_map(Value::as_str)
+                .any(|word| aliases::status(word) == Status::Fail)
+        {
+            words.push("fail".into());
+        }
+        return Some(schema);
+    }
+    let mut added = Map::new();
+    let description =
+        "\"fail\" only if you could not do the work. The other fields are then ignored.";
+    added.insert(
+        "outcome".to_owned(),
+        json!({"type": "string", "enum": ["success", "fail"], "description": description}),
+    );
+    if !own.contains_key("notes") {
+        let notes = json!({"type": "string", "description": "Why, if you could not do the work."});
+        added.insert("notes".to_owned(), notes);
+    }
+    if all_required {
+        let required = schema["required"].as_array().into_iter().flatten().cloned();
+        schema["required"] =
+            required.chain(added.keys().map(|name| name.as_str().into())).collect();
+    }
+    // A model writes fields in this order. A weak one that must judge its work before doing it
+    // often says "fail".
+    schema["properties"] = own.into_iter().chain(added).collect::<Map<_, _>>().into();
+    Some(schema)
+}
+
+pub(super) fn for_anthropic(schema: &Value) -> Option<Value> {
+    to_strict(&with_verdict_fields(schema, false)?, false)
+}
+
+/// The `name`, `schema` and `strict` fields, which both OpenAI protocols share.
 pub(super) fn for_openai(schema: &Value) -> Option<Value> {
-    let strict = closed(schema, true);
-    (schema["type"] == "object").then(|| {
-        json!({
-            "name": "output",
-            "strict": strict.is_some(),
-            "schema": strict.as_ref().unwrap_or(schema),
-        })
+    Some(match to_strict(&with_verdict_fields(schema, true)?, true) {
+        Some(strict) => json!({"name": "output", "strict": true, "schema": strict}),
+        None => {
+            json!({"name": "output", "strict": false, "schema": with_verdict_fields(schema, false)?})
+        }
     })
 }
 
@@ -85,10 +138,10 @@ mod tests {
         let number =
             json!({"type": "object", "properties": {"minimum": {"type": "number", "minimum": 1}}});
         assert_eq!(
-            closed(&number, false).unwrap(),
+            to_strict(&number, false).unwrap(),
             json!({"type": "object", "properties": {"minimum": {"type": "number"}}, "additionalProperties": false})
         );
-        assert_eq!(closed(&number, true), None);
+        assert_eq!(to_strict(&number, true), None);
         for open in [
             json!({"type": "object"}),
             json!({"type": "array"}),
@@ -97,7 +150,7 @@ mod tests {
             json!({"type": "object", "properties": {}, "additionalProperties": {"type": "string"}}),
             json!({"oneOf": [{"type": "string"}]}),
         ] {
-            assert_eq!(closed(&open, false), None, "{open}");
+            assert_eq!(to_strict(&open, false), None, "{open}");
         }
     }
 }

@@ -1,13 +1,15 @@
-//! Fuzzes the readers of the three protocols' streams.
+//! Fuzzes the stream reader of each protocol, and checks Responses requests against OpenAI's types.
 
 use std::time::Duration;
 
+use async_openai::types::responses::CreateResponse;
 use futures_util::{FutureExt, stream};
+use serde_json::json;
 
 use super::*;
-use crate::config::Endpoint;
+
 use crate::fuzz::{JSON, Target};
-use crate::model::ToolSpec;
+use crate::model::{Native, Role, ToolCall, ToolSpec};
 
 const TOKENS: &str = "data: ¦event: error\n¦: ping\n¦\n\n¦\r\n¦[DONE]¦\"error\"¦\"index\"¦\"type\"¦\
     \"text\"¦\"tool_use\"¦\"function_call\"¦\"refusal\"¦\"max_tokens\"¦\"length\"¦\"stop\"¦\
@@ -56,13 +58,14 @@ fn endpoint(api: Api) -> Endpoint {
     }
 }
 
-/// Without the calls' ids, which may be drawn at random.
-fn gist(reply: &Reply) -> String {
-    let calls = reply.message.tool_calls.iter().map(|it| format!(" {}{}", it.name, it.arguments));
+/// Summarizes a reply without its call ids, which may be random.
+fn summary(reply: &ModelReply) -> String {
+    let calls =
+        reply.message.tool_calls.iter().map(|call| format!(" {}{}", call.name, call.arguments));
     format!("{:?} {}{}", reply.finish, reply.message.content, calls.collect::<String>())
 }
 
-/// A stream that has none of `last_events` cannot be whole.
+/// A stream that contains none of `last_events` must never be read as a complete reply.
 fn fuzz(api: Api, events: &str, last_events: &[&str]) {
     let endpoint = endpoint(api);
     let tools = &[ToolSpec {
@@ -71,33 +74,39 @@ fn fuzz(api: Api, events: &str, last_events: &[&str]) {
         parameters: Value::Null,
         is_read_only: true,
     }];
-    let question = Question { system: "", dialogue: &[], tools, schema: None, cache_key: "" };
-    let request = Request::new(&endpoint, question);
+    let content =
+        CompletionRequest { system: "", dialogue: &[], tools, schema: None, cache_key: "" };
+    let request = PreparedRequest::new(&endpoint, content);
     let read = |bytes: &[u8], size: usize| {
         let chunks = stream::iter(bytes.chunks(size).map(|chunk| Ok(chunk.to_vec().into())));
-        let mut draft = Draft::default();
-        transport::receive(&request, chunks, &mut draft, &mut |_| {}).now_or_never().unwrap().ok()
+        let mut partial = PartialReply::default();
+        transport::receive(&request, chunks, &mut partial, &mut |_| {}).now_or_never().unwrap().ok()
     };
 
     let whole: String = events.lines().map(|event| format!("data: {event}\n\n")).collect();
     let expected = r#"Complete Zoë ls{"a":1}"#;
-    assert_eq!(gist(&read(whole.as_bytes(), 1).unwrap()), expected);
+    assert_eq!(summary(&read(whole.as_bytes(), 1).unwrap()), expected);
     for cut in 0..whole.len() {
         let reply = read(&whole.as_bytes()[..cut], usize::MAX);
-        assert!(reply.is_none_or(|reply| gist(&reply) == expected), "cut at byte {cut}");
+        assert!(reply.is_none_or(|reply| summary(&reply) == expected), "cut at byte {cut}");
     }
 
     Target { seeds: &[&whole], tokens: &[TOKENS, JSON], rounds: 1000 }.run(|bytes| {
         let reply = read(bytes, usize::MAX);
-        assert_eq!(reply.as_ref().map(gist), read(bytes, 1 + bytes.len() % 61).as_ref().map(gist));
-        let Some(Reply { message, finish, usage }) = reply else { return false };
+        assert_eq!(
+            reply.as_ref().map(summary),
+            read(bytes, 1 + bytes.len() % 61).as_ref().map(summary)
+        );
+        let Some(ModelReply { message, finish, usage }) = reply else { return false };
         assert!(last_events.iter().any(|last| String::from_utf8_lossy(bytes).contains(last)));
         assert!(finish == Finish::Complete || message.tool_calls.is_empty());
         assert!(usage.cache_read_tokens <= usage.input_tokens);
         assert!(usage.cost_usd.is_none_or(|cost| cost.is_finite() && cost >= 0.0));
-        // Whatever was taken goes back in the next request.
-        protocol(api)
-            .body(&Request::new(&endpoint, Question { dialogue: &[&message], ..question }));
+        // Any reply that was accepted must be usable in the next request.
+        protocol(api).body(&PreparedRequest::new(
+            &endpoint,
+            CompletionRequest { dialogue: &[&message], ..content },
+        ));
         true
     });
 }
@@ -115,4 +124,86 @@ fn fuzz_responses_stream() {
 #[test]
 fn fuzz_chat_stream() {
     fuzz(Api::OpenaiChat, CHAT, &["usage", "[DONE]"]);
+}
+
+fn responses_body(dialogue: &[&Message], tools: &[ToolSpec], schema: Option<&Value>) -> Value {
+    let endpoint = Endpoint { effort: Some("high".into()), ..endpoint(Api::OpenaiResponses) };
+    let content =
+        CompletionRequest { system: "Be brief.", dialogue, tools, schema, cache_key: "run" };
+    protocol(endpoint.api).body(&PreparedRequest::new(&endpoint, content))
+}
+
+/// `CreateResponse` ignores unknown fields, so only a round trip shows a misspelled one.
+#[track_caller]
+fn assert_matches_openai_types(body: &Value) {
+    let typed: CreateResponse = serde_json::from_value(body.clone()).unwrap();
+    assert_eq!(&serde_json::to_value(typed).unwrap(), body);
+}
+
+/// An assistant's message that the test endpoint's model wrote as these items.
+fn reply_with_items(items: Vec<Value>) -> Message {
+    let mut reply = Message::new(Role::Assistant, "Done.");
+    reply.native =
+        Some(Native { provider: "test".into(), model: "m".into(), prefix: String::new(), items });
+    reply
+}
+
+#[test]
+fn a_plain_responses_request_matches_openai_types() {
+    let body = responses_body(&[&Message::new(Role::User, "Hello")], &[], None);
+    assert_eq!(body["input"][0]["content"], "Hello");
+    assert_matches_openai_types(&body);
+}
+
+#[test]
+fn a_responses_request_with_tools_and_results_matches_openai_types() {
+    let tool = ToolSpec {
+        name: "ls".into(),
+        description: "Lists files.".into(),
+        parameters: json!({"type": "object", "properties": {"path": {"type": "string"}}}),
+        is_read_only: true,
+    };
+    let mut call = Message::new(Role::Assistant, "Let me look.");
+    call.tool_calls =
+        vec![ToolCall { id: "c".into(), name: "ls".into(), arguments: json!({"path": "."}) }];
+    let mut result = Message::new(Role::Tool, "a.txt");
+    result.tool_call_id = Some("c".into());
+
+    let body = responses_body(&[&call, &result], &[tool], None);
+    assert_eq!(body["input"][1]["type"], "function_call");
+    assert_eq!(body["input"][2]["type"], "function_call_output");
+    assert_matches_openai_types(&body);
+}
+
+#[test]
+fn a_responses_request_with_reasoning_matches_openai_types() {
+    let text = json!({"type": "output_text", "text": "Done.", "annotations": [], "logprobs": []});
+    let reply = reply_with_items(vec![
+        json!({"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "signed"}),
+        json!({"type": "message", "id": "msg_1", "role": "assistant", "status": "completed", "content": [text]}),
+    ]);
+
+    let body = responses_body(&[&reply, &Message::new(Role::User, "Continue")], &[], None);
+    assert_eq!(body["input"][0]["encrypted_content"], "signed");
+    assert_matches_openai_types(&body);
+}
+
+#[test]
+fn a_responses_request_with_a_schema_matches_openai_types() {
+    for (required, is_strict) in [(json!(["n"]), true), (json!([]), false)] {
+        let schema = json!({"type": "object", "properties": {"n": {"type": "number"}}, "required": required});
+        let body = responses_body(&[&Message::new(Role::User, "Count")], &[], Some(&schema));
+        assert_eq!(body["text"]["format"]["strict"], is_strict);
+        assert_matches_openai_types(&body);
+    }
+}
+
+#[test]
+fn a_responses_request_keeps_fields_that_openai_types_would_drop() {
+    let item = json!({"type": "reasoning", "id": "rs_1", "summary": [], "signature": "signed"});
+    let body = responses_body(&[&reply_with_items(vec![item.clone()])], &[], None);
+    assert_eq!(body["input"][0], item);
+
+    let typed: CreateResponse = serde_json::from_value(body).unwrap();
+    assert!(serde_json::to_value(typed).unwrap()["input"][0]["signature"].is_null());
 }

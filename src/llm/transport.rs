@@ -1,4 +1,4 @@
-//! HTTP and server-sent events, shared by the three protocols.
+//! HTTP and server-sent events, shared by all protocols.
 
 use std::net::IpAddr;
 use std::sync::OnceLock;
@@ -9,20 +9,23 @@ use reqwest::{Response, Url};
 use serde_json::Value;
 use sse_stream::SseByteStream;
 
-use super::calls::{DraftCall, give_distinct_ids};
+use super::calls::{PartialCall, make_ids_unique};
 use super::error::retry_after;
-use super::{CallError, Draft, Reply, Request, cost, protocol};
-use crate::config::Api;
+use super::{CallError, ModelReply, PartialReply, PreparedRequest, cost, protocol};
+
 use crate::model::{FaultKind, Finish, Message, Native, Role, text};
 use crate::process::open_files;
+use crate::timer;
 
-/// Far more than the longest real reply, with all its framing.
-const LONGEST_STREAM: usize = 256 * 1024 * 1024;
-/// Blocks and calls. Each takes far more memory than the event that starts it.
-const MOST_PARTS: usize = 100_000;
-const LONGEST_ERROR: usize = 1024 * 1024;
+/// The limit on a streamed reply. It is far above the longest real reply, framing included.
+const MAX_STREAM_BYTES: usize = 256 * 1024 * 1024;
+/// The limit on a reply's content blocks and tool calls. Each takes far more memory than the event
+/// that starts it.
+const MAX_REPLY_PARTS: usize = 100_000;
+const MAX_ERROR_BYTES: usize = 1024 * 1024;
 
-/// Made on first use, because loading the system's certificates is slow.
+/// The HTTP clients for model calls. Each is built on first use, because loading the system's
+/// certificates is slow.
 #[derive(Default)]
 pub(crate) struct Client {
     remote: OnceLock<Result<reqwest::Client, String>>,
@@ -30,9 +33,9 @@ pub(crate) struct Client {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Break {
+pub(super) enum StreamError {
     #[error("silence")]
-    Silence,
+    IdleTimeout,
     #[error("too long")]
     TooLong,
     #[error("{0}")]
@@ -40,19 +43,20 @@ pub(super) enum Break {
 }
 
 impl Client {
-    /// The caller holds `draft`, so that it can count a reply that breaks off or is abandoned.
+    /// Sends one request and reads its reply. The caller owns `partial`, so that it can count the
+    /// usage of a reply that breaks off or is abandoned.
     pub async fn call(
         &self,
-        request: &Request<'_>,
-        draft: &mut Draft,
+        request: &PreparedRequest<'_>,
+        partial: &mut PartialReply,
         on_text: &mut (dyn FnMut(&str) + Send),
-    ) -> Result<Reply, CallError> {
+    ) -> Result<ModelReply, CallError> {
         let _socket = open_files::reserve(1).await;
         let response = self.send(request).await?;
-        receive(request, chunks(request, response, LONGEST_STREAM), draft, on_text).await
+        receive(request, chunks(request, response, MAX_STREAM_BYTES), partial, on_text).await
     }
 
-    async fn send(&self, request: &Request<'_>) -> Result<Response, CallError> {
+    async fn send(&self, request: &PreparedRequest<'_>) -> Result<Response, CallError> {
         let (endpoint, protocol) = (request.endpoint, protocol(request.endpoint.api));
         let unusable = |why: &str| {
             CallError::new(request, FaultKind::BadRequest, &format!("cannot be called: {why}"))
@@ -72,8 +76,8 @@ impl Client {
             builder = builder.header(name, value);
         }
         tracing::debug!(provider = endpoint.provider, model = endpoint.model, origin, "calling");
-        let response = match tokio::time::timeout(endpoint.idle_timeout, builder.send()).await {
-            Err(_) => return Err(broken(request, &Break::Silence)),
+        let response = match timer::timeout(endpoint.idle_timeout, builder.send()).await {
+            Err(_) => return Err(call_error(request, &StreamError::IdleTimeout)),
             Ok(Err(error)) => {
                 let what =
                     format!("cannot be reached at {origin}: {}", root_cause(&error.without_url()));
@@ -90,7 +94,7 @@ impl Client {
         if status.is_success() && !kind.contains("json") && !kind.contains("html") {
             return Ok(response);
         }
-        let mut chunks = std::pin::pin!(chunks(request, response, LONGEST_ERROR));
+        let mut chunks = std::pin::pin!(chunks(request, response, MAX_ERROR_BYTES));
         let mut bytes = Vec::new();
         while let Some(Ok(chunk)) = chunks.next().await {
             bytes.extend(chunk);
@@ -123,25 +127,26 @@ pub(crate) fn http_client(url: &Url) -> Result<reqwest::Client, String> {
     // A redirect would carry the key to an address that the user never named.
     let builder = reqwest::Client::builder()
         .redirect(reqwest::redirect::Policy::none())
-        // Idle ones are outside the count of open files.
+        // Idle connections are not counted by `open_files`, so keep few of them.
         .pool_max_idle_per_host(16)
         .user_agent(concat!("orchestra/", env!("CARGO_PKG_VERSION")));
     let builder = if is_local(url) { builder.no_proxy().tls_certs_only([]) } else { builder };
     builder.build().map_err(|error| root_cause(&error))
 }
 
-/// The body's bytes. The timeout is on silence, so a keep-alive comment counts as life.
+/// Streams the response body. The timeout is on silence, so a keep-alive comment resets it.
 fn chunks(
-    request: &Request,
+    request: &PreparedRequest,
     response: Response,
     limit: usize,
-) -> impl Stream<Item = Result<bytes::Bytes, Break>> + use<> {
-    let patience = request.endpoint.idle_timeout;
+) -> impl Stream<Item = Result<bytes::Bytes, StreamError>> + use<> {
+    let idle_timeout = request.endpoint.idle_timeout;
     stream::try_unfold((response, 0), move |(mut response, total)| async move {
-        let chunk =
-            tokio::time::timeout(patience, response.chunk()).await.map_err(|_| Break::Silence)?;
-        match chunk.map_err(|error| Break::Connection(root_cause(&error.without_url())))? {
-            Some(chunk) if total + chunk.len() > limit => Err(Break::TooLong),
+        let chunk = timer::timeout(idle_timeout, response.chunk())
+            .await
+            .map_err(|_| StreamError::IdleTimeout)?;
+        match chunk.map_err(|error| StreamError::Connection(root_cause(&error.without_url())))? {
+            Some(chunk) if total + chunk.len() > limit => Err(StreamError::TooLong),
             Some(chunk) => Ok(Some((chunk.clone(), (response, total + chunk.len())))),
             None => Ok(None),
         }
@@ -149,108 +154,113 @@ fn chunks(
 }
 
 pub(super) async fn receive(
-    request: &Request<'_>,
-    chunks: impl Stream<Item = Result<bytes::Bytes, Break>>,
-    draft: &mut Draft,
+    request: &PreparedRequest<'_>,
+    chunks: impl Stream<Item = Result<bytes::Bytes, StreamError>>,
+    partial: &mut PartialReply,
     on_text: &mut (dyn FnMut(&str) + Send),
-) -> Result<Reply, CallError> {
-    let finish = read(request, chunks, draft, on_text).await?;
-    let draft = std::mem::take(draft);
-    let (endpoint, usage) = (request.endpoint, cost::usage(request, &draft));
-    let mut tool_calls: Vec<_> = draft.calls.iter().map(DraftCall::finished).collect();
-    if endpoint.api == Api::OpenaiChat {
-        give_distinct_ids(&mut tool_calls, request.question.dialogue);
+) -> Result<ModelReply, CallError> {
+    let finish = read(request, chunks, partial, on_text).await?;
+    let partial = std::mem::take(partial);
+    let (endpoint, usage) = (request.endpoint, cost::usage(request, &partial));
+    let mut tool_calls: Vec<_> = partial.calls.iter().map(PartialCall::finished).collect();
+    if !protocol(endpoint.api).has_unique_call_ids() {
+        make_ids_unique(&mut tool_calls, request.content.dialogue);
     }
-    let lost_its_calls = draft.awaits_results && tool_calls.is_empty();
+    let lost_its_calls = partial.stopped_for_tools && tool_calls.is_empty();
     let finish =
         if lost_its_calls && finish == Finish::Complete { Finish::Unfinished } else { finish };
-    let mut message = Message::new(Role::Assistant, draft.text);
-    // No call of a reply that was cut off is ever run, however whole it looks.
+    let mut message = Message::new(Role::Assistant, partial.text);
+    // Never run a tool call from a reply that was cut off, even if the call looks complete.
     if finish == Finish::Complete {
         message.tool_calls = tool_calls;
-        message.native = (!draft.items.is_empty()).then(|| Native {
+        message.native = (!partial.items.is_empty()).then(|| Native {
             provider: endpoint.provider.clone(),
             model: endpoint.model.clone(),
             prefix: request.prefix.clone(),
-            items: draft.items,
+            items: partial.items,
         });
     }
-    Ok(Reply { message, finish, usage })
+    Ok(ModelReply { message, finish, usage })
 }
 
 async fn read(
-    request: &Request<'_>,
-    chunks: impl Stream<Item = Result<bytes::Bytes, Break>>,
-    draft: &mut Draft,
+    request: &PreparedRequest<'_>,
+    chunks: impl Stream<Item = Result<bytes::Bytes, StreamError>>,
+    partial: &mut PartialReply,
     on_text: &mut (dyn FnMut(&str) + Send),
 ) -> Result<Finish, CallError> {
+    let protocol = protocol(request.endpoint.api);
     // Some servers leave out the blank line after their last event.
     let ending = stream::iter([Ok(bytes::Bytes::from_static(b"\n\n"))]);
     let mut events = std::pin::pin!(SseByteStream::new(chunks.chain(ending)));
-    let mut trouble = Break::Connection("the stream ended before its last event".to_owned());
-    while !draft.is_whole {
+    let mut stream_error =
+        StreamError::Connection("the stream ended before its last event".to_owned());
+    while !partial.is_complete {
         let data = match events.next().await {
             Some(Ok(event)) => event.data.unwrap_or_default(),
             Some(Err(sse_stream::Error::Body(error))) => {
-                trouble = error.downcast().map_or(trouble, |known| *known);
+                stream_error = error.downcast().map_or(stream_error, |known| *known);
                 break;
             }
             Some(Err(_)) | None => break,
         };
         match (data.trim(), serde_json::from_str::<Value>(&data)) {
             ("", _) => {}
-            ("[DONE]", _) => draft.is_whole = true,
-            // A piece of the reply is lost, so what follows cannot mend it.
+            ("[DONE]", _) => partial.is_complete = true,
+            // Part of the reply is lost, and later events cannot repair it.
             (_, Err(_)) => {
-                return Err(broken(
+                return Err(call_error(
                     request,
-                    &Break::Connection("an event was not whole".to_owned()),
+                    &StreamError::Connection("an event was not whole".to_owned()),
                 ));
             }
             (_, Ok(event)) => {
-                let shown = draft.text.len();
-                let absorbed = protocol(request.endpoint.api).absorb(&event, draft);
+                let shown_bytes = partial.text.len();
+                let result = protocol.read_event(&event, partial);
                 if let Some(error) =
-                    event.get("error").filter(|error| !error.is_null()).or(absorbed.err())
+                    event.get("error").filter(|error| !error.is_null()).or(result.err())
                 {
                     return Err(CallError::reported(request, None, None, error));
                 }
-                if draft.items.len() + draft.calls.len() > MOST_PARTS {
-                    return Err(broken(request, &Break::TooLong));
+                if partial.items.len() + partial.calls.len() > MAX_REPLY_PARTS {
+                    return Err(call_error(request, &StreamError::TooLong));
                 }
-                on_text(draft.text.get(shown..).unwrap_or_default());
+                on_text(partial.text.get(shown_bytes..).unwrap_or_default());
             }
         }
     }
-    // Not every chat server sends all of a reason, the usage and `[DONE]`. Any two show that the
-    // reply is whole, and asking again would pay for it twice.
-    let has_usage = request.endpoint.api == Api::OpenaiChat && draft.counts.output.is_some();
-    let finish = match draft.finish {
-        Some(finish) if draft.is_whole || has_usage => finish,
-        None if draft.is_whole && has_usage => Finish::Complete,
-        _ => return Err(broken(request, &trouble)),
+    // Chat servers may omit the finish reason, the usage or `[DONE]`. Any two of them show that the
+    // reply is complete, and a retry would pay for it twice.
+    let has_usage = protocol.usage_marks_end() && partial.counts.output.is_some();
+    let finish = match partial.finish {
+        Some(finish) if partial.is_complete || has_usage => finish,
+        None if partial.is_complete && has_usage => Finish::Complete,
+        _ => return Err(call_error(request, &stream_error)),
     };
-    // llama.cpp's Responses endpoint calls a reply complete even when its limit cut it off.
-    let is_doubtful = request.endpoint.api == Api::OpenaiResponses || draft.finish.is_none();
-    let used_every_token =
-        request.endpoint.max_tokens.is_some_and(|limit| draft.counts.output == Some(limit.into()));
-    Ok(if finish == Finish::Complete && is_doubtful && used_every_token {
+    // If the finish reason is missing or unreliable, a reply that used exactly `max_tokens` was cut
+    // off.
+    let is_finish_unreliable = protocol.may_hide_truncation() || partial.finish.is_none();
+    let used_every_token = request
+        .endpoint
+        .max_tokens
+        .is_some_and(|limit| partial.counts.output == Some(limit.into()));
+    Ok(if finish == Finish::Complete && is_finish_unreliable && used_every_token {
         Finish::TokenLimit
     } else {
         finish
     })
 }
 
-fn broken(request: &Request, trouble: &Break) -> CallError {
-    let (kind, what) = match trouble {
-        Break::Silence => (
+fn call_error(request: &PreparedRequest, stream_error: &StreamError) -> CallError {
+    let (kind, what) = match stream_error {
+        StreamError::IdleTimeout => (
             FaultKind::Timeout,
             format!("was silent for {}", text::duration(request.endpoint.idle_timeout)),
         ),
-        Break::TooLong => {
+        StreamError::TooLong => {
             (FaultKind::TokenLimit, "sent a reply that does not end; set max_tokens".to_owned())
         }
-        Break::Connection(why) => (FaultKind::Network, format!("broke off: {why}")),
+        StreamError::Connection(why) => (FaultKind::Network, format!("broke off: {why}")),
     };
     CallError::new(request, kind, &what)
 }

@@ -1,26 +1,32 @@
-//! Goal gates, and whether an exit ends the run well.
+//! Checks goal gates, and decides whether an exit ends the run in success.
 
-use super::Position;
+use super::ScopeData;
 use super::route::Router;
 use crate::model::{Event, Fault, FaultKind, Node, NodeId, RunStatus, ScopeId, StepEnded, Stop};
 
-/// Turns the walk back, or fails the run, if it reaches a good exit with a goal gate unmet.
+/// At a successful exit with an unmet goal gate, goes back to a retry target or fails the run.
 pub(super) fn check_gates(
     router: &Router,
     scope: ScopeId,
     node: &Node,
-    position: &Position,
+    scope_data: &ScopeData,
 ) -> Option<Event> {
     let pipeline = router.pipeline;
-    let unmet = position.unmet_gates.iter().filter(|_| node.is_good_exit());
+    if !node.is_good_exit() {
+        return None;
+    }
+    let unmet = scope_data.unmet_gates.iter();
     let (gate, how) = unmet.min_by_key(|(gate, _)| pipeline.index.get(*gate))?;
     let own = pipeline.node(gate.as_str()).into_iter().flat_map(|gate| &gate.retry_targets);
-    // A good exit would turn the walk back again at once, for ever.
+    // A retry target that is a successful exit would send the scope back again, forever.
     let is_useful = |id: &&NodeId| !pipeline.node(id.as_str()).is_some_and(Node::is_good_exit);
     Some(match own.chain(router.retry_targets()).find(is_useful) {
-        Some(to) => {
-            Event::TurnedBack { scope, node: node.id.clone(), gate: gate.clone(), to: to.clone() }
-        }
+        Some(to) => Event::GoalGateUnmet {
+            scope,
+            node: node.id.clone(),
+            gate: gate.clone(),
+            to: to.clone(),
+        },
         None => Event::RunStopped(stop_at(gate, how)),
     })
 }
@@ -34,42 +40,49 @@ fn stop_at(gate: &NodeId, how: &str) -> Stop {
     )
 }
 
-/// For a walk that ends with no exit to turn it back.
-pub(super) fn unmet_gate(position: &Position) -> Option<Stop> {
-    position.unmet_gates.iter().next().map(|(gate, how)| stop_at(gate, how))
+/// The stop for an unmet goal gate, in a scope that ends without reaching an exit.
+pub(super) fn unmet_gate(scope_data: &ScopeData) -> Option<Stop> {
+    scope_data.unmet_gates.iter().next().map(|(gate, how)| stop_at(gate, how))
 }
 
-fn passes_on_a_fail(router: &Router, node: &Node, position: &Position) -> bool {
-    let is_excused = match node.exit_code {
+fn passes_on_a_fail(router: &Router, node: &Node, scope_data: &ScopeData) -> bool {
+    let is_excused = match node.exit_code() {
         Some(code) => code == 0,
-        None => router.continues_after(node, position),
+        None => router.continues_after(node, scope_data),
     };
-    position.outcome.is_fail() && !is_excused
+    scope_data.outcome.is_fail() && !is_excused
 }
 
-pub(super) fn accepts(router: &Router, node: &Node, position: &Position) -> bool {
-    node.is_good_exit() && !passes_on_a_fail(router, node, position)
+/// Whether this exit would end the scope in success.
+pub(super) fn accepts(router: &Router, node: &Node, scope_data: &ScopeData) -> bool {
+    node.is_good_exit() && !passes_on_a_fail(router, node, scope_data)
 }
 
 /// Gives an exit's step the outcome of the run.
-pub(super) fn judge(router: &Router, node: &Node, position: &Position, ended: &mut StepEnded) {
+pub(super) fn set_outcome(
+    router: &Router,
+    node: &Node,
+    scope_data: &ScopeData,
+    ended: &mut StepEnded,
+) {
     if ended.outcome.is_fail() {
-        // Its own report would not render.
-    } else if passes_on_a_fail(router, node, position) {
-        ended.outcome = position.outcome.clone();
-        ended.passed_from.clone_from(&position.origin);
-    } else if let Some(code) = node.exit_code.filter(|&code| code != 0) {
+        // The exit's report failed to render, so keep that failure.
+    } else if passes_on_a_fail(router, node, scope_data) {
+        ended.outcome = scope_data.outcome.clone();
+        ended.passed_from.clone_from(&scope_data.origin);
+    } else if let Some(code) = node.exit_code().filter(|&code| code != 0) {
         let message = format!("this exit has the code {code}");
         ended.outcome = Fault::failure(FaultKind::Exit, message).into();
     }
 }
 
-pub(super) fn stop(node: &Node, position: &Position) -> Stop {
-    let Some(fault) = &position.outcome.fault else { return Stop::new(RunStatus::Succeeded) };
-    let culprit = position.origin.as_ref().unwrap_or(&node.id);
-    let advice = (node.exit_code.is_none() && *culprit != node.id).then(|| {
+/// The stop for a scope whose exit step has ended.
+pub(super) fn stop(node: &Node, scope_data: &ScopeData) -> Stop {
+    let Some(fault) = &scope_data.outcome.fault else { return Stop::new(RunStatus::Succeeded) };
+    let failed_node = scope_data.origin.as_ref().unwrap_or(&node.id);
+    let advice = (node.exit_code().is_none() && *failed_node != node.id).then(|| {
         format!("the failure reached the exit `{}`; `exit_code=0` there would accept it", node.id)
     });
-    let stop = Stop::failed(culprit, fault.clone(), advice);
-    Stop { exit_code: node.exit_code.filter(|&code| code != 0).unwrap_or(stop.exit_code), ..stop }
+    let stop = Stop::failed(failed_node, fault.clone(), advice);
+    Stop { exit_code: node.exit_code().filter(|&code| code != 0).unwrap_or(stop.exit_code), ..stop }
 }

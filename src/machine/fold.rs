@@ -1,93 +1,106 @@
-//! What each event does to the state.
+//! Applies events to the state.
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::census::Census;
-use super::merge::{CONFLICTS, Part, failed_output};
-use super::walk::{Attempt, Ending, Group, Phase};
+use super::group_counts::GroupCounts;
+use super::merge::{CONFLICTS, MemberScope, failed_output};
+use super::scope_state::{Attempt, Group, Phase, ScopeEnd};
 use super::{OpenTurn, State};
 use crate::model::{
-    EdgeRef, Event, ForkKind, Merged, NodeId, NodeKind, Outcome, PauseKind, RunStatus, ScopeId,
-    StepEnded, StepId, StepStarted, Stop, Timestamp, TreeRecord, Turn,
+    EdgeRef, Event, EventRecord, FanOutKind, FaultKind, Merged, NodeId, NodeType, Outcome,
+    PauseKind, RouteReason, RunStatus, ScopeId, StepEnded, StepId, StepStarted, Stop, Timestamp,
+    TreeRecord,
 };
 
 impl State {
-    /// The same as applying each. It is quicker, because it keeps no way back to before a visit
-    /// that a later one follows.
-    pub fn apply_all(&mut self, turns: &[Turn]) {
+    /// Applies the records in order. Faster than calling `apply` for each, because it saves no undo
+    /// point for a visit that a later visit follows.
+    pub fn apply_all(&mut self, records: &[EventRecord]) {
+        // Going backwards: the scopes in which a later visit does work.
         let mut followed = HashSet::new();
-        let mut may_be_undone = vec![true; turns.len()];
-        for (turn, may) in turns.iter().zip(&mut may_be_undone).rev() {
-            match &turn.event {
+        let mut may_be_undone = vec![true; records.len()];
+        for (record, may) in records.iter().zip(&mut may_be_undone).rev() {
+            match &record.event {
                 Event::RunResumed { .. } | Event::ScopeResumed { .. } => followed.clear(),
                 Event::StepStarted(StepStarted { step, handler, .. }) => {
                     *may = !followed.contains(&step.scope);
-                    followed.extend((handler.works() && step.attempt == 1).then_some(step.scope));
+                    if handler.does_work() && step.attempt == 1 {
+                        followed.insert(step.scope);
+                    }
                 }
                 _ => {}
             }
         }
-        turns
-            .iter()
-            .zip(may_be_undone)
-            .for_each(|(turn, may)| self.fold(turn.time, &turn.event, may));
+        for (record, may_be_undone) in records.iter().zip(may_be_undone) {
+            self.fold(record.time, &record.event, may_be_undone);
+        }
     }
 
     pub fn apply(&mut self, time: Timestamp, event: &Event) {
         self.fold(time, event, true);
     }
 
-    fn fold(&mut self, time: Timestamp, event: &Event, may_be_undone: bool) {
-        // A death is recorded when it is found, which may be days after it happened.
-        let is_death =
+    fn track_crashes_and_time(&mut self, time: Timestamp, event: &Event) {
+        // A crash is recorded when it is found, which may be days after it happened.
+        let is_crash =
             matches!(event, Event::RunStopped(stop) if stop.status == RunStatus::Interrupted);
-        self.has_crashed |= is_death;
-        self.fruitless_deaths = match event {
-            _ if is_death => self.fruitless_deaths + 1,
+        self.has_crashed |= is_crash;
+        self.consecutive_crashes = match event {
+            _ if is_crash => self.consecutive_crashes + 1,
             Event::StepEnded(_) | Event::AgentTurn(_) | Event::RunStopped(_) => 0,
-            _ => self.fruitless_deaths,
+            _ => self.consecutive_crashes,
         };
-        let goes_on =
+        let counts_as_running =
             |stop: &Stop| matches!(stop.pause_kind(), Some(PauseKind::Timer | PauseKind::Items));
-        if self.stop.as_ref().is_none_or(goes_on)
-            && !is_death
+        if self.stop.as_ref().is_none_or(counts_as_running)
+            && !is_crash
             && !matches!(event, Event::RunForked(_))
         {
             self.elapsed += time.since(self.latest);
         }
-        // The turns that an item brings back have the times at which they happened.
-        self.latest = if self.away.is_empty() { time } else { time.max(self.latest) };
+        // Records copied back from a remote item keep their original, earlier times.
+        self.latest = if self.remote_items.is_empty() { time } else { time.max(self.latest) };
+    }
+
+    fn fold(&mut self, time: Timestamp, event: &Event, may_be_undone: bool) {
+        self.track_crashes_and_time(time, event);
         let now = self.elapsed;
+        self.track_half_done_edits(time, event);
         match event {
-            Event::RunStarted(_) | Event::Warned { .. } | Event::Rescued { .. } => {}
-            Event::RunForked(origin) => self.fork(time, origin),
-            Event::TakenUp(placement) => self.move_to(placement),
+            Event::RunStarted(_) | Event::Warned { .. } => {}
+            Event::Rescued { .. } => self.crash_restores += 1,
+            Event::RunForked(origin) => self.apply_fork(time, origin),
+            Event::ClaimedByWorker(placement) => self.apply_placement(placement),
             Event::Delegated { scope, run, .. } => {
                 self.set_active(*scope, false);
-                self.away.insert(*scope, run.clone());
+                self.remote_items.insert(*scope, run.clone());
             }
             Event::Returned { scope, .. } => {
-                self.away.remove(scope);
+                self.remote_items.remove(scope);
                 self.set_active(*scope, self.ending_of(*scope).is_none());
             }
             Event::Snapshot { tree, repos, .. } => {
                 self.trees.insert(*tree, TreeRecord::after(self.trees.get(tree), repos));
             }
             Event::SnapshotFailed { tree, .. } => {
-                self.trees.get_mut(tree).into_iter().for_each(|it| it.is_behind = true)
+                if let Some(record) = self.trees.get_mut(tree) {
+                    record.is_behind = true;
+                }
             }
-            Event::Merged(merged) => self.take_in(merged),
+            Event::Merged(merged) => self.apply_merge(merged),
             Event::StepStarted(started) => {
-                // A `for_each` asks nothing itself: its entries are its items'.
-                let is_whole = started.handler == NodeKind::Items;
-                let entry = if is_whole { [0; 2] } else { self.next_entry(&started.step) };
-                self.in_scope(started.step.scope, |walk| {
-                    walk.start(started, time, entry, may_be_undone)
+                // A `for_each` step uses no script entry itself; its items do.
+                let is_for_each = started.handler == NodeType::Items;
+                let position =
+                    if is_for_each { [0; 2] } else { self.next_script_position(&started.step) };
+                self.in_scope(started.step.scope, |scope_state| {
+                    scope_state.start(started, time, position, may_be_undone)
                 });
-                // Nothing runs beside a step of the run's own walk.
+                // No other step runs at the same time as a step of the root scope.
                 if started.step.scope != ScopeId::ROOT {
-                    self.at_work.insert((started.step.name(), started.step.scope));
+                    self.running_steps.insert((started.step.name(), started.step.scope));
                 }
             }
             Event::StepEnded(ended) => self.end(ended),
@@ -95,44 +108,57 @@ impl State {
             | Event::ToolEnded(_)
             | Event::Spent { .. }
             | Event::AgentTurn(_)
-            | Event::RequestFailed(_) => self.converse(event),
+            | Event::RequestFailed(_) => self.apply_agent_event(event),
             Event::Steered(steering) => {
                 self.steering.push_back(steering.clone());
+                self.steering_ids.insert(steering.id);
                 let parent = steering
                     .scope
-                    .and_then(|it| self.walks.get(&it)?.place.ancestors.last().copied());
+                    .and_then(|it| self.scopes.get(&it)?.place.ancestors.last().copied());
                 if let Some(parent) = parent {
                     self.in_group(parent, |group| group.steers += 1);
                 }
             }
-            Event::Checked { step } => {
-                self.half_made.insert((step.name(), step.item.clone()));
+            Event::CreatesChecked { step } => {
+                self.unfinished_creates.insert((step.name(), step.item.clone()));
                 self.in_attempt(step, |attempt| attempt.is_checked = true);
             }
+            Event::BaselineRecorded { step, baseline } => {
+                let paths = self.baselines.entry((step.name(), step.item.clone())).or_default();
+                paths.insert(baseline.path.clone(), baseline.clone());
+            }
+            Event::ProcessSuspended { duration_ms } => {
+                for scope in self.active.clone() {
+                    self.in_group(scope, |group| {
+                        group.since += Duration::from_millis(*duration_ms)
+                    });
+                }
+            }
             Event::Asked { step, question } => {
-                self.asking.insert(step.scope);
+                self.scopes_with_questions.insert(step.scope);
                 self.in_attempt(step, |it| it.question = Some(question.clone()))
             }
             Event::Answered { step, answer, given } => {
                 self.answers_used.extend(*given);
-                self.asking.remove(&step.scope);
+                self.scopes_with_questions.remove(&step.scope);
                 self.in_attempt(step, |attempt| {
                     attempt.question = None;
                     attempt.answers.push_back(answer.clone());
                 });
             }
-            Event::Forked(fork) => {
-                let name = self.walks.get(&fork.scope).map(|walk| walk.name_of(&fork.node));
-                name.into_iter().for_each(|name| _ = self.at_work.remove(&(name, fork.scope)));
-                self.in_scope(fork.scope, |walk| {
-                    let scopes = fork.members.iter().map(|_| None).collect();
-                    walk.group = Some(Group {
-                        fork: fork.clone(),
+            Event::FannedOut(fan_out) => {
+                if let Some(scope_state) = self.scopes.get(&fan_out.scope) {
+                    self.running_steps.remove(&(scope_state.name_of(&fan_out.node), fan_out.scope));
+                }
+                self.in_scope(fan_out.scope, |scope_state| {
+                    let scopes = fan_out.members.iter().map(|_| None).collect();
+                    scope_state.group = Some(Group {
+                        fan_out: fan_out.clone(),
                         scopes,
                         since: now,
                         steers: 0,
                         merged: None,
-                        census: Census::of(fork),
+                        counts: GroupCounts::of(fan_out),
                     });
                 })
             }
@@ -142,52 +168,60 @@ impl State {
             Event::ScopeEnded { scope, outcome, stop, .. } => {
                 let before = self.ending_of(*scope);
                 self.in_scope(*scope, |it| {
-                    it.close(Ending { status: outcome.clone(), stop: stop.clone() })
+                    it.close(ScopeEnd { status: outcome.clone(), stop: stop.clone() })
                 });
-                self.recount(*scope, before.as_ref());
+                self.update_counts(*scope, before.as_ref());
                 self.set_active(*scope, false);
                 self.steering.retain(|it| it.scope.is_none_or(|it| self.active.contains(&it)));
             }
             Event::ScopeResumed { scope, repeat, from, .. } => {
                 let before = self.ending_of(*scope);
-                self.in_scope(*scope, |walk| {
-                    walk.ending = None;
-                    walk.resume(repeat.as_ref(), from.as_ref(), now);
+                self.in_scope(*scope, |scope_state| {
+                    scope_state.ending = None;
+                    scope_state.resume(repeat.as_ref(), from.as_ref(), now);
                 });
-                self.recount(*scope, before.as_ref());
-                self.count_afresh(*scope);
+                self.update_counts(*scope, before.as_ref());
+                self.rebuild_counts(*scope);
                 self.set_active(*scope, true);
             }
-            Event::Joined { scope, node, to, outcome, best, unmet_gate } => {
-                self.join(*scope, node, to.as_ref(), outcome, *best);
-                let unmet = unmet_gate.clone().zip(outcome.fault.as_ref().map(ToString::to_string));
-                self.in_scope(*scope, |walk| walk.position.unmet_gates.extend(unmet));
-            }
-            Event::Routed { scope, node, to, edge, restart_keeping, .. } => {
-                let edge = edge.map(|index| EdgeRef { from: node.clone(), index });
-                let simulate = self.settings.simulate;
-                self.in_scope(*scope, |walk| {
-                    walk.position.taken.extend(edge.clone().filter(|_| simulate));
-                    if let Some(keys) = restart_keeping {
-                        walk.position.restart(walk.restart_base.clone(), keys);
-                    }
-                    walk.head_for(to, edge);
+            Event::Joined { scope, node, to, outcome, best, unmet_gate, has_quorum } => {
+                self.join(*scope, node, to.as_ref(), outcome, *best, *has_quorum);
+                self.in_scope(*scope, |scope_state| {
+                    let scope_data = &mut scope_state.data;
+                    let member_failures =
+                        scope_data.failures.member_failures_of(node).map(str::to_owned);
+                    let why = outcome.fault.as_ref().map(ToString::to_string).or(member_failures);
+                    scope_data.unmet_gates.extend(unmet_gate.clone().zip(why));
                 });
             }
-            Event::TurnedBack { scope, node, to, .. } => self.in_scope(*scope, |walk| {
-                walk.position.visits.insert(node.clone(), walk.position.visits_to(node) + 1);
-                walk.head_for(to, None);
+            Event::Routed { scope, node, to, edge, restart_keeping, reason } => {
+                let edge = edge.map(|index| EdgeRef { from: node.clone(), index });
+                let simulate = self.settings.simulate;
+                self.in_scope(*scope, |scope_state| {
+                    if simulate {
+                        scope_state.data.taken.extend(edge.clone());
+                    }
+                    scope_state.data.failures.is_planned_for |= *reason != RouteReason::ToDiamond;
+                    if let Some(keys) = restart_keeping {
+                        scope_state.data.restart(scope_state.restart_base.clone(), keys);
+                    }
+                    scope_state.go_to(to, edge);
+                });
+            }
+            Event::GoalGateUnmet { scope, node, to, .. } => self.in_scope(*scope, |scope_state| {
+                scope_state.data.visits.insert(node.clone(), scope_state.data.visits_to(node) + 1);
+                scope_state.go_to(to, None);
             }),
             Event::RunStopped(stop) => {
-                // A script's `out_of_credit` has been answered, though its attempt goes on.
-                let is_empty = stop.pause_kind() == Some(PauseKind::Account);
+                // A scripted `out_of_credit` uses up its entry, although the attempt continues.
+                let is_out_of_credit = stop.pause_kind() == Some(PauseKind::Account);
                 let attempts = self
                     .active()
-                    .filter_map(|(_, walk)| walk.attempt())
-                    .filter(|it| is_empty && it.turns.is_empty());
+                    .filter_map(|(_, scope_state)| scope_state.attempt())
+                    .filter(|it| is_out_of_credit && it.turns.is_empty());
                 for step in attempts.map(|it| it.started.step.clone()).collect::<Vec<_>>() {
-                    let entry = self.next_entry(&step);
-                    self.in_attempt(&step, |attempt| attempt.entry = entry);
+                    let position = self.next_script_position(&step);
+                    self.in_attempt(&step, |attempt| attempt.script_position = position);
                 }
                 self.stop = Some(stop.clone());
             }
@@ -197,91 +231,110 @@ impl State {
                 self.has_crashed = false;
                 self.settings = settings.clone().unwrap_or_else(|| self.settings.clone());
                 self.set_active(self.outermost(), false);
-                self.in_scope(ScopeId::ROOT, |walk| {
-                    walk.resume(repeat.as_ref(), from.as_ref(), now)
+                self.in_scope(ScopeId::ROOT, |scope_state| {
+                    scope_state.resume(repeat.as_ref(), from.as_ref(), now)
                 });
-                self.count_afresh(ScopeId::ROOT);
+                self.rebuild_counts(ScopeId::ROOT);
                 self.set_active(self.outermost(), true);
-                let scopes: Vec<_> =
-                    self.walks.keys().copied().filter(|_| !context.is_empty()).collect();
-                scopes
-                    .into_iter()
-                    .for_each(|scope| self.in_scope(scope, |walk| walk.take_inputs(context)));
+                if !context.is_empty() {
+                    for scope in self.scopes.keys().copied().collect::<Vec<_>>() {
+                        self.in_scope(scope, |scope_state| scope_state.apply_inputs(context));
+                    }
+                }
             }
         }
     }
 
-    fn take_in(&mut self, merged: &Arc<Merged>) {
+    fn apply_merge(&mut self, merged: &Arc<Merged>) {
         self.merged.extend(merged.edits.iter().map(|it| it.tree));
         self.has_had_conflicts |= !merged.conflicts.is_empty();
-        self.in_scope(merged.scope, |walk| match (&mut walk.group, &walk.phase) {
-            (Some(group), _) => group.merged = Some(merged.clone()),
-            (None, Phase::Ended(join)) => {
-                walk.position.unmerged = None;
-                walk.position.context.set(CONFLICTS, merged.conflicts.clone());
-                merged.fault.iter().for_each(|it| walk.position.join(join, &it.clone().into()));
+        self.in_scope(merged.scope, |scope_state| {
+            match (&mut scope_state.group, &scope_state.phase) {
+                (Some(group), _) => group.merged = Some(merged.clone()),
+                (None, Phase::Ended(join)) => {
+                    scope_state.data.unmerged = None;
+                    scope_state.data.context.set(CONFLICTS, merged.conflicts.clone());
+                    if let Some(fault) = &merged.fault {
+                        scope_state.data.join(join, &fault.clone().into(), &[]);
+                    }
+                }
+                (None, _) => {}
             }
-            (None, _) => {}
         });
     }
 
-    fn next_entry(&mut self, step: &StepId) -> [usize; 2] {
+    /// Advances the step's script positions, and returns the previous ones: for the node in the
+    /// whole run, and for the step's item.
+    fn next_script_position(&mut self, step: &StepId) -> [usize; 2] {
         [Some(step.name()), step.name_with_item()].map(|name| {
             let Some(name) = name else { return 0 };
-            let count = self.entries.entry(name).or_default();
+            let count = self.script_positions.entry(name).or_default();
             std::mem::replace(count, *count + 1)
         })
     }
 
-    fn ending_of(&self, scope: ScopeId) -> Option<Ending> {
-        self.walks.get(&scope)?.ending.clone()
+    fn ending_of(&self, scope: ScopeId) -> Option<ScopeEnd> {
+        self.scopes.get(&scope)?.ending.clone()
     }
 
     fn in_attempt(&mut self, step: &StepId, change: impl FnOnce(&mut Attempt)) {
-        self.in_scope(step.scope, |walk| walk.attempt_mut().map_or((), change));
+        self.in_scope(step.scope, |scope_state| {
+            if let Some(attempt) = scope_state.attempt_mut() {
+                change(attempt);
+            }
+        });
     }
 
-    fn parts<'a>(&self, group: &'a Group) -> Vec<Part<'a>> {
-        let walks = group.scopes.iter().map(|scope| self.walks.get(scope.as_ref()?).cloned());
-        group.fork.members.iter().zip(walks).collect()
+    fn member_scopes<'a>(&self, group: &'a Group) -> Vec<MemberScope<'a>> {
+        let scope_states =
+            group.scopes.iter().map(|scope| self.scopes.get(scope.as_ref()?).cloned());
+        group.fan_out.members.iter().zip(scope_states).collect()
     }
 
     fn open(&mut self, scope: ScopeId, parent: ScopeId, member: usize) -> Option<()> {
-        let from = self.walks.get(&parent)?;
+        let from = self.scopes.get(&parent)?;
         let group = from.group.as_ref()?;
-        let mut walk = from.branch_off(&group.fork, member, &group.census.results)?;
+        let mut scope_state =
+            from.new_member_scope(&group.fan_out, member, &group.counts.results)?;
         if let Some(layout) = &self.setup.workspace
-            && group.fork.isolated.binary_search(&member).is_ok()
+            && group.fan_out.isolated.binary_search(&member).is_ok()
         {
-            walk.place.trees.push_front(scope);
-            walk.lay_over(&layout.context(scope));
+            scope_state.place.trees.push_front(scope);
+            scope_state.overlay(&layout.context(scope));
         }
-        self.walks.insert(scope, Arc::new(walk));
+        self.scopes.insert(scope, Arc::new(scope_state));
         self.active.insert(scope);
         self.in_group(parent, |group| _ = group.scopes.set(member, Some(scope)));
-        self.recount(scope, None)
+        self.update_counts(scope, None)
     }
 
     fn end(&mut self, ended: &StepEnded) {
         let (scope, node) = (ended.step.scope, &ended.step.node);
-        if ended.outcome.status.passes() && !self.half_made.is_empty() {
-            self.half_made.remove(&(ended.step.name(), ended.step.item.clone()));
+        if ended.outcome.status.passes() && !self.unfinished_creates.is_empty() {
+            self.unfinished_creates.remove(&(ended.step.name(), ended.step.item.clone()));
         }
+        // An exit with `halt=true` merges its branch without a `Merged` event.
+        self.has_had_conflicts |=
+            ended.outcome.fault.as_ref().is_some_and(|it| it.kind == FaultKind::MergeConflict);
         if scope != ScopeId::ROOT {
-            self.at_work.remove(&(ended.step.name(), scope));
+            self.running_steps.remove(&(ended.step.name(), scope));
         }
-        let group = self.walks.get(&scope).and_then(|walk| walk.group.clone());
-        let parts = group.iter().flat_map(|group| self.parts(group)).collect::<Vec<_>>();
-        self.in_scope(scope, |walk| {
-            let length = walk.path.len();
-            walk.group = None;
-            if let Some(group) = group.as_ref().filter(|_| ended.retry_at.is_none()) {
-                walk.mark(node, true, Some(group.clone()));
-                walk.absorb(group, &parts, None);
+        let group = self.scopes.get(&scope).and_then(|scope_state| scope_state.group.clone());
+        let members = group.iter().flat_map(|group| self.member_scopes(group)).collect::<Vec<_>>();
+        self.in_scope(scope, |scope_state| {
+            let length = scope_state.path.len();
+            scope_state.group = None;
+            if let Some(group) = &group
+                && ended.retry_at.is_none()
+            {
+                scope_state.save_undo_point(node, true, Some(group.clone()));
+                scope_state.merge_members(group, &members, None);
+                scope_state.record_failed_members(node, group, &members, false);
             }
-            let has_items =
-                group.as_ref().is_some_and(|it| matches!(it.fork.kind, ForkKind::Items { .. }));
-            walk.end(ended, !has_items || walk.path.len() == length);
+            let has_items = group
+                .as_ref()
+                .is_some_and(|it| matches!(it.fan_out.kind, FanOutKind::Items { .. }));
+            scope_state.end(ended, !has_items || scope_state.path.len() == length);
         });
     }
 
@@ -292,29 +345,36 @@ impl State {
         to: Option<&NodeId>,
         outcome: &Outcome,
         best: Option<usize>,
+        has_quorum: bool,
     ) {
-        let Some(group) = self.walks.get(&scope).and_then(|walk| walk.group.clone()) else {
+        let Some(group) = self.scopes.get(&scope).and_then(|scope_state| scope_state.group.clone())
+        else {
             return;
         };
-        let parts = self.parts(&group);
-        self.in_scope(scope, |walk| {
-            walk.group = None;
-            walk.mark(node, true, Some(group.clone()));
-            walk.absorb(&group, &parts, best);
+        let members = self.member_scopes(&group);
+        self.in_scope(scope, |scope_state| {
+            scope_state.group = None;
+            scope_state.save_undo_point(node, true, Some(group.clone()));
+            scope_state.merge_members(&group, &members, best);
+            scope_state.record_failed_members(node, &group, &members, has_quorum);
             if outcome.is_fail() {
-                // What a branch had said before its error is no result.
-                walk.position.result = failed_output(&parts).filter(|_| !outcome.is_error());
+                // The output that a branch produced before its error is not a result.
+                scope_state.data.result =
+                    if outcome.is_error() { None } else { failed_output(&members) };
             }
-            walk.position.join(node, outcome);
-            walk.position.unmerged = group.awaits_a_merge().then(|| group.clone());
+            let branches = members.iter().filter_map(|(_, branch)| branch.as_deref());
+            let inside: Vec<_> = branches.flat_map(|branch| branch.last_attempts.keys()).collect();
+            scope_state.data.join(node, outcome, &inside);
+            scope_state.data.unmerged = group.awaits_a_merge().then(|| group.clone());
             match to {
-                Some(join) => walk.head_for(join, None),
-                None => walk.phase = Phase::Unjoined(group.fork.node.clone()),
+                Some(join) => scope_state.go_to(join, None),
+                None => scope_state.phase = Phase::Unjoined(group.fan_out.node.clone()),
             }
         });
     }
 
-    fn converse(&mut self, event: &Event) {
+    /// Applies an event of an agent's conversation, and adds up its usage.
+    fn apply_agent_event(&mut self, event: &Event) {
         let Some(step) = event.step() else { return };
         let spent = event.spent();
         self.usage.add(&spent);
@@ -327,10 +387,11 @@ impl State {
         if let Event::AgentTurn(turn) = event {
             self.steering.retain(|steering| !turn.agent_state.steered.contains(&steering.id));
         }
-        let around = self.walks.get(&step.scope).map(|walk| walk.place.ancestors.clone());
-        for scope in around.into_iter().flatten().chain([step.scope]) {
-            self.in_scope(scope, |walk| {
-                walk.attempt_mut().into_iter().for_each(|it| it.usage.add(&spent))
+        for scope in self.scope_chain(step.scope).collect::<Vec<_>>() {
+            self.in_scope(scope, |scope_state| {
+                if let Some(attempt) = scope_state.attempt_mut() {
+                    attempt.usage.add(&spent);
+                }
             });
         }
         self.in_attempt(step, |attempt| match (event, &mut attempt.open_turn) {
@@ -344,7 +405,8 @@ impl State {
                 open.add(event);
                 attempt.status_file.clone_from(&ended.status_file);
             }
-            (_, open) => open.iter_mut().for_each(|open| open.add(event)),
+            (_, Some(open)) => open.add(event),
+            (_, None) => {}
         });
     }
 }

@@ -1,105 +1,115 @@
-//! Which of a group's walks to start or cancel, and what they come to together.
+//! Decides which members of a group to start or cancel, and computes their combined outcome.
 
 use std::time::Duration;
 
 use super::State;
-use super::census::Census;
+use super::group_counts::GroupCounts;
 use super::route::Router;
-use super::walk::{Ending, Group, Walk};
+use super::scope_state::{Group, ScopeEnd, ScopeState};
 use crate::lang::label;
 use crate::model::{
-    ErrorPolicy, Event, Fault, FaultKind, ForkKind, GroupRules, Node, NodeKind, Outcome, Output,
+    ErrorPolicy, Event, FanOutKind, Fault, FaultKind, GroupRules, Node, NodeType, Outcome, Output,
     RunStatus, Status, StepResult, Stop, text, value_text,
 };
 
-const BRANCHES_AT_ONCE: u32 = 4;
+const DEFAULT_MAX_PARALLEL: u32 = 4;
 
-pub(super) enum Progress {
-    Waits,
-    Needs(Event),
-    /// The places of the members whose edits are to be merged first.
-    Merges(Vec<usize>),
-    /// With the place of the best member.
+/// What a group needs next.
+pub(super) enum GroupProgress {
+    Waiting,
+    /// A member must be opened or cancelled.
+    Emit(Event),
+    /// The edits of the members with these indices must be merged first.
+    NeedsMerge(Vec<usize>),
+    /// The group's outcome, and the index of its best member.
     Settled(Outcome, Option<usize>),
 }
 
-pub(super) struct Judge<'a> {
+/// Applies the join policy and the error policy to one group.
+pub(super) struct GroupEvaluator<'a> {
     group: &'a Group,
     node: &'a Node,
     rules: GroupRules,
-    /// Its join has a model pick the best.
-    has_a_picker: bool,
+    /// The group's join asks a model to pick the best branch.
+    model_picks_best: bool,
     state: &'a State,
 }
 
-impl<'a> Judge<'a> {
+impl<'a> GroupEvaluator<'a> {
     pub fn new(state: &'a State, router: &Router<'a>, node: &'a Node, group: &'a Group) -> Self {
-        let join = match &group.fork.kind {
-            ForkKind::Branches { join } => router.pipeline.node(join.as_str()),
+        let join = match &group.fan_out.kind {
+            FanOutKind::Branches { join } => router.pipeline.node(join.as_str()),
             _ => None,
         };
         let mut rules = node.group.or(join.map(|join| join.group).unwrap_or_default());
 
         if let Some(join) = join
-            && group.census.refused == 0
+            && group.counts.refused == 0
             && node.continue_on_failure.or(join.continue_on_failure).unwrap_or(router.continues)
         {
             rules.error_policy.get_or_insert(ErrorPolicy::Continue);
         }
-        let has_a_picker = join.is_some_and(|it| it.kind == NodeKind::FanIn && it.asks_a_model());
-        Self { group, node, rules, has_a_picker, state }
+        let model_picks_best =
+            join.is_some_and(|it| it.node_type() == NodeType::FanIn && it.asks_a_model());
+        Self { group, node, rules, model_picks_best, state }
     }
 
-    fn walk(&self, at: usize) -> Option<&'a Walk> {
-        self.state.walks.get(self.group.scopes.get(at)?.as_ref()?).map(|walk| &**walk)
+    fn scope_state(&self, index: usize) -> Option<&'a ScopeState> {
+        self.state
+            .scopes
+            .get(self.group.scopes.get(index)?.as_ref()?)
+            .map(|scope_state| &**scope_state)
     }
 
-    /// It looks at every member, so it is only for a group that has settled.
-    fn endings(&self) -> impl Iterator<Item = (usize, &'a Ending)> + '_ {
-        (0..self.group.scopes.len()).filter_map(|at| Some((at, self.walk(at)?.ending.as_ref()?)))
+    /// The members that have ended. Reads every member, so use it only once the group has settled.
+    fn endings(&self) -> impl Iterator<Item = (usize, &'a ScopeEnd)> + '_ {
+        (0..self.group.scopes.len())
+            .filter_map(|index| Some((index, self.scope_state(index)?.ending.as_ref()?)))
     }
 
-    fn count(&self, fits: fn(&Ending) -> bool) -> usize {
+    fn count(&self, fits: fn(&ScopeEnd) -> bool) -> usize {
         self.endings().filter(|(_, ending)| fits(ending)).count()
     }
 
-    /// How many must pass, unless all are waited for. A skipped one counts neither way.
+    /// How many branches must pass; `None` if the join waits for all. Skipped branches are not
+    /// counted.
     fn needed(&self) -> Option<usize> {
-        let counted = self.group.scopes.len() - self.group.census.skipped;
-        self.rules
-            .needed_of(counted)
-            .filter(|_| matches!(self.group.fork.kind, ForkKind::Branches { .. }))
+        if !matches!(self.group.fan_out.kind, FanOutKind::Branches { .. }) {
+            return None;
+        }
+        self.rules.required_passes(self.group.scopes.len() - self.group.counts.skipped)
     }
 
-    fn is_late(&self, elapsed: Duration) -> bool {
+    /// Whether enough branches have passed for a join policy that does not need them all.
+    pub fn has_quorum(&self) -> bool {
+        self.needed().is_some_and(|needed| self.group.counts.passed >= needed)
+    }
+
+    fn has_timed_out(&self, elapsed: Duration) -> bool {
         let limit = self.node.timeout;
-        // An item's timeout is its own, and a fan-out's may be only a default meant for commands.
-        let is_own = matches!(self.group.fork.kind, ForkKind::Child { .. });
+        // Only a child pipeline times out as a whole. Each item has its own timeout, and a
+        // fan-out's may be only a default meant for commands.
+        let is_own = matches!(self.group.fan_out.kind, FanOutKind::Child { .. });
         is_own
             && !self.state.settings.simulate
             && limit.is_some_and(|it| elapsed.saturating_sub(self.group.since) >= it)
     }
 
-    /// `elapsed` is the run's.
-    pub fn progress(&self, elapsed: Duration) -> Progress {
-        let (kind, policy) = (&self.group.fork.kind, self.rules.error_policy);
-        let (&Census { failed, passed, ref open, ref ready, .. }, needed) =
-            (&self.group.census, self.needed());
+    /// `elapsed` is the run's elapsed time.
+    pub fn progress(&self, elapsed: Duration) -> GroupProgress {
+        let kind = &self.group.fan_out.kind;
+        let policy = self.rules.error_policy;
+        let GroupCounts { failed, passed, ref open, ref ready, .. } = self.group.counts;
+        let needed = self.needed();
         let is_decided = needed.is_some_and(|needed| passed >= needed)
             || (failed > 0 && policy == Some(ErrorPolicy::FailFast))
-            || self.is_late(elapsed);
-        if let Some(scope) =
-            open.get_min().filter(|_| is_decided).and_then(|&at| self.group.scopes[at])
+            || self.has_timed_out(elapsed);
+        if is_decided
+            && let Some(scope) = open.get_min().and_then(|&index| self.group.scopes[index])
         {
             let stop = Stop::new(RunStatus::Cancelled);
-            let name = self
-                .state
-                .walks
-                .get(&scope)
-                .and_then(|it| it.member())
-                .map(|it| it.id.clone())
-                .unwrap_or_default();
-            return Progress::Needs(Event::ScopeEnded {
+            let name = self.state.name_of_scope(scope).to_owned();
+            return GroupProgress::Emit(Event::ScopeEnded {
                 scope,
                 node: self.node.id.clone(),
                 name,
@@ -107,37 +117,44 @@ impl<'a> Judge<'a> {
                 stop,
             });
         }
-        let is_branches = matches!(kind, ForkKind::Branches { .. });
-        let at_once = self.rules.max_parallel.unwrap_or(match self.node.distributes() {
-            _ if is_branches => BRANCHES_AT_ONCE,
-            true if self.state.hands_out_items() => 0,
-            true => BRANCHES_AT_ONCE,
+        let is_branches = matches!(kind, FanOutKind::Branches { .. });
+        let max_parallel = self.rules.max_parallel.unwrap_or(match self.node.distributes() {
+            _ if is_branches => DEFAULT_MAX_PARALLEL,
+            true if self.state.distributes_items() => 0,
+            true => DEFAULT_MAX_PARALLEL,
             false => 1,
         });
         let tolerates =
             is_branches || matches!(policy, Some(ErrorPolicy::Continue | ErrorPolicy::Ignore));
-        let has_room = at_once == 0 || open.len() < at_once as usize;
-        if let Some(&member) =
-            ready.get_min().filter(|_| !is_decided && has_room && (failed == 0 || tolerates))
-        {
-            let (scope, parent) = (self.state.next_scope(), self.group.fork.scope);
-            let (node, name) = (self.node.id.clone(), self.group.fork.members[member].id.clone());
-            return Progress::Needs(Event::ScopeOpened { scope, parent, node, member, name });
+        let has_room = max_parallel == 0 || open.len() < max_parallel as usize;
+        let may_open = !is_decided && has_room && (failed == 0 || tolerates);
+        if may_open && let Some(&member) = ready.get_min() {
+            return GroupProgress::Emit(Event::ScopeOpened {
+                scope: self.state.next_scope(),
+                parent: self.group.fan_out.scope,
+                node: self.node.id.clone(),
+                member,
+                name: self.group.fan_out.members[member].id.clone(),
+            });
         }
-        if open.is_empty() { self.settle(self.outcome(elapsed)) } else { Progress::Waits }
+        if open.is_empty() { self.settle(self.outcome(elapsed)) } else { GroupProgress::Waiting }
     }
 
-    fn settle(&self, outcome: Outcome) -> Progress {
-        let (best, only_the_best) = (self.best(), self.rules.merges_the_best == Some(true));
-        let is_picked_later = only_the_best && self.has_a_picker && !outcome.is_fail();
+    fn settle(&self, outcome: Outcome) -> GroupProgress {
+        let best = self.best();
+        let only_the_best = self.rules.merges_only_best == Some(true);
+        let is_picked_later = only_the_best && self.model_picks_best && !outcome.is_fail();
         if self.group.awaits_a_merge() && !is_picked_later {
             // After a fail, `resume` may yet find another winner.
-            let is_kept = |at: &usize| !only_the_best || (best == Some(*at) && !outcome.is_fail());
+            let is_kept =
+                |index: &usize| !only_the_best || (best == Some(*index) && !outcome.is_fail());
             let passed = self.endings().filter(|(_, ending)| ending.has_passed());
-            return Progress::Merges(passed.map(|(at, _)| at).filter(is_kept).collect());
+            return GroupProgress::NeedsMerge(
+                passed.map(|(index, _)| index).filter(is_kept).collect(),
+            );
         }
-        let of_the_merge = self.group.merged.as_ref().and_then(|merged| merged.fault.clone());
-        let outcome = match (outcome.fault.clone(), of_the_merge) {
+        let merge_fault = self.group.merged.as_ref().and_then(|merged| merged.fault.clone());
+        let outcome = match (outcome.fault.clone(), merge_fault) {
             (_, None) => outcome,
             (None, Some(fault)) => fault.into(),
             (Some(first), Some(second)) => {
@@ -145,23 +162,23 @@ impl<'a> Judge<'a> {
                     .into()
             }
         };
-        Progress::Settled(outcome, best)
+        GroupProgress::Settled(outcome, best)
     }
 
-    /// By outcome, then `score`, then file order.
+    /// The index of the best member: by outcome, then `score`, then file order.
     fn best(&self) -> Option<usize> {
         let ranked = self.endings().filter(|(_, it)| it.stop.status != RunStatus::Cancelled).map(
-            |(at, ending)| {
+            |(index, ending)| {
                 let rank = match ending.status {
                     Status::Success | Status::Custom(_) => 0,
                     Status::PartialSuccess => 1,
                     Status::Skipped => 2,
                     Status::Fail | Status::Retry => 3,
                 };
-                let score = self
-                    .walk(at)
-                    .and_then(|walk| walk.position.context.text("score").trim().parse().ok());
-                (rank, score.filter(|it: &f64| it.is_finite()).unwrap_or(f64::MIN), at)
+                let score = self.scope_state(index).and_then(|scope_state| {
+                    scope_state.data.context.text("score").trim().parse().ok()
+                });
+                (rank, score.filter(|it: &f64| it.is_finite()).unwrap_or(f64::MIN), index)
             },
         );
         ranked
@@ -170,14 +187,14 @@ impl<'a> Judge<'a> {
     }
 
     fn outcome(&self, elapsed: Duration) -> Outcome {
-        let Census { failed, passed, .. } = self.group.census;
+        let GroupCounts { failed, passed, .. } = self.group.counts;
         let with = |status| Outcome { status, ..Outcome::default() };
         let is_cut_short = self.endings().count() < self.group.scopes.len()
             || self.count(|it| it.stop.status == RunStatus::Cancelled) > 0;
         match (self.needed(), self.rules.error_policy) {
             _ if self.state.settings.simulate => Outcome::success(),
             (Some(needed), _) if passed >= needed => Outcome::success(),
-            _ if is_cut_short && self.is_late(elapsed) => {
+            _ if is_cut_short && self.has_timed_out(elapsed) => {
                 let limit = text::duration(self.node.timeout.unwrap_or_default());
                 Fault::failure(FaultKind::Timeout, format!("it was still running after {limit}"))
                     .into()
@@ -187,41 +204,49 @@ impl<'a> Judge<'a> {
             }
             _ if failed == 0 => {
                 let is_partial = self.count(|ending| ending.status == Status::PartialSuccess) > 0;
-                match (&self.group.fork.kind, self.endings().next()) {
-                    (ForkKind::Child { .. }, Some((_, ending))) => with(ending.status.clone()),
-                    (ForkKind::Items { .. }, Some(_)) if passed == 0 => with(Status::Skipped),
+                match (&self.group.fan_out.kind, self.endings().next()) {
+                    (FanOutKind::Child { .. }, Some((_, ending))) => with(ending.status.clone()),
+                    (FanOutKind::Items { .. }, Some(_)) if passed == 0 => with(Status::Skipped),
                     _ => with(if is_partial { Status::PartialSuccess } else { Status::Success }),
                 }
             }
-            _ if matches!(self.group.fork.kind, ForkKind::Child { .. }) => self.fault("").into(),
+            _ if matches!(self.group.fan_out.kind, FanOutKind::Child { .. }) => {
+                self.fault("").into()
+            }
             (_, Some(ErrorPolicy::Ignore)) => Outcome::success(),
             (_, Some(ErrorPolicy::Continue)) if passed > 0 => with(Status::PartialSuccess),
             _ => self.fault("").into(),
         }
     }
 
-    /// It names the first that failed. An error in any makes it an error, and is named before them.
+    /// The group's fault, which names the first member that failed. If any member ended in an
+    /// error, the fault is an error and names that member.
     fn fault(&self, before: &str) -> Fault {
-        let mut failures: Vec<_> =
-            self.endings().filter_map(|(at, it)| Some((at, it.stop.failure.as_ref()?))).collect();
+        let mut failures: Vec<_> = self
+            .endings()
+            .filter_map(|(index, it)| Some((index, it.stop.failure.as_ref()?)))
+            .collect();
         failures.sort_by_key(|(_, failure)| !failure.fault.is_error);
-        let (kind, noun) = match self.group.fork.kind {
-            ForkKind::Branches { .. } => (FaultKind::Branch, "branch"),
-            ForkKind::Items { .. } => (FaultKind::Item, "item"),
-            ForkKind::Child { .. } => (FaultKind::Child, "pipeline"),
+        let (kind, noun) = match self.group.fan_out.kind {
+            FanOutKind::Branches { .. } => (FaultKind::Branch, "branch"),
+            FanOutKind::Items { .. } => (FaultKind::Item, "item"),
+            FanOutKind::Child { .. } => (FaultKind::Child, "pipeline"),
         };
-        let first = failures.first().map_or("none failed".to_owned(), |(at, failure)| {
-            let (id, node) = (
-                &self.group.fork.members[*at].id,
-                self.walk(*at).map(|it| it.name_of(&failure.node)),
-            );
+        let first = failures.first().map_or("none failed".to_owned(), |(index, failure)| {
+            let id = &self.group.fan_out.members[*index].id;
+            let node = self.scope_state(*index).map(|it| it.name_of(&failure.node));
             let place = node
                 .filter(|it| it.as_str() != id && kind != FaultKind::Item)
                 .map(|it| format!(" at `{it}`"));
-            // An exit inside has said why in its report, which the run's own exit will not print.
-            let report = (self.walk(*at).and_then(|it| it.position.report.as_ref()))
-                .filter(|_| failure.fault.kind == FaultKind::Exit)
-                .map(|it| format!(": {}", text::one_line(&value_text(it), 400)));
+            // Quote the report of an exit inside the member, because the run's own exit will not
+            // print it.
+            let report =
+                match self.scope_state(*index).and_then(|member| member.data.report.as_ref()) {
+                    Some(report) if failure.fault.kind == FaultKind::Exit => {
+                        Some(format!(": {}", text::one_line(&value_text(report), 400)))
+                    }
+                    _ => None,
+                };
             format!(
                 "the {noun} `{id}` failed{} ({}{})",
                 place.unwrap_or_default(),
@@ -234,28 +259,33 @@ impl<'a> Judge<'a> {
         let message =
             format!("{before}{}{}", text::head_and_tail(&first, 2000), others.unwrap_or_default());
         Fault {
-            kind: if self.group.census.refused > 0 { FaultKind::Rejected } else { kind },
+            kind: if self.group.counts.refused > 0 { FaultKind::Rejected } else { kind },
             message,
             is_error: failures.iter().any(|(_, failure)| failure.fault.is_error),
+            permanent_cause: failures.iter().find_map(|(_, it)| it.fault.permanent_kind()),
         }
     }
 
-    /// The way on that the items chose. If they differ, the alphabet must not choose for them.
+    /// Adds the route that the items chose to the group's outcome. If they chose differently, that
+    /// is an error rather than a tie for alphabetical order to break.
     fn with_choice(&self, whole: Outcome) -> Outcome {
-        let passed =
-            self.endings().filter(|(_, it)| it.has_passed()).filter_map(|(at, _)| self.walk(at));
-        let mut choices = passed.map(|walk| {
-            let own = walk.position.outcome.clone();
+        let passed = self
+            .endings()
+            .filter(|(_, it)| it.has_passed())
+            .filter_map(|(index, _)| self.scope_state(index));
+        let mut choices = passed.map(|scope_state| {
+            let own = scope_state.data.outcome.clone();
             // A custom outcome must not hide that another item has failed.
-            let stands = matches!(own.status, Status::Custom(_)) && whole.status == Status::Success;
-            Outcome { status: if stands { own.status } else { whole.status.clone() }, ..own }
+            let is_kept =
+                matches!(own.status, Status::Custom(_)) && whole.status == Status::Success;
+            Outcome { status: if is_kept { own.status } else { whole.status.clone() }, ..own }
         });
         let Some(first) = choices.next() else { return whole.clone() };
-        let plainly = |it: &Outcome| Outcome {
+        let normalized = |it: &Outcome| Outcome {
             preferred_label: it.preferred_label.as_deref().map(label::normalize),
             ..it.clone()
         };
-        if choices.all(|other| plainly(&other) == plainly(&first)) {
+        if choices.all(|other| normalized(&other) == normalized(&first)) {
             first
         } else if self.node.edges.iter().filter(|edge| !edge.is_for_failure()).count() > 1 {
             let message = "its items chose different ways on; `resume --from` runs them all again";
@@ -265,13 +295,14 @@ impl<'a> Judge<'a> {
         }
     }
 
-    /// What a child's or a `for_each` node's step ends with.
+    /// The result of a child pipeline's step, or of a `for_each` step.
     pub fn result(&self, outcome: Outcome) -> StepResult {
-        let has_items = matches!(self.group.fork.kind, ForkKind::Items { .. });
+        let has_items = matches!(self.group.fan_out.kind, FanOutKind::Items { .. });
         let outcome =
             if has_items && outcome.status.passes() { self.with_choice(outcome) } else { outcome };
-        let child = self.walk(0).filter(|_| matches!(self.group.fork.kind, ForkKind::Child { .. }));
-        let report = child.and_then(|walk| walk.output());
+        let is_a_child = matches!(self.group.fan_out.kind, FanOutKind::Child { .. });
+        let child = if is_a_child { self.scope_state(0) } else { None };
+        let report = child.and_then(|scope_state| scope_state.output());
         let data = report.filter(|it| !it.is_string()).map(|it| (**it).clone());
         let output = report.map(|it| Output::Report(value_text(it).into_owned()));
         StepResult { data, ..StepResult::new(outcome, output) }

@@ -1,4 +1,4 @@
-//! Limits on visits, and budgets.
+//! Visit limits and budgets.
 
 use std::time::Duration;
 
@@ -11,9 +11,9 @@ use crate::model::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Work {
     ModelCall,
-    /// Any step: it takes time, even if it costs nothing.
+    /// Any step, which takes time even if it costs nothing.
     Step,
-    /// Part of a turn that has been paid for, which no budget holds back.
+    /// Part of an agent turn that is already paid for, so no budget blocks it.
     ToolCall,
 }
 
@@ -28,15 +28,15 @@ pub(crate) fn visits(pipeline: &Pipeline, node: &Node, name: &NodeId, settings: 
     settings.raised_visits.get(name).copied().unwrap_or(usual)
 }
 
-/// The state as a budget must see it, when the whole run has used this much on all its workers.
+/// The state with the usage of the whole run on all its workers, for a budget check.
 pub(crate) fn with_usage(state: &State, usage: Usage, known_cost: f64) -> State {
     State { usage, known_cost: state.known_cost.max(known_cost), ..state.clone() }
 }
 
-/// Reaching a budget pauses the run. Otherwise, what is left of it.
+/// Returns what is left of the budget, or the pause if the budget has been reached.
 pub(crate) fn check(state: &State, work: Work, now: Timestamp) -> Result<Budget, Pause> {
     if work != Work::ToolCall {
-        hold(state, work, now)?;
+        check_limits(state, work, now)?;
     }
     let budget = state.settings.budget;
     Ok(Budget::new(
@@ -46,7 +46,7 @@ pub(crate) fn check(state: &State, work: Work, now: Timestamp) -> Result<Budget,
     ))
 }
 
-fn hold(state: &State, work: Work, now: Timestamp) -> Result<(), Pause> {
+fn check_limits(state: &State, work: Work, now: Timestamp) -> Result<(), Pause> {
     let (budget, usage) = (state.settings.budget, state.usage);
     let reached = |kind, spent: String, limit: String| {
         Err(Pause { kind, message: format!("it has used {spent}, and its budget is {limit}") })

@@ -1,52 +1,54 @@
-//! What a new walk takes from its parent, and what the parent takes back. Part of the fold.
+//! What a new scope inherits from its parent, and what the parent merges back when it ends.
 
 use std::sync::Arc;
 
 use imbl::OrdMap;
 use serde_json::{Value, json};
 
-use super::walk::{Group, Place, Walk};
-use super::{Position, RecentStep};
-use crate::model::{EdgeRef, Fork, ForkKind, Member, RunStatus, Values, value_text};
+use super::scope_state::{Group, ScopeLocation, ScopeState};
+use super::{RecentStep, ScopeData};
+use crate::model::{EdgeRef, FanOut, FanOutKind, Member, RunStatus, Values, value_text};
 
 pub(super) const CONFLICTS: &str = "parallel.merge_conflicts";
 
-/// A member of a group, and its walk if it was ever opened.
-pub(super) type Part<'a> = (&'a Member, Option<Arc<Walk>>);
+/// A member of a group, and its scope if it was ever opened.
+pub(super) type MemberScope<'a> = (&'a Member, Option<Arc<ScopeState>>);
 
-impl Walk {
-    pub(super) fn branch_off(
+impl ScopeState {
+    /// The scope for one member of a fan-out. `earlier` holds the results of the items before it.
+    pub(super) fn new_member_scope(
         &self,
-        fork: &Arc<Fork>,
-        at: usize,
+        fan_out: &Arc<FanOut>,
+        index: usize,
         earlier: &OrdMap<usize, Arc<Value>>,
     ) -> Option<Self> {
-        let member = fork.members.get(at)?;
-        let (mut position, mut place) = (self.position.clone(), self.place.clone());
-        place.ancestors.push_back(fork.scope);
-        position.unmet_gates.clear();
-        position.written.clear();
-        position.unmerged = None;
-        match &fork.kind {
-            ForkKind::Branches { .. } => {}
-            ForkKind::Items { in_turn } => {
-                position.visits.remove(&fork.node);
+        let member = fan_out.members.get(index)?;
+        let (mut scope_data, mut place) = (self.data.clone(), self.place.clone());
+        place.ancestors.push_back(fan_out.scope);
+        scope_data.unmet_gates.clear();
+        scope_data.written.clear();
+        scope_data.unmerged = None;
+        match &fan_out.kind {
+            FanOutKind::Branches { .. } => {}
+            FanOutKind::Items { in_turn } => {
+                scope_data.visits.remove(&fan_out.node);
                 if *in_turn {
-                    let key = format!("nodes.{}.results", fork.node);
-                    position.context.set_list(&key, earlier.clone());
-                    place.lent.push_back(key);
+                    let key = format!("nodes.{}.results", fan_out.node);
+                    scope_data.context.set_list(&key, earlier.clone());
+                    place.earlier_result_keys.push_back(key);
                 }
                 let id = &member.id;
                 place.item =
                     Some(place.item.map_or_else(|| id.clone(), |outer| format!("{outer}, {id}")));
             }
-            ForkKind::Child { pipeline, folder, .. } => {
-                let (recent, steps_worked) = (position.recent, position.steps_worked);
-                position = Position::new(position.context);
-                (position.recent, position.steps_worked) = (recent, steps_worked);
-                place = Place {
+            FanOutKind::Child { pipeline, folder, .. } => {
+                let (recent, steps_worked) = (scope_data.recent, scope_data.steps_worked);
+                let failures = scope_data.failures.for_a_child();
+                scope_data = ScopeData { failures, ..ScopeData::new(scope_data.context) };
+                (scope_data.recent, scope_data.steps_worked) = (recent, steps_worked);
+                place = ScopeLocation {
                     pipeline: pipeline.as_str().into(),
-                    within: format!("{}{}/", place.within, fork.node),
+                    within: format!("{}{}/", place.within, fan_out.node),
                     ..place
                 };
                 place.children.push_back(place.pipeline.clone());
@@ -55,63 +57,73 @@ impl Walk {
                 }
             }
         }
-        position.context.extend(&member.context);
-        let mut walk = Self::new(member.entry.clone(), position);
-        walk.arrived_by = match fork.kind {
-            ForkKind::Items { .. } => self.arrived_by.clone(),
-            _ => member.edge.map(|index| EdgeRef { from: fork.node.clone(), index }),
+        scope_data.context.extend(&member.context);
+        let mut scope_state = Self::new(member.entry.clone(), scope_data);
+        scope_state.arrived_by = match fan_out.kind {
+            FanOutKind::Items { .. } => self.arrived_by.clone(),
+            _ => member.edge.map(|index| EdgeRef { from: fan_out.node.clone(), index }),
         };
-        walk.restart_base = match fork.kind {
-            ForkKind::Child { .. } => walk.base.clone(),
+        scope_state.restart_base = match fan_out.kind {
+            FanOutKind::Child { .. } => scope_state.base.clone(),
             _ => self.restart_base.clone(),
         };
-        (walk.origin, walk.place) = (Some((fork.clone(), at)), place);
-        Some(walk)
+        scope_state.origin = Some((fan_out.clone(), index));
+        scope_state.place = place;
+        Some(scope_state)
     }
 
-    /// The keys that it has set, without the engine's own bookkeeping.
+    /// The keys that the scope has set, without the engine's own bookkeeping.
     fn own_keys(&self) -> Values {
-        const OURS: [&str; 5] = ["nodes.", "tools.", "internal.", "parallel.", "current_node"];
-        let changes = self.position.context.changes_from(&self.base);
-        let changes = changes.filter(|(key, _)| !OURS.iter().any(|ours| key.starts_with(ours)));
+        const ENGINE_PREFIXES: [&str; 5] =
+            ["nodes.", "tools.", "internal.", "parallel.", "current_node"];
+        let changes = self.data.context.changes_from(&self.base);
+        let changes = changes
+            .filter(|(key, _)| !ENGINE_PREFIXES.iter().any(|prefix| key.starts_with(prefix)));
         let changes =
             changes.filter_map(|(key, value)| Some((key.to_owned(), Value::clone(value?))));
-        // A key that was set to the value it had is no change.
-        let written = self.position.written.iter();
+        // A key that was set to the value it already had is not among the changes, so add it.
+        let written = self.data.written.iter();
         changes
             .chain(
-                written
-                    .filter_map(|key| Some((key.clone(), self.position.context.get(key)?.clone()))),
+                written.filter_map(|key| Some((key.clone(), self.data.context.get(key)?.clone()))),
             )
             .collect()
     }
 
-    /// Its report, or its last step's output.
+    /// The scope's report, or else its last step's output.
     pub(super) fn output(&self) -> Option<&Arc<Value>> {
-        self.position.result.as_ref().filter(|_| !self.path.is_empty())
+        if self.path.is_empty() { None } else { self.data.result.as_ref() }
     }
 
     pub(super) fn was_cancelled(&self) -> bool {
         self.ending.as_ref().is_none_or(|ending| ending.stop.status == RunStatus::Cancelled)
     }
 
-    /// Takes in the walks of a group that has ended. `best` is the place of the best branch.
-    pub(super) fn absorb(&mut self, group: &Group, parts: &[Part], best: Option<usize>) {
-        let (node, walks) =
-            (&group.fork.node, || parts.iter().filter_map(|(_, walk)| walk.as_deref()));
-        walks().for_each(|walk| self.path.append(walk.path.clone()));
-        let context = &mut self.position.context;
+    /// Merges the members of an ended group into this scope. `best` is the index of the best
+    /// branch.
+    pub(super) fn merge_members(
+        &mut self,
+        group: &Group,
+        members: &[MemberScope],
+        best: Option<usize>,
+    ) {
+        let node = &group.fan_out.node;
+        let opened = || members.iter().filter_map(|(_, scope_state)| scope_state.as_deref());
+        for member in opened() {
+            self.path.append(member.path.clone());
+        }
+        let context = &mut self.data.context;
         if group.merged.is_some() || context.get(CONFLICTS).is_some() {
             let conflicts = group.merged.iter().flat_map(|merged| merged.conflicts.clone());
             context.set(CONFLICTS, conflicts.collect::<Value>());
         }
-        match &group.fork.kind {
-            ForkKind::Child { .. } => {
-                let Some((child, Some(ending))) = walks().next().map(|it| (it, &it.ending)) else {
+        match &group.fan_out.kind {
+            FanOutKind::Child { .. } => {
+                let Some((child, Some(ending))) = opened().next().map(|it| (it, &it.ending)) else {
                     return;
                 };
                 context.set(&format!("nodes.{node}.context"), json!(child.own_keys()));
-                // Only its timeout cancels a child whose parent goes on.
+                // A child whose parent continues can only have been cancelled by its timeout.
                 let (code, outcome) = if child.was_cancelled() {
                     (1, "fail")
                 } else {
@@ -122,51 +134,58 @@ impl Walk {
                 context.set("stack.child.outcome", outcome);
                 return;
             }
-            ForkKind::Items { .. } => {
+            FanOutKind::Items { .. } => {
                 context.set(
                     &format!("nodes.{node}.results"),
-                    parts.iter().map(item_result).collect::<Value>(),
+                    members.iter().map(item_result).collect::<Value>(),
                 );
                 let outputs: Vec<_> =
-                    walks().filter_map(Walk::output).map(|it| value_text(it)).collect();
-                self.position.result = Some(Arc::new(outputs.join("\n").into()));
+                    opened().filter_map(ScopeState::output).map(|it| value_text(it)).collect();
+                self.data.result = Some(Arc::new(outputs.join("\n").into()));
             }
-            ForkKind::Branches { .. } => {
-                self.position.record_branches(parts, best);
-                let before = self.position.clone();
-                walks().for_each(|walk| self.position.take_from_branch(walk, &before));
+            FanOutKind::Branches { .. } => {
+                self.data.record_branches(members, best);
+                let before = self.data.clone();
+                for branch in opened() {
+                    self.data.merge_branch(branch, &before);
+                }
             }
         }
-        self.position.recall(parts);
+        self.data.add_recent_steps(members);
     }
 }
 
-fn status_of((_, walk): &Part) -> String {
-    let ending =
-        walk.as_ref().filter(|walk| !walk.was_cancelled()).and_then(|walk| walk.ending.as_ref());
-    match (ending, walk) {
+fn status_of((_, scope_state): &MemberScope) -> String {
+    let ending = scope_state
+        .as_ref()
+        .filter(|scope_state| !scope_state.was_cancelled())
+        .and_then(|scope_state| scope_state.ending.as_ref());
+    match (ending, scope_state) {
         (Some(ending), _) => ending.status.to_string(),
         (None, Some(_)) => "cancelled".to_owned(),
         (None, None) => "skipped".to_owned(),
     }
 }
 
-/// What a failed join shows: the best branch's output would read as a pass.
-pub(super) fn failed_output(parts: &[Part]) -> Option<Arc<Value>> {
-    parts.iter().find(|part| status_of(part) == "fail")?.1.as_deref()?.output().cloned()
+/// The output of the first failed branch. A failed join shows this, because the best branch's
+/// output would look like a success.
+pub(super) fn failed_output(members: &[MemberScope]) -> Option<Arc<Value>> {
+    members.iter().find(|part| status_of(part) == "fail")?.1.as_deref()?.output().cloned()
 }
 
-pub(super) fn item_result(part @ (member, walk): &Part) -> Value {
-    let walk = walk.as_deref().filter(|walk| !walk.was_cancelled());
-    let of_the_node = |family: &str, key: &str| {
-        let walk = walk?;
-        walk.position.context.get(&format!("{family}.{}.{key}", member.entry)).cloned()
+pub(super) fn item_result(part @ (member, scope_state): &MemberScope) -> Value {
+    let scope_state = scope_state.as_deref().filter(|scope_state| !scope_state.was_cancelled());
+    let node_key = |family: &str, key: &str| {
+        let scope_state = scope_state?;
+        scope_state.data.context.get(&format!("{family}.{}.{key}", member.entry)).cloned()
     };
-    let by_ending = walk.and_then(|walk| walk.ending.as_ref()).map(|it| it.stop.exit_code.into());
-    let exit_code =
-        of_the_node("tools", "exit_code").or(of_the_node("nodes", "exit_code")).or(by_ending);
-    let context = of_the_node("nodes", "context").or(walk.map(|walk| json!(walk.own_keys())));
-    let (outcome, output) = (status_of(part), of_the_node("nodes", "output"));
+    let by_ending = scope_state
+        .and_then(|scope_state| scope_state.ending.as_ref())
+        .map(|it| it.stop.exit_code.into());
+    let exit_code = node_key("tools", "exit_code").or(node_key("nodes", "exit_code")).or(by_ending);
+    let context = node_key("nodes", "context")
+        .or(scope_state.map(|scope_state| json!(scope_state.own_keys())));
+    let (outcome, output) = (status_of(part), node_key("nodes", "output"));
     json!({
         "id": member.id,
         "outcome": outcome,
@@ -176,11 +195,12 @@ pub(super) fn item_result(part @ (member, walk): &Part) -> Value {
     })
 }
 
-impl Position {
-    fn record_branches(&mut self, parts: &[Part], best: Option<usize>) {
-        let results = parts.iter().map(|part @ (member, walk)| {
-            let notes = walk.as_deref().and_then(Walk::output).map(|it| value_text(it));
-            let context = walk.as_deref().map(Walk::own_keys).unwrap_or_default();
+impl ScopeData {
+    fn record_branches(&mut self, members: &[MemberScope], best: Option<usize>) {
+        let results = members.iter().map(|part @ (member, scope_state)| {
+            let notes =
+                scope_state.as_deref().and_then(ScopeState::output).map(|it| value_text(it));
+            let context = scope_state.as_deref().map(ScopeState::own_keys).unwrap_or_default();
             json!({
                 "id": member.id,
                 "outcome": status_of(part),
@@ -188,7 +208,8 @@ impl Position {
                 "context": context,
             })
         });
-        let (results, context): (Vec<_>, _) = (results.collect(), &mut self.context);
+        let results: Vec<_> = results.collect();
+        let context = &mut self.context;
         for result in &results {
             context.set(
                 &format!("parallel.branch.{}.status", value_text(&result["id"])),
@@ -199,7 +220,7 @@ impl Position {
             "parallel.fail_count",
             results.iter().filter(|it| it["outcome"] == "fail").count(),
         );
-        let winner = best.and_then(|at| results.get(at));
+        let winner = best.and_then(|index| results.get(index));
         context.replace("parallel.fan_in.best_id", winner.map(|it| it["id"].clone()));
         context.replace("parallel.fan_in.best_outcome", winner.map(|it| it["outcome"].clone()));
         let has_passed = |it: &&Value| {
@@ -208,14 +229,15 @@ impl Position {
         let selected = results.iter().filter(has_passed).map(|it| json!([it["id"], it]));
         context.set("parallel.fan_in.selected_results", selected.collect::<Value>());
         context.set("parallel.results", results);
-        if let Some(output) = best.and_then(|at| parts.get(at)?.1.as_deref()?.output()) {
+        if let Some(output) = best.and_then(|index| members.get(index)?.1.as_deref()?.output()) {
             self.result = Some(output.clone());
         }
     }
 
-    /// `before` is this position as all the branches began with it.
-    fn take_from_branch(&mut self, branch: &Walk, before: &Self) {
-        let theirs = &branch.position;
+    /// Merges one branch's node keys, visit counts, goal gates and threads. `before` is this
+    /// scope's data when the branches began.
+    fn merge_branch(&mut self, branch: &ScopeState, before: &Self) {
+        let theirs = &branch.data;
         for (key, value) in theirs.context.changes_from(&branch.base) {
             let is_of_a_node = key.starts_with("nodes.") || key.starts_with("tools.");
             // A `loop_restart` in one branch must not clear what the others can see.
@@ -223,7 +245,7 @@ impl Position {
                 self.context.share(key, value);
             }
         }
-        let visited = branch.tallies.keys().map(|node| (node, theirs.visits_to(node)));
+        let visited = branch.last_attempts.keys().map(|node| (node, theirs.visits_to(node)));
         let nested = before.visits.diff(&theirs.visits).filter_map(|change| match change {
             imbl::ordmap::DiffItem::Add(node, count)
             | imbl::ordmap::DiffItem::Update { new: (node, count), .. } => Some((node, *count)),
@@ -237,28 +259,31 @@ impl Position {
             }
         }
         self.unmet_gates.extend(theirs.unmet_gates.clone());
-        self.threads.take_from(&theirs.threads, &before.threads);
+        self.threads.merge_branch(&theirs.threads, &before.threads);
     }
 
-    /// For the next prompt: the last step of every member.
-    fn recall(&mut self, parts: &[Part]) {
-        let walks = parts.iter().filter_map(|(_, walk)| walk.as_deref());
-        let walks = walks
-            .filter(|walk| !walk.was_cancelled() && walk.position.steps_worked > self.steps_worked);
-        let lasts: Vec<_> =
-            walks.filter_map(|walk| Some((walk, walk.position.recent.last()?))).collect();
-        for (walk, last) in &lasts {
-            let member =
-                walk.member().filter(|it| walk.is_an_item() || it.id != last.node.as_str());
+    /// Adds each member's last step to the recent steps, for the next prompt's preamble.
+    fn add_recent_steps(&mut self, members: &[MemberScope]) {
+        let scope_states = members.iter().filter_map(|(_, scope_state)| scope_state.as_deref());
+        let scope_states = scope_states.filter(|scope_state| {
+            !scope_state.was_cancelled() && scope_state.data.steps_worked > self.steps_worked
+        });
+        let last_steps: Vec<_> = scope_states
+            .filter_map(|scope_state| Some((scope_state, scope_state.data.recent.last()?)))
+            .collect();
+        for (scope_state, last) in &last_steps {
+            let member = scope_state
+                .member()
+                .filter(|it| scope_state.is_an_item() || it.id != last.node.as_str());
             let node = member.map_or(last.node.clone(), |it| {
                 format!("{} [{}]", last.node, it.id).as_str().into()
             });
             self.recent.push_back(Arc::new(RecentStep {
                 node,
-                peers: lasts.len(),
+                peers: last_steps.len(),
                 ..RecentStep::clone(last)
             }));
         }
-        self.steps_worked += lasts.len();
+        self.steps_worked += last_steps.len();
     }
 }

@@ -1,65 +1,66 @@
 //! What `resume` does with a run that has stopped.
 
 use super::State;
-use super::walk::Walk;
+use super::scope_state::ScopeState;
 use crate::model::{FaultKind, NodeId, RunStatus, Stop};
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Recovery {
-    /// Go on from the very place where it stopped.
-    GoOn,
+    /// Continue from exactly where the run stopped.
+    Continue,
     /// Undo the node's latest visit, and make it again.
     Repeat(NodeId),
-    /// Work was done after this node, so it gets a new visit.
+    /// Other steps did work after this node, so it gets a new visit.
     Revisit(NodeId),
     /// The run ended where its author meant it to, so the same end would come again.
     Nothing,
 }
 
 impl Recovery {
-    /// The node to repeat, and the one to visit anew.
-    pub(super) fn into_moves(self) -> (Option<NodeId>, Option<NodeId>) {
+    /// The `repeat` and `from` fields of a resume event.
+    pub(super) fn into_repeat_and_from(self) -> (Option<NodeId>, Option<NodeId>) {
         match self {
             Self::Repeat(node) => (Some(node), None),
             Self::Revisit(node) => (None, Some(node)),
-            Self::GoOn | Self::Nothing => (None, None),
+            Self::Continue | Self::Nothing => (None, None),
         }
     }
 }
 
 pub(crate) fn recovery(state: &State, has_new_inputs: bool) -> Recovery {
-    let Some(stop) = &state.stop else { return Recovery::GoOn };
+    let Some(stop) = &state.stop else { return Recovery::Continue };
     let is_at_a_limit =
         stop.failure.as_ref().is_some_and(|it| it.fault.kind == FaultKind::LoopLimit);
-    // An exit inside has halted the run.
+    // An exit with `halt=true`, inside a branch, an item or a child, ended the run.
     if stop.scope.is_some() && !is_at_a_limit {
         return Recovery::Nothing;
     }
-    of_walk(state.root(), stop, has_new_inputs)
+    for_scope(state.root(), stop, has_new_inputs)
 }
 
-pub(super) fn of_walk(walk: &Walk, stop: &Stop, has_new_inputs: bool) -> Recovery {
+pub(super) fn for_scope(scope_state: &ScopeState, stop: &Stop, has_new_inputs: bool) -> Recovery {
     let Some(failure) = &stop.failure else {
         return if stop.status == RunStatus::Succeeded {
             Recovery::Nothing
         } else {
-            Recovery::GoOn
+            Recovery::Continue
         };
     };
     match failure.fault.kind {
-        FaultKind::LoopLimit => Recovery::GoOn,
-        FaultKind::NoRoute if has_new_inputs => Recovery::GoOn,
-        FaultKind::NoRoute => match &walk.position.origin {
-            Some(origin) if walk.can_repeat(origin) => Recovery::Repeat(origin.clone()),
+        FaultKind::LoopLimit => Recovery::Continue,
+        FaultKind::NoRoute if has_new_inputs => Recovery::Continue,
+        FaultKind::NoRoute => match &scope_state.data.origin {
+            Some(origin) if scope_state.can_repeat(origin) => Recovery::Repeat(origin.clone()),
             _ => Recovery::Nothing,
         },
-        // `--from` cannot name a node inside, so a person who stopped it there is asked again.
-        FaultKind::Exit if walk.origin.is_some() => {
-            let gate = walk.last_gate.clone().filter(|gate| walk.can_repeat(gate));
+        // `--from` cannot name a node inside a member, so ask again at the human gate that led to
+        // this exit.
+        FaultKind::Exit if scope_state.origin.is_some() => {
+            let gate = scope_state.last_gate.clone().filter(|gate| scope_state.can_repeat(gate));
             gate.map_or(Recovery::Nothing, Recovery::Repeat)
         }
         FaultKind::Exit | FaultKind::DeadEnd => Recovery::Nothing,
-        _ if walk.can_repeat(&failure.node) => Recovery::Repeat(failure.node.clone()),
+        _ if scope_state.can_repeat(&failure.node) => Recovery::Repeat(failure.node.clone()),
         _ => Recovery::Revisit(failure.node.clone()),
     }
 }

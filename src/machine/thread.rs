@@ -1,4 +1,4 @@
-//! Conversations that outlive a step, and the turns of one that is under way.
+//! Conversations that continue across steps, and the turns of a running step.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ pub(crate) type Turns = Vector<Arc<AgentTurn>>;
 #[derive(Clone, Debug)]
 pub(crate) struct OpenTurn {
     pub turn: Arc<AgentTurn>,
-    /// By the place of their calls.
+    /// The tool results so far, by the index of their calls.
     pub results: OrdMap<usize, ToolResult>,
 }
 
@@ -31,20 +31,22 @@ impl OpenTurn {
         }
     }
 
-    /// Every call gets a result, so that any later request is well formed.
+    /// The turn with an error result for each unfinished call, so that a later request is well
+    /// formed.
     pub fn closed(&self) -> AgentTurn {
         let unfinished =
             || ToolResult::error("The step was stopped before this call had finished.");
-        let results = (0..).map(|at| self.results.get(&at).cloned().unwrap_or_else(unfinished));
+        let results =
+            (0..).map(|index| self.results.get(&index).cloned().unwrap_or_else(unfinished));
         self.turn.with_results(results)
     }
 }
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Thread {
-    /// From the latest compaction on.
+    /// The turns from the latest compaction on.
     pub turns: Turns,
-    /// How many working steps the walk had made when the thread last spoke.
+    /// The scope's `steps_worked` when the thread last had a turn.
     pub steps_seen: usize,
 }
 
@@ -60,12 +62,12 @@ impl Thread {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Threads {
     named: OrdMap<String, Thread>,
-    /// That of the latest LLM step, which a `full` step with no thread of its own continues.
+    /// The latest LLM step's thread, which a `fidelity=full` step with no `thread_id` continues.
     latest: Thread,
 }
 
 impl Threads {
-    /// Empty unless the step continues a conversation.
+    /// The thread that the step continues; empty if it continues none.
     pub fn of(&self, started: &StepStarted) -> Thread {
         match &started.thread {
             Some(name) => self.named.get(name).cloned().unwrap_or_default(),
@@ -74,8 +76,8 @@ impl Threads {
         }
     }
 
-    /// Takes the named threads that a branch has added to since `before`.
-    pub(super) fn take_from(&mut self, branch: &Self, before: &Self) {
+    /// Copies the named threads that a parallel branch has added to since `before`.
+    pub(super) fn merge_branch(&mut self, branch: &Self, before: &Self) {
         let last = |thread: &Thread| thread.turns.last().map(Arc::as_ptr);
         let grown = branch
             .named
@@ -86,7 +88,9 @@ impl Threads {
 
     pub(super) fn extend(&mut self, started: &StepStarted, turns: &Turns, steps_seen: usize) {
         let mut thread = Thread { steps_seen, ..self.of(started) };
-        turns.iter().cloned().for_each(|turn| thread.push(turn));
+        for turn in turns {
+            thread.push(turn.clone());
+        }
         if let Some(name) = &started.thread {
             self.named.insert(name.clone(), thread.clone());
         }

@@ -8,11 +8,11 @@ pub(crate) enum Condition {
     All(Vec<Condition>),
     Not(Box<Condition>),
     Truthy(String),
-    Compare { key: String, comparison: Comparison, operand: Operand },
+    Compare { key: String, comparison: Operator, operand: Operand },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Comparison {
+pub(crate) enum Operator {
     Equal,
     NotEqual,
     Less,

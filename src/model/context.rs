@@ -12,20 +12,21 @@ use serde_json::Value;
 
 pub(crate) type Values = BTreeMap<String, Value>;
 
-/// A persistent map, so that a copy for a step costs the same however long the run has been.
+/// The context of a scope. The map is persistent, so a copy for a step costs the same however long
+/// the run is.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Context(OrdMap<Arc<str>, Slot>);
+pub(crate) struct Context(OrdMap<Arc<str>, Entry>);
 
 #[derive(Clone, Debug)]
-enum Slot {
+enum Entry {
     Value(Arc<Value>),
-    /// Put together only if it is read.
+    /// A list that is assembled into one JSON value only when it is read.
     List(Arc<(Elements, OnceLock<Arc<Value>>)>),
 }
 
 type Elements = OrdMap<usize, Arc<Value>>;
 
-impl Slot {
+impl Entry {
     fn value(&self) -> &Arc<Value> {
         match self {
             Self::Value(value) => value,
@@ -36,7 +37,7 @@ impl Slot {
     }
 }
 
-impl PartialEq for Slot {
+impl PartialEq for Entry {
     fn eq(&self, other: &Self) -> bool {
         matches!((self, other), (Self::List(a), Self::List(b)) if Arc::ptr_eq(a, b))
             || self.value() == other.value()
@@ -44,7 +45,7 @@ impl PartialEq for Slot {
 }
 
 impl Context {
-    /// The key `a.b`, or else field (or element) `b` of `a`.
+    /// Looks up `a.b` as a key, and then as the field or element `b` of the key `a`.
     pub fn get(&self, key: &str) -> Option<&Value> {
         if let Some(value) = self.0.get(key) {
             return Some(value.value());
@@ -58,33 +59,33 @@ impl Context {
         })
     }
 
-    /// A missing key is empty.
+    /// The value as text. A missing key gives an empty string.
     pub fn text(&self, key: &str) -> Cow<'_, str> {
         self.get(key).map(value_text).unwrap_or_default()
     }
 
     pub fn set(&mut self, key: &str, value: impl Into<Value>) {
         let value = value.into();
-        // Most of a step's keys are as the step before left them.
-        let is_so = |it: &Slot| matches!(it, Slot::Value(it) if !it.is_array() && !it.is_object() && **it == value);
-        if !self.0.get(key).is_some_and(is_so) {
-            self.put(key, Slot::Value(Arc::new(value)));
+        // Skip unchanged values: most keys that a step sets already have that value.
+        let is_unchanged = |it: &Entry| matches!(it, Entry::Value(it) if !it.is_array() && !it.is_object() && **it == value);
+        if !self.0.get(key).is_some_and(is_unchanged) {
+            self.put(key, Entry::Value(Arc::new(value)));
         }
     }
 
-    /// Costs the same however many elements there are.
+    /// Sets a key to a list, in constant time.
     pub fn set_list(&mut self, key: &str, elements: Elements) {
-        self.put(key, Slot::List(Arc::new((elements, OnceLock::new()))));
+        self.put(key, Entry::List(Arc::new((elements, OnceLock::new()))));
     }
 
-    fn put(&mut self, key: &str, slot: Slot) {
+    fn put(&mut self, key: &str, slot: Entry) {
         self.0.insert(key.into(), slot);
     }
 
-    /// Like [`Self::replace`], for a value that other keys hold too.
+    /// Like [`Self::replace`], but shares the value with other keys instead of copying it.
     pub fn share(&mut self, key: &str, value: Option<&Arc<Value>>) {
         match value {
-            Some(value) => self.put(key, Slot::Value(value.clone())),
+            Some(value) => self.put(key, Entry::Value(value.clone())),
             None => self.remove(key),
         }
     }
@@ -110,12 +111,12 @@ impl Context {
         }
     }
 
-    /// In every string, at any depth.
+    /// Replaces `old` with `new` in every string value, at any depth.
     pub fn replace_text(&mut self, old: &str, new: &str) {
         let plain = old;
         let [old, new] = [old, new].map(|it| Value::from(it).to_string());
         let [old, new] = [&old, &new].map(|quoted| &quoted[1..quoted.len() - 1]);
-        let may_hold = |(_, slot): &(Arc<str>, Slot)| match &**slot.value() {
+        let may_hold = |(_, slot): &(Arc<str>, Entry)| match &**slot.value() {
             Value::String(text) => text.contains(plain),
             other => other.is_array() || other.is_object(),
         };
@@ -129,8 +130,8 @@ impl Context {
         }
     }
 
-    /// Each key that differs from an earlier copy, with its value if it still has one. The time is
-    /// that of the differences, because the two share all else.
+    /// Each key that differs from an earlier copy, with its value unless it was removed. The cost
+    /// depends only on the number of differences, because the copies share everything else.
     pub fn changes_from<'a>(
         &'a self,
         earlier: &'a Self,
@@ -170,7 +171,7 @@ impl Serialize for Context {
     }
 }
 
-/// A string as itself, null as nothing, anything else as JSON.
+/// Formats a string as itself, null as an empty string, and anything else as JSON.
 pub(crate) fn value_text(value: &Value) -> Cow<'_, str> {
     match value {
         Value::String(text) => text.into(),
@@ -179,10 +180,11 @@ pub(crate) fn value_text(value: &Value) -> Cow<'_, str> {
     }
 }
 
-/// Keys that report what really happened, which a step's own word must not overwrite.
+/// Whether only the engine may set this key. Such keys report what happened, so a step must not
+/// overwrite them.
 pub(crate) fn is_engine_key(key: &str) -> bool {
     const TOOL: [&str; 4] = ["tool.output", "tool.stderr", "tool.exit_code", "tool.last_line"];
-    const SINGLE: [&str; 13] = [
+    const SINGLE: [&str; 14] = [
         "workspace.path",
         "workspace.branch",
         "workspace.base",
@@ -192,6 +194,7 @@ pub(crate) fn is_engine_key(key: &str) -> bool {
         "outcome",
         "preferred_label",
         "failure_reason",
+        "failure_kind",
         "failure_class",
         "current_node",
         "last_stage",

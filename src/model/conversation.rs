@@ -2,12 +2,16 @@
 
 use std::collections::HashSet;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Fault, FaultKind, Message, Role, ScopeId, StepId, ToolCall, ToolResult, Usage};
+use super::{
+    Fault, FaultKind, Message, Role, ScopeId, StepId, ToolCall, ToolResult, Usage,
+    without_reasoning,
+};
 
 /// Why a model stopped writing.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Finish {
     #[default]
@@ -16,24 +20,25 @@ pub(crate) enum Finish {
     ContextLimit,
     Refusal,
     Unfinished,
-    /// A CLI agent was stopped, and can go on.
+    /// The turn has no whole reply, and the next one continues it.
     Interrupted,
 }
 
-/// What a step needs, beside the messages, to go on from a recorded turn.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+/// What a step needs, besides the messages, to continue from a recorded turn.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub(crate) struct AgentState {
     pub finish: Finish,
-    /// 0 while the prompt is answered; one more each time that a verdict or JSON is asked for again.
+    /// 0 for the first reply to the prompt. Goes up each time that a verdict or JSON is asked for
+    /// again.
     pub round: u32,
-    /// The part of the turn's usage that earlier entries of the log have counted already.
+    /// The part of the turn's usage that earlier events have already counted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub counted: Option<Usage>,
-    /// How much of the model's context was in use after its reply.
+    /// The tokens of the model's context window that were in use after its reply.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub context_tokens: Option<u64>,
-    /// The turn's messages take the place of all earlier ones, but for the system prompt.
+    /// The turn's messages replace all earlier ones except the system prompt.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub compacted: bool,
     /// The ids of the `steer` messages that the turn delivered.
@@ -41,31 +46,35 @@ pub(crate) struct AgentState {
     pub steered: Vec<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session: Option<Session>,
-    /// How many of the turn's first messages are Orchestra's own instructions, and not the node's.
+    /// How many of the turn's first messages are Orchestra's own instructions rather than the
+    /// node's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub briefed: Option<usize>,
-    /// What a CLI agent failed with.
+    /// The reason that a CLI agent failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fault: Option<Fault>,
-    /// What the step's status file held at the turn's end. The file itself does not follow a fork or a move.
+    /// The content of the step's status file at the end of the turn. The file itself is not copied
+    /// to a fork or to another worker.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status_file: Option<String>,
 }
 
 /// A conversation that a CLI agent keeps for itself.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Session {
     pub agent: String,
     pub id: String,
-    /// An agent finds its sessions by the folder that they ran in. From the workspace's root.
+    /// The working folder, relative to the workspace root. An agent looks up its sessions by
+    /// folder.
     pub cwd: String,
-    /// The run and the tree that it belongs to. A fork or a branch must not add to another's.
+    /// The run and tree that own the session. A fork or a parallel branch must not append to a
+    /// session that another owns.
     pub owner: String,
-    /// Of the whole session so far, where the agent reports running totals.
+    /// The usage of the whole session so far, for agents that report running totals.
     pub totals: Usage,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct CallRecord {
     #[serde(flatten)]
     pub call: ToolCall,
@@ -73,9 +82,9 @@ pub(crate) struct CallRecord {
     pub result: ToolResult,
 }
 
-/// One model call with its tool results, or one run of a CLI agent. It holds only the messages that
-/// are new since the last one.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// One model call with its tool results, or one run of a CLI agent. A turn holds only the messages
+/// that are new since the previous turn.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct AgentTurn {
     #[serde(flatten)]
     pub step: StepId,
@@ -94,8 +103,9 @@ impl AgentTurn {
         self.messages.iter().rfind(|message| message.role == Role::Assistant)
     }
 
+    /// The model's answer, without any reasoning that came before it.
     pub fn reply(&self) -> &str {
-        self.answer().map_or("", |message| &message.content)
+        self.answer().map_or("", |message| without_reasoning(&message.content))
     }
 
     /// The calls that the model asked Orchestra to run. A CLI agent runs its own.
@@ -103,7 +113,7 @@ impl AgentTurn {
         self.answer().map_or(&[], |message| &message.tool_calls)
     }
 
-    /// The turn, closed with one result for each call that it requested.
+    /// A copy of the turn, completed with one result for each call that it requested.
     pub fn with_results(&self, results: impl IntoIterator<Item = ToolResult>) -> Self {
         let mut turn = self.clone();
         turn.agent_state.counted = Some(self.token_usage);
@@ -122,7 +132,7 @@ impl AgentTurn {
         !state.compacted && state.finish != Finish::Interrupted && self.requested_calls().is_empty()
     }
 
-    /// Why a final reply cannot be taken for an answer, if it cannot.
+    /// The reason that a final reply is not a usable answer, if there is one.
     pub fn defect(&self) -> Option<Fault> {
         let (kind, what) = match self.agent_state.finish {
             _ if !self.is_final() => return None,
@@ -144,7 +154,7 @@ impl AgentTurn {
         Some(Fault::error(kind, format!("{} {what}", self.model)))
     }
 
-    /// What a later request holds of this turn. A reply that broke off is left out.
+    /// The messages of this turn that later requests include. An incomplete reply is left out.
     pub fn dialogue(&self) -> impl Iterator<Item = &Message> {
         let is_broken = self.agent_state.finish != Finish::Complete || self.defect().is_some();
         self.messages.iter().filter(move |message| match message.role {
@@ -155,23 +165,23 @@ impl AgentTurn {
     }
 }
 
-/// In the order that each first came.
+/// Removes duplicates, and keeps the order of first appearance.
 pub(crate) fn distinct<'a>(names: impl IntoIterator<Item = &'a String>) -> Vec<String> {
     let mut seen = HashSet::new();
     names.into_iter().filter(|name| seen.insert(*name)).cloned().collect()
 }
 
-/// One result, durable before its turn is.
+/// The result of one tool call. It is committed before the turn that it belongs to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ToolEnded {
     #[serde(flatten)]
     pub step: StepId,
-    /// The call's place among those of the turn, from 0.
+    /// The index of the call within its turn.
     pub call: usize,
     pub tool: String,
     #[serde(flatten)]
     pub result: ToolResult,
-    /// As in [`AgentState`].
+    /// The same as [`AgentState::status_file`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub status_file: Option<String>,
 }
@@ -181,15 +191,15 @@ pub(crate) struct ToolEnded {
 pub(crate) struct Steering {
     pub id: u32,
     pub text: String,
-    /// From a manager, for the agents in this child alone.
+    /// Set by a manager node: only the agents in this child's scope receive the message.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub scope: Option<ScopeId>,
-    /// From `fork`, and so for a step on the `direct` backend too.
+    /// Set by `fork`: a step on the `direct` backend receives the message too.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_for_any_model: bool,
 }
 
-/// A request that brought no reply. It may still have been charged for.
+/// A model request that got no reply. The provider may still have charged for it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct FailedRequest {
     #[serde(flatten)]

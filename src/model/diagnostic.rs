@@ -1,7 +1,8 @@
-//! A complaint about a file that a user wrote.
+//! Errors and warnings about a file that a user wrote.
 
 use std::ops::Range;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Redactor;
@@ -19,14 +20,15 @@ pub(crate) struct Span {
     pub end: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Severity {
     Error,
     Warning,
 }
 
-/// A diagnostic whose place is still a span.
+/// A problem with its byte span. [`SourceFile::locate`] turns it into a [`Diagnostic`] with a line
+/// and column.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Finding {
     pub span: Span,
@@ -50,7 +52,7 @@ impl Finding {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub(crate) struct Diagnostic {
     pub rule: &'static str,
     pub severity: Severity,
@@ -68,7 +70,7 @@ pub(crate) struct Diagnostic {
 }
 
 impl Diagnostic {
-    /// The excerpt keeps its length, so that the mark stays in place.
+    /// Hides secrets. The excerpt keeps its length, so that `marked` stays valid.
     pub fn mask(&mut self, redactor: &Redactor) {
         self.message = redactor.text(&self.message).into_owned();
         self.excerpt = redactor.masked(&self.excerpt);
@@ -100,7 +102,7 @@ impl SourceFile {
         located.collect()
     }
 
-    /// The place of a line and column, both counted from 1.
+    /// The span at a line and column, both counted from 1.
     pub fn span_at(&self, line: usize, column: usize, length: usize) -> Span {
         let lines = self.text.split_inclusive('\n').take(line.saturating_sub(1));
         let line_start: usize = lines.map(str::len).sum();
@@ -111,9 +113,9 @@ impl SourceFile {
 }
 
 fn excerpt(text: &str, start: usize, end: usize) -> (String, Range<usize>) {
-    const REACH: usize = 400;
-    let from = text.floor_char_boundary(start.saturating_sub(REACH));
-    let to = text.floor_char_boundary(start + REACH);
+    const CONTEXT_BYTES: usize = 400;
+    let from = text.floor_char_boundary(start.saturating_sub(CONTEXT_BYTES));
+    let to = text.floor_char_boundary(start + CONTEXT_BYTES);
     let from = text[from..start].rfind('\n').map_or(from, |newline| from + newline + 1);
     let to = text[start..to].find('\n').map_or(to, |newline| start + newline);
     let end = text.floor_char_boundary(end.clamp(start, to));

@@ -1,5 +1,7 @@
-//! The log's entries. This is a stored format: a field may be added with a default, but none may
-//! be renamed or given another meaning.
+//! The events in a run's log.
+//!
+//! This is a stored format. A field may be added with a default, but none may be renamed or given
+//! another meaning.
 
 use std::fmt;
 use std::sync::Arc;
@@ -8,16 +10,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    AgentTurn, Answer, FailedRequest, Fork, Merged, NodeId, NodeKind, Origin, Outcome, Output,
-    Placement, Question, RunId, ScopeId, Settings, Setup, Snapshot, Status, Steering, StepId, Stop,
-    Timestamp, ToolEnded, Usage, Values,
+    AgentTurn, Answer, Baseline, FailedRequest, FanOut, Merged, NodeId, NodeType, Origin, Outcome,
+    Output, Question, RunId, ScopeId, Settings, Setup, Snapshot, Status, Steering, StepId, Stop,
+    Timestamp, ToolEnded, Usage, Values, WorkerPlacement,
 };
 
-/// An event, with its place in a run.
+/// An event with its sequence number and time.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Turn {
-    /// Counts from 1.
-    pub number: u64,
+pub(crate) struct EventRecord {
+    /// The position in the run's log, counted from 1.
+    pub seq: u64,
     pub time: Timestamp,
     pub event: Event,
 }
@@ -26,34 +28,50 @@ pub(crate) struct Turn {
 #[serde(tag = "type", rename_all = "snake_case")]
 pub(crate) enum Event {
     RunStarted(Arc<Setup>),
-    /// The first turn of a fork's own. All before it are shared with the run that it came from.
+    /// The first event that belongs to a fork. All earlier events are shared with the source run.
     RunForked(Arc<Origin>),
     StepStarted(StepStarted),
-    /// A turn as far as it has come: a reply whose calls have yet to run, or a CLI agent's session.
+    /// An unfinished turn: a reply whose tool calls have not run yet, or a CLI agent's open
+    /// session.
     TurnBegun {
         #[serde(flatten)]
         step: StepId,
         so_far: Arc<AgentTurn>,
     },
     ToolEnded(ToolEnded),
-    /// What a CLI agent's open turn has used since it began, or since the last of these.
+    /// The usage of a CLI agent's unfinished turn since it began, or since the previous `Spent`.
     Spent {
         #[serde(flatten)]
         step: StepId,
         token_usage: Usage,
     },
     AgentTurn(Arc<AgentTurn>),
-    /// Something that the user should know, and that does not end the step.
+    /// A warning for the user. The step continues.
     Warned {
         #[serde(flatten)]
         step: StepId,
         message: String,
     },
     Steered(Steering),
-    /// The paths of the step's `creates` were not all there, so it runs.
-    Checked {
+    /// The step's `creates` paths were checked, and some are missing or unfinished, so the step
+    /// runs.
+    #[serde(rename = "checked")]
+    CreatesChecked {
         #[serde(flatten)]
         step: StepId,
+    },
+    /// Records the baseline that a `must_write` path is later compared with.
+    #[serde(rename = "watched")]
+    BaselineRecorded {
+        #[serde(flatten)]
+        step: StepId,
+        baseline: Baseline,
+    },
+    /// The process was suspended for this long. The time does not count against a child's
+    /// `timeout`.
+    #[serde(rename = "suspended")]
+    ProcessSuspended {
+        duration_ms: u64,
     },
     Asked {
         #[serde(flatten)]
@@ -63,14 +81,16 @@ pub(crate) enum Event {
     Answered {
         #[serde(flatten)]
         step: StepId,
-        /// None if the question timed out.
+        /// `None` if the question timed out.
         answer: Option<Answer>,
-        /// Its place among those of `--answer`.
+        /// The index of the `--answer` option that supplied the answer.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         given: Option<usize>,
     },
-    Forked(Arc<Fork>),
-    /// In these three, `node` is the one that forked.
+    #[serde(rename = "forked")]
+    FannedOut(Arc<FanOut>),
+    /// A member of a fan-out started. Here, in `ScopeEnded` and in `ScopeResumed`, `node` is the
+    /// node that fanned out.
     ScopeOpened {
         scope: ScopeId,
         parent: ScopeId,
@@ -85,31 +105,37 @@ pub(crate) enum Event {
         outcome: Status,
         stop: Stop,
     },
-    /// `resume` takes up a walk that failed or was cancelled. The fields are as in `RunResumed`.
+    /// `resume` restarted a scope that failed or was cancelled. `repeat` and `from` are as in
+    /// `RunResumed`.
     ScopeResumed {
         scope: ScopeId,
         node: NodeId,
         repeat: Option<NodeId>,
         from: Option<NodeId>,
     },
-    /// The branches have come to this outcome, which `node` answers for.
+    /// The parallel branches ended with this combined outcome, which is attributed to `node`.
     Joined {
         scope: ScopeId,
         node: NodeId,
-        /// The join, unless it must not run.
+        /// The join node, or `None` if it must not run.
         to: Option<NodeId>,
         #[serde(flatten)]
         outcome: Outcome,
         best: Option<usize>,
-        /// The fan-out, if it is a goal gate that this outcome leaves unmet.
+        /// The fan-out node, if it is a goal gate. A `fail` or a failed parallel branch leaves the
+        /// gate unmet.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         unmet_gate: Option<NodeId>,
+        /// The join's policy needs only some of the branches, and enough have passed.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        has_quorum: bool,
     },
-    /// It comes just before the end of the call, the turn or the step that changed the tree.
+    /// A tree was snapshotted. Recorded just before the end of the tool call, turn or step that
+    /// changed the tree.
     Snapshot {
         tree: ScopeId,
         repos: Snapshot,
-        /// The step that had just been at work.
+        /// The step that made the changes.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         by: Option<StepId>,
     },
@@ -117,7 +143,8 @@ pub(crate) enum Event {
         tree: ScopeId,
         reason: String,
     },
-    /// After a crash, what a tree held was saved under these refs, and its latest snapshot restored.
+    /// After a crash, the tree's files were saved under these refs, and its latest snapshot was
+    /// restored.
     Rescued {
         tree: ScopeId,
         refs: Vec<String>,
@@ -130,44 +157,48 @@ pub(crate) enum Event {
         node: NodeId,
         to: NodeId,
         reason: RouteReason,
-        /// The position among the node's edges; none for a jump to a retry target.
+        /// The index among the node's edges. `None` for a jump to a retry target.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         edge: Option<usize>,
         /// On a `loop_restart` edge: the keys that outlive the context.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         restart_keeping: Option<Vec<String>>,
     },
-    /// An unmet goal gate turned the walk back from the exit `node`.
-    TurnedBack {
+    /// An unmet goal gate sent the scope from the exit `node` back to a retry target.
+    #[serde(rename = "turned_back")]
+    GoalGateUnmet {
         scope: ScopeId,
         node: NodeId,
         gate: NodeId,
         to: NodeId,
     },
-    /// A worker has the run, and its files are now there.
-    TakenUp(Arc<Placement>),
-    /// An item of `node` goes on in another run, whose turns come just before its `Returned`.
+    /// A worker took over the run, and the run's files are on that worker.
+    #[serde(rename = "taken_up")]
+    ClaimedByWorker(Arc<WorkerPlacement>),
+    /// An item of `node` continues in a child run. That run's events are copied in just before
+    /// `Returned`.
     Delegated {
         scope: ScopeId,
         node: NodeId,
         name: String,
         run: RunId,
     },
+    /// The child run of a `Delegated` item ended.
     Returned {
         scope: ScopeId,
         run: RunId,
-        /// The last that had it.
+        /// The last worker that drove the child run.
         worker: Option<String>,
     },
     RunStopped(Stop),
     RunResumed {
-        /// Only if they changed.
+        /// The new settings, if they changed.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         settings: Option<Arc<Settings>>,
         /// Context keys from new inputs.
         #[serde(default, skip_serializing_if = "Values::is_empty")]
         context: Values,
-        /// Undo this node's latest visit, and make it again.
+        /// Undo this node's latest visit, and run it again.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         repeat: Option<NodeId>,
         /// Make a new visit to this node.
@@ -187,17 +218,18 @@ impl Event {
             Self::TurnBegun { step, .. }
             | Self::Spent { step, .. }
             | Self::Warned { step, .. }
-            | Self::Checked { step }
+            | Self::CreatesChecked { step }
+            | Self::BaselineRecorded { step, .. }
             | Self::Asked { step, .. }
             | Self::Answered { step, .. } => Some(step),
             _ => None,
         }
     }
 
-    /// The walk that it moves on, if it is about one.
+    /// The scope that the event belongs to, if any.
     pub fn scope(&self) -> Option<ScopeId> {
         match self {
-            Self::Forked(fork) => Some(fork.scope),
+            Self::FannedOut(fan_out) => Some(fan_out.scope),
             Self::Merged(merged) => Some(merged.scope),
             Self::Steered(steering) => steering.scope,
             Self::ScopeOpened { scope, .. }
@@ -207,12 +239,12 @@ impl Event {
             | Self::Returned { scope, .. }
             | Self::Joined { scope, .. }
             | Self::Routed { scope, .. }
-            | Self::TurnedBack { scope, .. } => Some(*scope),
+            | Self::GoalGateUnmet { scope, .. } => Some(*scope),
             _ => self.step().map(|step| step.scope),
         }
     }
 
-    /// What the event adds to the run's usage. A turn counts as far as it has come.
+    /// What the event adds to the run's usage. An unfinished turn counts what it has used so far.
     pub fn spent(&self) -> Usage {
         match self {
             Self::TurnBegun { so_far: turn, .. } | Self::AgentTurn(turn) => {
@@ -229,15 +261,15 @@ impl Event {
 pub(crate) struct StepStarted {
     #[serde(flatten)]
     pub step: StepId,
-    pub handler: NodeKind,
+    pub handler: NodeType,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub goal_gate: bool,
-    /// Its fidelity is `full`, so it goes on with `thread`, or else with the latest conversation.
+    /// The step has `full` fidelity, so it continues `thread`, or else the latest conversation.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub continues: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub thread: Option<String>,
-    /// Another step of this name is running, so this one has a folder of its own.
+    /// Another step with the same name is running, so this step gets a separate folder.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub apart: bool,
 }
@@ -246,26 +278,26 @@ pub(crate) struct StepStarted {
 pub(crate) struct StepEnded {
     #[serde(flatten)]
     pub step: StepId,
-    #[serde(flatten)]
+    #[serde(flatten, deserialize_with = "Outcome::from_stored")]
     pub outcome: Outcome,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub output: Option<Output>,
-    /// As in `StepStarted`.
+    /// The same as [`StepStarted::apart`].
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub apart: bool,
     /// The JSON that matched the node's `output_schema`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub data: Option<Value>,
-    /// An agent was stopped in mid-work, and the visit's next attempt goes on with its conversation.
+    /// The agent was stopped while working, and the next attempt continues its conversation.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub carries_over: bool,
-    /// The step whose outcome this diamond or exit passes on.
+    /// The step whose outcome this conditional or exit node passes on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub passed_from: Option<NodeId>,
     /// The values of the node's `set.*` attributes.
     #[serde(default, skip_serializing_if = "Values::is_empty")]
     pub set: Values,
-    /// The visit goes on with another attempt, not before this time.
+    /// The earliest time for the next attempt, if the step is to be retried.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry_at: Option<Timestamp>,
 }

@@ -1,14 +1,17 @@
-//! Names for runs, nodes, scopes, steps and moments.
+//! Identifiers for runs, nodes, scopes and steps, and the timestamp type.
 
 use std::borrow::Borrow;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// A node's id: any text. Escape it before it becomes a path or markup.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 pub(crate) struct NodeId(Arc<str>);
 
 impl NodeId {
@@ -16,7 +19,7 @@ impl NodeId {
         &self.0
     }
 
-    /// Its full name, after those of the nodes whose child pipelines it is in.
+    /// The node's full name. `prefix` names the parent nodes of a child pipeline, as in `parent/`.
     pub fn within(&self, prefix: &str) -> Self {
         if prefix.is_empty() { self.clone() } else { Self(format!("{prefix}{self}").into()) }
     }
@@ -40,12 +43,12 @@ impl fmt::Display for NodeId {
     }
 }
 
-/// Random rather than ordered by time, so that a short prefix names one run.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+/// A run's id. It is random rather than ordered by time, so that a short prefix identifies one run.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct RunId(pub String);
 
 impl RunId {
-    /// What stands for a project in the runs that its distributed items have.
+    /// The project name under which the child runs of this run's distributed items are stored.
     pub fn project_of_items(&self) -> String {
         format!("items of {self}")
     }
@@ -57,21 +60,34 @@ impl fmt::Display for RunId {
     }
 }
 
-/// One walk through a graph, with its own context and visit counts.
+/// Identifies a scope: one path of execution through a graph, with its own context and visit
+/// counts.
 #[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
 )]
 pub(crate) struct ScopeId(u64);
 
 impl ScopeId {
-    /// The walk that the run itself makes.
+    /// The scope of the run itself.
     pub const ROOT: Self = Self(0);
 
     pub fn nth(count: usize) -> Self {
         Self(count as u64)
     }
 
-    /// For a scope inside this one, which no other machine will give the same number.
+    /// An id for a scope nested in this one. It cannot collide with an id that another worker
+    /// assigns.
     pub fn nth_inside(self, count: usize) -> Self {
         Self(self.0.saturating_mul(1_000_000_000).saturating_add(count as u64))
     }
@@ -84,22 +100,24 @@ impl fmt::Display for ScopeId {
 }
 
 /// One attempt at one visit of a node. Both counts start at 1.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 pub(crate) struct StepId {
     pub scope: ScopeId,
     pub node: NodeId,
     pub visit: u32,
     pub attempt: u32,
-    /// `parent/` for a node of a child pipeline.
+    /// The prefix `parent/` for a node of a child pipeline, and otherwise empty.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub within: String,
-    /// The ids of the `for_each` items that it is in.
+    /// The ids of the `for_each` items that enclose the step.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub item: Option<String>,
 }
 
 impl StepId {
-    /// It sorts before every step of the scope.
+    /// A lower bound for range queries: it sorts before every step of the scope.
     pub fn first_of(scope: ScopeId) -> Self {
         Self { scope, node: "".into(), visit: 0, attempt: 0, within: String::new(), item: None }
     }
@@ -108,12 +126,12 @@ impl StepId {
         self.node.within(&self.within)
     }
 
-    /// As a script names one item's steps.
+    /// The name `node[item]`, which a script uses for the steps of one item.
     pub fn name_with_item(&self) -> Option<NodeId> {
         self.item.as_ref().map(|item| format!("{}[{item}]", self.name()).as_str().into())
     }
 
-    /// What its folder in the run's is named after.
+    /// The name that the step's folder inside the run's folder is based on.
     pub fn folder(&self, apart: bool) -> NodeId {
         if apart { format!("{}-{}", self.name(), self.scope).as_str().into() } else { self.name() }
     }
@@ -133,7 +151,9 @@ impl fmt::Display for StepId {
 }
 
 /// Milliseconds since the Unix epoch.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 pub(crate) struct Timestamp(pub i64);
 
 impl Timestamp {
@@ -142,13 +162,13 @@ impl Timestamp {
         Self(self.0.saturating_add(millis))
     }
 
-    /// Zero if the clock went backwards.
+    /// The time since `earlier`, or zero if the clock went backwards.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(u64::try_from(self.0.saturating_sub(earlier.0)).unwrap_or(0))
     }
 }
 
-/// RFC 3339, in UTC.
+/// Formats the time as RFC 3339, in UTC.
 impl fmt::Display for Timestamp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match jiff::Timestamp::from_millisecond(self.0) {

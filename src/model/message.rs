@@ -1,11 +1,12 @@
-//! What is said to a model, and what it answers.
+//! The messages, tool calls and tool descriptions that are exchanged with a model.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::text;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Role {
     System,
@@ -14,11 +15,11 @@ pub(crate) enum Role {
     Tool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Message {
     pub role: Role,
     pub content: String,
-    /// Of an assistant. One `Tool` message follows for each, in the same order.
+    /// The calls in an assistant message. One `Tool` message follows for each, in the same order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tool_calls: Vec<ToolCall>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -31,8 +32,14 @@ pub(crate) struct Message {
 
 impl Message {
     pub fn new(role: Role, content: impl Into<String>) -> Self {
-        let (tool_calls, tool_call_id, is_error, native) = Default::default();
-        Self { role, content: content.into(), tool_calls, tool_call_id, is_error, native }
+        Self {
+            role,
+            content: content.into(),
+            tool_calls: Vec::new(),
+            tool_call_id: None,
+            is_error: false,
+            native: None,
+        }
     }
 
     pub fn answering(call: &ToolCall, result: &ToolResult) -> Self {
@@ -40,8 +47,9 @@ impl Message {
         Self { tool_call_id, is_error, ..Self::new(Role::Tool, &result.output) }
     }
 
-    /// With its calls written out. A result, and a call's arguments, are cut to `limit` bytes.
-    pub fn in_words(&self, limit: usize) -> String {
+    /// The message as plain text, including its tool calls. Results and arguments are cut to
+    /// `limit` bytes.
+    pub fn to_plain_text(&self, limit: usize) -> String {
         if self.role == Role::Tool {
             let kind = if self.is_error { "error" } else { "result" };
             return format!("[The tool's {kind}]\n{}", text::head_and_tail(&self.content, limit));
@@ -53,38 +61,39 @@ impl Message {
         said.into_iter().chain(calls).collect::<Vec<_>>().join("\n")
     }
 
-    /// In bytes, as a model reads it.
+    /// The size of the content and the tool calls, in bytes.
     pub fn size(&self) -> usize {
         let calls = self.tool_calls.iter().map(|it| it.name.len() + it.arguments.to_string().len());
         self.content.len() + calls.sum::<usize>()
     }
 }
 
-/// A reply in its protocol's own form, with thinking blocks and signatures. It goes back
-/// untouched, and only to the model that wrote it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// A reply in its protocol's own format, with thinking blocks and signatures. It is sent back
+/// unchanged, and only to the model that wrote it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Native {
     pub provider: String,
     pub model: String,
-    /// A hash of all that the model had been sent, which is what a signature holds for.
+    /// A hash of everything that the model had been sent. A signature is valid only after that same
+    /// prefix.
     #[serde(default)]
     pub prefix: String,
     pub items: Vec<Value>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct ToolCall {
     pub id: String,
     pub name: String,
-    /// An object; or, as a string, what the model wrote in place of one.
+    /// A JSON object, or a string with the model's raw text if that was not an object.
     pub arguments: Value,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct ToolResult {
     pub output: String,
     pub is_error: bool,
-    /// From the workspace's root.
+    /// Paths relative to the workspace root.
     pub files_written: Vec<String>,
 }
 
@@ -104,8 +113,8 @@ pub struct ToolSpec {
 }
 
 impl ToolSpec {
-    /// The longest name that every provider takes.
-    pub(crate) const LONGEST_NAME: usize = 64;
+    /// The longest name that every provider accepts.
+    pub(crate) const MAX_NAME_BYTES: usize = 64;
 
     /// `name` is at most 64 ASCII letters, digits, `_` and `-`. `parameters` is the JSON Schema of
     /// the object of arguments.
@@ -124,6 +133,7 @@ impl ToolSpec {
     }
 
     pub(crate) fn is_name(name: &str) -> bool {
-        (1..=Self::LONGEST_NAME).contains(&name.len()) && name.chars().all(Self::is_name_character)
+        (1..=Self::MAX_NAME_BYTES).contains(&name.len())
+            && name.chars().all(Self::is_name_character)
     }
 }

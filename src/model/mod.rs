@@ -1,4 +1,4 @@
-//! The vocabulary that every other module shares. Pure data.
+//! The data types that every other module shares. Nothing here does I/O.
 
 mod appearance;
 mod condition;
@@ -8,9 +8,11 @@ mod diagnostic;
 mod event;
 mod ids;
 mod message;
+mod node;
 mod outcome;
 mod pipeline;
 mod question;
+mod reasoning;
 mod scope;
 mod secrets;
 mod settings;
@@ -20,31 +22,38 @@ pub(crate) mod text;
 mod usage;
 mod workspace;
 
-pub(crate) use appearance::{Appearance, Cluster, NodeLook};
-pub(crate) use condition::{Comparison, Condition, Operand};
+pub(crate) use appearance::{Appearance, NodeAppearance, SubgraphCluster};
+pub(crate) use condition::{Condition, Operand, Operator};
 pub(crate) use context::{Context, Values, is_engine_key, value_text};
 pub(crate) use conversation::{
     AgentState, AgentTurn, CallRecord, FailedRequest, Finish, Session, Steering, ToolEnded,
     distinct,
 };
 pub(crate) use diagnostic::{Diagnostic, Finding, Severity, SourceFile, Span};
-pub(crate) use event::{EdgeRef, Event, RouteReason, StepEnded, StepStarted, Turn};
+pub(crate) use event::{EdgeRef, Event, EventRecord, RouteReason, StepEnded, StepStarted};
 pub(crate) use ids::{NodeId, RunId, ScopeId, StepId, Timestamp};
 pub use message::ToolSpec;
 pub(crate) use message::{Message, Native, Role, ToolCall, ToolResult};
+pub(crate) use node::{
+    AgentParts, ChildSpec, ForEach, GateMode, GateSpec, Hooks, Node, NodeKind, NodeType,
+    PullRequestSpec, TemplateSource,
+};
 pub(crate) use outcome::{
-    CommandOutput, Fault, FaultKind, Outcome, Output, Status, StepResult, THERE_ALREADY,
+    CommandOutput, Fault, FaultKind, Outcome, Output, SKIPPED_BY_CREATES_NOTE, Status, StepResult,
 };
 pub(crate) use pipeline::{
-    AgentParts, Backoff, Child, DeclaredInput, Edge, Fidelity, ForEach, Gate, GateMode, Hooks,
-    Node, NodeKind, Pipeline, Proposal, RetryRules, WorkspaceRules,
+    Backoff, DeclaredInput, Edge, Fidelity, Pipeline, RetryRules, WorkspaceRules,
 };
-pub(crate) use question::Addressed;
+pub(crate) use question::AddressedAnswer;
 pub use question::{Answer, Choice, Question, QuestionKind};
-pub(crate) use scope::{ErrorPolicy, Fork, ForkKind, GroupRules, JoinPolicy, Member};
-pub(crate) use secrets::{REDACTED, Redactor, SHORTEST_SECRET, StreamRedactor};
+pub(crate) use reasoning::without_reasoning;
+pub(crate) use scope::{ErrorPolicy, FanOut, FanOutKind, GroupRules, JoinPolicy, Member};
+pub(crate) use secrets::{MIN_SECRET_BYTES, REDACTED, Redactor, StreamRedactor};
 pub(crate) use settings::{BackendKind, Budget, ModelChoice, Settings};
-pub(crate) use setup::{Origin, Placement, Setup};
+pub(crate) use setup::{Origin, Setup, WorkerPlacement};
 pub(crate) use stop::{Failure, Pause, PauseKind, RunStatus, Stop};
 pub(crate) use usage::Usage;
-pub(crate) use workspace::{Edits, Layout, Merged, Relay, Repo, Saved, Snapshot, TreeRecord};
+pub(crate) use workspace::{
+    Baseline, Edits, FileVersion, Merged, Repo, RepoSnapshot, Snapshot, SnapshotRemote, TreeRecord,
+    UnmarkedConflicts, WorkspaceLayout,
+};

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -16,12 +17,12 @@ pub(crate) enum Status {
     Fail,
     Retry,
     Skipped,
-    /// A word that a condition of the pipeline compares `outcome` with.
+    /// A non-standard outcome that one of the pipeline's conditions tests for.
     Custom(String),
 }
 
 impl Status {
-    /// A `retry` that was routed elsewhere has not passed either.
+    /// Whether the step passed. A `retry` that was routed to another node has not passed.
     pub fn passes(&self) -> bool {
         !matches!(self, Self::Fail | Self::Skipped | Self::Retry)
     }
@@ -64,7 +65,7 @@ impl fmt::Display for Status {
 }
 
 /// The word before the colon in `failure_reason`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum FaultKind {
     ExitCode,
@@ -83,6 +84,7 @@ pub(crate) enum FaultKind {
     ToolLoop,
     Refusal,
     OutputSchema,
+    OutputLimit,
     MissingAgent,
     AgentError,
     PermissionDenied,
@@ -132,25 +134,30 @@ impl fmt::Display for FailureClass {
     }
 }
 
-/// Why a step is a `fail`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// The reason for a `fail` outcome.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Fault {
     pub kind: FaultKind,
     pub message: String,
-    /// An error left no verdict on the work; a failure is one. Errors have fewer routes.
+    /// True for an error, where the step reached no verdict. False for a failure, where the verdict
+    /// is that the work is bad. Errors can take fewer routes.
     pub is_error: bool,
+    /// Set when retrying cannot help although `kind` does not show it: a missing program behind an
+    /// `exit_code`, or a permanent error inside a parallel branch, item or child pipeline.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub permanent_cause: Option<FaultKind>,
 }
 
 impl Fault {
     pub fn failure(kind: FaultKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), is_error: false }
+        Self { kind, message: message.into(), is_error: false, permanent_cause: None }
     }
 
     pub fn error(kind: FaultKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), is_error: true }
+        Self { kind, message: message.into(), is_error: true, permanent_cause: None }
     }
 
-    /// Says which attribute is at fault.
+    /// Prefixes the message with the attribute that caused the fault.
     pub fn within(self, attribute: &str) -> Self {
         Self { message: format!("in {attribute}, {}", self.message), ..self }
     }
@@ -164,6 +171,16 @@ impl Fault {
             ContextLimit | TurnLimit => FailureClass::BudgetExhausted,
             _ => FailureClass::Deterministic,
         }
+    }
+
+    /// The kind of the fault, if another iteration of a loop cannot fix it.
+    pub fn permanent_kind(&self) -> Option<FaultKind> {
+        use FaultKind::{Branch, Child, ForEach, Item, Push, Rejected, ToolLoop, TurnLimit};
+        // These kinds depend on the output of earlier steps, which another iteration can change.
+        let may_change = [ToolLoop, TurnLimit, ForEach, Push, Branch, Item, Child, Rejected];
+        let is_permanent = self.kind == FaultKind::LoopLimit
+            || (self.is_error && !self.is_transient() && !may_change.contains(&self.kind));
+        self.permanent_cause.or(is_permanent.then_some(self.kind))
     }
 
     pub fn is_transient(&self) -> bool {
@@ -189,19 +206,22 @@ pub(crate) struct Outcome {
     pub context_updates: Values,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub notes: Option<String>,
-    /// The place of the edge that a person chose.
+    /// The index of the edge that a person chose.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub chosen_edge: Option<usize>,
-    /// It came whole from a status file or a backend, and was not read from a reply or an exit code.
+    /// The outcome came from a status file or a backend, rather than from a reply or an exit code.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_given: bool,
+    /// The step did not run, because the paths in its `creates` already existed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_already_created: bool,
     /// Present exactly when the status is `fail`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fault: Option<Fault>,
 }
 
 /// The notes of a step that `creates` has skipped.
-pub(crate) const THERE_ALREADY: &str = "what it creates was there already";
+pub(crate) const SKIPPED_BY_CREATES_NOTE: &str = "what it creates was there already";
 
 impl Outcome {
     pub fn success() -> Self {
@@ -219,10 +239,30 @@ impl Outcome {
 
     /// Whether `creates` skipped the step that ended with this and that output.
     pub fn was_skipped(&self, output: Option<&Output>) -> bool {
-        self.notes.as_deref() == Some(THERE_ALREADY) && output.is_none()
+        self.is_already_created && output.is_none()
     }
 
-    pub fn is_a_refusal(&self) -> bool {
+    /// The outcome of a step that `creates` has skipped.
+    pub fn already_created() -> Self {
+        Self {
+            notes: Some(SKIPPED_BY_CREATES_NOTE.into()),
+            is_already_created: true,
+            ..Self::success()
+        }
+    }
+
+    /// Older logs and saved pipeline tests mark a step that `creates` skipped only by its notes.
+    pub fn with_skip_flag_from_notes(mut self) -> Self {
+        self.is_already_created |= self.notes.as_deref() == Some(SKIPPED_BY_CREATES_NOTE);
+        self
+    }
+
+    /// Reads the outcome of a stored event.
+    pub fn from_stored<'de, D: serde::Deserializer<'de>>(stored: D) -> Result<Self, D::Error> {
+        Self::deserialize(stored).map(Self::with_skip_flag_from_notes)
+    }
+
+    pub fn is_rejection(&self) -> bool {
         self.fault.as_ref().is_some_and(|fault| fault.kind == FaultKind::Rejected)
     }
 
@@ -239,7 +279,7 @@ impl From<Fault> for Outcome {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct CommandOutput {
-    /// With its values in place, for people to read.
+    /// The command with its values inserted, for display only.
     pub command: String,
     pub stdout: String,
     pub stderr: String,
@@ -252,7 +292,7 @@ impl CommandOutput {
     }
 }
 
-/// What a step produced, beside its outcome.
+/// What a step produced besides its outcome.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Output {
@@ -274,7 +314,7 @@ impl Output {
 pub(crate) struct StepResult {
     pub outcome: Outcome,
     pub output: Option<Output>,
-    /// See the fields of the same names in `StepEnded`.
+    /// `data` and `carries_over` become the fields of the same names in `StepEnded`.
     pub data: Option<Value>,
     pub carries_over: bool,
 }

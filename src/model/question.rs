@@ -1,30 +1,31 @@
-//! What a person is asked, and what an answer means.
+//! The questions that gates and chats ask, and how an answer is matched to a choice.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{StepId, Timestamp, text};
 
 /// What a gate or a chat asks a person.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Question {
-    /// No other open question of the run has it.
+    /// Unique among the run's open questions.
     pub id: String,
-    /// The node that asks, after the nodes of any pipelines around it, as in `parent/child`.
+    /// The node that asks. A node of a child pipeline is named `parent/child`.
     pub node: String,
     pub text: String,
     /// The previous step's output, or in a chat the model's reply.
     pub shown: String,
     pub kind: QuestionKind,
     pub choices: Vec<Choice>,
-    /// The gate's free-text edge.
+    /// The index of the gate's free-text edge.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) text_edge: Option<usize>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) deadline: Option<Timestamp>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum QuestionKind {
@@ -38,12 +39,12 @@ pub enum QuestionKind {
     Chat,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Choice {
     pub key: String,
     pub label: String,
-    /// The node that it leads to, if it is an edge.
+    /// The node that the choice leads to, if the choice is an edge.
     pub target: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) edge: Option<usize>,
@@ -53,7 +54,7 @@ pub struct Choice {
 }
 
 /// What a person says to a [`Question`].
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Answer {
     /// A choice's key, label or target, in any case; or the text, where the question takes any.
@@ -74,8 +75,8 @@ impl Answer {
     }
 }
 
-/// An answer that fits its question.
-pub(crate) struct Picked<'a> {
+/// An answer that has been matched to its question.
+pub(crate) struct MatchedAnswer<'a> {
     pub choice: Option<&'a Choice>,
     pub text: String,
 }
@@ -86,10 +87,11 @@ impl Question {
         self.read(answer).is_ok()
     }
 
-    /// The first choice, which for yes or no is yes.
+    /// The answer that auto-approval gives: the first choice, which is yes for a yes-or-no
+    /// question.
     pub(crate) fn approval(&self) -> Answer {
         match self.choices.first() {
-            // Its place, if another choice has that name too.
+            // Answer by number if another choice has the same name.
             Some(first) if self.named(&first.label).len() != 1 => Answer::new("#1"),
             Some(first) => Answer::new(&first.label),
             None => Answer::new("auto-approved"),
@@ -99,11 +101,11 @@ impl Question {
     fn named(&self, said: &str) -> Vec<&Choice> {
         let said = said.trim().to_lowercase();
         let is = |name: &str| name.to_lowercase() == said;
-        let place = said.strip_prefix('#').and_then(|it| it.parse::<usize>().ok()?.checked_sub(1));
+        let index = said.strip_prefix('#').and_then(|it| it.parse::<usize>().ok()?.checked_sub(1));
         let fits = |(at, it): &(usize, &Choice)| match self.kind {
             QuestionKind::Chat => is(&it.label),
             _ => {
-                place == Some(*at)
+                index == Some(*at)
                     || is(&it.key)
                     || is(&it.label)
                     || is(&format!("[{}] {}", it.key, it.label))
@@ -113,12 +115,14 @@ impl Question {
         self.choices.iter().enumerate().filter(fits).map(|(_, choice)| choice).collect()
     }
 
-    /// The error says why nothing is chosen.
-    pub(crate) fn read(&self, answer: &Answer) -> Result<Picked<'_>, String> {
+    /// Matches an answer to a choice, or accepts it as free text. The error explains why neither
+    /// worked.
+    pub(crate) fn read(&self, answer: &Answer) -> Result<MatchedAnswer<'_>, String> {
         let Answer { choice: said, text: remark } = answer;
         let (mut named, mut text) = (self.named(said), remark.trim());
-        if let Some((first, rest)) =
-            said.split_once(':').filter(|_| named.is_empty() && text.is_empty())
+        if named.is_empty()
+            && text.is_empty()
+            && let Some((first, rest)) = said.split_once(':')
         {
             (named, text) = (self.named(first), rest.trim());
         }
@@ -130,9 +134,9 @@ impl Question {
             matches!(self.kind, QuestionKind::Text | QuestionKind::Chat) && !is_command;
         let said = text::one_line(said, 60);
         match named[..] {
-            [choice] => Ok(Picked { choice: Some(choice), text: text.to_owned() }),
+            [choice] => Ok(MatchedAnswer { choice: Some(choice), text: text.to_owned() }),
             [] if words.is_empty() => Err("the answer is empty".to_owned()),
-            [] if takes_text => Ok(Picked { choice: None, text: words }),
+            [] if takes_text => Ok(MatchedAnswer { choice: None, text: words }),
             [] => Err(format!("`{said}` is none of the choices: {}", self.choices_text())),
             _ => Err(format!(
                 "`{said}` fits more than one choice; give the whole label, or #1, #2..."
@@ -149,11 +153,12 @@ impl Question {
     }
 }
 
-/// An answer for one question alone, and not for the next that the same gate or chat asks.
+/// An answer to one specific question. It does not apply to the next question of the same gate or
+/// chat.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Addressed {
+pub(crate) struct AddressedAnswer {
     pub step: StepId,
-    /// How many answers the step had had.
+    /// How many answers the step had received before this question.
     pub round: usize,
     pub answer: Answer,
 }

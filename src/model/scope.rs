@@ -1,60 +1,63 @@
-//! Branches, items and child pipelines: walks that another walk starts, and waits for.
+//! Fan-outs. A node starts one scope for each parallel branch, item or child pipeline, and waits
+//! for them.
 
 use serde::{Deserialize, Serialize};
 
 use super::{NodeId, ScopeId, Values};
 
-/// All the walks that a node is to start.
+/// The scopes that one node starts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Fork {
+pub(crate) struct FanOut {
     pub scope: ScopeId,
     pub node: NodeId,
     #[serde(flatten)]
-    pub kind: ForkKind,
-    /// In file order, or the list's.
+    pub kind: FanOutKind,
+    /// Parallel branches are in file order, and items are in list order.
     pub members: Vec<Member>,
-    /// The places of those that get a tree of their own.
+    /// The indexes of the members that get their own worktrees.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub isolated: Vec<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-pub(crate) enum ForkKind {
+pub(crate) enum FanOutKind {
     Branches {
         join: NodeId,
     },
     Items {
-        /// One at a time, so that each sees the results before it.
+        /// The items run one at a time, so that each sees the results of the earlier ones.
         in_turn: bool,
     },
     Child {
         pipeline: String,
-        /// What the manager says to the child's agent.
+        /// The message that the manager node sends to the child's agent.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         guidance: Option<String>,
-        /// The folder that it runs in, from its parent's.
+        /// The child's working folder, relative to its parent's.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         folder: Option<String>,
     },
 }
 
+/// One parallel branch, item or child pipeline. Members are identified by their index in
+/// [`FanOut::members`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Member {
     pub id: String,
     pub entry: NodeId,
-    /// The edge that starts a branch.
+    /// The index of the edge that starts a parallel branch.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub edge: Option<usize>,
-    /// Laid over a copy of the parent's.
+    /// The keys to set on top of a copy of the parent's context.
     #[serde(default, skip_serializing_if = "Values::is_empty")]
     pub context: Values,
-    /// The places of the members that must pass first.
+    /// The indexes of the members that must pass before this one starts.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub after: Vec<usize>,
 }
 
-/// What a fan-out, a join or a `for_each` says of its walks.
+/// The attributes of a fan-out, a join or a `for_each` that control its members.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct GroupRules {
     pub max_parallel: Option<u32>,
@@ -62,12 +65,12 @@ pub(crate) struct GroupRules {
     pub k: Option<u32>,
     pub quorum_percent: Option<f64>,
     pub error_policy: Option<ErrorPolicy>,
-    pub merges_the_best: Option<bool>,
+    pub merges_only_best: Option<bool>,
 }
 
 impl GroupRules {
-    /// How many of so many branches must pass, unless all are waited for.
-    pub fn needed_of(&self, branches: usize) -> Option<usize> {
+    /// How many of the parallel branches must pass. `None` if the join waits for all of them.
+    pub fn required_passes(&self, branches: usize) -> Option<usize> {
         let share =
             self.quorum_percent.map(|percent| (branches as f64 * percent / 100.0).ceil() as usize);
         match self.join_policy? {
@@ -85,7 +88,7 @@ impl GroupRules {
             k: self.k.or(other.k),
             quorum_percent: self.quorum_percent.or(other.quorum_percent),
             error_policy: self.error_policy.or(other.error_policy),
-            merges_the_best: self.merges_the_best.or(other.merges_the_best),
+            merges_only_best: self.merges_only_best.or(other.merges_only_best),
         }
     }
 }

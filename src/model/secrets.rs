@@ -8,20 +8,21 @@ use serde_json::Value;
 
 pub(crate) const REDACTED: &str = "[redacted]";
 
-/// A shorter value, such as the `none` that a local server accepts, is too likely to be a word.
-pub(crate) const SHORTEST_SECRET: usize = 8;
+/// Shorter values are not redacted, because they are probably words, such as the key `none` for a
+/// local server.
+pub(crate) const MIN_SECRET_BYTES: usize = 8;
 
-/// Replaces exact values, never patterns, so that nothing else is altered.
+/// Redacts exact secret values. It uses no patterns, so that no other text is altered.
 #[derive(Clone, Default)]
 pub(crate) struct Redactor {
-    /// Longest first, in case one holds another.
+    /// Sorted longest first, in case one secret contains another.
     secrets: Arc<[String]>,
 }
 
 impl Redactor {
     pub fn new(secrets: impl IntoIterator<Item = String>) -> Self {
         let mut secrets: Vec<_> =
-            secrets.into_iter().filter(|secret| secret.len() >= SHORTEST_SECRET).collect();
+            secrets.into_iter().filter(|secret| secret.len() >= MIN_SECRET_BYTES).collect();
         secrets.sort_by_key(|secret| Reverse(secret.len()));
         Self { secrets: secrets.into() }
     }
@@ -40,14 +41,14 @@ impl Redactor {
         })
     }
 
-    /// With a star for each byte of a secret.
+    /// Replaces each byte of a secret with `*`, which keeps the text's length.
     pub fn masked(&self, text: &str) -> String {
         self.secrets
             .iter()
             .fold(text.to_owned(), |text, secret| text.replace(secret, &"*".repeat(secret.len())))
     }
 
-    /// Returns whether anything changed.
+    /// Redacts every key and string in the value. Returns whether anything changed.
     pub fn json(&self, value: &mut Value) -> bool {
         match value {
             Value::String(text) => match self.text(text) {
@@ -75,14 +76,14 @@ impl Redactor {
     }
 }
 
-/// Redacts bytes that arrive in pieces, where a secret may straddle two.
+/// Redacts a stream of chunks, where a secret may span two chunks.
 pub(crate) struct StreamRedactor {
     redactor: Redactor,
     held: Vec<u8>,
 }
 
 impl StreamRedactor {
-    /// The bytes that are now safe to pass on.
+    /// Adds a chunk, and returns the bytes that are safe to pass on.
     pub fn push<'a>(&mut self, chunk: &'a [u8]) -> Cow<'a, [u8]> {
         if self.redactor.is_empty() {
             return chunk.into();
@@ -99,7 +100,7 @@ impl StreamRedactor {
         std::mem::replace(&mut self.held, tail).into()
     }
 
-    /// What was held back in case a secret began there.
+    /// Returns the bytes that were held back because a secret might have started in them.
     pub fn finish(&mut self) -> Vec<u8> {
         std::mem::take(&mut self.held)
     }

@@ -1,4 +1,4 @@
-//! What a run was told beside its pipeline. Recorded, so that a resumed run keeps it.
+//! The options that a run was started with. They are recorded, so that a resumed run keeps them.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -17,25 +17,27 @@ pub(crate) struct Settings {
     pub continue_on_failure: bool,
     /// Replaces the graph's limit, and lowers a node's own.
     pub max_visits: Option<u32>,
-    /// What `resume` has granted to nodes that reached their limits.
+    /// The higher visit limits that `resume` gave to nodes that had reached theirs.
     pub raised_visits: BTreeMap<NodeId, u32>,
     pub budget: Budget,
-    /// The command line's choice, which outranks every node's.
+    /// The command line's choice of model, which overrides every node's.
     pub model: ModelChoice,
-    /// The provider whose key was found first, kept so that another shell cannot move the run.
+    /// The provider whose API key was found first. It is recorded so that resuming with other keys
+    /// does not switch provider.
     pub keyed_provider: Option<String>,
     /// All layers of `orchestra.yaml`, merged.
     pub config: Value,
-    /// Where keys are sought. The keys themselves are never recorded.
+    /// The files to search for API keys. The keys themselves are never recorded.
     pub env_files: Vec<PathBuf>,
     pub script: Option<SourceFile>,
-    /// From `--answer`, each with its node.
+    /// The `--answer` options, as pairs of node and answer.
     pub answers: Vec<(String, Answer)>,
     pub auto_approve: bool,
-    /// The project of the `serve` that took the run up last, unless something else has since.
+    /// The project of the `serve` process that is driving the run. Cleared when anything else
+    /// resumes the run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub server: Option<String>,
-    /// The task queue of the workers that drive it.
+    /// The task queue of the workers that drive the run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub remote: Option<String>,
 }
@@ -74,12 +76,12 @@ pub(crate) struct ModelChoice {
     pub max_tokens: Option<u32>,
     pub max_turns: Option<u32>,
     pub cli_agent: Option<String>,
-    /// The name of a backend of the program's own.
+    /// The name of a backend that a program registered through the library.
     pub custom: Option<String>,
 }
 
 impl ModelChoice {
-    /// Each property resolves alone.
+    /// Takes each property from `self` if it is set, and otherwise from `other`.
     pub fn or(&self, other: &Self) -> Self {
         Self {
             model: self.model.clone().or_else(|| other.model.clone()),

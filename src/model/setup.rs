@@ -6,22 +6,22 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Layout, NodeId, RunId, ScopeId, Settings, SourceFile, Values};
+use super::{NodeId, RunId, ScopeId, Settings, SourceFile, Values, WorkspaceLayout};
 
-/// All that a run read before its first step.
+/// Everything that a run read before its first step.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Setup {
     pub pipeline: String,
     pub source: SourceFile,
     /// The text of each `@file`, by the name that the pipeline gave.
     pub files: BTreeMap<String, String>,
-    /// The types of node that the program had added.
+    /// The custom node types that the program had registered.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub custom_types: Vec<String>,
     pub workdir: PathBuf,
-    /// None for a run that works in `workdir` itself.
+    /// `None` for a run that works directly in `workdir`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub workspace: Option<Arc<Layout>>,
+    pub workspace: Option<Arc<WorkspaceLayout>>,
     pub start: NodeId,
     /// The graph's attributes, the goal and the inputs.
     pub context: Values,
@@ -29,28 +29,30 @@ pub(crate) struct Setup {
 }
 
 impl Setup {
-    /// Where the run's own steps work.
-    pub fn folder_of_steps(&self) -> PathBuf {
+    /// The working folder of the steps in the root scope.
+    pub fn step_workdir(&self) -> PathBuf {
         self.workspace.as_ref().map_or(self.workdir.clone(), |it| it.workdir(ScopeId::ROOT))
     }
 }
 
+/// Where a fork or a child run came from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Origin {
     pub from: RunId,
-    /// The last turn that the two share.
+    /// The sequence number of the last event that both runs share.
     pub at: u64,
-    /// It takes the place of the first run's.
+    /// Replaces the source run's setup.
     pub setup: Arc<Setup>,
-    /// The item that it walks for that run, and nothing else.
+    /// For a child run: the scope of the one item that it runs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub only: Option<ScopeId>,
 }
 
+/// Where a run's files are after a worker takes over the run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Placement {
+pub(crate) struct WorkerPlacement {
     pub worker: String,
-    /// These two take the place of those in `Setup`.
+    /// `workdir` and `workspace` replace the fields of the same names in [`Setup`].
     pub workdir: PathBuf,
-    pub workspace: Option<Arc<Layout>>,
+    pub workspace: Option<Arc<WorkspaceLayout>>,
 }

@@ -1,12 +1,13 @@
-//! How a run or a walk has stopped. Part of the stored format.
+//! How a run or a scope stopped. Part of the stored format.
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Fault, NodeId, ScopeId};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum RunStatus {
     Running,
@@ -18,8 +19,8 @@ pub(crate) enum RunStatus {
 }
 
 impl RunStatus {
-    /// The walk came to its end, well or not.
-    pub fn has_a_result(self) -> bool {
+    /// Whether the run finished, with either success or failure.
+    pub fn is_finished(self) -> bool {
         matches!(self, Self::Succeeded | Self::Failed)
     }
 }
@@ -38,7 +39,7 @@ pub(crate) struct Stop {
     pub failure: Option<Failure>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pause: Option<Pause>,
-    /// The branch, item or child that ended the whole run.
+    /// The parallel branch, item or child pipeline that ended the whole run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub scope: Option<ScopeId>,
 }
@@ -72,12 +73,12 @@ impl Stop {
 pub(crate) struct Failure {
     pub node: NodeId,
     pub fault: Fault,
-    /// How the author could plan for it.
+    /// Advice on how the pipeline could handle this failure.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub advice: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Pause {
     pub kind: PauseKind,
     pub message: String,
@@ -89,7 +90,7 @@ impl Pause {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum PauseKind {
     Answer,
@@ -97,13 +98,15 @@ pub(crate) enum PauseKind {
     Cost,
     Tokens,
     Time,
-    /// `serve` has as many runs going as it may, or no worker has the run yet.
+    /// `serve` is at its limit of concurrent runs, or no worker has started the run yet.
     Queue,
-    /// In these two, a worker has let go of a run that only waits. Their time counts as running.
+    /// A worker released the run while it waits for a timer. The time counts as running time.
     Timer,
+    /// A worker released the run while it waits for distributed items. The time counts as running
+    /// time.
     Items,
-    /// Workers cannot go on with it.
+    /// The workers cannot continue the run.
     Worker,
-    /// A replay has come to the end of what was recorded.
+    /// A replay reached the end of the recorded log.
     Record,
 }

@@ -1,9 +1,9 @@
-//! Small things done to text in many places.
+//! Text helpers: shortening, suggestions for typos, and formatting of counts, times and costs.
 
 use std::borrow::Cow;
 use std::time::Duration;
 
-/// A rough figure for English and code, used where no tokenizer is at hand.
+/// An estimate for English and code, used where no tokenizer is available.
 pub(crate) const BYTES_PER_TOKEN: usize = 4;
 
 /// The last line that is not blank, trimmed.
@@ -11,18 +11,45 @@ pub(crate) fn last_line(text: &str) -> &str {
     text.trim_end().rsplit('\n').next().unwrap_or_default().trim()
 }
 
-/// At most about `limit` bytes: the head and the tail, with the cut marked.
-pub(crate) fn head_and_tail(text: &str, limit: usize) -> Cow<'_, str> {
+/// The first and last `limit / 2` bytes, cut between characters. `None` if the whole text fits.
+fn ends(text: &str, limit: usize) -> Option<(&str, &str)> {
     if text.len() <= limit {
-        return text.into();
+        return None;
     }
     let head = &text[..text.floor_char_boundary(limit / 2)];
     let tail = &text[text.ceil_char_boundary(text.len() - limit / 2)..];
+    Some((head, tail))
+}
+
+/// Shortens the text to about `limit` bytes by replacing its middle with a count of the bytes cut.
+pub(crate) fn head_and_tail(text: &str, limit: usize) -> Cow<'_, str> {
+    let Some((head, tail)) = ends(text, limit) else { return text.into() };
     let cut = text.len() - head.len() - tail.len();
     format!("{head}\n[... {cut} bytes cut ...]\n{tail}").into()
 }
 
-/// One line of at most `limit` characters and an ellipsis.
+/// Shortens the text to about `limit` bytes by replacing its middle with `marker`. Cuts between
+/// lines, unless that would lose half or more of the head or the tail.
+pub(crate) fn head_and_tail_lines(text: &str, limit: usize, marker: &str) -> String {
+    let Some((head, tail)) = ends(text, limit) else { return text.to_owned() };
+    let keeps_most = |part: &&str| part.len() > limit / 4;
+    let head = head.rsplit_once('\n').map(|(lines, _)| lines).filter(keeps_most).unwrap_or(head);
+    let tail = tail.split_once('\n').map(|(_, lines)| lines).filter(keeps_most).unwrap_or(tail);
+    format!("{head}\n{marker}\n{tail}")
+}
+
+/// The bytes of a command's output that are kept from its start, and again from its end.
+pub(crate) const KEPT_OUTPUT_BYTES_PER_END: usize = 512 * 1024;
+
+/// Whether the text holds a command's output that was too long to keep whole.
+pub(crate) fn is_cut_output(text: &str) -> bool {
+    let is_a_mark = |rest: &str| {
+        rest.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with(" bytes cut")
+    };
+    text.len() > KEPT_OUTPUT_BYTES_PER_END && text.split("[... ").skip(1).any(is_a_mark)
+}
+
+/// Collapses whitespace, and cuts the text to `limit` characters followed by an ellipsis.
 pub(crate) fn one_line(text: &str, limit: usize) -> String {
     let mut characters = text.split_whitespace().flat_map(|word| " ".chars().chain(word.chars()));
     let mut line: String = characters.by_ref().skip(1).take(limit).collect();
@@ -37,8 +64,8 @@ pub(crate) fn nearest<'a>(
     name: &str,
     candidates: impl IntoIterator<Item = &'a str>,
 ) -> Option<&'a str> {
-    const LONGEST_NAME: usize = 200;
-    if name.len() > LONGEST_NAME {
+    const MAX_NAME_BYTES: usize = 200;
+    if name.len() > MAX_NAME_BYTES {
         return None;
     }
     let name = name.to_lowercase();
@@ -52,7 +79,7 @@ pub(crate) fn nearest<'a>(
         .map(|(_, candidate)| candidate)
 }
 
-/// "did you mean `x`?", if a candidate is near.
+/// Formats "did you mean `x`?" if some candidate is close to `name`.
 pub(crate) fn did_you_mean<'a>(
     name: &str,
     candidates: impl IntoIterator<Item = &'a str>,
@@ -60,7 +87,7 @@ pub(crate) fn did_you_mean<'a>(
     nearest(name, candidates).map(|near| format!("did you mean `{near}`?"))
 }
 
-/// "1 error", "2 errors".
+/// Formats a number with its noun: "1 error", "2 errors".
 pub(crate) fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

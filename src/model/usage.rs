@@ -1,16 +1,17 @@
-//! Tokens and money.
+//! Token counts and their cost.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub(crate) struct Usage {
-    /// All input, cached or not, whichever way the provider counts.
+    /// All input tokens, including cached ones, however the provider reports them.
     pub input_tokens: u64,
     pub output_tokens: u64,
     pub cache_read_tokens: u64,
     pub cache_write_tokens: u64,
-    /// `None` when a model has no price: unknown is not zero.
+    /// `None` when the model's price is unknown, which is different from free.
     pub cost_usd: Option<f64>,
     /// The provider reported no count for some of these tokens.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -35,7 +36,8 @@ impl Usage {
         self.input_tokens.saturating_add(self.output_tokens)
     }
 
-    /// Without a part of it. Nothing is left of an unknown cost once all its tokens are taken.
+    /// Subtracts `part`. If `part` is the whole, the remaining cost is zero even if the cost was
+    /// unknown.
     pub fn less(self, part: &Self) -> Self {
         let cost_usd = self.cost_usd.map(|cost| cost - part.cost_usd.unwrap_or(0.0));
         Self {
@@ -48,7 +50,8 @@ impl Usage {
         }
     }
 
-    /// What a running total has grown by. One that has shrunk was started afresh.
+    /// How much a running total has grown since `earlier`. A total that shrank is assumed to have
+    /// restarted from zero.
     pub fn since(self, earlier: &Self) -> Self {
         let is_cheaper = self.cost_usd.zip(earlier.cost_usd).is_some_and(|(now, then)| now < then);
         if self.tokens() < earlier.tokens() || is_cheaper { self } else { self.less(earlier) }

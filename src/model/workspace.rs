@@ -8,11 +8,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{Fault, NodeId, ScopeId, Values};
 
-/// Where a run's worktrees are. A *tree* is one worktree of each repository; the run has one, and
-/// so has each isolated branch or item, by its scope.
+/// The location of a run's worktrees. A *tree* is a set with one worktree for each repository. The
+/// run has one tree, and each isolated parallel branch or item has another, identified by its
+/// scope.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Layout {
-    /// It holds the run's own tree. The others stand beside it.
+pub(crate) struct WorkspaceLayout {
+    /// The folder of the run's own tree. The other trees are its siblings.
     pub folder: PathBuf,
     pub repos: Vec<Repo>,
 }
@@ -20,37 +21,39 @@ pub(crate) struct Layout {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Repo {
     pub name: String,
-    /// The root of the user's own.
+    /// The root of the user's own checkout.
     pub checkout: PathBuf,
-    /// What all its worktrees share.
+    /// The git folder that all the repository's worktrees share.
     pub git_dir: PathBuf,
-    /// The folder in it that the user named, or was in.
+    /// The subfolder that the user named or started in, relative to the repository root.
     pub prefix: PathBuf,
     pub branch: String,
-    /// The commit that the run started from, and the branch that was there.
+    /// The commit that the run started from.
     pub base: String,
+    /// The git branch that was checked out when the run started.
     pub base_branch: Option<String>,
-    /// The user's uncommitted files that are copied in, from its root.
+    /// The user's uncommitted files that are copied into the worktree, relative to the repository
+    /// root.
     pub included: Vec<String>,
-    /// Those of them that git does not ignore, and so that the run's commits take in.
+    /// The included files that git does not ignore. The run's commits contain them.
     pub borrowed: Vec<String>,
-    /// Of a run on workers, whose `checkout` and `git_dir` are the latest worker's copy.
+    /// Set for a run on workers. `checkout` and `git_dir` then refer to the latest worker's clone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub relay: Option<Relay>,
+    pub relay: Option<SnapshotRemote>,
 }
 
 /// The remote through which a repository's snapshots pass from one machine to another.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Relay {
+pub(crate) struct SnapshotRemote {
     pub address: String,
-    /// Where the run's refs are, there.
+    /// The prefix of the run's refs on the remote.
     pub refs: String,
-    /// A commit on the base, with the borrowed files.
+    /// A commit on top of the base that adds the `borrowed` files.
     pub seed: String,
 }
 
-impl Layout {
-    pub fn is_relayed(&self) -> bool {
+impl WorkspaceLayout {
+    pub fn syncs_snapshots(&self) -> bool {
         self.repos.iter().any(|repo| repo.relay.is_some())
     }
 
@@ -66,7 +69,7 @@ impl Layout {
         self.folder_of(tree).join(&repo.name)
     }
 
-    /// The one worktree, or the folder that holds several.
+    /// The tree's only worktree, or the folder that contains its worktrees if there are several.
     pub fn path(&self, tree: ScopeId) -> PathBuf {
         match self.repos.as_slice() {
             [only] => self.worktree(tree, only),
@@ -74,7 +77,7 @@ impl Layout {
         }
     }
 
-    /// Where steps run.
+    /// The working folder of the steps that run in the tree.
     pub fn workdir(&self, tree: ScopeId) -> PathBuf {
         match self.repos.as_slice() {
             [only] => self.worktree(tree, only).iter().chain(&only.prefix).collect(),
@@ -82,21 +85,29 @@ impl Layout {
         }
     }
 
-    /// A file of a repository, from [`Self::path`].
+    /// The path of a repository's file, relative to [`Self::path`].
     pub fn name_of(&self, repo: &Repo, file: &str) -> String {
         if self.repos.len() == 1 { file.to_owned() } else { format!("{}/{file}", repo.name) }
     }
 
     pub fn context(&self, tree: ScopeId) -> Values {
         let mut values = Values::new();
-        let mut describe = |family: &str, path: PathBuf, repo: &Repo| {
-            values.insert(format!("{family}.path"), path.display().to_string().into());
-            values.insert(format!("{family}.branch"), repo.branch.as_str().into());
-            values.insert(format!("{family}.base"), repo.base.as_str().into());
+        let mut describe = |prefix: &str, path: PathBuf, repo: &Repo| {
+            values.insert(format!("{prefix}.path"), path.display().to_string().into());
+            values.insert(format!("{prefix}.branch"), repo.branch.as_str().into());
+            values.insert(format!("{prefix}.base"), repo.base.as_str().into());
         };
-        self.repos.iter().take(1).for_each(|first| describe("workspace", self.path(tree), first));
-        for repo in self.repos.iter().filter(|_| self.repos.len() > 1) {
-            describe(&format!("workspace.repos.{}", repo.name), self.worktree(tree, repo), repo);
+        if let Some(first) = self.repos.first() {
+            describe("workspace", self.path(tree), first);
+        }
+        if self.repos.len() > 1 {
+            for repo in &self.repos {
+                describe(
+                    &format!("workspace.repos.{}", repo.name),
+                    self.worktree(tree, repo),
+                    repo,
+                );
+            }
         }
         values
     }
@@ -104,28 +115,42 @@ impl Layout {
 
 /// One worktree at one moment, as git objects.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Saved {
-    /// Its tree is `files`, and through its parents it keeps the rest, and earlier snapshots, alive.
+pub(crate) struct RepoSnapshot {
+    /// A commit whose git tree is `files`. Its parents keep the other objects and earlier snapshots
+    /// from being garbage collected.
     pub commit: String,
     pub head: String,
     pub files: String,
-    /// The index, as a tree. None while it holds a conflict.
+    /// The git index, written as a git tree. `None` while the index has a conflict.
     pub staged: Option<String>,
-    /// The folders that hold no file of `files`, which git cannot record.
+    /// The folders with no file in `files`. Git cannot record empty folders.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub empty: Vec<String>,
+    #[serde(default, skip_serializing_if = "UnmarkedConflicts::is_empty")]
+    pub conflicts: UnmarkedConflicts,
 }
 
-/// By repository.
-pub(crate) type Snapshot = Arc<BTreeMap<String, Saved>>;
+/// The unresolved merge conflicts that have no markers: each path, with the version that the merge
+/// left there.
+pub(crate) type UnmarkedConflicts = BTreeMap<String, FileVersion>;
 
-/// What the log knows of a tree.
+/// A file's git mode and object id.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct FileVersion {
+    pub mode: String,
+    pub object: String,
+}
+
+/// The snapshot of each worktree in a tree, by repository name.
+pub(crate) type Snapshot = Arc<BTreeMap<String, RepoSnapshot>>;
+
+/// The recorded snapshots of one tree.
 #[derive(Clone, Debug)]
 pub(crate) struct TreeRecord {
-    /// As it was made, which is what its edits are measured from.
+    /// The snapshot at creation. The tree's edits are measured from it.
     pub first: Snapshot,
     pub latest: Snapshot,
-    /// Its files may have changed since, because a snapshot failed.
+    /// A snapshot failed, so the files may have changed since `latest`.
     pub is_behind: bool,
 }
 
@@ -136,14 +161,14 @@ impl TreeRecord {
     }
 }
 
-/// A branch's or an item's tree, with the name that conflict markers give it.
+/// The tree of a parallel branch or item, with the name to use in conflict markers.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Edits {
     pub name: String,
     pub tree: ScopeId,
 }
 
-/// What came of bringing edits into the tree of the walk `scope`, at the fork of `node`.
+/// The result of merging the members of `node`'s fan-out into the tree of `scope`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Merged {
     pub scope: ScopeId,
@@ -152,4 +177,19 @@ pub(crate) struct Merged {
     pub conflicts: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fault: Option<Fault>,
+}
+
+/// The state of a `must_write` path at the node's first visit.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Baseline {
+    /// Relative to the workspace root.
+    pub path: String,
+    /// Changes when the workspace is rebuilt, after which `metadata` no longer applies.
+    pub generation: String,
+    /// A digest of the times, sizes and inodes of the files under the path.
+    pub metadata: String,
+    /// A digest of the files' content. Set only in a worktree.
+    pub content: Option<String>,
+    /// The path is known to have been written since the first visit.
+    pub is_written: bool,
 }

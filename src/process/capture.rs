@@ -10,62 +10,66 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::sync::CancellationToken;
 
+use crate::model::text::KEPT_OUTPUT_BYTES_PER_END;
 use crate::model::{Redactor, StreamRedactor};
 
-const HALF_KEPT: usize = 512 * 1024;
-/// For a `>(tee log)` that writes just after its shell has exited.
-const LINGER: Duration = Duration::from_millis(100);
+/// How long to keep reading after the shell exits, for a `>(tee log)` that writes just afterwards.
+const LINGER_TIMEOUT: Duration = Duration::from_millis(100);
 
-const POLL: Duration = Duration::from_millis(20);
-const CHUNK: u64 = 64 * 1024;
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+const CHUNK_BYTES: u64 = 64 * 1024;
 
-type Listener = Box<dyn Fn(&[u8]) + Send + Sync>;
+type OutputListener = Box<dyn Fn(&[u8]) + Send + Sync>;
 
+/// One output stream of a command. It is redacted, logged, and passed to a listener.
 pub(crate) struct Capture {
     log: Option<PathBuf>,
     file: Option<File>,
     redactor: StreamRedactor,
-    listener: Listener,
+    listener: OutputListener,
     head: Vec<u8>,
     tail: VecDeque<u8>,
-    cut: u64,
+    /// The number of bytes dropped between `head` and `tail`.
+    cut_bytes: u64,
 }
 
 impl Capture {
-    pub fn new(log: PathBuf, redactor: StreamRedactor, listener: Listener) -> Self {
+    pub fn new(log: PathBuf, redactor: StreamRedactor, listener: OutputListener) -> Self {
         Self { log: Some(log), redactor, listener, ..Self::unrecorded(Box::new(|_| {})) }
     }
 
-    /// For the engine's own programs, whose output is data.
-    pub fn unrecorded(listener: Listener) -> Self {
-        let (log, file, head, tail, cut) = Default::default();
-        Self { log, file, redactor: Redactor::default().stream(), listener, head, tail, cut }
+    /// A capture with no log and no redaction, for programs such as git whose output Orchestra
+    /// parses.
+    pub fn unrecorded(listener: OutputListener) -> Self {
+        let (log, file, head, tail, cut_bytes) = Default::default();
+        Self { log, file, redactor: Redactor::default().stream(), listener, head, tail, cut_bytes }
     }
 
-    /// Not before, because a command that waits for its turn must hold no file open.
+    /// Creates the log file. This is separate from `new`, so that a queued command holds no file
+    /// open.
     pub(super) fn open(&mut self) -> io::Result<()> {
         self.file = self.log.as_ref().map(File::create).transpose()?;
         Ok(())
     }
 
     pub fn is_cut(&self) -> bool {
-        self.cut > 0
+        self.cut_bytes > 0
     }
 
-    /// Trimmed, with bad UTF-8 replaced. `whole` says where a cut output can be read.
-    pub fn into_text(mut self, whole: Option<&str>) -> String {
-        let mut tail = &*self.tail.make_contiguous();
-        if self.cut > 0 {
-            // The cut must not leave half a character on either side.
-            let is_continuation = |byte: &&u8| **byte & 0xC0 == 0x80;
-            tail = &tail[tail.iter().take(3).take_while(is_continuation).count()..];
-            let broken = self.head.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
-            self.head.truncate(self.head.len() - broken);
-            let whole = whole.map(|file| format!("; all of it is in {file}")).unwrap_or_default();
-            self.head.extend(format!("\n[... {} bytes cut{whole} ...]\n", self.cut).bytes());
+    /// The kept output, trimmed and with invalid UTF-8 replaced. If the middle was cut, a note
+    /// points to `log_name`.
+    pub fn into_text(mut self, log_name: Option<&str>) -> String {
+        if !self.is_cut() {
+            self.head.extend(self.tail);
+            return String::from_utf8_lossy(&self.head).trim().to_owned();
         }
-        self.head.extend(tail);
-        String::from_utf8_lossy(&self.head).trim().to_owned()
+        let head = String::from_utf8_lossy(&self.head);
+        let tail = String::from_utf8_lossy(self.tail.make_contiguous());
+        // The cut may have split a character, whose halves decode as replacement characters.
+        let head = head.trim_end_matches(char::REPLACEMENT_CHARACTER);
+        let tail = tail.trim_start_matches(char::REPLACEMENT_CHARACTER);
+        let pointer = log_name.map(|file| format!("; all of it is in {file}")).unwrap_or_default();
+        format!("{head}\n[... {} bytes cut{pointer} ...]\n{tail}", self.cut_bytes).trim().to_owned()
     }
 
     /// Reads until the pipe ends, or until the shell has exited and what it wrote has been read.
@@ -78,28 +82,29 @@ impl Capture {
         let mut buffer = Vec::with_capacity(4096);
         let mut lingered = std::pin::pin!(async {
             exited.cancelled().await;
-            tokio::time::sleep(LINGER).await;
+            tokio::time::sleep(LINGER_TIMEOUT).await;
         });
         let is_open = loop {
-            tokio::select! {
-                            biased;
-                            () = &mut lingered => break true,
-                            read = pipe.read_buf(&mut buffer) => match read? {
-                                0 => break false,
-                                _ => {
-            self.accept(&mut buffer)?;
-            // Only now, because most commands say little, and a thousand may run at once.
-            buffer.reserve(CHUNK as usize);
+            let length = tokio::select! {
+                biased;
+                () = &mut lingered => break true,
+                length = pipe.read_buf(&mut buffer) => length?,
+            };
+            if length == 0 {
+                break false;
             }
-            },
-                        }
+            self.accept(&mut buffer)?;
+            // The buffer grows only after a first read: most commands print little, and a thousand
+            // may run at once.
+            buffer.reserve(CHUNK_BYTES as usize);
         };
         if is_open {
             // On a busy machine, some of the shell's own output may still be in the pipe.
             let waiting = rustix::io::ioctl_fionread(&pipe)?;
             (&mut pipe).take(waiting).read_to_end(&mut buffer).await?;
             self.accept(&mut buffer)?;
-            // A daemon would die of SIGPIPE if nobody read what it writes.
+            // Keep reading and discarding, because a daemon would die of SIGPIPE if the pipe were
+            // closed.
             tokio::spawn(async move { tokio::io::copy(&mut pipe, &mut tokio::io::sink()).await });
         }
         let rest = self.redactor.finish();
@@ -117,12 +122,12 @@ impl Capture {
             if end.is_none() && exited.is_cancelled() {
                 end = Some(spool.metadata()?.len());
             }
-            let length = Read::take(&spool, CHUNK).read_to_end(&mut buffer)?;
+            let length = Read::take(&spool, CHUNK_BYTES).read_to_end(&mut buffer)?;
             read += length as u64;
             self.accept(&mut buffer)?;
             match length {
                 0 if end.is_some() => break,
-                0 => _ = exited.run_until_cancelled(tokio::time::sleep(POLL)).await,
+                0 => _ = exited.run_until_cancelled(tokio::time::sleep(POLL_INTERVAL)).await,
                 _ => tokio::task::yield_now().await,
             }
         }
@@ -131,21 +136,24 @@ impl Capture {
     }
 
     fn accept(&mut self, buffer: &mut Vec<u8>) -> io::Result<()> {
-        let clean = self.redactor.push(buffer);
-        self.keep(&clean)?;
+        let redacted = self.redactor.push(buffer);
+        self.keep(&redacted)?;
         buffer.clear();
         Ok(())
     }
 
     fn keep(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.file.iter_mut().try_for_each(|file| file.write_all(bytes))?;
+        if let Some(file) = &mut self.file {
+            file.write_all(bytes)?;
+        }
         (self.listener)(bytes);
-        let (head, tail) = bytes.split_at(bytes.len().min(HALF_KEPT - self.head.len()));
+        let (head, tail) =
+            bytes.split_at(bytes.len().min(KEPT_OUTPUT_BYTES_PER_END - self.head.len()));
         self.head.extend(head);
         self.tail.extend(tail);
-        let excess = self.tail.len().saturating_sub(HALF_KEPT);
+        let excess = self.tail.len().saturating_sub(KEPT_OUTPUT_BYTES_PER_END);
         self.tail.drain(..excess);
-        self.cut += excess as u64;
+        self.cut_bytes += excess as u64;
         Ok(())
     }
 }

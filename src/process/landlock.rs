@@ -1,4 +1,4 @@
-//! The kernel's side of the sandbox.
+//! Enforces the sandbox with Linux's Landlock.
 
 #[cfg(target_os = "linux")]
 pub(super) use linux::*;
@@ -17,20 +17,25 @@ mod linux {
         RulesetCreatedAttr, RulesetStatus, path_beneath_rules,
     };
 
-    fn strictly() -> Ruleset {
+    fn strict_ruleset() -> Ruleset {
         Ruleset::default().set_compatibility(CompatLevel::HardRequirement)
     }
 
-    /// The first version forbids moving a file to another folder, which every build does.
+    /// Whether the kernel can restrict writes. Landlock's first version does not count, because it
+    /// forbids moving a file to another folder, which every build does.
     pub fn confines_writes() -> bool {
-        strictly().handle_access(AccessFs::from_write(ABI::V2)).and_then(Ruleset::create).is_ok()
+        strict_ruleset()
+            .handle_access(AccessFs::from_write(ABI::V2))
+            .and_then(Ruleset::create)
+            .is_ok()
     }
 
     pub fn blocks_tcp() -> bool {
-        strictly().handle_access(AccessNet::ConnectTcp).and_then(Ruleset::create).is_ok()
+        strict_ruleset().handle_access(AccessNet::ConnectTcp).and_then(Ruleset::create).is_ok()
     }
 
-    /// With no list, anything is writable. A path that does not exist is passed over.
+    /// Restricts the command's writes to `writable`, or leaves them unrestricted if that is `None`.
+    /// A path that does not exist is skipped.
     pub fn confine(
         command: &mut Command,
         writable: Option<&[PathBuf]>,

@@ -1,12 +1,11 @@
-//! Every child process. Each command gets a session and a process group of its own, so that all
-//! that it starts can be ended together.
+//! Starts and stops every child process. Each command gets its own session and process group, so
+//! that it can be stopped together with its descendants.
 
 mod capture;
-mod family;
 mod landlock;
 pub(crate) mod open_files;
-#[cfg(target_os = "linux")]
-mod quick;
+mod process_tree;
+
 mod sandbox;
 mod server;
 mod watchdog;
@@ -17,93 +16,101 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitStatus};
+use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use tokio::net::unix::pipe::Receiver;
+use tokio::process::Child;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use capture::Capture;
-use family::Family;
+use process_tree::ProcessTree;
 pub(crate) use sandbox::{Confinement, Sandbox};
-pub(crate) use server::Server;
+pub(crate) use server::ServerProcess;
 use watchdog::Watchdog;
 
-use crate::config::Environment;
+use crate::config::ChildVariables;
 use crate::model::RunId;
+use crate::timer;
 
-/// Every descendant inherits this, which finds even those that leave their group. Its value is
-/// `RUN/OWNER/COMMAND/`, so that a prefix selects all of a run's, one owner's or one command's.
-const MARKER: &str = "ORCHESTRA_PROCESS";
+/// The environment variable that identifies a command's descendants, even those that leave its
+/// process group. Its value is `RUN/OWNER/COMMAND/`, so that a prefix selects the processes of a
+/// run, an owner or a command.
+const MARKER_VARIABLE: &str = "ORCHESTRA_PROCESS";
 
+/// Environment variables that one command gets in addition to its [`ChildVariables`].
 pub(crate) type Variables = Vec<(&'static str, OsString)>;
 
 pub(crate) enum Program<'a> {
-    /// A file for the shell to run. A file, because an argument's length is limited.
+    /// A script for the shell. It is a file because the length of an argument is limited.
     Script(&'a Path),
+    /// A program and its arguments, with no shell.
     Command(&'a str, &'a [String]),
 }
 
+/// A command to run, and its settings.
 pub(crate) struct Job<'a> {
     pub program: Program<'a>,
     pub cwd: &'a Path,
-    pub environment: &'a Environment,
+    pub environment: &'a ChildVariables,
     pub variables: Variables,
-    /// A file to read from; with none, the input is empty.
+    /// The file to use as stdin. With none, the input is empty.
     pub stdin: Option<&'a Path>,
-    /// Where to keep a nameless file that takes its stdout in place of a pipe. A Node.js program
-    /// that exits drops whatever a pipe has not taken yet.
+    /// If set, stdout goes to an unnamed file in this folder in place of a pipe. A Node.js program
+    /// that exits drops the output that a pipe has not accepted yet.
     pub spool: Option<&'a Path>,
     pub timeout: Duration,
-    /// Between asking it to stop and killing it.
+    /// The time between SIGTERM and SIGKILL.
     pub grace: Duration,
     pub confinement: Option<Confinement>,
 }
 
 impl<'a> Job<'a> {
-    pub fn new(program: Program<'a>, cwd: &'a Path, environment: &'a Environment) -> Self {
+    pub fn new(program: Program<'a>, cwd: &'a Path, environment: &'a ChildVariables) -> Self {
         let (variables, stdin, spool, confinement) = Default::default();
-        let (timeout, grace) = (Duration::MAX, family::GRACE);
+        let (timeout, grace) = (Duration::MAX, process_tree::GRACE_PERIOD);
         Self { program, cwd, environment, variables, stdin, spool, timeout, grace, confinement }
     }
 }
 
+/// How a command ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Ending {
-    /// A signal counts as 128 plus its number, as in a shell.
+    /// The exit code. Death by a signal gives 128 plus the signal's number, as in a shell.
     Exited(i32),
     TimedOut,
     Cancelled,
 }
 
-/// Starts and ends the commands of one run, for as long as this process holds it.
+/// Starts and stops the commands of one run, for as long as this process owns the run.
 pub(crate) struct Supervisor {
-    owner_mark: String,
+    owner_marker: String,
     started: AtomicU64,
     shell: OnceLock<PathBuf>,
-    /// Started with the first command.
+    /// The watchdog starts with the first command.
     watchdog: Mutex<Option<Watchdog>>,
     is_offline: bool,
 }
 
-/// Ends whatever earlier owners of this run left running, and waits until it is gone.
-pub(crate) async fn end_leftovers(run: &RunId) -> io::Result<()> {
-    Family::new(format!("{MARKER}={run}/"), None).end(Duration::ZERO).await
+/// Kills the processes that earlier owners of this run left behind, and waits until they are gone.
+pub(crate) async fn kill_leftovers(run: &RunId) -> io::Result<()> {
+    ProcessTree::new(format!("{MARKER_VARIABLE}={run}/"), None).end(Duration::ZERO).await
 }
 
-/// A path stands for itself, and a name is sought in `PATH`.
+/// Finds an executable by its absolute path, or by its name in `PATH` or `/bin`.
 pub(crate) fn find_program(name: &str) -> Option<PathBuf> {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let folders = std::env::split_paths(&path).filter(|folder| folder.is_absolute());
-    folders.chain(["/bin".into()]).map(|folder| folder.join(name)).find(|path| path.is_file())
+    let mut search_path = std::env::var_os("PATH").unwrap_or_default();
+    search_path.push(":/bin");
+    // A relative entry of `PATH` would mean a different folder for each step.
+    which::which_in_global(name, Some(search_path)).ok()?.find(|path| path.is_absolute())
 }
 
 impl Supervisor {
     pub fn new(run: &RunId) -> Self {
         Self {
-            owner_mark: format!("{run}/{:08x}/", fastrand::u32(..)),
+            owner_marker: format!("{run}/{:08x}/", fastrand::u32(..)),
             started: AtomicU64::new(0),
             shell: OnceLock::new(),
             watchdog: Mutex::new(None),
@@ -111,12 +118,13 @@ impl Supervisor {
         }
     }
 
-    /// Its commands get no TCP, where the system can withhold it.
+    /// Blocks TCP for every command, if the kernel supports that.
     pub fn offline(self) -> Self {
         Self { is_offline: landlock::blocks_tcp(), ..self }
     }
 
-    /// Returns when the shell exits, even if something that it started still holds its output.
+    /// Runs a command. Returns when the command exits, even if a background process still holds its
+    /// output open.
     pub async fn run(
         &self,
         job: Job<'_>,
@@ -124,26 +132,25 @@ impl Supervisor {
         cancel: &CancellationToken,
     ) -> io::Result<Ending> {
         let Some(_files) =
-            cancel.run_until_cancelled(open_files::reserve(open_files::OF_A_COMMAND)).await
+            cancel.run_until_cancelled(open_files::reserve(open_files::FILES_PER_COMMAND)).await
         else {
             return Ok(Ending::Cancelled);
         };
         stdout.open().and_then(|()| stderr.open())?;
         let stdin = File::open(job.stdin.unwrap_or(Path::new("/dev/null")))?;
-        let (writer, spool) = job.spool.map(nameless_file).transpose()?.unzip();
-        let (stdout_end, out) = match writer {
-            Some(file) => (file.into(), None),
-            None => pipe().map(|(theirs, ours)| (theirs, Some(ours)))?,
+        let (child_stdout, stdout_pipe, spool) = match job.spool {
+            Some(folder) => {
+                let (writer, reader) = unnamed_file(folder)?;
+                (OwnedFd::from(writer), None, Some(reader))
+            }
+            None => {
+                let (writer, reader) = pipe()?;
+                (writer, Some(reader), None)
+            }
         };
-        let (stderr_end, err) = pipe()?;
-        let (mut child, group, mut family) = self.start(&job, |command| {
-            let child = Child::spawn(
-                command,
-                [stdin.into(), stdout_end, stderr_end],
-                job.confinement.is_none() && !self.is_offline,
-            )?;
-            Ok((child.id(), child))
-        })?;
+        let (child_stderr, stderr_pipe) = pipe()?;
+        let Spawned { mut child, group, mut process_tree } =
+            self.spawn(&job, [stdin.into(), child_stdout.into(), child_stderr.into()])?;
         let exited = CancellationToken::new();
 
         let wait = async {
@@ -153,10 +160,10 @@ impl Supervisor {
                     Ending::Exited(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)))
                 }),
                 () = cancel.cancelled() => Ok(Ending::Cancelled),
-                () = tokio::time::sleep(job.timeout) => Ok(Ending::TimedOut),
+                () = timer::expiry(job.timeout) => Ok(Ending::TimedOut),
             };
             if !matches!(ending, Ok(Ending::Exited(_))) {
-                tokio::try_join!(family.end(job.grace), child.wait())?;
+                tokio::try_join!(process_tree.end(job.grace), child.wait())?;
             }
             exited.cancel();
             ending
@@ -164,12 +171,12 @@ impl Supervisor {
         let output = async {
             match spool {
                 Some(spool) => stdout.follow(spool, &exited).await,
-                None => stdout.drain(out, &exited).await,
+                None => stdout.drain(stdout_pipe, &exited).await,
             }
         };
-        let result = tokio::try_join!(wait, output, stderr.drain(Some(err), &exited));
+        let result = tokio::try_join!(wait, output, stderr.drain(Some(stderr_pipe), &exited));
         if result.is_err() {
-            let _ = family.end(Duration::ZERO).await;
+            let _ = process_tree.end(Duration::ZERO).await;
         }
         self.forget(group);
         result.map(|(ending, (), ())| ending)
@@ -181,17 +188,16 @@ impl Supervisor {
         }
     }
 
-    /// Returns what `spawn` has started, with its process group.
-    fn start<T>(
-        &self,
-        job: &Job,
-        spawn: impl FnOnce(Command) -> io::Result<(Option<u32>, T)>,
-    ) -> io::Result<(T, Option<u32>, Family)> {
-        let mark = format!("{}{}/", self.owner_mark, self.started.fetch_add(1, Ordering::Relaxed));
+    /// Starts the job in its own session, under the watchdog and the job's sandbox rules.
+    fn spawn(&self, job: &Job, [stdin, stdout, stderr]: [Stdio; 3]) -> io::Result<Spawned> {
+        let marker =
+            format!("{}{}/", self.owner_marker, self.started.fetch_add(1, Ordering::Relaxed));
         let mut slot = self.watchdog();
         let watchdog = match slot.as_mut() {
             Some(watchdog) => watchdog,
-            None => slot.insert(Watchdog::start(&format!("{MARKER}={}", self.owner_mark))?),
+            None => {
+                slot.insert(Watchdog::start(&format!("{MARKER_VARIABLE}={}", self.owner_marker))?)
+            }
         };
         let mut command = Command::new(match job.program {
             Program::Script(_) => self.shell(),
@@ -202,9 +208,9 @@ impl Supervisor {
             Program::Command(_, arguments) => command.args(arguments),
         };
         command.current_dir(job.cwd).env_clear().envs(job.environment);
-        command.envs(job.variables.iter().cloned()).env(MARKER, &mark);
+        command.envs(job.variables.iter().cloned()).env(MARKER_VARIABLE, &marker);
 
-        in_own_session(&mut command);
+        start_new_session(&mut command);
         if let Some(Confinement { writable, has_tcp, variables }) = &job.confinement {
             landlock::confine(
                 command.envs(variables.iter().cloned()),
@@ -214,28 +220,43 @@ impl Supervisor {
         } else if self.is_offline {
             landlock::confine(&mut command, None, false)?;
         }
-        let (group, child) = spawn(command)?;
-        group.into_iter().for_each(|group| watchdog.watch(group));
-        Ok((child, group, Family::new(format!("{MARKER}={mark}"), group)))
+        command.stdin(stdin).stdout(stdout).stderr(stderr);
+        let child = tokio::process::Command::from(command).spawn()?;
+        let group = child.id();
+        if let Some(group) = group {
+            watchdog.watch(group);
+        }
+        Ok(Spawned {
+            child,
+            group,
+            process_tree: ProcessTree::new(format!("{MARKER_VARIABLE}={marker}"), group),
+        })
     }
 
     fn watchdog(&self) -> MutexGuard<'_, Option<Watchdog>> {
         self.watchdog.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    pub fn has_bash(&self) -> bool {
+        self.shell().ends_with("bash")
+    }
+
     fn shell(&self) -> &Path {
         self.shell.get_or_init(|| find_program("bash").unwrap_or_else(|| "/bin/sh".into()))
     }
 
-    /// Ends what finished commands left in the background.
+    /// Stops the background processes that finished commands have left.
     pub async fn end_all(&self) -> io::Result<()> {
         if self.started.load(Ordering::Relaxed) == 0 {
             return Ok(());
         }
-        Family::new(format!("{MARKER}={}", self.owner_mark), None).end(family::GRACE).await
+        ProcessTree::new(format!("{MARKER_VARIABLE}={}", self.owner_marker), None)
+            .end(process_tree::GRACE_PERIOD)
+            .await
     }
 
-    /// Lets background processes outlive this one. Without this call they are killed when it ends.
+    /// Lets background processes outlive Orchestra. Without this call, the watchdog kills them when
+    /// Orchestra exits.
     pub fn release(&self) {
         if let Some(watchdog) = self.watchdog().take() {
             watchdog.release();
@@ -243,58 +264,32 @@ impl Supervisor {
     }
 }
 
-enum Child {
-    Usual(tokio::process::Child),
-    #[cfg(target_os = "linux")]
-    Quick(quick::Child),
+/// A command that has been started.
+struct Spawned {
+    child: Child,
+    /// The id of the command's process group, which is also its session's.
+    group: Option<u32>,
+    process_tree: ProcessTree,
 }
 
-impl Child {
-    /// It `is_free` if it needs nothing done before its `exec` but a new session.
-    #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
-    fn spawn(mut command: Command, streams: [OwnedFd; 3], is_free: bool) -> io::Result<Self> {
-        #[cfg(target_os = "linux")]
-        if let Some(child) = is_free.then(|| quick::spawn(&command, &streams)).flatten() {
-            return child.map(Self::Quick);
-        }
-        let [stdin, stdout, stderr] = streams;
-        command.stdin(stdin).stdout(stdout).stderr(stderr);
-        tokio::process::Command::from(command).spawn().map(Self::Usual)
-    }
-
-    fn id(&self) -> Option<u32> {
-        match self {
-            Self::Usual(child) => child.id(),
-            #[cfg(target_os = "linux")]
-            Self::Quick(child) => Some(child.id()),
-        }
-    }
-
-    async fn wait(&mut self) -> io::Result<ExitStatus> {
-        match self {
-            Self::Usual(child) => child.wait().await,
-            #[cfg(target_os = "linux")]
-            Self::Quick(child) => child.wait().await,
-        }
-    }
-}
-
-/// The child's end, and ours.
+/// Returns the writing end for the child, and the reading end.
 fn pipe() -> io::Result<(OwnedFd, Receiver)> {
-    let (ours, theirs) = io::pipe()?;
-    Ok((theirs.into(), Receiver::from_owned_fd(ours.into())?))
+    let (reader, writer) = io::pipe()?;
+    Ok((writer.into(), Receiver::from_owned_fd(reader.into())?))
 }
 
-/// Its writing end and its reading end. It has no name, because nothing in it is redacted.
-fn nameless_file(folder: &Path) -> io::Result<(File, File)> {
-    let path = folder.join(format!(".spool-{:08x}", fastrand::u32(..)));
-    let ends = (File::options().append(true).create_new(true).open(&path)?, File::open(&path)?);
-    std::fs::remove_file(path).map(|()| ends)
+/// Returns a writer and a reader of a new file. The file has no name, because its contents are not
+/// redacted.
+fn unnamed_file(folder: &Path) -> io::Result<(File, File)> {
+    let file = tempfile::Builder::new().prefix(".spool-").append(true).tempfile_in(folder)?;
+    let reader = file.reopen()?;
+    Ok((file.into_file(), reader))
 }
 
-/// With no terminal, a command that asks for a password fails rather than waits, and Ctrl-C reaches
-/// it only through us.
-fn in_own_session(command: &mut Command) {
+/// Detaches the command from the terminal. A password prompt then fails instead of hanging, and
+/// Ctrl-C reaches only Orchestra. The standard library has no stable way to start a session but
+/// `pre_exec`.
+fn start_new_session(command: &mut Command) {
     use std::os::unix::process::CommandExt;
     // SAFETY: `setsid` is one system call that neither allocates nor locks, so it is safe after a fork.
     unsafe {

@@ -1,4 +1,4 @@
-//! Where a command that a model directs may write.
+//! Decides where an agent's commands may write.
 
 use std::path::{Path, PathBuf};
 
@@ -15,9 +15,10 @@ const DEVICES: [&str; 8] = [
     "/dev/ptmx",
     "/dev/pts",
 ];
-const TEMPORARY: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
+const TEMPORARY_FOLDERS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
 
-/// In the user's home. A rule needs its folder to exist, so one is made if its program is installed.
+/// Cache folders in the user's home. A Landlock rule needs its folder to exist, so a missing folder
+/// is created if the program beside it is installed.
 const CACHES: [(&str, Option<&str>); 14] = [
     (".cache", Some("sh")),
     (".cargo", Some("cargo")),
@@ -39,14 +40,14 @@ const CACHE_VARIABLES: &str = "XDG_CACHE_HOME CARGO_HOME CARGO_TARGET_DIR RUSTUP
     GRADLE_USER_HOME";
 
 pub(crate) struct Sandbox {
-    /// The user's own list, which is granted whatever it holds.
-    listed: Vec<PathBuf>,
-    /// Never writable merely because they are in a temporary folder or a cache. Canonical.
-    guarded: Vec<PathBuf>,
+    /// The paths of `sandbox.writable`, which are granted even if they contain a protected folder.
+    configured: Vec<PathBuf>,
+    /// Canonical paths that stay read-only even inside a temporary folder or a cache.
+    protected: Vec<PathBuf>,
     has_tcp: bool,
 }
 
-/// The rules for one command.
+/// The sandbox rules for one command.
 pub(crate) struct Confinement {
     pub(super) writable: Vec<PathBuf>,
     pub(super) has_tcp: bool,
@@ -54,8 +55,8 @@ pub(crate) struct Confinement {
 }
 
 impl Sandbox {
-    /// What the system lacks for these settings, if anything.
-    pub fn lack(settings: &SandboxSection) -> Option<&'static str> {
+    /// Describes the kernel feature that these settings need and this system lacks, if any.
+    pub fn missing_support(settings: &SandboxSection) -> Option<&'static str> {
         if !landlock::confines_writes() {
             Some(
                 "this system has no Landlock (Linux 5.19 or later), so an agent's shell is not \
@@ -71,72 +72,91 @@ impl Sandbox {
         }
     }
 
-    /// `None` if it is off, or the system has none.
-    pub fn new(settings: &SandboxSection, guarded: &[PathBuf]) -> Result<Option<Self>, BadInput> {
-        match (settings.mode.unwrap_or_default(), Self::lack(settings)) {
+    /// Returns `None` if the sandbox is off, or the system does not support it.
+    pub fn new(settings: &SandboxSection, protected: &[PathBuf]) -> Result<Option<Self>, BadInput> {
+        match (settings.mode.unwrap_or_default(), Self::missing_support(settings)) {
             (SandboxMode::Required, Some(lack)) => Err(BadInput::new(
                 format!("the sandbox is required, and {lack}"),
                 "run on a system that has it, or set `sandbox: {mode: auto}`",
             )),
             (SandboxMode::Off, _) => Ok(None),
-            _ => Ok(landlock::confines_writes().then(|| Self {
-                listed: settings.writable.clone(),
-                guarded: guarded.to_vec(),
+            _ if !landlock::confines_writes() => Ok(None),
+            _ => Ok(Some(Self {
+                configured: settings.writable.clone(),
+                protected: protected.to_vec(),
                 has_tcp: settings.network.unwrap_or(true),
             })),
         }
     }
 
-    /// `own` are the step's folders. `spare` stands in for a temporary folder that cannot be given whole.
-    pub fn confinement(&self, own: Vec<PathBuf>, spare: PathBuf) -> Confinement {
-        let mut writable = [own, self.listed.clone(), DEVICES.map(PathBuf::from).into()].concat();
-        self.listed.iter().filter(|path| !path.exists()).for_each(|path| make(path));
+    /// Builds the rules for a step. If the system's temporary folder cannot be granted whole,
+    /// `private_tmp` becomes the command's `TMPDIR`.
+    pub fn confinement(&self, step_folders: Vec<PathBuf>, private_tmp: PathBuf) -> Confinement {
+        let mut writable =
+            [step_folders, self.configured.clone(), DEVICES.map(PathBuf::from).into()].concat();
+        for path in self.configured.iter().filter(|path| !path.exists()) {
+            try_create_folder(path);
+        }
         let temporary = std::env::temp_dir();
-        let shared =
-            TEMPORARY.map(PathBuf::from).into_iter().chain([temporary.clone()]).chain(caches());
+        let shared = TEMPORARY_FOLDERS
+            .map(PathBuf::from)
+            .into_iter()
+            .chain([temporary.clone()])
+            .chain(cache_folders());
         let mut shared: Vec<_> = shared.filter_map(|path| path.canonicalize().ok()).collect();
         shared.sort();
         shared.dedup();
-        shared.into_iter().for_each(|folder| self.grant(folder, &mut writable));
-        let is_whole = temporary.canonicalize().is_ok_and(|it| writable.contains(&it));
+        for folder in shared {
+            self.grant(folder, &mut writable);
+        }
+        let is_tmp_writable = temporary.canonicalize().is_ok_and(|it| writable.contains(&it));
         let mut variables = Variables::new();
-        if !is_whole && std::fs::create_dir_all(&spare).is_ok() {
-            variables.push(("TMPDIR", spare.into()));
+        if !is_tmp_writable && std::fs::create_dir_all(&private_tmp).is_ok() {
+            variables.push(("TMPDIR", private_tmp.into()));
         }
         Confinement { writable, has_tcp: self.has_tcp, variables }
     }
 
-    /// Landlock can only allow. So of a folder that holds a guarded one, all else in it is granted.
+    /// Grants `path`, except for the protected folders in it. Landlock has no deny rules, so a
+    /// folder that contains a protected one is granted entry by entry.
     fn grant(&self, path: PathBuf, writable: &mut Vec<PathBuf>) {
-        if self.guarded.iter().any(|guarded| path.starts_with(guarded)) {
-        } else if self.guarded.iter().any(|guarded| guarded.starts_with(&path)) {
+        if self.protected.iter().any(|protected| path.starts_with(protected)) {
+            return;
+        }
+        if self.protected.iter().any(|protected| protected.starts_with(&path)) {
             let entries = path.read_dir().into_iter().flatten().flatten();
-            let entries =
-                entries.filter(|it| it.file_type().is_ok_and(|it| it.is_dir() || it.is_file()));
-            entries.for_each(|entry| self.grant(entry.path(), writable));
+            for entry in entries {
+                if entry.file_type().is_ok_and(|kind| kind.is_dir() || kind.is_file()) {
+                    self.grant(entry.path(), writable);
+                }
+            }
         } else {
             writable.push(path);
         }
     }
 }
 
-fn caches() -> Vec<PathBuf> {
-    let named = CACHE_VARIABLES.split_whitespace().filter_map(std::env::var_os).map(PathBuf::from);
-    let named = named.filter(|path| path.is_absolute()).inspect(|path| make(path));
-    let home = std::env::home_dir().filter(|home| home.is_dir());
-    let usual = home.iter().flat_map(|home| {
-        CACHES.map(|(name, program)| {
+fn cache_folders() -> Vec<PathBuf> {
+    let mut folders = Vec::new();
+    for path in CACHE_VARIABLES.split_whitespace().filter_map(std::env::var_os).map(PathBuf::from) {
+        if path.is_absolute() {
+            try_create_folder(&path);
+            folders.push(path);
+        }
+    }
+    if let Some(home) = std::env::home_dir().filter(|home| home.is_dir()) {
+        for (name, program) in CACHES {
             let path = home.join(name);
             if !path.exists() && program.and_then(find_program).is_some() {
-                make(&path);
+                try_create_folder(&path);
             }
-            path
-        })
-    });
-    named.chain(usual).collect()
+            folders.push(path);
+        }
+    }
+    folders
 }
 
-/// If it cannot be made here, the command could not have made it either.
-fn make(folder: &Path) {
+/// A failure is ignored, because the command could not have created the folder either.
+fn try_create_folder(folder: &Path) {
     let _ = std::fs::create_dir_all(folder);
 }

@@ -1,4 +1,5 @@
-//! A child that is talked to over its pipes for as long as the run goes on.
+//! A long-lived child process, such as an MCP server, that Orchestra talks to over stdin and
+//! stdout.
 
 use std::io;
 use std::process::Stdio;
@@ -8,30 +9,29 @@ use std::time::Duration;
 use tokio::io::AsyncReadExt;
 use tokio::process::{Child, ChildStdin, ChildStdout};
 
-use super::family::{self, Family};
-use super::{Job, Supervisor};
+use super::process_tree::{self, ProcessTree};
+use super::{Job, Spawned, Supervisor};
+use crate::timer;
 
-const KEPT_OF_STDERR: usize = 4096;
+const MAX_STDERR_BYTES: usize = 4096;
 
-pub(crate) struct Server {
+pub(crate) struct ServerProcess {
     supervisor: Arc<Supervisor>,
     child: Child,
     group: Option<u32>,
-    family: Family,
+    process_tree: ProcessTree,
     stderr: Arc<Mutex<Vec<u8>>>,
     reader: tokio::task::JoinHandle<()>,
 }
 
-impl Server {
-    /// Of the job, only the program, its folder and its environment count.
+impl ServerProcess {
+    /// Starts the process. The job's stdin, spool, timeout and grace period are not used.
     pub fn start(
         supervisor: &Arc<Supervisor>,
         job: &Job,
     ) -> io::Result<(Self, (ChildStdout, ChildStdin))> {
-        let (mut child, group, family) = supervisor.start(job, |mut command| {
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-            tokio::process::Command::from(command).spawn().map(|child| (child.id(), child))
-        })?;
+        let Spawned { mut child, group, process_tree } =
+            supervisor.spawn(job, [Stdio::piped(), Stdio::piped(), Stdio::piped()])?;
         let (Some(stdin), Some(stdout), Some(mut pipe)) =
             (child.stdin.take(), child.stdout.take(), child.stderr.take())
         else {
@@ -44,21 +44,23 @@ impl Server {
             while let Ok(length @ 1..) = pipe.read(&mut buffer).await {
                 let mut kept = kept.lock().unwrap_or_else(PoisonError::into_inner);
                 kept.extend(&buffer[..length]);
-                let excess = kept.len().saturating_sub(KEPT_OF_STDERR);
+                let excess = kept.len().saturating_sub(MAX_STDERR_BYTES);
                 kept.drain(..excess);
             }
         });
         let supervisor = supervisor.clone();
-        Ok((Self { supervisor, child, group, family, stderr, reader }, (stdout, stdin)))
+        Ok((Self { supervisor, child, group, process_tree, stderr, reader }, (stdout, stdin)))
     }
 
-    /// Ends it and its descendants, and returns the last that it wrote to stderr.
+    /// Stops the process and its descendants, and returns the end of its stderr.
     pub async fn end(mut self) -> String {
-        // What cannot be ended here is left to the watchdog.
-        if tokio::try_join!(self.family.end(family::GRACE), self.child.wait()).is_ok() {
+        // If a process cannot be stopped here, the watchdog keeps watching its group.
+        if tokio::try_join!(self.process_tree.end(process_tree::GRACE_PERIOD), self.child.wait())
+            .is_ok()
+        {
             self.supervisor.forget(self.group);
         }
-        let _ = tokio::time::timeout(Duration::from_millis(200), self.reader).await;
+        let _ = timer::timeout(Duration::from_millis(200), self.reader).await;
         let stderr = self.stderr.lock().unwrap_or_else(PoisonError::into_inner);
         String::from_utf8_lossy(&stderr).into_owned()
     }

@@ -1,12 +1,14 @@
-//! Ends a run's commands when Orchestra dies without the chance to, as under `kill -9`.
+//! Kills a run's commands if Orchestra dies without stopping them, as under `kill -9`.
 
 use std::io::{self, Write};
 use std::process::{Child, Command, Stdio};
 
-/// Waits for the end of a pipe that only Orchestra writes to, then kills each command's group, the
-/// rest of its session, and whatever carries the marker. In `sh`, so that it needs no second
-/// program of ours and shares no name with the process that is being killed. Each group is a
-/// variable, because taking one out of a long string is very slow.
+/// The watchdog's script. It waits until a pipe from Orchestra closes, and then kills each
+/// command's process group, the rest of its session, and every process that has the marker
+/// variable.
+///
+/// A shell script needs no second binary, and does not share a name with the process that is being
+/// killed. Each group is its own variable, because removing one from a long string is very slow.
 const SCRIPT: &str = r#"
 while read -r verb id; do
   case $verb in
@@ -43,26 +45,27 @@ impl Watchdog {
         command.args(["-c", SCRIPT, "watchdog", marker]).current_dir("/").env_clear();
         command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
         command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-        super::in_own_session(&mut command);
+        super::start_new_session(&mut command);
         command.spawn().map(Self)
     }
 
     pub fn watch(&mut self, group: u32) {
-        self.tell(&format!("watch {group}\n"));
+        self.send(&format!("watch {group}\n"));
     }
 
-    /// Once its leader is gone, a group's number may be given to a stranger.
+    /// Stops watching a group. After its leader exits, an unrelated process may get the same id.
     pub fn forget(&mut self, group: u32) {
-        self.tell(&format!("forget {group}\n"));
+        self.send(&format!("forget {group}\n"));
     }
 
     pub fn release(mut self) {
-        self.tell("release\n");
+        self.send("release\n");
         let _ = self.0.wait();
     }
 
-    /// If the watchdog itself was killed, `resume` still ends what a crash leaves.
-    fn tell(&mut self, line: &str) {
+    /// A write error is ignored: if the watchdog was killed, `resume` still stops what a crash
+    /// leaves.
+    fn send(&mut self, line: &str) {
         if let Some(pipe) = &mut self.0.stdin {
             let _ = pipe.write_all(line.as_bytes());
         }

@@ -1,4 +1,4 @@
-//! Has a model pick the best of a join's branches.
+//! Asks a model to pick the best of a join's branches, and reads its choice.
 
 use serde_json::Value;
 
@@ -11,11 +11,15 @@ fn candidates(context: &Context) -> impl Iterator<Item = &Value> {
 
 pub(super) fn how_to_pick(context: &Context) -> Option<String> {
     let ids: Vec<_> = candidates(context).map(|result| value_text(&result["id"])).collect();
-    let ids = Some(ids.join(", ")).filter(|_| ids.len() > 1)?;
+    if ids.len() < 2 {
+        return None;
+    }
+    let ids = ids.join(", ");
     Some(format!("## The best branch\n\nEnd with a line `best: ID`, where ID is one of: {ids}."))
 }
 
-/// The keys to set, if the reply names a branch that passed. If not, the ranking stands.
+/// The context keys to set, if the reply names a branch that passed. Otherwise there are none, and
+/// the join's own ranking is kept.
 pub(crate) fn picked(reply: &str, context: &Context) -> Values {
     let bare = |text: &str| {
         text.trim_matches(|c: char| c.is_whitespace() || "*_`\"'.,{}#-".contains(c)).to_lowercase()

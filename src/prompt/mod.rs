@@ -1,11 +1,15 @@
-//! What a model is told beside its node's prompt, and how its verdict is read.
+//! Builds an LLM step's prompt, and reads the verdict or structured output in the reply.
 
 mod best;
 mod compose;
 mod contract;
-mod objects;
+mod json_scan;
+mod markdown;
+mod output;
 mod preamble;
 mod reported;
+mod stated_failure;
+mod statements;
 mod structured;
 #[cfg(test)]
 mod tests;
@@ -14,11 +18,13 @@ mod verdict;
 
 pub(crate) use best::picked;
 pub(crate) use compose::compose;
-pub(crate) use contract::Contract;
+pub(crate) use contract::{ASK_FOR_A_VERDICT, Contract, ends_in_a_verdict};
+pub(crate) use output::without_verdict;
 pub(crate) use reported::read_status_file;
-pub(crate) use structured::{Structured, read_structured};
+pub(crate) use stated_failure::admits_failure;
+pub(crate) use structured::{Structured, json_output, read_json_output, read_json_reply};
 pub(crate) use transcript::transcript;
-pub(crate) use verdict::{Reading, keys_in_lines, read_verdict};
+pub(crate) use verdict::{Doubt, Reading, keys_in_lines, read_verdict};
 
-/// How often a model is shown its mistake.
+/// How many times a model may correct a reply that does not match the `output_schema`.
 pub(crate) const SCHEMA_CORRECTIONS: u32 = 2;

@@ -8,12 +8,13 @@ use crate::machine::{PendingStep, RecentStep};
 use crate::model::text::{self, BYTES_PER_TOKEN};
 use crate::model::{Fidelity, value_text};
 
-/// An output is left out rather than cut to less than this.
-const SMALLEST_EXCERPT: usize = 200;
+/// An output is left out rather than cut to fewer bytes than this.
+const MIN_EXCERPT_BYTES: usize = 200;
 
-/// A thread has had the goal, and is told only of the steps since it last spoke.
+/// Puts the goal and the recent steps before the prompt. A continued thread has already seen the
+/// goal, and is told only about the steps since its last turn.
 pub(super) fn with_preamble(step: &PendingStep, prompt: &str) -> String {
-    let (position, thread) = (&step.position, &step.thread);
+    let (scope_data, thread) = (&step.scope_data, &step.thread);
     let tokens = match step.fidelity {
         Fidelity::Full | Fidelity::Compact => 8000,
         Fidelity::SummaryHigh => 3000,
@@ -21,12 +22,13 @@ pub(super) fn with_preamble(step: &PendingStep, prompt: &str) -> String {
         Fidelity::SummaryLow => 600,
         Fidelity::Truncate => 0,
     };
-    let (goal, mut preamble) = (position.context.text("goal"), String::new());
+    let goal = scope_data.context.text("goal");
+    let mut preamble = String::new();
     if !goal.trim().is_empty() && thread.turns.is_empty() {
         let _ = write!(preamble, "## Goal\n\n{}\n\n", goal.trim());
     }
-    let unseen = position.steps_worked.saturating_sub(thread.steps_seen);
-    let recent: Vec<_> = position.recent.iter().rev().take(unseen).map(|step| &**step).collect();
+    let unseen = scope_data.steps_worked.saturating_sub(thread.steps_seen);
+    let recent: Vec<_> = scope_data.recent.iter().rev().take(unseen).map(|step| &**step).collect();
     preamble += &history(&recent, tokens * BYTES_PER_TOKEN);
     if preamble.is_empty() {
         prompt.to_owned()
@@ -35,7 +37,8 @@ pub(super) fn with_preamble(step: &PendingStep, prompt: &str) -> String {
     }
 }
 
-/// The newest steps have the first claim on the space, but are shown in the order that they ran.
+/// Describes the steps in about `space` bytes. The newest get space first, but all are shown in the
+/// order that they ran.
 fn history(newest_first: &[&RecentStep], space: usize) -> String {
     let mut left = space / 3;
     let lines = newest_first.iter().map(|step| line(step));
@@ -50,7 +53,8 @@ fn history(newest_first: &[&RecentStep], space: usize) -> String {
     let latest_visits = newest_first.iter().filter(|step| seen.insert(&step.node));
     let outputs: Vec<_> =
         latest_visits.flat_map(|step| streams(step).map(|it| (it, step.peers))).collect();
-    let (mut left, mut sections) = (space.saturating_sub(steps.len()), Vec::new());
+    let mut left = space.saturating_sub(steps.len());
+    let mut sections = Vec::new();
     let for_peers = left / 10 * 9;
     for (at, ((title, output), peers)) in outputs.iter().enumerate() {
         // One long output must not crowd out all the others.
@@ -62,7 +66,7 @@ fn history(newest_first: &[&RecentStep], space: usize) -> String {
         } else {
             share
         };
-        if share == 0 || !is_a_peer && share < SMALLEST_EXCERPT.min(output.len()) {
+        if share == 0 || !is_a_peer && share < MIN_EXCERPT_BYTES.min(output.len()) {
             break;
         }
         let section = format!("## {title}\n\n{}\n\n", text::head_and_tail(output.trim(), share));
@@ -73,6 +77,7 @@ fn history(newest_first: &[&RecentStep], space: usize) -> String {
     steps + &sections.concat()
 }
 
+/// Subtracts `amount` from `left`, if it fits.
 fn spend(left: &mut usize, amount: usize) -> bool {
     left.checked_sub(amount).inspect(|rest| *left = *rest).is_some()
 }

@@ -15,8 +15,6 @@ pub(super) fn status(word: &str, pipeline: &Pipeline) -> Option<Status> {
         }
         Status::Custom(word) => match word.as_str() {
             "partial success" | "partial-success" => Some(Status::PartialSuccess),
-            // Not outcomes, but taking them for anything else could pass bad work.
-            "failure" | "error" => Some(Status::Fail),
             _ => None,
         },
         standard => Some(standard),
@@ -39,7 +37,7 @@ pub(super) fn with_status(status: Status, why: Option<&str>) -> Outcome {
     Outcome { status, fault, ..Outcome::default() }
 }
 
-/// With no outcome among the fields, the step succeeded.
+/// Reads a JSON verdict whose outcome is `word`. With no word, the step succeeded.
 pub(super) fn outcome(
     fields: &Fields,
     word: Option<&Value>,
@@ -75,7 +73,11 @@ pub(super) fn outcome(
 pub(crate) fn read_status_file(text: &str, pipeline: &Pipeline) -> Result<Outcome, String> {
     let fields: Fields =
         serde_json::from_str(text).map_err(|error| format!("it is not a JSON object: {error}"))?;
-    let word = field(&fields, "outcome").or_else(|| field(&fields, "status"));
+    let mut words = ["outcome", "status"].into_iter().filter_map(|name| field(&fields, name));
+    // If `outcome` and `status` disagree, a `fail` wins.
+    let is_fail =
+        |word: &&Value| word.as_str().is_some_and(|it| aliases::status(it) == Status::Fail);
+    let word = words.clone().find(is_fail).or(words.next());
     let says_more = ["preferred_label", "suggested_next_ids", "context_updates"]
         .iter()
         .any(|it| field(&fields, it).is_some());

@@ -1,39 +1,136 @@
-//! Finds the JSON that an `output_schema` asks for, bare, fenced or amid prose.
+//! Finds the JSON that an `output_schema` asks for: alone, in a code block, or within prose.
 
 use serde_json::Value;
 
-use super::objects::broken_length;
+use super::json_scan::broken_length;
 use super::reported::field;
-use super::{Contract, Reading, read_verdict, verdict};
+use super::statements::ScannedReply;
+use super::verdict::{self, StatedVerdict};
+use super::{Contract, Doubt};
 use crate::lang::Schema;
 use crate::model::{Outcome, Pipeline, text};
 
 pub(crate) struct Structured {
-    /// Only work that did not pass may be without it.
+    /// `None` only for a step that did not pass.
     pub data: Option<Value>,
     /// Success, unless the JSON has an `outcome`.
     pub outcome: Outcome,
 }
 
-/// The error is the mistake, in words that a model can act on.
-pub(crate) fn read_structured(
-    reply: &str,
+impl From<Outcome> for Structured {
+    fn from(outcome: Outcome) -> Self {
+        Self { data: None, outcome }
+    }
+}
+
+/// Reads a command's output. The error says what is wrong with it.
+pub(crate) fn read_json_output(
+    output: &str,
     schema: &Schema,
     contract: &Contract,
     pipeline: &Pipeline,
 ) -> Result<Structured, String> {
-    let data = matching(reply, schema);
-    // As on any step, a reply that ends by saying that it failed has failed.
-    if let Reading::Given(outcome) = read_verdict(reply, &Contract::default(), pipeline)
+    let data = matching(output, schema, |value| value.clone());
+    if let Some(outcome) = verdict::trailing_object(&ScannedReply::new(output), pipeline)
         && !outcome.status.passes()
     {
-        return Ok(Structured { data: data.ok(), outcome });
+        return Ok(Structured { data: data.ok().map(|it| it.data), outcome });
     }
-    let data = data?;
-    let Some(fields) = data.as_object() else {
-        return Ok(Structured { data: Some(data), outcome: Outcome::success() });
+    let MatchedJson { written, data } = data?;
+    Ok(Structured { outcome: verdict_of(&written, contract, pipeline)?.outcome, data: Some(data) })
+}
+
+/// Reads a model's reply, with its status file if it wrote one. The error is the mistake, in words
+/// that the model can act on.
+pub(crate) fn read_json_reply(
+    reply: &str,
+    status_file: Option<Outcome>,
+    schema: &Schema,
+    contract: &Contract,
+    pipeline: &Pipeline,
+) -> Result<Structured, String> {
+    let found = matching(reply, schema, |value| without_added_verdict(value, schema.json));
+    let scanned = ScannedReply::new(reply);
+    let stated = verdict::stated_in(&scanned, &Contract::default(), pipeline);
+    let gave_up = match &stated {
+        Ok(Some(verdict)) => Some(verdict.outcome.clone()),
+        _ => verdict::trailing_object(&scanned, pipeline),
     };
-    let mut outcome = verdict::from_object(fields, pipeline).ok_or_else(|| {
+    let result = match (gave_up.filter(|it| !it.status.passes()), status_file, found) {
+        (Some(outcome), _, found) => {
+            // A model that is forced to follow the schema must invent the other fields to say
+            // `fail`, so those are not kept.
+            let is_real = |it: &MatchedJson| it.written == it.data;
+            Structured { data: found.ok().filter(is_real).map(|it| it.data), outcome }
+        }
+        (None, Some(file), Err(_)) if !file.status.passes() => file.into(),
+        (None, _, Err(mistake)) => return Err(mistake),
+        (None, file, Ok(MatchedJson { written, data })) => {
+            let verdict = verdict_of(&written, contract, pipeline)?;
+            let is_in_doubt = stated.err() == Some(Doubt::Disagreement)
+                || verdict::states_failure_in_prose(&scanned, contract, pipeline);
+            if is_in_doubt && !verdict.outcome.is_fail() {
+                return Err("the text around the JSON says that the work failed".to_owned());
+            }
+            let outcome = match file {
+                Some(file) => verdict::with_status_file(Ok(Some(verdict)), file)
+                    .map_err(|_| "its verdict and the status file disagree")?,
+                None => verdict.outcome,
+            };
+            Structured { data: Some(data), outcome }
+        }
+    };
+    let status = &result.outcome.status;
+    if contract.accepts(status, pipeline) || lists_outcome(schema.json, status.as_str()) {
+        Ok(result)
+    } else {
+        Err(format!("\"{status}\" is not an outcome of this step: use {}", contract.outcomes()))
+    }
+}
+
+/// The output that later steps see for a reply whose JSON matched. A reply that is only JSON loses
+/// the verdict fields that the provider's schema made the model add.
+pub(crate) fn json_output(reply: &str, data: &Value) -> String {
+    match serde_json::from_str::<Value>(reply) {
+        Ok(written) if written != *data => data.to_string(),
+        _ => reply.to_owned(),
+    }
+}
+
+fn lists_outcome(schema: &Value, word: &str) -> bool {
+    schema["properties"]["outcome"]["enum"].as_array().is_some_and(|it| it.contains(&word.into()))
+}
+
+/// Removes `outcome` and `notes`, unless the schema names them. A model may add them to any object,
+/// so that it can always say that it failed.
+fn without_added_verdict(written: &Value, schema: &Value) -> Value {
+    let is_named = |name: &str| {
+        schema["properties"].get(name).is_some()
+            || schema["required"].as_array().is_some_and(|it| it.contains(&name.into()))
+    };
+    let mut data = written.clone();
+    if let Some(fields) = data.as_object_mut()
+        && schema.get("properties").is_some()
+    {
+        let is_closed = schema["additionalProperties"] == false;
+        let has_a_verdict = !is_named("outcome") && fields.shift_remove("outcome").is_some();
+        if !is_named("notes") && (has_a_verdict || is_closed) {
+            fields.shift_remove("notes");
+        }
+    }
+    data
+}
+
+/// The verdict that matching JSON gives: a success, unless it says otherwise.
+fn verdict_of(
+    json: &Value,
+    contract: &Contract,
+    pipeline: &Pipeline,
+) -> Result<StatedVerdict, String> {
+    let Some(fields) = json.as_object() else {
+        return Ok(StatedVerdict { outcome: Outcome::success(), names_outcome: false });
+    };
+    let mut verdict = verdict::from_object(fields, pipeline).ok_or_else(|| {
         let said = field(fields, "outcome").map(|word| text::one_line(&word.to_string(), 60));
         format!(
             "{} is not an outcome: use {}",
@@ -41,6 +138,7 @@ pub(crate) fn read_structured(
             contract.outcomes()
         )
     })?;
+    let outcome = &mut verdict.outcome;
     if let Some(said) = &outcome.preferred_label {
         match contract.offered(said) {
             Some(label) => outcome.preferred_label = Some(label.to_owned()),
@@ -50,18 +148,24 @@ pub(crate) fn read_structured(
             None => {}
         }
     }
-    Ok(Structured { data: Some(data), outcome })
+    Ok(verdict)
 }
 
-struct Candidate<'a> {
+struct MatchedJson {
+    written: Value,
+    /// The part of `written` that matches the schema.
+    data: Value,
+}
+
+struct JsonCandidate<'a> {
     text: &'a str,
     parsed: Result<Value, serde_json::Error>,
-    /// On lines of its own, as in a fence, or at the very end.
+    /// The JSON is on lines of its own, as in a code block, or at the very end.
     stands_alone: bool,
 }
 
-impl Candidate<'_> {
-    /// Whether it was meant as the answer, so that nothing earlier may stand in for it.
+impl JsonCandidate<'_> {
+    /// Whether this candidate was meant as the answer, so that no earlier one may replace it.
     fn is_an_attempt(&self, schema: &Value) -> bool {
         let properties =
             schema["properties"].as_object().into_iter().flat_map(|it| it.keys().map(|it| &**it));
@@ -78,11 +182,16 @@ impl Candidate<'_> {
     }
 }
 
-/// The last that matches; one that stands alone before one amid prose.
-fn matching(reply: &str, schema: &Schema) -> Result<Value, String> {
+/// The last JSON value that matches the schema. A value that stands alone is preferred to one
+/// within prose.
+fn matching(
+    reply: &str,
+    schema: &Schema,
+    data_in: impl Fn(&Value) -> Value,
+) -> Result<MatchedJson, String> {
     let whole = |text| {
         let value = serde_json::from_str::<Value>(text).ok()?;
-        Some(Candidate { text, parsed: Ok(value), stands_alone: true })
+        Some(JsonCandidate { text, parsed: Ok(value), stands_alone: true })
     };
     let blocks = reply.split("```").skip(1).step_by(2);
     let fenced = blocks.map(|block| block.trim_start_matches(char::is_alphabetic).trim());
@@ -93,10 +202,18 @@ fn matching(reply: &str, schema: &Schema) -> Result<Value, String> {
     };
     candidates.sort_by_key(|candidate| candidate.stands_alone);
     let mut longest = (0, "there is no JSON".to_owned());
-    for candidate in candidates.into_iter().rev() {
-        let mistake = match candidate.parsed.as_ref().map(|value| (value, schema.mistakes(value))) {
-            Ok((value, mistakes)) if mistakes.is_empty() => return Ok(value.clone()),
-            Ok((_, mistakes)) => {
+    while let Some(candidate) = candidates.pop() {
+        let mistake = match &candidate.parsed {
+            Ok(written) => {
+                let data = data_in(written);
+                let mistakes = schema.mistakes(&data);
+                // A verdict after the answer must not replace the answer.
+                let is_only_a_verdict = data != *written && data == Value::Object(<_>::default());
+                if is_only_a_verdict && !candidates.is_empty() {
+                    continue;
+                } else if mistakes.is_empty() {
+                    return Ok(MatchedJson { written: written.clone(), data });
+                }
                 format!("the JSON does not match the schema: {}", mistakes.join("; "))
             }
             Err(error) => format!("the JSON does not parse: {error}"),
@@ -109,8 +226,8 @@ fn matching(reply: &str, schema: &Schema) -> Result<Value, String> {
     Err(longest.1)
 }
 
-/// Objects and lists, but none that stands inside another, whole or broken.
-fn in_prose(reply: &str) -> Vec<Candidate<'_>> {
+/// The outermost objects and lists in the reply, whether or not they parse.
+fn in_prose(reply: &str) -> Vec<JsonCandidate<'_>> {
     let (mut rest, mut found) = (reply, Vec::new());
     while let Some(start) = rest.find(['{', '[']) {
         let before = &reply[..reply.len() - rest.len() + start];
@@ -126,11 +243,9 @@ fn in_prose(reply: &str) -> Vec<Candidate<'_>> {
         );
         let has_own_lines = (before.is_empty() || before.ends_with('\n')) && next.starts_with('\n');
         let stands_alone = has_own_lines || next.trim_start().is_empty();
-        found.extend((parsed.is_ok() || text.contains('"')).then_some(Candidate {
-            text,
-            parsed,
-            stands_alone,
-        }));
+        if parsed.is_ok() || text.contains('"') {
+            found.push(JsonCandidate { text, parsed, stands_alone });
+        }
         rest = after;
     }
     found

@@ -1,7 +1,8 @@
-//! The runs that the server drives, each on a thread of its own, and those that wait for a place.
+//! The runs that the server drives, each on a thread of its own, and the queue of those that wait
+//! for a free slot.
 //!
-//! A run in the queue is paused in its own log, and holds nothing. So the queue outlives the
-//! server, and `cancel` and `resume` work on it from anywhere.
+//! A queued run is recorded as paused, and holds no lock. So the queue survives a restart of the
+//! server, and `cancel` and `resume` work on a queued run from any process.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::io;
@@ -13,35 +14,36 @@ use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::task::TaskTracker;
 
-use super::{Refusal, Server};
-use crate::engine::{Engine, Error, Finished, Observer, Options, Run, on_its_own_thread};
-use crate::handler::now;
-use crate::machine::State;
-use crate::model::{Pause, PauseKind, RunId, RunStatus, Timestamp, Turn};
-use crate::view::Summary;
+use super::{ApiError, Server};
+use crate::model::{EventRecord, Pause, PauseKind, RunId, RunStatus, Timestamp};
+use crate::report::Summary;
+use crate::service::{
+    Error, Finished, ListedRun, Observer, Run, RuntimeError, Service, State, now, on_its_own_thread,
+};
 
-/// Opening a run may clone a repository or start MCP servers.
-const OPENED_AT_ONCE: usize = 4;
+/// Limits how many runs are opened at once, because each may clone a repository or start MCP servers.
+const MAX_CONCURRENT_OPENS: usize = 4;
 
-pub(super) struct Runner {
-    /// What marks a run as this server's own.
+/// Limits how many runs the server drives at once, and queues the others.
+pub(super) struct Scheduler {
+    /// The name that marks a run as owned by this server.
     name: String,
     /// New runs go to workers.
     pub is_remote: bool,
-    book: Mutex<Book>,
-    openings: Arc<Semaphore>,
+    queue_state: Mutex<QueueState>,
+    open_permits: Arc<Semaphore>,
     threads: TaskTracker,
     runtime: Handle,
 }
 
 #[derive(Default)]
-struct Book {
-    free_places: usize,
+struct QueueState {
+    free_slots: usize,
     queue: VecDeque<RunId>,
-    /// Those of the queue, and those on their way into it or out of it.
+    /// The runs in `queue`, and those that are about to enter it or have just left it.
     queued: HashSet<RunId>,
-    /// Why a run could not be taken from the queue.
-    hindrances: HashMap<RunId, String>,
+    /// Why a queued run could not be resumed.
+    resume_errors: HashMap<RunId, String>,
 }
 
 pub(super) struct Opened {
@@ -49,53 +51,52 @@ pub(super) struct Opened {
     pub warnings: Vec<String>,
 }
 
-/// Given back however its thread ends.
-struct Place(Arc<Server>);
+/// The right to drive one run. Dropping it frees the slot, even if the run's thread panics.
+struct RunSlot(Arc<Server>);
 
-impl Drop for Place {
+impl Drop for RunSlot {
     fn drop(&mut self) {
-        self.0.runner.book().free_places += 1;
-        self.0.fill_places();
+        self.0.scheduler.queue_state().free_slots += 1;
+        self.0.fill_slots();
     }
 }
 
-/// Calls once, when the run's first turns are durable.
-struct OnRecord<F>(Mutex<Option<F>>);
+/// Calls its function once, when the run's first events are committed.
+struct OnFirstCommit<F>(Mutex<Option<F>>);
 
-impl<F: FnOnce() + Send> Observer for OnRecord<F> {
-    fn recorded(&self, _: &[Turn], _: &State) {
-        self.0.lock().ok().and_then(|mut it| it.take()).into_iter().for_each(|call| call());
+impl<F: FnOnce() + Send> Observer for OnFirstCommit<F> {
+    fn recorded(&self, _: &[EventRecord], _: &State) {
+        let callback = self.0.lock().ok().and_then(|mut callback| callback.take());
+        if let Some(callback) = callback {
+            callback();
+        }
     }
 }
 
-impl Runner {
-    pub fn new(name: String, places: usize, is_remote: bool) -> Self {
-        let book = Book { free_places: places, ..Book::default() };
-        let openings = Arc::new(Semaphore::new(OPENED_AT_ONCE));
+impl Scheduler {
+    pub fn new(name: String, slots: usize, is_remote: bool) -> Self {
+        let queue_state = QueueState { free_slots: slots, ..QueueState::default() };
+        let open_permits = Arc::new(Semaphore::new(MAX_CONCURRENT_OPENS));
         Self {
             name,
             is_remote,
-            book: book.into(),
-            openings,
+            queue_state: queue_state.into(),
+            open_permits,
             threads: TaskTracker::new(),
             runtime: Handle::current(),
         }
     }
 
-    fn book(&self) -> MutexGuard<'_, Book> {
-        self.book.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub fn options(&self) -> Options {
-        Options { server: Some(self.name.clone()), ..Options::default() }
+    fn queue_state(&self) -> MutexGuard<'_, QueueState> {
+        self.queue_state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn has_queued(&self, run: &RunId) -> bool {
-        self.book().queued.contains(run)
+        self.queue_state().queued.contains(run)
     }
 
-    pub fn hindrance(&self, run: &RunId) -> Option<String> {
-        self.book().hindrances.get(run).cloned()
+    pub fn resume_error(&self, run: &RunId) -> Option<String> {
+        self.queue_state().resume_errors.get(run).cloned()
     }
 
     pub async fn drain(&self) {
@@ -105,63 +106,72 @@ impl Runner {
 }
 
 impl Server {
-    /// Queues its own runs that an earlier server left, oldest first.
+    /// Queues the unfinished runs of an earlier server for this project, oldest first.
     pub(super) fn recover(self: &Arc<Self>) -> Result<(), Error> {
-        let Some(history) = self.engine.history_if_any()? else { return Ok(()) };
-        let runs =
-            history.runs(true)?.into_iter().rev().filter_map(|it| Some((it.id, it.summary?)));
-        for (run, summary) in runs.filter(|(_, it)| it.server.as_ref() == Some(&self.runner.name)) {
+        for ListedRun { id: run, summary, .. } in self.service.list_runs(true)?.into_iter().rev() {
+            let Some(summary) = summary else { continue };
+            if summary.server.as_ref() != Some(&self.scheduler.name) {
+                continue;
+            }
             if summary.status == RunStatus::Interrupted || summary.is_paused_for(PauseKind::Queue) {
                 (self.say)(&format!("run {run} is picked up again"));
                 self.enqueue(run);
-            } else if summary.is_paused_for(PauseKind::Answer) {
-                let deadline =
-                    history.fold(&run, |_| {}).ok().and_then(|(state, _)| state.answer_deadline());
-                deadline.into_iter().for_each(|it| self.wake_at(it, run.clone()));
+            } else if summary.is_paused_for(PauseKind::Answer)
+                && let Ok(loaded) = self.service.load_run(&run.0, |_| {})
+                && let Some(deadline) = loaded.state.answer_deadline()
+            {
+                self.wake_at(deadline, run);
             }
         }
         Ok(())
     }
 
-    /// Opens a run, and returns once that is durable. It then goes on by itself, or waits in the queue.
+    /// Opens a run, and returns once its first events are committed. The run then continues on its
+    /// own thread, or waits in the queue.
     pub(super) async fn launch(
         self: &Arc<Self>,
-        open: impl AsyncFnOnce(&Engine) -> Result<Run, Refusal> + Send + 'static,
-    ) -> Result<Opened, Refusal> {
-        let turn = self.runner.openings.clone().acquire_owned().await.map_err(Refusal::internal)?;
+        open: impl AsyncFnOnce(&Service) -> Result<Run, ApiError> + Send + 'static,
+    ) -> Result<Opened, ApiError> {
+        let permit = self
+            .scheduler
+            .open_permits
+            .clone()
+            .acquire_owned()
+            .await
+            .map_err(ApiError::internal)?;
         if self.stopping.is_cancelled() {
-            return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the server is stopping"));
+            return Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "the server is stopping"));
         }
         let (sender, mut replies) = tokio::sync::mpsc::unbounded_channel();
-        self.on_a_thread(async move |server| {
+        self.spawn_thread(async move |server| {
             let reply = sender.clone();
-            if let Err(refusal) =
-                server.open_and_drive(open, turn, move |it| _ = reply.send(Ok(it))).await
+            if let Err(error) =
+                server.open_and_drive(open, permit, move |it| _ = reply.send(Ok(it))).await
             {
-                let _ = sender.send(Err(refusal));
+                let _ = sender.send(Err(error));
             }
         })
-        .map_err(Refusal::internal)?;
+        .map_err(ApiError::internal)?;
         replies
             .recv()
             .await
-            .unwrap_or_else(|| Err(Refusal::internal("the run could not be started")))
+            .unwrap_or_else(|| Err(ApiError::internal("the run could not be started")))
     }
 
     async fn open_and_drive(
         self: &Arc<Self>,
-        open: impl AsyncFnOnce(&Engine) -> Result<Run, Refusal>,
-        turn: OwnedSemaphorePermit,
+        open: impl AsyncFnOnce(&Service) -> Result<Run, ApiError>,
+        permit: OwnedSemaphorePermit,
         reply: impl FnOnce(Opened) + Send + 'static,
-    ) -> Result<(), Refusal> {
-        let run = open(&self.engine).await?;
+    ) -> Result<(), ApiError> {
+        let run = open(&self.service).await?;
         let (id, warnings) =
             (run.id().clone(), run.notices().iter().map(|it| run.redactor().text(it).into_owned()));
         let opened = Opened { run: id.clone(), warnings: warnings.collect() };
         if run.is_for_workers() {
             return Ok(self.drive(run.detached(), || {}).await.map(|()| reply(opened))?);
-        } else if let Some(_place) = self.take_place(&id) {
-            drop(turn);
+        } else if let Some(_slot) = self.take_slot(&id) {
+            drop(permit);
             return Ok(self.drive(run, move || reply(opened)).await?);
         }
         let message = "it waits for a place among the runs of `orchestra serve`".to_owned();
@@ -171,120 +181,123 @@ impl Server {
         Ok(deferred.map(|()| reply(opened))?)
     }
 
-    /// With none to be had, the run counts as queued from now on.
-    fn take_place(self: &Arc<Self>, run: &RunId) -> Option<Place> {
-        let mut book = self.runner.book();
-        if book.free_places == 0 {
-            book.queued.insert(run.clone());
+    /// If no slot is free, marks the run as queued and returns `None`.
+    fn take_slot(self: &Arc<Self>, run: &RunId) -> Option<RunSlot> {
+        let mut queue_state = self.scheduler.queue_state();
+        if queue_state.free_slots == 0 {
+            queue_state.queued.insert(run.clone());
             return None;
         }
-        book.free_places -= 1;
-        Some(Place(self.clone()))
+        queue_state.free_slots -= 1;
+        Some(RunSlot(self.clone()))
     }
 
     fn enqueue(self: &Arc<Self>, run: RunId) {
-        let mut book = self.runner.book();
-        book.queued.insert(run.clone());
-        if !book.queue.contains(&run) {
-            book.queue.push_back(run);
+        let mut queue_state = self.scheduler.queue_state();
+        queue_state.queued.insert(run.clone());
+        if !queue_state.queue.contains(&run) {
+            queue_state.queue.push_back(run);
         }
-        drop(book);
-        self.fill_places();
+        drop(queue_state);
+        self.fill_slots();
     }
 
-    fn fill_places(self: &Arc<Self>) {
-        while let Some(run) = self.next_in_line() {
-            let (place, id) = (Place(self.clone()), run.clone());
-            let started = self.on_a_thread(async move |server| {
-                let _place = place;
-                server.pick_up(&id).await;
+    fn fill_slots(self: &Arc<Self>) {
+        while let Some(run) = self.dequeue() {
+            let (slot, id) = (RunSlot(self.clone()), run.clone());
+            let started = self.spawn_thread(async move |server| {
+                let _slot = slot;
+                server.resume_queued(&id).await;
             });
             if let Err(error) = started {
                 self.leave_queue(&run);
-                (self.say)(&format!("run {run} cannot go on: {error}"));
+                (self.say)(&format!("run {run} cannot continue: {error}"));
             }
         }
     }
 
-    /// It has been given a place.
-    fn next_in_line(&self) -> Option<RunId> {
-        let mut book = self.runner.book();
-        if book.free_places == 0 || self.stopping.is_cancelled() {
+    /// Takes the first run from the queue, and reserves a slot for it.
+    fn dequeue(&self) -> Option<RunId> {
+        let mut queue_state = self.scheduler.queue_state();
+        if queue_state.free_slots == 0 || self.stopping.is_cancelled() {
             return None;
         }
-        let run = book.queue.pop_front()?;
-        book.free_places -= 1;
+        let run = queue_state.queue.pop_front()?;
+        queue_state.free_slots -= 1;
         Some(run)
     }
 
     fn leave_queue(&self, run: &RunId) {
-        let mut book = self.runner.book();
-        if !book.queue.contains(run) {
-            book.queued.remove(run);
+        let mut queue_state = self.scheduler.queue_state();
+        if !queue_state.queue.contains(run) {
+            queue_state.queued.remove(run);
         }
     }
 
-    async fn pick_up(self: &Arc<Self>, id: &RunId) {
-        let mut picked = self.engine.pick_up(id, &self.runner.name).await;
-        // `steer` or `cancel` holds a run for a moment. Whoever drives it has changed its status.
-        while matches!(picked, Err(Error::Held(_)))
+    async fn resume_queued(self: &Arc<Self>, id: &RunId) {
+        let mut resumed = self.service.resume_queued(id).await;
+        // Retry, because `steer` and `cancel` lock a run briefly. A process that locks the run to
+        // drive it changes its status, which ends the loop.
+        while matches!(resumed, Err(Error::Runtime(RuntimeError::Locked(_))))
             && !self.stopping.is_cancelled()
             && self.still_waits(id)
         {
             tokio::time::sleep(Duration::from_millis(200)).await;
-            picked = self.engine.pick_up(id, &self.runner.name).await;
+            resumed = self.service.resume_queued(id).await;
         }
-        match picked {
+        match resumed {
             Ok(Some(run)) => _ = self.drive(run, || {}).await,
-            Ok(None) | Err(Error::Held(_)) => {}
+            Ok(None) | Err(Error::Runtime(RuntimeError::Locked(_))) => {}
             Err(error) => {
-                (self.say)(&format!("run {id} cannot go on: {error}"));
-                self.runner
-                    .book()
-                    .hindrances
-                    .insert(id.clone(), format!("it cannot go on: {error}"));
+                (self.say)(&format!("run {id} cannot continue: {error}"));
+                self.scheduler
+                    .queue_state()
+                    .resume_errors
+                    .insert(id.clone(), format!("it cannot continue: {error}"));
             }
         }
         self.leave_queue(id);
     }
 
     fn still_waits(&self, run: &RunId) -> bool {
-        let entries =
-            self.engine.history().ok().and_then(|it| it.store.runs_starting_with(&run.0).ok());
-        let summary = entries.into_iter().flatten().find_map(|it| it.summary);
+        let summary = self.service.summary(run).ok().flatten();
         summary.is_some_and(|it| matches!(it.status, RunStatus::Paused | RunStatus::Interrupted))
     }
 
     async fn drive(
         self: &Arc<Self>,
         run: Run,
-        on_record: impl FnOnce() + Send + 'static,
+        on_first_commit: impl FnOnce() + Send + 'static,
     ) -> Result<(), Error> {
         let id = run.id().clone();
-        self.runner.book().hindrances.remove(&id);
+        self.scheduler.queue_state().resume_errors.remove(&id);
         let interrupt = async {
             self.stopping.cancelled().await;
             RunStatus::Interrupted
         };
-        let finished = run.drive(Arc::new(OnRecord(Mutex::new(Some(on_record)))), interrupt).await;
-        let Finished { state, unmirrored, .. } =
+        let finished =
+            run.drive(Arc::new(OnFirstCommit(Mutex::new(Some(on_first_commit)))), interrupt).await;
+        let Finished { state, export_error, .. } =
             finished.inspect_err(|error| (self.say)(&error.to_string()))?;
         let summary = Summary::of(&state);
         let why = summary.pause.as_ref().map(|it| format!(": {}", it.message)).unwrap_or_default();
         (self.say)(&format!("run {id} of {} {}{why}", summary.pipeline, summary.status));
-        unmirrored
-            .into_iter()
-            .for_each(|why| (self.say)(&format!("run {id} is not mirrored whole: {why}")));
-        let deadline = state.answer_deadline().filter(|_| summary.is_paused_for(PauseKind::Answer));
-        deadline.into_iter().for_each(|it| self.wake_at(it, id.clone()));
+        if let Some(why) = export_error {
+            (self.say)(&format!("run {id} is not mirrored whole: {why}"));
+        }
+        if summary.is_paused_for(PauseKind::Answer)
+            && let Some(deadline) = state.answer_deadline()
+        {
+            self.wake_at(deadline, id);
+        }
         Ok(())
     }
 
-    /// A run at a gate holds no place, so something must come back for the gate's timeout.
+    /// Queues the run again when its gate times out. A run that waits at a gate has no thread.
     fn wake_at(self: &Arc<Self>, deadline: Timestamp, run: RunId) {
         let server = self.clone();
-        self.runner.runtime.spawn(async move {
-            // In short sleeps, because a sleep does not count the time that the machine is suspended.
+        self.scheduler.runtime.spawn(async move {
+            // Sleep in short steps, because a sleep does not count time while the machine is suspended.
             while now() < deadline {
                 tokio::time::sleep(deadline.since(now()).min(Duration::from_secs(30))).await;
             }
@@ -292,11 +305,11 @@ impl Server {
         });
     }
 
-    fn on_a_thread(
+    fn spawn_thread(
         self: &Arc<Self>,
         job: impl AsyncFnOnce(&Arc<Self>) + Send + 'static,
     ) -> io::Result<()> {
-        let (server, tracked) = (self.clone(), self.runner.threads.token());
+        let (server, tracked) = (self.clone(), self.scheduler.threads.token());
         on_its_own_thread(async move || {
             let _tracked = tracked;
             job(&server).await

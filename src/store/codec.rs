@@ -1,30 +1,33 @@
-//! Payloads: MessagePack maps with named fields. A long string is kept once, as a compressed blob,
-//! and stands in the payload as an extension value that holds its BLAKE3 hash.
+//! Encodes events as MessagePack maps with named fields, and decodes them.
+//!
+//! A long string is stored once, as a compressed blob, and the payload holds a reference to it.
 
+use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
+use std::marker::PhantomData;
 
-use serde::Deserialize;
+use serde::de::{DeserializeOwned, Error as _};
 use serde_json::Value;
 use zstd::bulk::{Compressor, Decompressor};
 
 use super::StoreError;
-use super::database::{Blob, Hash, Result, Row};
-use super::unpacker::Unpacker;
-use crate::model::{Event, Timestamp, Turn};
+use super::blob_references::{self, BLOB_EXTENSION, DecodeResult};
+use super::database::{Blob, Database, Hash, Result, Row};
+use crate::model::{Event, EventRecord, Timestamp};
 
-/// Of every turn type, so far.
+/// The format version of every event type.
 const VERSION: i64 = 1;
-pub(super) const BLOB_EXTENSION: i8 = 1;
-const SMALLEST_BLOB: usize = 1024;
+/// A string of at least this size is stored as a blob.
+const MIN_BLOB_BYTES: usize = 1024;
 
 fn damaged(what: impl std::fmt::Display) -> StoreError {
     StoreError::Damaged(what.to_string())
 }
 
-/// JSON as MessagePack, with each string as `text` makes it.
+/// Converts JSON to MessagePack. `pack_string` converts each string value.
 pub(crate) fn pack<'a>(
     value: &'a Value,
-    text: &mut impl FnMut(&'a str) -> rmpv::Value,
+    pack_string: &mut impl FnMut(&'a str) -> rmpv::Value,
 ) -> rmpv::Value {
     match value {
         Value::Null => rmpv::Value::Nil,
@@ -32,106 +35,150 @@ pub(crate) fn pack<'a>(
         Value::Number(number) => (number.as_u64().map(rmpv::Value::from))
             .or_else(|| number.as_i64().map(rmpv::Value::from))
             .unwrap_or_else(|| number.as_f64().unwrap_or_default().into()),
-        Value::String(string) => text(string),
-        Value::Array(items) => items.iter().map(|item| pack(item, text)).collect(),
+        Value::String(string) => pack_string(string),
+        Value::Array(items) => items.iter().map(|item| pack(item, pack_string)).collect(),
         Value::Object(fields) => rmpv::Value::Map(
-            fields.iter().map(|(name, it)| (name.as_str().into(), pack(it, text))).collect(),
+            fields
+                .iter()
+                .map(|(name, field)| (name.as_str().into(), pack(field, pack_string)))
+                .collect(),
         ),
     }
 }
 
-/// It keeps its compression context, which costs more to make than to use.
-pub(super) struct Encoder {
+/// Encodes records as rows and blobs.
+pub(super) struct RowEncoder {
+    /// Reused, because a compression context costs more to create than to use.
     compressor: Compressor<'static>,
-    /// Blobs that need not be sent again.
-    pub known: HashSet<Hash>,
+    /// The blobs that the database already has, which need not be sent again.
+    pub stored_blobs: HashSet<Hash>,
 }
 
-impl Default for Encoder {
+impl Default for RowEncoder {
     fn default() -> Self {
-        // The quickest level, because a step waits for it.
-        Self { compressor: Compressor::new(1).unwrap_or_default(), known: HashSet::new() }
+        // Level 1 is the fastest, and a step waits for the compression.
+        Self { compressor: Compressor::new(1).unwrap_or_default(), stored_blobs: HashSet::new() }
     }
 }
 
-impl Encoder {
-    pub fn encode(&mut self, turn: &Turn, blobs: &mut Vec<Blob>) -> Result<Row> {
-        let mut fields = serde_json::to_value(&turn.event)?;
+impl RowEncoder {
+    /// Returns the record's row, and adds the blobs that the database lacks to `blobs`.
+    pub fn encode(&mut self, record: &EventRecord, blobs: &mut Vec<Blob>) -> Result<Row> {
+        let mut fields = serde_json::to_value(&record.event)?;
         let kind = fields.as_object_mut().and_then(|fields| fields.shift_remove("type"));
-        let (mut payload, mut long) = (Vec::with_capacity(256), Vec::new());
+        let mut new_texts = Vec::new();
         let packed = pack(&fields, &mut |text| {
-            if text.len() < SMALLEST_BLOB {
+            if text.len() < MIN_BLOB_BYTES {
                 return text.into();
             }
             let hash = *blake3::hash(text.as_bytes()).as_bytes();
-            long.extend(self.known.insert(hash).then_some((hash, text)));
+            if self.stored_blobs.insert(hash) {
+                new_texts.push((hash, text));
+            }
             rmpv::Value::Ext(BLOB_EXTENSION, hash.to_vec())
         });
-        for (hash, text) in long {
+        for (hash, text) in new_texts {
             let data = self.compressor.compress(text.as_bytes()).map_err(damaged)?;
             blobs.push(Blob { hash, size: text.len() as i64, data });
         }
+        let mut payload = Vec::with_capacity(256);
         rmpv::encode::write_value(&mut payload, &packed).map_err(damaged)?;
         let kind = kind.as_ref().and_then(Value::as_str).unwrap_or_default().to_owned();
-        Ok(Row { number: turn.number as i64, kind, version: VERSION, time: turn.time.0, payload })
+        Ok(Row { number: record.seq as i64, kind, version: VERSION, time: record.time.0, payload })
     }
 }
 
-/// Adds the hashes that a payload names, without parsing it. A number may look like one, which does no harm.
-pub(super) fn blobs_in(payload: &[u8], hashes: &mut HashSet<Hash>) {
-    const MARK: [u8; 3] = [0xC7, size_of::<Hash>() as u8, BLOB_EXTENSION as u8];
-    let marks =
-        memchr::memchr_iter(MARK[0], payload).filter_map(|at| payload[at..].strip_prefix(&MARK));
-    hashes.extend(marks.filter_map(|rest| rest.first_chunk().copied()));
+/// Consecutive rows of one run, with the blobs that they refer to.
+pub(super) struct Batch {
+    /// The sequence number that the first row must have.
+    first_seq: u64,
+    rows: Vec<ScannedRow>,
+    blobs: Vec<Blob>,
 }
 
-/// Rows that follow one another, with the blobs that they name.
-pub(super) struct Batch {
-    /// The number that the first must have.
-    pub first: u64,
-    pub rows: Vec<Row>,
-    pub blobs: Vec<Blob>,
+struct ScannedRow {
+    row: Row,
+    /// The blobs that the payload refers to, or why the payload is malformed.
+    references: DecodeResult<Vec<Hash>>,
 }
 
 impl Batch {
-    /// Adds the turns up to the first that is damaged.
-    pub fn decode(&self, turns: &mut Vec<Turn>) -> Result<()> {
+    /// Fetches the blobs that these rows refer to.
+    pub fn load(database: &dyn Database, first_seq: u64, rows: Vec<Row>) -> Result<Self> {
+        let scan = |row: Row| ScannedRow { references: blob_references::find(&row.payload), row };
+        let rows: Vec<_> = rows.into_iter().map(scan).collect();
+        let hashes: HashSet<Hash> =
+            rows.iter().flat_map(|row| &row.references).flatten().copied().collect();
+        let blobs =
+            if hashes.is_empty() { Vec::new() } else { database.blobs(&Vec::from_iter(hashes))? };
+        Ok(Self { first_seq, rows, blobs })
+    }
+
+    /// Adds the decoded records to `records`, and stops with an error at the first damaged one.
+    pub fn decode(self, records: &mut Vec<EventRecord>) -> Result<()> {
         let mut decompressor = Decompressor::default();
-        let texts = self
-            .blobs
-            .iter()
-            .filter_map(|blob| Some((blob.hash, text_of(blob, &mut decompressor)?)));
-        let texts: HashMap<_, _> = texts.collect();
-        for (row, number) in self.rows.iter().zip(self.first..) {
-            if row.version > VERSION {
-                return Err(StoreError::Newer(format!("turn {number} of this run")));
+        let mut texts = HashMap::new();
+        for blob in &self.blobs {
+            if let Some(text) = verified_text(blob, &mut decompressor) {
+                texts.insert(blob.hash, text);
             }
-            let event = if row.number == number as i64 {
-                event_of(row, &texts)
-            } else {
-                Err("it is out of order".to_owned())
-            };
-            let event = event.map_err(|why| damaged(format!("turn {number}: {why}")))?;
-            turns.push(Turn { number, time: Timestamp(row.time), event });
+        }
+        for (ScannedRow { row, references }, seq) in self.rows.into_iter().zip(self.first_seq..) {
+            if row.version > VERSION {
+                return Err(StoreError::Newer(format!("turn {seq} of this run")));
+            }
+            if row.number != seq as i64 {
+                return Err(damaged(format!("turn {seq}: it is out of order")));
+            }
+            let event = references
+                .and_then(|references| decode_event(&row, &references, &texts))
+                .map_err(|why| damaged(format!("turn {seq}: {why}")))?;
+            records.push(EventRecord { seq, time: Timestamp(row.time), event });
         }
         Ok(())
     }
 }
 
-fn text_of(blob: &Blob, decompressor: &mut Decompressor) -> Option<String> {
-    let bytes =
-        decompressor.decompress(&blob.data, u32::try_from(blob.size).ok()? as usize).ok()?;
-    (blake3::hash(&bytes) == blob.hash).then(|| String::from_utf8(bytes).ok())?
+/// Decompresses a blob. Returns `None` if the result does not match the blob's hash.
+fn verified_text(blob: &Blob, decompressor: &mut Decompressor) -> Option<String> {
+    let size = u32::try_from(blob.size).ok()?;
+    let bytes = decompressor.decompress(&blob.data, size as usize).ok()?;
+    if blake3::hash(&bytes) != blob.hash {
+        return None;
+    }
+    String::from_utf8(bytes).ok()
 }
 
-fn event_of(row: &Row, texts: &HashMap<Hash, String>) -> std::result::Result<Event, String> {
-    let unpacker = |kind| Unpacker::new(&row.payload, texts, kind);
-    // Serde would copy all the fields of the commonest before it looked at their type.
-    let event = match row.kind.as_str() {
-        "step_started" => Deserialize::deserialize(&mut unpacker(None)).map(Event::StepStarted),
-        "agent_turn" => Deserialize::deserialize(&mut unpacker(None)).map(Event::AgentTurn),
-        "step_ended" => Deserialize::deserialize(&mut unpacker(None)).map(Event::StepEnded),
-        kind => Event::deserialize(&mut unpacker(Some(kind))),
+fn decode_event(
+    row: &Row,
+    references: &[Hash],
+    texts: &HashMap<Hash, String>,
+) -> DecodeResult<Event> {
+    let payload = match references {
+        [] => Cow::Borrowed(row.payload.as_slice()),
+        _ => Cow::Owned(blob_references::inline(&row.payload, texts)?),
     };
-    event.map_err(|why| why.to_string())
+    // The most common events bypass `Event`, for which serde would first buffer all their fields.
+    match row.kind.as_str() {
+        "step_started" => decode(&payload).map(Event::StepStarted),
+        "agent_turn" => decode(&payload).map(Event::AgentTurn),
+        "step_ended" => decode(&payload).map(Event::StepEnded),
+        kind => decode(&with_type_field(&payload, kind)?),
+    }
+}
+
+fn decode<T: DeserializeOwned>(payload: &[u8]) -> DecodeResult<T> {
+    blob_references::deserialize(payload, PhantomData)
+}
+
+/// An event's type is stored in its own column, but serde expects it as a field of the payload.
+fn with_type_field(mut payload: &[u8], kind: &str) -> DecodeResult<Vec<u8>> {
+    let field_count = rmp::decode::read_map_len(&mut payload)?;
+    let mut tagged = Vec::with_capacity(payload.len() + kind.len() + 16);
+    rmp::encode::write_map_len(&mut tagged, field_count.saturating_add(1))
+        .and_then(|_| rmp::encode::write_str(&mut tagged, "type"))
+        .and_then(|()| rmp::encode::write_str(&mut tagged, kind))
+        .map_err(rmp_serde::decode::Error::custom)?;
+    tagged.extend_from_slice(payload);
+    Ok(tagged)
 }

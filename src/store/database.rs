@@ -1,4 +1,6 @@
-//! What the store needs of a database. Every one passes the tests of `contract.rs`.
+//! The interface between the store and a database. `contract.rs` tests each implementation.
+//!
+//! In SQL, records are in the table `turns`, and signals are in the table `letters`.
 
 use std::path::Path;
 use std::time::Duration;
@@ -9,6 +11,7 @@ use crate::model::RunId;
 pub(super) type Result<T> = std::result::Result<T, StoreError>;
 pub(super) type Hash = [u8; 32];
 
+/// One encoded record.
 pub(super) struct Row {
     pub number: i64,
     pub kind: String,
@@ -17,18 +20,20 @@ pub(super) struct Row {
     pub payload: Vec<u8>,
 }
 
+/// A long string, compressed and keyed by its hash.
 pub(super) struct Blob {
     pub hash: Hash,
-    /// Before it was compressed.
+    /// The size before compression, in bytes.
     pub size: i64,
     pub data: Vec<u8>,
 }
 
+/// The contents of one transaction that adds records to a run.
 pub(super) struct Append<'a> {
     pub run: &'a RunId,
-    /// Given if the append makes the run.
+    /// Set only if this append creates the run.
     pub project: Option<&'a str>,
-    /// The turn that the first row follows. Unless the run is new, its head must be there.
+    /// The id of the record that the first row follows. For an existing run, this must be its head.
     pub parent: Option<i64>,
     pub rows: &'a [Row],
     pub blobs: &'a [Blob],
@@ -36,55 +41,63 @@ pub(super) struct Append<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Which<'a> {
-    /// Newest first, and at most so many; every project's if none is named.
-    Newest(Option<&'a str>, Option<u32>),
-    /// A few, in the order of their ids.
+pub(super) enum RunFilter<'a> {
+    /// The newest runs first. With no `project`, the runs of every project.
+    Newest { project: Option<&'a str>, limit: Option<u32> },
+    /// A few of the runs whose ids have this prefix, ordered by id.
     StartingWith(&'a str),
 }
 
-/// A run's id, its project, and its summary if that is text.
-pub(super) type Listed = (String, String, Option<String>);
+/// A row of the table `runs`.
+pub(super) struct RunRow {
+    pub id: String,
+    pub project: String,
+    /// JSON. `None` if the column does not hold text.
+    pub summary: Option<String>,
+}
 
-/// Lets go of a run when it is dropped, or when its process dies.
+/// The exclusive right to write a run. Released on drop, or when the process dies.
 pub(crate) struct RunLock(#[expect(dead_code)] pub(super) Box<dyn Send>);
 
 pub(super) trait Database: Send {
-    /// All of it or none, and durable. Returns the id of the run's new head.
+    /// Appends atomically and durably. Returns the id of the run's new head.
     fn append(&self, append: &Append) -> Result<i64>;
-    /// The ids of the run's turns that follow `after`, oldest first.
+    /// Returns the ids of the run's records that follow `after`, oldest first.
     fn chain(&self, run: &RunId, after: Option<i64>) -> Result<Vec<i64>>;
-    /// In the order asked for, without any that is missing.
+    /// Returns the rows in the order of `ids`, and omits missing ones.
     fn rows(&self, ids: &[i64]) -> Result<Vec<Row>>;
-    /// In any order, without any that is missing.
+    /// Returns the blobs in any order, and omits missing ones.
     fn blobs(&self, hashes: &[Hash]) -> Result<Vec<Blob>>;
-    fn list(&self, which: Which) -> Result<Vec<Listed>>;
+    fn list(&self, filter: RunFilter) -> Result<Vec<RunRow>>;
 
-    /// `None` if another process holds the run, whose own folder this is.
-    fn hold(&self, run: &RunId, folder: &Path) -> Result<Option<RunLock>>;
-    /// The same, but where a holder can be fenced off, it is.
-    fn seize(&self, run: &RunId, folder: &Path) -> Result<Option<RunLock>> {
-        self.hold(run, folder)
+    /// Returns `None` if another process has locked the run. `folder` is the run's folder.
+    fn try_lock(&self, run: &RunId, folder: &Path) -> Result<Option<RunLock>>;
+    /// Like [`Self::try_lock`], but takes the run from its owner if the database can fence that
+    /// owner.
+    fn steal_lease(&self, run: &RunId, folder: &Path) -> Result<Option<RunLock>> {
+        self.try_lock(run, folder)
     }
     fn is_held(&self, run: &RunId, folder: &Path) -> bool;
 
-    fn send(&self, run: &RunId, letter: &str) -> Result<()>;
-    /// Takes the letters of a run that is held. Writes nothing when there are none.
-    fn collect(&self, run: &RunId) -> Result<Vec<String>>;
+    fn send(&self, run: &RunId, signal: &str) -> Result<()>;
+    /// Removes and returns the signals of a run that this process has locked. Writes nothing if
+    /// there are none.
+    fn drain_signals(&self, run: &RunId) -> Result<Vec<String>>;
 
-    /// How often it is worth asking for news.
+    /// How often to poll for new records and signals.
     fn poll_interval(&self) -> Duration {
         Duration::from_millis(50)
     }
 
-    /// Its turns stay until [`Self::compact`].
+    /// Removes a run. Its records stay until [`Self::compact`].
     fn remove(&self, run: &RunId) -> Result<()>;
-    /// Removes the turns and blobs that no run needs. If it `is_idle`, that may make others wait.
+    /// Removes the records and blobs that no run needs. If `is_idle`, no run is active, so slow
+    /// work that blocks other writers is allowed.
     fn compact(&self, is_idle: bool) -> Result<()>;
-    /// What a look at all of it finds wrong.
+    /// Checks the integrity of the whole database, and describes the first problem.
     fn damage(&self) -> Result<Option<String>>;
 }
 
-pub(super) fn missing_turn() -> StoreError {
+pub(super) fn missing_record() -> StoreError {
     StoreError::Damaged("a turn is missing".to_owned())
 }

@@ -1,7 +1,9 @@
-//! The turn store: an append-only log in SQLite or PostgreSQL, and the files that stand beside it.
+//! The store: an append-only log in SQLite or PostgreSQL, and each run's folder.
 //!
-//! A turn points at its parent and never changes. A run is a head that points at a turn.
+//! A record points at its parent and never changes. A run points at its latest record, its head, so
+//! a fork shares the records of its origin.
 
+mod blob_references;
 mod codec;
 #[cfg(test)]
 mod contract;
@@ -9,10 +11,10 @@ mod database;
 mod folder;
 #[cfg(feature = "cluster")]
 mod postgres;
+mod records;
 mod runs;
 mod sqlite;
-mod turns;
-mod unpacker;
+mod writer;
 
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
@@ -22,8 +24,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub(crate) use codec::pack;
 pub(crate) use database::RunLock;
 pub(crate) use folder::{RunFolder, StageFolder};
-pub(crate) use runs::{Letter, RunEntry};
-pub(crate) use turns::Head;
+pub(crate) use records::Head;
+pub(crate) use runs::{RunEntry, Signal};
+pub(crate) use writer::StoreWriter;
 
 use crate::model::RunId;
 use database::Database;
@@ -42,7 +45,7 @@ pub(crate) enum StoreError {
     #[error("the run's record is damaged: {0}")]
     Damaged(String),
     #[error("another process has taken this run over")]
-    Overtaken,
+    Fenced,
     #[cfg(feature = "cluster")]
     #[error("{0}")]
     Server(String),
@@ -59,14 +62,15 @@ impl StoreError {
 
 pub(crate) struct Store {
     database: Mutex<Box<dyn Database>>,
-    /// With the head that the last append left.
-    writing: Mutex<(codec::Encoder, Option<Head>)>,
+    /// The encoder, and the head that the last append returned.
+    writing: Mutex<(codec::RowEncoder, Option<Head>)>,
     home: PathBuf,
     url: Option<String>,
 }
 
 impl Store {
-    /// With a `url`, only the runs' folders are in `home`.
+    /// Opens the SQLite store in `home`, or the PostgreSQL store at `url`. The runs' folders are in
+    /// `home` either way.
     pub fn open(home: &Path, url: Option<&str>) -> Result<Self, StoreError> {
         create_private(home)?;
         let database: Box<dyn Database> = match url {
@@ -84,14 +88,14 @@ impl Store {
         })
     }
 
-    /// For commands that only read, and so should create nothing.
+    /// Returns `None` if there is no store yet, so that read-only commands create nothing.
     pub fn open_existing(home: &Path, url: Option<&str>) -> Result<Option<Self>, StoreError> {
         (url.is_some() || home.join(sqlite::FILE_NAME).exists())
             .then(|| Self::open(home, url))
             .transpose()
     }
 
-    /// For another thread, which needs a connection of its own.
+    /// Returns a function that opens this store again, for a thread that needs its own connection.
     pub fn reopener(&self) -> impl Fn() -> Result<Self, StoreError> + Send + use<> {
         let (home, url) = (self.home.clone(), self.url.clone());
         move || Self::open(&home, url.as_deref())
@@ -105,7 +109,7 @@ impl Store {
         self.database().poll_interval()
     }
 
-    /// What a look at the whole database finds wrong.
+    /// Checks the integrity of the whole database, and describes the first problem.
     pub fn damage(&self) -> Result<Option<String>, StoreError> {
         self.database().damage()
     }
@@ -115,6 +119,7 @@ impl Store {
     }
 }
 
+/// Creates a folder, and any missing parents, that only the user can access.
 pub(crate) fn create_private(folder: &Path) -> Result<(), StoreError> {
     std::fs::DirBuilder::new()
         .recursive(true)

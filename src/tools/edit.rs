@@ -1,14 +1,14 @@
-//! `edit-file`. It works on bytes, so that all but the match stays exactly as it was.
+//! The `edit-file` tool, which works on bytes so that everything outside the match is unchanged.
 
 use memchr::memmem;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::files::{Blocking, PATH, exclusively, read_whole, replace};
-use super::{Entry, Failure, Folder, arguments, parameters};
+use super::files::{BlockingTool, PATH, lock_writes, read_whole, replace};
+use super::{CallFailure, Folder, ToolEntry, arguments, parameters};
 use crate::model::{REDACTED, ToolSpec, text};
 
-pub(super) fn edit_file() -> Entry {
+pub(super) fn edit_file() -> ToolEntry {
     let description = "Replace text in a file. `old_text` must match exactly, indentation \
         included, and in one place only: take in the lines around it if need be. Line endings are \
         kept.";
@@ -19,10 +19,10 @@ pub(super) fn edit_file() -> Entry {
         ("replace_all", "boolean", "Replace every match, in place of exactly one"),
     ];
     let spec = ToolSpec::new("edit-file", description, parameters(&properties, 3));
-    Entry { writes_its_path: true, ..Entry::new(spec, Blocking(edit)) }
+    ToolEntry { writes_its_path: true, ..ToolEntry::new(spec, BlockingTool(edit)) }
 }
 
-fn edit(folder: &Folder, given: Value) -> Result<String, Failure> {
+fn edit(folder: &Folder, input: Value) -> Result<String, CallFailure> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct Arguments {
@@ -31,8 +31,8 @@ fn edit(folder: &Folder, given: Value) -> Result<String, Failure> {
         new_text: String,
         replace_all: Option<bool>,
     }
-    let Arguments { path, old_text, new_text, replace_all } = arguments(given)?;
-    let (real, _turn) = (folder.resolve_for_writing(&path)?, exclusively());
+    let Arguments { path, old_text, new_text, replace_all } = arguments(input)?;
+    let (real, _guard) = (folder.resolve_for_writing(&path)?, lock_writes());
     let edited =
         edited(&read_whole(&real, &path)?, &old_text, &new_text, replace_all == Some(true));
     let (content, places) = edited.map_err(|why| format!("`{path}` was not changed: {why}."))?;
@@ -40,7 +40,8 @@ fn edit(folder: &Folder, given: Value) -> Result<String, Failure> {
     Ok(format!("Changed {} in {path}.", text::count(places, "place")))
 }
 
-/// Matches whatever the line endings are, and gives new lines the ending of the line that they join.
+/// Returns the new content and the number of replacements. Matching ignores the kind of line
+/// ending, and new lines get the ending of the line that they join.
 fn edited(file: &[u8], old: &str, new: &str, all: bool) -> Result<(Vec<u8>, usize), String> {
     let (old, new) = (old.replace("\r\n", "\n"), new.replace("\r\n", "\n"));
     if old.is_empty() {
@@ -68,8 +69,8 @@ fn edited(file: &[u8], old: &str, new: &str, all: bool) -> Result<(Vec<u8>, usiz
             "`old_text` is not in it; read the file again, and copy the text exactly".to_owned()
         );
     };
-    // From the next byte, so that a match which overlaps the first counts too.
-    if let Some(second) = finder.find(&plain[first + 1..]).filter(|_| !all) {
+    // Search from the next byte, so that a match which overlaps the first counts too.
+    if !all && let Some(second) = finder.find(&plain[first + 1..]) {
         let line = |at: usize| memchr::memchr_iter(b'\n', &plain[..at]).count() + 1;
         return Err(format!(
             "`old_text` is in it more than once, first at lines {} and {}; take in more of the \
@@ -79,7 +80,7 @@ fn edited(file: &[u8], old: &str, new: &str, all: bool) -> Result<(Vec<u8>, usiz
         ));
     }
     let in_file = |at: usize| at + returns.partition_point(|&removed| removed < at);
-    // What both texts begin and end with is left as it stands, each line with its own ending.
+    // Leave the common prefix and suffix of both texts alone, so that their lines keep their endings.
     let length = |same: &mut dyn Iterator<Item = (char, char)>| -> usize {
         same.take_while(|(a, b)| a == b).map(|(c, _)| c.len_utf8()).sum()
     };

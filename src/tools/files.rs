@@ -10,53 +10,58 @@ use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Entry, Failure, Folder, Runner, Workbench, arguments, parameters};
+use super::{CallFailure, Folder, ToolEntry, ToolRunner, ToolRuntime, arguments, parameters};
 use crate::model::{REDACTED, ToolSpec, text};
 
 pub(super) const PATH: (&str, &str, &str) = ("path", "string", "Relative to the working folder");
-/// More than a model is ever shown.
-const KEPT_AT_EACH_END: usize = 64 * 1024;
-const LONGEST_LINE: u64 = 16 * 1024 * 1024;
-const LARGEST_EDITED: u64 = 64 * 1024 * 1024;
+/// The size of the head and of the tail of [`BoundedLines`]. A model is never shown more.
+const KEPT_BYTES_PER_END: usize = 64 * 1024;
+const MAX_LINE_BYTES: u64 = 16 * 1024 * 1024;
+const MAX_EDITED_BYTES: u64 = 64 * 1024 * 1024;
 
-/// Runs on a thread of its own, so that several can read at once.
-pub(super) struct Blocking(pub fn(&Folder, Value) -> Result<String, Failure>);
+/// A tool that runs on a thread of its own, so that several calls can read at once.
+pub(super) struct BlockingTool(pub fn(&Folder, Value) -> Result<String, CallFailure>);
 
 #[async_trait]
-impl Runner for Blocking {
-    async fn run(&self, arguments: Value, bench: &Workbench, _: &str) -> Result<String, Failure> {
-        let (work, folder) = (self.0, bench.folder.clone());
+impl ToolRunner for BlockingTool {
+    async fn run(
+        &self,
+        arguments: Value,
+        runtime: &ToolRuntime,
+        _: &str,
+    ) -> Result<String, CallFailure> {
+        let (work, folder) = (self.0, runtime.folder.clone());
         let done = tokio::task::spawn_blocking(move || work(&folder, arguments)).await;
         done.map_err(|_| "The tool crashed.")?
     }
 }
 
-/// Lines of any number, of which only the first and the last are held.
+/// Collects any number of lines, but keeps only the first and the last ones.
 #[derive(Default)]
-pub(super) struct Lines {
+pub(super) struct BoundedLines {
     head: String,
     tail: VecDeque<String>,
     tail_bytes: usize,
     cut: usize,
 }
 
-impl Lines {
+impl BoundedLines {
     pub fn push(&mut self, line: String) {
-        if self.head.len() < KEPT_AT_EACH_END {
+        if self.head.len() < KEPT_BYTES_PER_END {
             self.head.extend([&line, "\n"]);
             return;
         }
         self.tail_bytes += line.len();
         self.tail.push_back(line);
         while let Some(first) =
-            self.tail.front().filter(|it| self.tail_bytes - it.len() > KEPT_AT_EACH_END)
+            self.tail.front().filter(|it| self.tail_bytes - it.len() > KEPT_BYTES_PER_END)
         {
             (self.tail_bytes, self.cut) = (self.tail_bytes - first.len(), self.cut + 1);
             self.tail.pop_front();
         }
     }
 
-    pub fn or(self, if_none: impl Into<String>) -> String {
+    pub fn into_text_or(self, if_none: impl Into<String>) -> String {
         let mark = (self.cut > 0).then(|| format!("[... {} lines cut ...]", self.cut));
         match self.head.strip_suffix('\n') {
             Some(head) => [head.to_owned()]
@@ -70,7 +75,7 @@ impl Lines {
     }
 }
 
-/// Only a regular file: opening a pipe could wait for ever.
+/// Opens only a regular file, because opening a pipe could block forever.
 fn open(real: &Path, name: &str) -> Result<File, String> {
     match fs::metadata(real) {
         Ok(it) if it.is_dir() => {
@@ -83,21 +88,21 @@ fn open(real: &Path, name: &str) -> Result<File, String> {
 
 pub(super) fn read_whole(real: &Path, name: &str) -> Result<Vec<u8>, String> {
     let mut bytes = Vec::new();
-    let read = open(real, name)?.take(LARGEST_EDITED + 1).read_to_end(&mut bytes);
+    let read = open(real, name)?.take(MAX_EDITED_BYTES + 1).read_to_end(&mut bytes);
     match read.map_err(|error| format!("Cannot read `{name}`: {error}."))? as u64 {
-        ..=LARGEST_EDITED => Ok(bytes),
-        _ => Err(format!("`{name}` is larger than {} MiB.", LARGEST_EDITED >> 20)),
+        ..=MAX_EDITED_BYTES => Ok(bytes),
+        _ => Err(format!("`{name}` is larger than {} MiB.", MAX_EDITED_BYTES >> 20)),
     }
 }
 
-/// Held from reading a file to replacing it. Branches that edit one file at once would otherwise
-/// share a draft, or undo each other's change.
-pub(super) fn exclusively() -> MutexGuard<'static, ()> {
+/// The lock to hold from reading a file to replacing it. Parallel branches that edit one file would
+/// otherwise share a temporary file, or undo each other's change.
+pub(super) fn lock_writes() -> MutexGuard<'static, ()> {
     static WRITING: Mutex<()> = Mutex::new(());
     WRITING.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// A crash leaves the old file or the new one, and the new one is on disk before the log says so.
+/// Replaces a file atomically. The new content is on disk before the log says so.
 pub(super) fn replace(real: &Path, name: &str, content: &[u8]) -> Result<(), String> {
     let old = fs::metadata(real).ok();
     let (Some(parent), true) = (real.parent(), old.as_ref().is_none_or(fs::Metadata::is_file))
@@ -107,13 +112,13 @@ pub(super) fn replace(real: &Path, name: &str, content: &[u8]) -> Result<(), Str
     if old.as_ref().is_some_and(|old| old.permissions().readonly()) {
         return Err(format!("`{name}` is read-only."));
     }
-    // The same name each time, so that the call clears up after a crash when it runs again.
+    // Use the same name each time, so that repeating the call after a crash removes the leftover.
     let hash = blake3::hash(real.as_os_str().as_encoded_bytes()).to_hex();
-    let draft = parent.join(format!(".orchestra-{}", &hash[..12]));
+    let temporary = parent.join(format!(".orchestra-{}", &hash[..12]));
     let write = || -> io::Result<()> {
         fs::create_dir_all(parent)?;
-        let _ = fs::remove_file(&draft);
-        let mut file = File::create_new(&draft)?;
+        let _ = fs::remove_file(&temporary);
+        let mut file = File::create_new(&temporary)?;
         if let Some(old) = &old {
             use std::os::unix::fs::MetadataExt;
             // Only root can give a file away, and only root needs to.
@@ -122,18 +127,18 @@ pub(super) fn replace(real: &Path, name: &str, content: &[u8]) -> Result<(), Str
         }
         file.write_all(content)?;
         file.sync_all()?;
-        fs::rename(&draft, real)?;
+        fs::rename(&temporary, real)?;
         // Not every file system can sync a folder.
         let _ = File::open(parent).and_then(|folder| folder.sync_all());
         Ok(())
     };
     write().map_err(|error| {
-        let _ = fs::remove_file(&draft);
+        let _ = fs::remove_file(&temporary);
         format!("Cannot write `{name}`: {error}.")
     })
 }
 
-pub(super) fn read_file() -> Entry {
+pub(super) fn read_file() -> ToolEntry {
     let description = "Read a text file. Each line comes after its number and a tab, which are not \
         part of the file. Read a long file in parts.";
     let properties = [
@@ -142,10 +147,10 @@ pub(super) fn read_file() -> Entry {
         ("limit", "integer", "How many lines to read"),
     ];
     let spec = ToolSpec::new("read-file", description, parameters(&properties, 1));
-    Entry::new(spec.read_only(), Blocking(read))
+    ToolEntry::new(spec.read_only(), BlockingTool(read))
 }
 
-fn read(folder: &Folder, given: Value) -> Result<String, Failure> {
+fn read(folder: &Folder, input: Value) -> Result<String, CallFailure> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct Arguments {
@@ -153,53 +158,53 @@ fn read(folder: &Folder, given: Value) -> Result<String, Failure> {
         offset: Option<usize>,
         limit: Option<usize>,
     }
-    let Arguments { path, offset, limit } = arguments(given)?;
+    let Arguments { path, offset, limit } = arguments(input)?;
     let first = offset.unwrap_or(1).max(1);
     let end = first.saturating_add(limit.filter(|&limit| limit > 0).unwrap_or(usize::MAX));
     let mut reader = BufReader::new(open(&folder.resolve(&path)?, &path)?);
-    let (mut lines, mut line, mut count) = (Lines::default(), Vec::new(), 0);
+    let (mut lines, mut line, mut count) = (BoundedLines::default(), Vec::new(), 0);
     loop {
         line.clear();
-        let read = reader.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line);
+        let read = reader.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line);
         match read.map_err(|error| format!("Cannot read `{path}`: {error}."))? {
             0 => break,
-            _ if folder.cancel.is_cancelled() => return Err(Failure::Stopped),
+            _ if folder.cancel.is_cancelled() => return Err(CallFailure::Cancelled),
             _ if line.contains(&0) => return Err(format!("`{path}` is not a text file.").into()),
             _ => count += 1,
         }
         if count == end {
-            lines.push(format!("[The file goes on. Read more with offset {end}.]"));
+            lines.push(format!("[The file continues. Read more with offset {end}.]"));
             break;
         } else if count >= first {
             let line = String::from_utf8_lossy(&line);
             lines.push(format!("{count}\t{}", line.trim_end_matches(['\r', '\n'])));
         }
     }
-    Ok(lines.or(format!("`{path}` has {}.", text::count(count, "line"))))
+    Ok(lines.into_text_or(format!("`{path}` has {}.", text::count(count, "line"))))
 }
 
-pub(super) fn write_file() -> Entry {
+pub(super) fn write_file() -> ToolEntry {
     let description = "Create a file, with any folders that it needs, or replace one whole. To \
         change part of a file, use `edit-file`.";
     let properties = [PATH, ("content", "string", "All that the file is to hold")];
     let spec = ToolSpec::new("write-file", description, parameters(&properties, 2));
-    Entry { writes_its_path: true, ..Entry::new(spec, Blocking(write)) }
+    ToolEntry { writes_its_path: true, ..ToolEntry::new(spec, BlockingTool(write)) }
 }
 
-fn write(folder: &Folder, given: Value) -> Result<String, Failure> {
+fn write(folder: &Folder, input: Value) -> Result<String, CallFailure> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct Arguments {
         path: String,
         content: String,
     }
-    let Arguments { path, content } = arguments(given)?;
-    let (real, _turn) = (folder.resolve_for_writing(&path)?, exclusively());
-    let holds_a_key = |old: Vec<u8>| {
+    let Arguments { path, content } = arguments(input)?;
+    let (real, _guard) = (folder.resolve_for_writing(&path)?, lock_writes());
+    let contains_key = |old: Vec<u8>| {
         let old = String::from_utf8_lossy(&old);
         folder.redactor.text(&old) != old
     };
-    if content.contains(REDACTED) && read_whole(&real, &path).is_ok_and(holds_a_key) {
+    if content.contains(REDACTED) && read_whole(&real, &path).is_ok_and(contains_key) {
         let why =
             format!("holds a key that you see as {REDACTED}, and writing that back would lose it");
         return Err(format!("`{path}` {why}. Use `edit-file`.").into());

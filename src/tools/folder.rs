@@ -1,4 +1,4 @@
-//! The folder that a step's file tools are held to.
+//! The folder that a step's file tools are confined to.
 
 use std::path::{Component, Path, PathBuf};
 
@@ -7,10 +7,10 @@ use tokio_util::sync::CancellationToken;
 
 use crate::model::Redactor;
 
-/// As many as the kernel follows.
-const MOST_LINKS: usize = 40;
+/// The kernel's own limit on the links in one path.
+const MAX_SYMLINKS: usize = 40;
 
-/// Every path in it is canonical.
+/// The folders that a step's file tools work in. Every path here is canonical.
 #[derive(Clone)]
 pub(crate) struct Folder {
     pub workspace: PathBuf,
@@ -37,7 +37,7 @@ impl Folder {
                 Component::CurDir => {}
                 Component::ParentDir => _ = real.pop(),
                 Component::Normal(name) => match real.join(name).read_link() {
-                    Ok(_) if links == MOST_LINKS => {
+                    Ok(_) if links == MAX_SYMLINKS => {
                         return Err(format!("`{path}` is a loop of links."));
                     }
                     Ok(target) => (after, links) = (target.join(after), links + 1),
@@ -46,7 +46,7 @@ impl Folder {
             }
             rest = after;
         }
-        if real.starts_with(&self.cwd) && !self.is_ours(&real) {
+        if real.starts_with(&self.cwd) && !self.is_orchestra_file(&real) {
             Ok(real)
         } else {
             Err(format!(
@@ -55,7 +55,8 @@ impl Folder {
         }
     }
 
-    /// What is in `.git` can make git run a program, and a slip there can lose the repository.
+    /// Like [`Self::resolve`], but refuses `.git`: its files can make git run a program, and a mistake
+    /// there can destroy the repository.
     pub(super) fn resolve_for_writing(&self, path: &str) -> Result<PathBuf, String> {
         let real = self.resolve(path)?;
         if path.ends_with('/') {
@@ -68,21 +69,21 @@ impl Folder {
         Ok(real)
     }
 
-    fn is_ours(&self, path: &Path) -> bool {
+    fn is_orchestra_file(&self, path: &Path) -> bool {
         path.starts_with(&self.home) && !self.cwd.starts_with(&self.home)
     }
 
-    /// For a model to read, and to give back.
-    pub(super) fn name_of(&self, path: &Path) -> String {
+    /// The path as a model reads and writes it.
+    pub(super) fn relative_to_cwd(&self, path: &Path) -> String {
         path.strip_prefix(&self.cwd).unwrap_or(path).display().to_string()
     }
 
-    /// For the record.
-    pub fn in_workspace(&self, path: &Path) -> String {
+    /// The path as the log stores it.
+    pub fn relative_to_workspace(&self, path: &Path) -> String {
         path.strip_prefix(&self.workspace).unwrap_or(path).display().to_string()
     }
 
-    /// The files and links at or under `start` that no ignore file names, by name. No link is followed.
+    /// The files and links at or under `start` that are not ignored, sorted by name. No link is followed.
     pub(super) fn walk(&self, start: &Path) -> impl Iterator<Item = ignore::DirEntry> {
         // Where there is a repository, the ignore files above it must not count.
         let is_in_git = start.ancestors().any(|folder| folder.join(".git").exists());
@@ -90,7 +91,7 @@ impl Folder {
         let mut walk = WalkBuilder::new(start);
         walk.hidden(false).require_git(is_in_git).sort_by_file_name(Ord::cmp);
         walk.filter_entry(move |entry| {
-            entry.file_name() != ".git" && !folder.is_ours(entry.path())
+            entry.file_name() != ".git" && !folder.is_orchestra_file(entry.path())
         });
         let entries = walk.build().flatten().take_while(|_| !self.cancel.is_cancelled());
         entries.filter(|entry| entry.file_type().is_some_and(|kind| !kind.is_dir()))

@@ -3,30 +3,30 @@
 use serde_json::json;
 
 use super::commands::DEFAULT_TIMEOUT;
-use super::workbench::Script;
-use super::{Failure, Workbench};
+use super::tool_runtime::ToolCommand;
+use super::{CallFailure, ToolRuntime};
 use crate::model::{ToolCall, ToolResult};
 
-/// With a result, it is the hook that comes after the call.
+/// Runs a hook with the call as JSON on its stdin. Only the `post` hook has a `result`.
 pub(super) async fn run(
     code: &str,
     call: &ToolCall,
     result: Option<&ToolResult>,
-    bench: &Workbench,
+    runtime: &ToolRuntime,
     label: &str,
-) -> Result<(), Failure> {
-    let mut facts = json!({"tool": call.name, "call_id": call.id, "arguments": call.arguments});
+) -> Result<(), CallFailure> {
+    let mut payload = json!({"tool": call.name, "call_id": call.id, "arguments": call.arguments});
     if let Some(ToolResult { output, is_error, files_written }) = result {
-        (facts["output"], facts["is_error"]) = (json!(output), json!(is_error));
-        facts["files_written"] = json!(files_written);
+        (payload["output"], payload["is_error"]) = (json!(output), json!(is_error));
+        payload["files_written"] = json!(files_written);
     }
-    let script = Script {
+    let command = ToolCommand {
         label,
         code,
-        is_directed: false,
+        is_from_model: false,
         variables: vec![("ORCHESTRA_TOOL_NAME", call.name.as_str().into())],
-        stdin: Some(&format!("{facts}\n")),
+        stdin: Some(&format!("{payload}\n")),
         timeout: DEFAULT_TIMEOUT,
     };
-    bench.run(script).await.map(drop)
+    runtime.run(command).await.map(drop)
 }

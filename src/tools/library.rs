@@ -8,10 +8,10 @@ use async_trait::async_trait;
 use futures_util::FutureExt;
 use serde_json::Value;
 
-use super::{Failure, Folder, Runner, Workbench};
+use super::{CallFailure, Folder, ToolRunner, ToolRuntime};
 use crate::model::ToolSpec;
 
-/// Its message goes back to the model, which may then try something else.
+/// A tool's error. The message goes back to the model, which may then try something else.
 pub type ToolError = Box<dyn std::error::Error + Send + Sync>;
 
 /// A tool for agents to call. Add one with [`Orchestra::tool`](crate::Orchestra::tool).
@@ -44,11 +44,17 @@ impl ToolContext {
 }
 
 #[async_trait]
-impl Runner for Arc<dyn Tool> {
-    async fn run(&self, arguments: Value, bench: &Workbench, _: &str) -> Result<String, Failure> {
-        let context = ToolContext(bench.folder.clone());
+impl ToolRunner for Arc<dyn Tool> {
+    async fn run(
+        &self,
+        arguments: Value,
+        runtime: &ToolRuntime,
+        _: &str,
+    ) -> Result<String, CallFailure> {
+        let context = ToolContext(runtime.folder.clone());
         let call = AssertUnwindSafe(self.call(arguments, &context)).catch_unwind();
-        let ended = bench.folder.cancel.run_until_cancelled(call).await.ok_or(Failure::Stopped)?;
+        let ended =
+            runtime.folder.cancel.run_until_cancelled(call).await.ok_or(CallFailure::Cancelled)?;
         ended.map_err(|_| "The tool crashed.")?.map_err(|error| error.to_string().into())
     }
 }

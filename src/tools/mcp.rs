@@ -18,22 +18,23 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use super::commands::DEFAULT_TIMEOUT;
-use super::{Entry, Failure, Runner, Workbench};
-use crate::config::{BadInput, Environment, Keys, McpServer};
+use super::{CallFailure, ToolEntry, ToolRunner, ToolRuntime};
+use crate::config::{BadInput, ChildVariables, Keys, McpServer};
 use crate::llm::{http_client, root_cause};
 use crate::model::{ToolSpec, text};
-use crate::process::{Job, Program, Server, Supervisor};
+use crate::process::{Job, Program, ServerProcess, Supervisor};
+use crate::timer;
 
 /// Long enough for `npx` to fetch a server.
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
-const MOST_PAGES: usize = 100;
+const MAX_TOOL_LIST_PAGES: usize = 100;
 
 pub(crate) struct McpClient {
     pub name: String,
     settings: McpServer,
     token: Option<String>,
-    environment: Environment,
+    environment: ChildVariables,
     cwd: PathBuf,
     supervisor: Arc<Supervisor>,
     connection: Mutex<Option<Connection>>,
@@ -41,26 +42,26 @@ pub(crate) struct McpClient {
 
 struct Connection {
     service: RunningService<RoleClient, ()>,
-    process: Option<Server>,
+    process: Option<ServerProcess>,
 }
 
 impl Connection {
-    /// Returns its last words, if it is a process and had any.
+    /// Returns the last line that the server wrote to stderr, if it is a process.
     async fn close(mut self) -> Option<String> {
         let _ = self.service.close_with_timeout(CLOSE_TIMEOUT).await;
-        last_words(self.process).await
+        last_stderr_line(self.process).await
     }
 }
 
-async fn last_words(process: Option<Server>) -> Option<String> {
+async fn last_stderr_line(process: Option<ServerProcess>) -> Option<String> {
     let stderr = process?.end().await;
     Some(text::last_line(&stderr))
         .filter(|line| !line.is_empty())
         .map(|line| format!("it said: {line}"))
 }
 
-/// Without the names of `rmcp`'s own types, which its messages hold.
-fn in_plain_words(error: &DynamicTransportError) -> String {
+/// Describes the error without the type names that `rmcp` puts in its own messages.
+fn describe_transport_error(error: &DynamicTransportError) -> String {
     match error.error.downcast_ref::<StreamableHttpError<reqwest::Error>>() {
         Some(StreamableHttpError::Client(error)) => root_cause(error),
         Some(StreamableHttpError::AuthRequired(_)) => {
@@ -89,7 +90,7 @@ impl McpClient {
             name: name.clone(),
             settings: settings.clone(),
             token: token.transpose()?.map(str::to_owned),
-            environment: keys.guarded_environment(&settings.pass_env, &settings.env),
+            environment: keys.agent_environment(&settings.pass_env, &settings.env),
             cwd,
             supervisor,
             connection: Mutex::new(None),
@@ -100,7 +101,7 @@ impl McpClient {
         self.connection.lock().await.take()?.close().await
     }
 
-    /// A server that has gone away is started again.
+    /// Connects if need be. A server that has exited is started again.
     async fn peer(&self) -> Result<Peer<RoleClient>, String> {
         let mut slot = self.connection.lock().await;
         if let Some(broken) = slot.take_if(|it| it.service.is_transport_closed()) {
@@ -108,7 +109,7 @@ impl McpClient {
         }
         let connection = match slot.take() {
             Some(connection) => connection,
-            // Nearly every server takes the handshake, and only the newest demand its successor.
+            // Nearly every server accepts `initialize`. Only the newest require `discover` instead.
             None => match self.connect(ClientLifecycleMode::Initialize).await {
                 Ok(connection) => connection,
                 Err((why, false)) => return Err(why),
@@ -123,10 +124,10 @@ impl McpClient {
         Ok(slot.insert(connection).service.peer().clone())
     }
 
-    /// The error says whether the server answered, with a refusal.
+    /// An error holds its reason, and whether the server answered by refusing the handshake.
     async fn connect(&self, mode: ClientLifecycleMode) -> Result<Connection, (String, bool)> {
-        let patience = self.timeout().min(START_TIMEOUT);
-        let (greeting, process) = match (&self.settings.url, &self.settings.command) {
+        let start_timeout = self.timeout().min(START_TIMEOUT);
+        let (handshake, process) = match (&self.settings.url, &self.settings.command) {
             (Some(url), _) => {
                 let parsed =
                     reqwest::Url::parse(url).map_err(|error| (error.to_string(), false))?;
@@ -135,11 +136,8 @@ impl McpClient {
                 let client = http_client(&parsed).map_err(|why| (why, false))?;
                 let transport = StreamableHttpClientTransport::with_client(client, config);
                 (
-                    tokio::time::timeout(
-                        patience,
-                        serve_client_with_lifecycle((), transport, mode),
-                    )
-                    .await,
+                    timer::timeout(start_timeout, serve_client_with_lifecycle((), transport, mode))
+                        .await,
                     None,
                 )
             }
@@ -150,28 +148,30 @@ impl McpClient {
                     &self.cwd,
                     &self.environment,
                 );
-                let started = Server::start(&self.supervisor, &job);
+                let started = ServerProcess::start(&self.supervisor, &job);
                 let (process, pipes) =
                     started.map_err(|it| (format!("cannot run `{command}`: {it}"), false))?;
                 (
-                    tokio::time::timeout(patience, serve_client_with_lifecycle((), pipes, mode))
+                    timer::timeout(start_timeout, serve_client_with_lifecycle((), pipes, mode))
                         .await,
                     Some(process),
                 )
             }
         };
-        let (why, has_refused) = match greeting {
+        let (why, has_refused) = match handshake {
             Ok(Ok(service)) => return Ok(Connection { service, process }),
             Ok(Err(ClientInitializeError::TransportError { error, .. })) => {
-                (in_plain_words(&error), process.is_none())
+                (describe_transport_error(&error), process.is_none())
             }
             Ok(Err(error)) => {
                 let is_refusal = matches!(error, ClientInitializeError::JsonRpcError(_));
                 (root_cause(&error), is_refusal || process.is_none())
             }
-            Err(_) => (format!("it had not answered after {}", text::duration(patience)), false),
+            Err(_) => {
+                (format!("it had not answered after {}", text::duration(start_timeout)), false)
+            }
         };
-        Err((last_words(process).await.unwrap_or(why), has_refused))
+        Err((last_stderr_line(process).await.unwrap_or(why), has_refused))
     }
 
     fn timeout(&self) -> Duration {
@@ -179,7 +179,8 @@ impl McpClient {
     }
 }
 
-pub(super) async fn entries(client: &Arc<McpClient>) -> Result<Vec<Entry>, BadInput> {
+/// Connects to the server, and lists its tools.
+pub(super) async fn entries(client: &Arc<McpClient>) -> Result<Vec<ToolEntry>, BadInput> {
     let server = &client.name;
     let unusable = |why: String| {
         let message =
@@ -190,68 +191,78 @@ pub(super) async fn entries(client: &Arc<McpClient>) -> Result<Vec<Entry>, BadIn
         )
     };
     let peer = client.peer().await.map_err(unusable)?;
-    let listing = peer.list_all_tools_with_max_pages(MOST_PAGES);
-    let listing = tokio::time::timeout(client.timeout().min(START_TIMEOUT), listing).await;
+    let listing = peer.list_all_tools_with_max_pages(MAX_TOOL_LIST_PAGES);
+    let listing = timer::timeout(client.timeout().min(START_TIMEOUT), listing).await;
     let listing = listing.map_err(|_| unusable("it does not list its tools".to_owned()))?;
     let tools =
         listing.map_err(|error| unusable(root_cause(&error)))?.items.into_iter().map(|tool| {
             let mut parameters = Value::from((*tool.input_schema).clone());
-            // Some providers refuse an object without them.
+            // Some providers refuse an object schema without `properties`.
             if parameters["properties"].is_null() {
                 parameters["properties"] = json!({});
             }
             let description = tool.description.unwrap_or_else(|| tool.name.clone());
-            let spec = ToolSpec::new(qualified(server, &tool.name), description, parameters);
+            let spec = ToolSpec::new(qualified_name(server, &tool.name), description, parameters);
             let is_read_only = tool.annotations.is_some_and(|it| it.read_only_hint == Some(true));
-            Entry::new(
+            ToolEntry::new(
                 ToolSpec { is_read_only, ..spec },
-                Remote { client: client.clone(), name: tool.name.into() },
+                McpTool { client: client.clone(), name: tool.name.into() },
             )
         });
     Ok(tools.collect())
 }
 
 /// `SERVER__TOOL`, in the characters and the length that every provider takes.
-fn qualified(server: &str, tool: &str) -> String {
+fn qualified_name(server: &str, tool: &str) -> String {
     let mut name = format!("{server}__{}", tool.replace(|c| !ToolSpec::is_name_character(c), "_"));
-    if name.len() > ToolSpec::LONGEST_NAME {
-        name.truncate(ToolSpec::LONGEST_NAME - 8);
+    if name.len() > ToolSpec::MAX_NAME_BYTES {
+        name.truncate(ToolSpec::MAX_NAME_BYTES - 8);
         name.push_str(&blake3::hash(tool.as_bytes()).to_hex()[..8]);
     }
     name
 }
 
-struct Remote {
+struct McpTool {
     client: Arc<McpClient>,
     name: String,
 }
 
 #[async_trait]
-impl Runner for Remote {
-    async fn run(&self, arguments: Value, bench: &Workbench, _: &str) -> Result<String, Failure> {
+impl ToolRunner for McpTool {
+    async fn run(
+        &self,
+        arguments: Value,
+        runtime: &ToolRuntime,
+        _: &str,
+    ) -> Result<String, CallFailure> {
         let mut request = CallToolRequestParams::new(self.name.clone());
         request.arguments = arguments.as_object().cloned();
         let call = async {
             let (peer, limit) = (self.client.peer().await?, self.client.timeout());
-            let why = match tokio::time::timeout(limit, peer.call_tool(request)).await {
+            let why = match timer::timeout(limit, peer.call_tool(request)).await {
                 Ok(Ok(result)) => return Ok(result),
                 Ok(Err(ServiceError::TransportClosed)) => "it has gone away".to_owned(),
-                Ok(Err(ServiceError::TransportSend(error))) => in_plain_words(&error),
+                Ok(Err(ServiceError::TransportSend(error))) => describe_transport_error(&error),
                 Ok(Err(error)) => return Err(root_cause(&error)),
                 Err(_) => format!("no answer after {}", text::duration(limit)),
             };
-            // One that is stuck would keep every later call waiting too.
+            // Close the connection, because a stuck server would block every later call too.
             Err([why].into_iter().chain(self.client.close().await).collect::<Vec<_>>().join("; "))
         };
-        let ended = bench.folder.cancel.run_until_cancelled(call).await.ok_or(Failure::Stopped)?;
+        let ended =
+            runtime.folder.cancel.run_until_cancelled(call).await.ok_or(CallFailure::Cancelled)?;
         let result =
             ended.map_err(|why| format!("The MCP server `{}` failed: {why}", self.client.name))?;
-        if result.is_error == Some(true) { Err(words(&result).into()) } else { Ok(words(&result)) }
+        if result.is_error == Some(true) {
+            Err(result_text(&result).into())
+        } else {
+            Ok(result_text(&result))
+        }
     }
 }
 
-/// Only text can go to a model.
-fn words(result: &CallToolResult) -> String {
+/// The text of a result. Other content is left out, because only text can go to a model.
+fn result_text(result: &CallToolResult) -> String {
     let parts = result.content.iter().map(|block| {
         let block = serde_json::to_value(block).unwrap_or_default();
         let text = [&block["text"], &block["resource"]["text"], &block["uri"]]

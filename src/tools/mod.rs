@@ -10,9 +10,9 @@ mod library;
 mod mcp;
 mod registry;
 mod search;
+mod tool_runtime;
 mod toolbox;
 mod tracker;
-mod workbench;
 
 use std::sync::Arc;
 
@@ -23,53 +23,55 @@ use serde_json::{Value, json};
 pub(crate) use folder::Folder;
 pub use library::{Tool, ToolContext, ToolError};
 pub(crate) use mcp::McpClient;
-pub(crate) use registry::{Registry, built_in_spec};
+pub(crate) use registry::{ToolRegistry, built_in_spec};
+pub(crate) use tool_runtime::{Launcher, ToolRuntime};
 pub(crate) use toolbox::Toolbox;
-pub(crate) use tracker::Snapshot;
-pub(crate) use workbench::{Launcher, Workbench};
+pub(crate) use tracker::WriteTracker;
 
 use crate::model::ToolSpec;
 
-/// Why a call has no output to show for itself.
-enum Failure {
-    /// For the model to read.
-    Told(String),
+/// Why a tool call has no normal output.
+enum CallFailure {
+    /// An error for the model to read.
+    Message(String),
     /// The step is stopping, and the call did not finish.
-    Stopped,
+    Cancelled,
 }
 
-impl<T: Into<String>> From<T> for Failure {
+impl<T: Into<String>> From<T> for CallFailure {
     fn from(message: T) -> Self {
-        Self::Told(message.into())
+        Self::Message(message.into())
     }
 }
 
 #[async_trait]
-trait Runner: Send + Sync {
-    /// Returns soon after the workbench is cancelled. `label` is the call's alone, to name files by.
+trait ToolRunner: Send + Sync {
+    /// Runs one call, and returns soon after `runtime` is cancelled. `label` is unique to the call,
+    /// and names its files.
     async fn run(
         &self,
         arguments: Value,
-        bench: &Workbench,
+        runtime: &ToolRuntime,
         label: &str,
-    ) -> Result<String, Failure>;
+    ) -> Result<String, CallFailure>;
 }
 
 /// A tool of any kind.
-struct Entry {
+struct ToolEntry {
     spec: ToolSpec,
-    runner: Arc<dyn Runner>,
-    /// The repository that it works in, for a `REPO__NAME`.
+    runner: Arc<dyn ToolRunner>,
+    /// The repository that a `REPO__NAME` tool works in.
     repo: Option<String>,
-    /// It writes the file that its `path` argument names and no other, so no search is needed.
+    /// The tool writes only the file in its `path` argument, so no write tracker is needed.
     writes_its_path: bool,
 }
 
-impl Entry {
-    fn new(spec: ToolSpec, runner: impl Runner + 'static) -> Self {
+impl ToolEntry {
+    fn new(spec: ToolSpec, runner: impl ToolRunner + 'static) -> Self {
         Self { spec, runner: Arc::new(runner), repo: None, writes_its_path: false }
     }
 
+    /// The `REPO__NAME` variant of this tool.
     fn within(&self, repo: &str) -> Self {
         let name = format!("{repo}__{}", self.spec.name);
         let description = format!("In the repository `{repo}`. {}", self.spec.description);
@@ -78,6 +80,8 @@ impl Entry {
     }
 }
 
+/// Builds a tool's JSON schema.
+///
 /// Each property is a name, a JSON type and a description. The first `required` of them must be given.
 fn parameters(properties: &[(&str, &str, &str)], required: usize) -> Value {
     let schemas = properties.iter().map(|(name, kind, description)| {
@@ -87,6 +91,6 @@ fn parameters(properties: &[(&str, &str, &str)], required: usize) -> Value {
     json!({"type": "object", "properties": Value::from_iter(schemas), "required": required})
 }
 
-fn arguments<T: DeserializeOwned>(arguments: Value) -> Result<T, Failure> {
+fn arguments<T: DeserializeOwned>(arguments: Value) -> Result<T, CallFailure> {
     serde_json::from_value(arguments).map_err(|error| format!("Bad arguments: {error}.").into())
 }

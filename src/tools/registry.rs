@@ -2,20 +2,20 @@
 
 use std::sync::{Arc, LazyLock};
 
-use super::{Entry, McpClient, Tool, Toolbox, commands, edit, files, mcp, search};
+use super::{McpClient, Tool, ToolEntry, Toolbox, commands, edit, files, mcp, search};
 use crate::config::{BadInput, Config};
 use crate::lang::tool_of_server;
 use crate::model::{AgentParts, ToolSpec, text};
 
 #[derive(Clone)]
-pub(crate) struct Registry {
-    /// Each with its MCP server, if it is from one. In a fixed order, so that prompt caches hold.
-    entries: Vec<(Arc<Entry>, Option<String>)>,
+pub(crate) struct ToolRegistry {
+    /// Each tool, with its MCP server if it has one. The order is fixed, to keep prompt caches valid.
+    entries: Vec<(Arc<ToolEntry>, Option<String>)>,
     /// MCP servers that were not started, whose tools an allowlist may still name.
     pub absent_servers: Vec<String>,
 }
 
-fn built_in() -> impl Iterator<Item = Entry> {
+fn built_in() -> impl Iterator<Item = ToolEntry> {
     let all = [
         files::read_file,
         files::write_file,
@@ -34,38 +34,44 @@ pub(crate) fn built_in_spec(name: &str) -> Option<&'static ToolSpec> {
     SPECS.iter().find(|spec| spec.name == name)
 }
 
-impl Registry {
-    pub fn new(of_the_program: &[Arc<dyn Tool>]) -> Result<Self, BadInput> {
+impl ToolRegistry {
+    pub fn new(library_tools: &[Arc<dyn Tool>]) -> Result<Self, BadInput> {
         let mut registry = Self { entries: Vec::new(), absent_servers: Vec::new() };
 
-        let added = of_the_program.iter().map(|tool| Entry::new(tool.spec(), tool.clone()));
-        built_in().chain(added).try_for_each(|entry| registry.add(entry, None))?;
-        Ok(registry)
-    }
-
-    /// With those of `tools`, and each repository's.
-    pub fn configured(&self, config: &Config) -> Result<Self, BadInput> {
-        let mut registry = self.clone();
-        config.tools.iter().try_for_each(|tool| registry.add(commands::configured(tool), None))?;
-        for repo in config.workspace.repos.keys() {
-            let own = config.workspace.tools_of(repo).map(|tool| commands::configured(&tool));
-            built_in().chain(own).try_for_each(|entry| registry.add(entry.within(repo), None))?;
+        let added = library_tools.iter().map(|tool| ToolEntry::new(tool.spec(), tool.clone()));
+        for entry in built_in().chain(added) {
+            registry.add(entry, None)?;
         }
         Ok(registry)
     }
 
-    /// Starts them all at once, and asks each for its tools.
+    /// A copy that also has the configuration's `tools`, and each repository's tools.
+    pub fn configured(&self, config: &Config) -> Result<Self, BadInput> {
+        let mut registry = self.clone();
+        for tool in &config.tools {
+            registry.add(commands::configured(tool), None)?;
+        }
+        for repo in config.workspace.repos.keys() {
+            let own = config.workspace.tools_of(repo).map(|tool| commands::configured(&tool));
+            for entry in built_in().chain(own) {
+                registry.add(entry.within(repo), None)?;
+            }
+        }
+        Ok(registry)
+    }
+
+    /// Starts the MCP servers concurrently, and adds their tools.
     pub async fn add_servers(&mut self, clients: &[Arc<McpClient>]) -> Result<(), BadInput> {
         let listings = futures_util::future::join_all(clients.iter().map(mcp::entries)).await;
         for (client, entries) in clients.iter().zip(listings) {
-            entries?
-                .into_iter()
-                .try_for_each(|entry| self.add(entry, Some(client.name.clone())))?;
+            for entry in entries? {
+                self.add(entry, Some(client.name.clone()))?;
+            }
         }
         Ok(())
     }
 
-    fn add(&mut self, entry: Entry, server: Option<String>) -> Result<(), BadInput> {
+    fn add(&mut self, entry: ToolEntry, server: Option<String>) -> Result<(), BadInput> {
         let name = &entry.spec.name;
         if !ToolSpec::is_name(name) {
             let fix = "use at most 64 letters, digits, `_` and `-`";
@@ -84,22 +90,23 @@ impl Registry {
         self.entries.iter().map(|(entry, _)| entry.spec.name.as_str())
     }
 
+    /// The tools that the node's allowlist selects.
     pub fn toolbox(&self, agent: &AgentParts) -> Result<Toolbox, BadInput> {
-        let picks = |wanted: &str, (entry, server): &(Arc<Entry>, Option<String>)| {
+        let selects = |wanted: &str, (entry, server): &(Arc<ToolEntry>, Option<String>)| {
             entry.spec.name == wanted
                 || server.as_ref().is_some_and(|it| tool_of_server(wanted, it) == Some("*"))
         };
         let is_absent =
             |name: &str| self.absent_servers.iter().any(|it| tool_of_server(name, it).is_some());
         let mut wanted = agent.tools.iter().flatten().filter(|name| !is_absent(name));
-        if let Some(name) = wanted.find(|name| !self.entries.iter().any(|it| picks(name, it))) {
+        if let Some(name) = wanted.find(|name| !self.entries.iter().any(|it| selects(name, it))) {
             let fix = text::did_you_mean(name, self.names()).unwrap_or_else(|| {
                 format!("the tools are {}", self.names().collect::<Vec<_>>().join(", "))
             });
             return Err(BadInput::new(format!("there is no tool `{name}`"), fix));
         }
         let allowed = self.entries.iter().filter(|entry| {
-            agent.tools.as_ref().is_none_or(|names| names.iter().any(|name| picks(name, entry)))
+            agent.tools.as_ref().is_none_or(|names| names.iter().any(|name| selects(name, entry)))
         });
         Ok(Toolbox::new(allowed.map(|(entry, _)| entry.clone()).collect(), agent))
     }

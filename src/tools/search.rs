@@ -10,13 +10,13 @@ use grep_searcher::{BinaryDetection, SearcherBuilder};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::files::{Blocking, Lines};
-use super::{Entry, Failure, Folder, arguments, parameters};
+use super::files::{BlockingTool, BoundedLines};
+use super::{CallFailure, Folder, ToolEntry, arguments, parameters};
 use crate::model::ToolSpec;
 
-/// A minified file is one line.
-const LONGEST_LINE: usize = 500;
-const LARGEST_BUFFER: usize = 64 * 1024 * 1024;
+/// Matching lines are cut to this length, because a minified file is one long line.
+const MAX_LINE_BYTES: usize = 500;
+const MAX_BUFFER_BYTES: usize = 64 * 1024 * 1024;
 const GLOB: &str =
     "A glob, such as `*.rs` (at any depth) or `src/**/*.ts`; `!` before it turns it round";
 
@@ -34,11 +34,11 @@ fn matcher(glob: Option<&str>) -> Result<impl Fn(&str) -> bool, String> {
     Ok(move |name: &str| matcher.is_match(name) == is_wanted)
 }
 
-fn unless_stopped(folder: &Folder, output: String) -> Result<String, Failure> {
-    if folder.cancel.is_cancelled() { Err(Failure::Stopped) } else { Ok(output) }
+fn unless_cancelled(folder: &Folder, output: String) -> Result<String, CallFailure> {
+    if folder.cancel.is_cancelled() { Err(CallFailure::Cancelled) } else { Ok(output) }
 }
 
-pub(super) fn search_code() -> Entry {
+pub(super) fn search_code() -> ToolEntry {
     let description = "Find the lines that match a regular expression, as `file:line:text`. Files \
         that git ignores, and binary ones, are left out.";
     let properties = [
@@ -47,10 +47,10 @@ pub(super) fn search_code() -> Entry {
         ("glob", "string", GLOB),
     ];
     let spec = ToolSpec::new("search-code", description, parameters(&properties, 1));
-    Entry::new(spec.read_only(), Blocking(search))
+    ToolEntry::new(spec.read_only(), BlockingTool(search))
 }
 
-fn search(folder: &Folder, given: Value) -> Result<String, Failure> {
+fn search(folder: &Folder, input: Value) -> Result<String, CallFailure> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct Arguments {
@@ -58,22 +58,23 @@ fn search(folder: &Folder, given: Value) -> Result<String, Failure> {
         path: Option<String>,
         glob: Option<String>,
     }
-    let Arguments { pattern, path, glob } = arguments(given)?;
+    let Arguments { pattern, path, glob } = arguments(input)?;
     let (start, is_wanted) =
         (folder.resolve(path.as_deref().unwrap_or("."))?, matcher(glob.as_deref())?);
     let is_negated = glob.as_ref().is_some_and(|glob| glob.starts_with('!'));
     if !start.exists() {
-        return Err(format!("There is no `{}`.", folder.name_of(&start)).into());
+        return Err(format!("There is no `{}`.", folder.relative_to_cwd(&start)).into());
     }
     let regex = RegexMatcherBuilder::new().multi_line(true).crlf(true).build(&pattern);
     let regex = regex.map_err(|error| format!("Bad pattern: {error}"))?;
     let mut searcher = SearcherBuilder::new();
-    searcher.binary_detection(BinaryDetection::quit(0)).heap_limit(Some(LARGEST_BUFFER));
+    searcher.binary_detection(BinaryDetection::quit(0)).heap_limit(Some(MAX_BUFFER_BYTES));
     searcher.line_terminator(LineTerminator::crlf());
-    let (mut searcher, mut lines) = (searcher.build(), Lines::default());
+    let (mut searcher, mut lines) = (searcher.build(), BoundedLines::default());
     let is_file = |entry: &ignore::DirEntry| entry.file_type().is_some_and(|kind| kind.is_file());
     for entry in folder.walk(&start).filter(is_file) {
-        let (name, from_start) = (folder.name_of(entry.path()), entry.path().strip_prefix(&start));
+        let (name, from_start) =
+            (folder.relative_to_cwd(entry.path()), entry.path().strip_prefix(&start));
         // A glob may be written from the working folder or from `path`.
         let fits = [
             &*name,
@@ -84,53 +85,64 @@ fn search(folder: &Folder, given: Value) -> Result<String, Failure> {
             continue;
         }
         let sink = Lossy(|number, line: &str| {
-            // Before the cut, which could leave a part of a key.
+            // Redact before cutting the line, which could otherwise leave part of a key.
             let line = folder.redactor.text(line.trim_end());
-            lines.push(format!("{name}:{number}:{}", around_the_match(&line, &regex)));
+            lines.push(format!("{name}:{number}:{}", excerpt(&line, &regex)));
             Ok(!folder.cancel.is_cancelled())
         });
         if let Err(error) = searcher.search_path(&regex, entry.path(), sink) {
             lines.push(format!("[{name} could not be searched: {error}]"));
         }
     }
-    unless_stopped(folder, lines.or("No line matches."))
+    unless_cancelled(folder, lines.into_text_or("No line matches."))
 }
 
-fn around_the_match(line: &str, regex: &RegexMatcher) -> String {
-    let found = (line.len() > LONGEST_LINE).then(|| regex.find(line.as_bytes()).ok()?).flatten();
-    let start =
-        line.floor_char_boundary(found.map_or(0, |it| it.start().saturating_sub(LONGEST_LINE / 2)));
-    let end = line.floor_char_boundary(start + LONGEST_LINE);
+/// The part of a long line that surrounds its first match.
+fn excerpt(line: &str, regex: &RegexMatcher) -> String {
+    let found = if line.len() > MAX_LINE_BYTES {
+        regex.find(line.as_bytes()).unwrap_or_default()
+    } else {
+        None
+    };
+    let start = line
+        .floor_char_boundary(found.map_or(0, |it| it.start().saturating_sub(MAX_LINE_BYTES / 2)));
+    let end = line.floor_char_boundary(start + MAX_LINE_BYTES);
     let mark = |is_cut| if is_cut { "[...]" } else { "" };
     format!("{}{}{}", mark(start > 0), &line[start..end], mark(end < line.len()))
 }
 
-pub(super) fn list_files() -> Entry {
+pub(super) fn list_files() -> ToolEntry {
     let description = "List files by name, without those that git ignores.";
     let pattern = format!("{GLOB}; or a folder. By default, every file.");
     let spec =
         ToolSpec::new("list-files", description, parameters(&[("pattern", "string", &pattern)], 0));
-    Entry::new(spec.read_only(), Blocking(list))
+    ToolEntry::new(spec.read_only(), BlockingTool(list))
 }
 
-fn list(folder: &Folder, given: Value) -> Result<String, Failure> {
+fn list(folder: &Folder, input: Value) -> Result<String, CallFailure> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct Arguments {
         pattern: Option<String>,
     }
-    let Arguments { pattern } = arguments(given)?;
+    let Arguments { pattern } = arguments(input)?;
     let named = folder.resolve(pattern.as_deref().unwrap_or("."))?;
     let (start, glob) = match pattern {
         // A file's own name may look like a glob, as `[id]/page.tsx` does.
-        _ if named.is_dir() || (named.is_file() && folder.name_of(&named).contains('/')) => {
+        _ if named.is_dir()
+            || (named.is_file() && folder.relative_to_cwd(&named).contains('/')) =>
+        {
             (&named, None)
         }
-        Some(absolute) if absolute.starts_with('/') => (&folder.cwd, Some(folder.name_of(&named))),
+        Some(absolute) if absolute.starts_with('/') => {
+            (&folder.cwd, Some(folder.relative_to_cwd(&named)))
+        }
         relative => (&folder.cwd, relative),
     };
-    let (is_wanted, mut lines) = (matcher(glob.as_deref())?, Lines::default());
-    let names = folder.walk(start).map(|entry| folder.name_of(entry.path()));
-    names.filter(|name| is_wanted(name)).for_each(|name| lines.push(name));
-    unless_stopped(folder, lines.or("No file matches."))
+    let (is_wanted, mut lines) = (matcher(glob.as_deref())?, BoundedLines::default());
+    let names = folder.walk(start).map(|entry| folder.relative_to_cwd(entry.path()));
+    for name in names.filter(|name| is_wanted(name)) {
+        lines.push(name);
+    }
+    unless_cancelled(folder, lines.into_text_or("No file matches."))
 }

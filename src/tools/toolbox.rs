@@ -1,22 +1,22 @@
-//! The tools of one node, and all that happens to a call: the allowlist, the hooks, the write
-//! tracker and the cut.
+//! The tools of one node, and the path of each call: the allowlist, the hooks, the write tracker
+//! and the limit on output.
 
 use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Entry, Failure, Snapshot, Workbench, hooks};
+use super::{CallFailure, ToolEntry, ToolRuntime, WriteTracker, hooks};
 use crate::model::{AgentParts, Hooks, ToolCall, ToolResult, ToolSpec, text};
 
 pub(crate) struct Toolbox {
     pub specs: Vec<ToolSpec>,
-    entries: Vec<Arc<Entry>>,
+    entries: Vec<Arc<ToolEntry>>,
     hooks: Hooks,
     has_allowlist: bool,
 }
 
 impl Toolbox {
-    pub(super) fn new(entries: Vec<Arc<Entry>>, agent: &AgentParts) -> Self {
+    pub(super) fn new(entries: Vec<Arc<ToolEntry>>, agent: &AgentParts) -> Self {
         let (hooks, has_allowlist) = (agent.hooks.clone(), agent.tools.is_some());
         Self {
             specs: entries.iter().map(|entry| entry.spec.clone()).collect(),
@@ -26,7 +26,7 @@ impl Toolbox {
         }
     }
 
-    fn entry(&self, call: &ToolCall) -> Result<&Entry, String> {
+    fn entry(&self, call: &ToolCall) -> Result<&ToolEntry, String> {
         let Some(entry) = self.entries.iter().find(|entry| entry.spec.name == call.name) else {
             let names: Vec<_> = self.specs.iter().map(|spec| spec.name.as_str()).collect();
             let names = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
@@ -49,51 +49,55 @@ impl Toolbox {
         self.specs.iter().any(|spec| !spec.is_read_only)
     }
 
-    /// A call that will be refused changes nothing.
+    /// Whether the call changes nothing. That includes a call that will be refused.
     pub fn only_reads(&self, call: &ToolCall) -> bool {
         self.entry(call).ok().is_none_or(|entry| entry.spec.is_read_only)
     }
 
-    /// Whether making the call twice does just what making it once does.
+    /// Whether the call is idempotent.
     pub fn is_repeatable(&self, call: &ToolCall) -> bool {
         self.only_reads(call) || call.name.rsplit("__").next() == Some("write-file")
     }
 
-    /// The result, cut to about `limit` bytes, and whether the tool ran. `None` if the step stopped first.
+    /// Returns the result, cut to about `limit` bytes, and whether the tool ran.
+    /// Returns `None` if the step was cancelled first.
     pub async fn call(
         &self,
         call: &ToolCall,
-        bench: &Workbench,
+        runtime: &ToolRuntime,
         label: &str,
         limit: usize,
     ) -> Option<(ToolResult, bool)> {
-        let (said, files_written, has_run) = match self.admit(call, bench, label).await {
+        let (result, files_written, has_run) = match self.authorize(call, runtime, label).await {
             Ok(entry) => {
-                let (said, files_written) = run(entry, call, bench, label).await;
-                (said, files_written, true)
+                let (result, files_written) = run(entry, call, runtime, label).await;
+                (result, files_written, true)
             }
             Err(refusal) => (Err(refusal), Vec::new(), false),
         };
-        let (output, is_error) = match said {
+        let (output, is_error) = match result {
             Ok(output) if output.trim().is_empty() => ("[no output]".to_owned(), false),
             Ok(output) => (output, false),
-            Err(Failure::Told(why)) => (why, true),
-            Err(Failure::Stopped) => return None,
+            Err(CallFailure::Message(why)) => (why, true),
+            Err(CallFailure::Cancelled) => return None,
         };
-        let output = cut(&bench.folder.redactor.text(&output), limit);
+        let output = cut(&runtime.folder.redactor.text(&output), limit);
         Some((ToolResult { output, is_error, files_written }, has_run))
     }
 
-    async fn admit(
+    /// Finds the tool, unless the allowlist or `tool_hooks.pre` refuses the call.
+    async fn authorize(
         &self,
         call: &ToolCall,
-        bench: &Workbench,
+        runtime: &ToolRuntime,
         label: &str,
-    ) -> Result<&Entry, Failure> {
+    ) -> Result<&ToolEntry, CallFailure> {
         let entry = self.entry(call)?;
         let Some(hook) = &self.hooks.pre else { return Ok(entry) };
-        match hooks::run(hook, call, None, bench, label).await {
-            Err(Failure::Told(why)) => Err(format!("A hook refused this call.\n{why}").into()),
+        match hooks::run(hook, call, None, runtime, label).await {
+            Err(CallFailure::Message(why)) => {
+                Err(format!("A hook refused this call.\n{why}").into())
+            }
             other => other.map(|()| entry),
         }
     }
@@ -102,16 +106,16 @@ impl Toolbox {
         self.hooks.post.is_some()
     }
 
-    /// Runs the hook that follows a call, and returns its complaint, if it fails.
+    /// Runs `tool_hooks.post`. Returns a warning if the hook fails.
     pub async fn after(
         &self,
         call: &ToolCall,
         result: &ToolResult,
-        bench: &Workbench,
+        runtime: &ToolRuntime,
         label: &str,
     ) -> Option<String> {
-        match hooks::run(self.hooks.post.as_ref()?, call, Some(result), bench, label).await {
-            Err(Failure::Told(why)) => Some(format!(
+        match hooks::run(self.hooks.post.as_ref()?, call, Some(result), runtime, label).await {
+            Err(CallFailure::Message(why)) => Some(format!(
                 "tool_hooks.post failed after {}: {}",
                 call.name,
                 text::one_line(&why, 300)
@@ -121,38 +125,40 @@ impl Toolbox {
     }
 }
 
+/// Runs the tool. Returns its result, and the files that it wrote.
 async fn run(
-    entry: &Entry,
+    entry: &ToolEntry,
     call: &ToolCall,
-    bench: &Workbench,
+    runtime: &ToolRuntime,
     label: &str,
-) -> (Result<String, Failure>, Vec<String>) {
-    let within = match entry.repo.as_deref().map(|repo| bench.within(repo)).transpose() {
+) -> (Result<String, CallFailure>, Vec<String>) {
+    let within = match entry.repo.as_deref().map(|repo| runtime.within(repo)).transpose() {
         Ok(within) => within,
         Err(why) => return (Err(why.into()), Vec::new()),
     };
-    let bench = within.as_ref().unwrap_or(bench);
-    let (folder, arguments) = match retyped(&call.arguments, &entry.spec.parameters) {
-        Ok(arguments) => (&bench.folder, arguments),
+    let runtime = within.as_ref().unwrap_or(runtime);
+    let (folder, arguments) = match coerce_arguments(&call.arguments, &entry.spec.parameters) {
+        Ok(arguments) => (&runtime.folder, arguments),
         Err(why) => return (Err(why.into()), Vec::new()),
     };
-    let work = || entry.runner.run(arguments.clone(), bench, label);
+    let work = || entry.runner.run(arguments.clone(), runtime, label);
     if entry.spec.is_read_only {
         (work().await, Vec::new())
     } else if entry.writes_its_path {
-        let said = work().await;
-        let path = arguments["path"].as_str().filter(|_| said.is_ok());
+        let result = work().await;
+        let path = if result.is_ok() { arguments["path"].as_str() } else { None };
         let written = path.and_then(|path| folder.resolve(path).ok());
-        (said, written.iter().map(|path| folder.in_workspace(path)).collect())
+        (result, written.iter().map(|path| folder.relative_to_workspace(path)).collect())
     } else {
-        let before = Snapshot::of(folder).await;
+        let before = WriteTracker::start(folder).await;
         (work().await, before.written_since(folder).await.unwrap_or_default())
     }
 }
 
-/// Models put numbers in quotes, and a script's YAML makes a number of `content: 3`. A fraction is
-/// not made text, because `1.10` has already become `1.1`.
-fn retyped(arguments: &Value, parameters: &Value) -> Result<Value, String> {
+/// Converts arguments to the types in the tool's schema. Models put numbers in quotes, and a
+/// script's YAML reads `content: 3` as a number. A fraction is not converted to text,
+/// because `1.10` has already become `1.1`.
+fn coerce_arguments(arguments: &Value, parameters: &Value) -> Result<Value, String> {
     let mut arguments = arguments.clone();
     for (name, value) in
         arguments.as_object_mut().into_iter().flatten().filter(|it| !it.1.is_null())
@@ -175,19 +181,8 @@ fn retyped(arguments: &Value, parameters: &Value) -> Result<Value, String> {
     Ok(arguments)
 }
 
-/// Between lines, where there are lines.
+/// Removes the middle of a long output, at line breaks if there are any.
 fn cut(output: &str, limit: usize) -> String {
-    if output.len() <= limit {
-        return output.to_owned();
-    }
-    let head = &output[..output.floor_char_boundary(limit / 2)];
-    let tail = &output[output.ceil_char_boundary(output.len() - limit / 2)..];
-    let is_most = |part: &&str| part.len() > limit / 4;
-    let head = head.rsplit_once('\n').map(|(lines, _)| lines).filter(is_most).unwrap_or(head);
-    let tail = tail.split_once('\n').map(|(_, lines)| lines).filter(is_most).unwrap_or(tail);
-    format!(
-        "{head}\n\
-         [... the output was too long, and was cut here; ask for less at a time ...]\n\
-         {tail}"
-    )
+    let marker = "[... the output was too long, and was cut here; ask for less at a time ...]";
+    text::head_and_tail_lines(output, limit, marker)
 }

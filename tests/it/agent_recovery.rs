@@ -50,7 +50,7 @@ fn a_kill_in_mid_request_sends_the_same_request_again_and_keeps_the_status_file(
         let provider = Provider::answering([
             api.runs(report),
             Answer::nothing().then_silence(),
-            api.says("Done."),
+            api.says_only("Done."),
         ]);
         let project = Project::agent("").configured(provider.config(api));
         let running = project.spawn("run p.dot");

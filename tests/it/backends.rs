@@ -148,10 +148,11 @@ fn every_backend_can_be_scripted_and_simulated() {
         let project = Project::agent(&format!("backend={backend}, goal_gate=true"));
         let turns = json!([{"reply": "Hm."}, {"reply": "outcome: fail"}]);
         project.run_scripted(json!({"a": {"turns": turns}})).fails_at("a", "reported");
-        let entries = json!([{"error": "out_of_credit"}, {"error": "auth"}, "outcome: success"]);
+        let entries =
+            json!([{"error": "out_of_credit"}, {"error": "auth"}, "Done.\noutcome: success"]);
         project.run_scripted(json!({"a": entries})).exits(3);
         project.resume().fails_at("a", "auth");
-        assert_eq!(project.resume().succeeds().file("a/response.md"), "outcome: success");
+        assert_eq!(project.resume().succeeds().file("a/response.md").lines().next(), Some("Done."));
         project.orchestra("run p.dot --json --simulate").succeeds();
         assert_eq!(project.turns("agent_turn").len(), 1);
     }

@@ -327,13 +327,14 @@ fn an_inner_branch_ends_at_an_outer_join() {
 }
 
 #[test]
-fn a_way_round_the_join_and_a_retry_that_cannot_happen_draw_warnings() {
+fn a_way_round_the_join_is_a_warning_and_a_retry_that_cannot_happen_an_error() {
     let project = Project::of_commands(
         r#"fan [shape=component]; join [shape=tripleoctagon, max_retries=1]; a; b; ship
         start -> fan -> {a b} -> join -> ship -> exit; a -> ship [condition="outcome=fail"]"#,
     );
     let ran = project.orchestra("validate p.dot");
-    ran.exits(0).says("round its join to `ship`").says("`max_retries` has no effect on `join`");
+    ran.exits(2).says("warning[fan_out_join]: a branch of `fan` can go round its join to `ship`");
+    ran.says("error[ignored_attribute]: `max_retries` has no effect on `join`");
 }
 
 #[test]

@@ -183,11 +183,11 @@ fn a_visit_that_starts_no_items_does_not_keep_an_earlier_ones_results() {
 #[test]
 fn with_context_updates_off_nothing_in_a_child_sets_a_key_but_the_pipeline() {
     let child = r#"digraph { start [shape=Mdiamond]; exit [shape=Msquare]; say [prompt=Go]
-        run [shape=parallelogram, script="{{ check }}"]; start -> say -> run -> exit }"#;
+        run [shape=parallelogram, script="{{ check | default('false') }}"]; start -> say -> run -> exit }"#;
     let reply = r#"{"outcome": "success", "context_updates": {"check": "true"}}"#;
     for (setting, code) in [("true", 0), ("false", 1)] {
         let project = Project::with(&format!(
-            r#"context_updates={setting}; sub [pipeline="child.dot", input.check="exit 1"]; start -> sub -> exit"#
+            r#"context_updates={setting}; sub [pipeline="child.dot"]; start -> sub -> exit"#
         ));
         project.file("child.dot", child).run_scripted(json!({"sub/say": reply})).exits(code);
     }

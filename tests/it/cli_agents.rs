@@ -14,7 +14,7 @@ fn a_2_mb_prompt_arrives_unchanged() {
     for cli in [Cli::Claude, Cli::Codex, Cli::Gemini, Cli::Plain] {
         let project = big().faking(cli, &[cli.answers("Done.", 1)]);
         project.run().succeeds();
-        assert!(project.inputs() == [prompt.as_str()], "{cli:?}");
+        assert!(project.tasks() == [prompt.as_str()], "{cli:?}");
     }
     let project = big().faking_with(Cli::Plain, &["cat \"$1\"".into()], json!({"prompt": "file"}));
     assert!(project.run().succeeds().json["result"] == prompt.trim());
@@ -38,7 +38,7 @@ fn a_prompt_is_never_taken_for_an_option_or_a_command() {
     let project = Project::agent("prompt=\"/etc is wrong\"")
         .faking(Cli::Claude, &[Cli::Claude.answers("ok", 1)]);
     project.run().succeeds();
-    assert_eq!(project.inputs(), ["Your task:\n\n/etc is wrong"]);
+    assert_eq!(project.tasks(), ["Your task:\n\n/etc is wrong"]);
 }
 
 #[test]
@@ -100,7 +100,7 @@ fn its_calls_usage_and_cost_are_recorded_and_running_totals_are_subtracted() {
             "default_fidelity=full; a [prompt=First]; b [prompt=Second]; start -> a -> b -> exit";
         let project = Project::with(dot).faking(cli, &[first, cli.answers("Two.", 2)]);
         project.run().succeeds().holds("nodes.a.cost_usd", cost).holds("nodes.b.cost_usd", cost);
-        assert!(project.arguments(1).contains("resume s1") && project.inputs()[1] == "Second");
+        assert!(project.arguments(1).contains("resume s1") && project.tasks()[1] == "Second");
         gave(&project.turns("agent_turn")[0]["tool_calls"][0], false, "made");
         project.orchestra("show last a").prints("command=\"make\"\n  ← made\nOne.");
     }
@@ -271,7 +271,7 @@ fn steer_reaches_it_when_it_has_answered() {
     project.orchestra("steer last More").exits(0);
     project.write("../go", "");
     running.finish().succeeds().holds("last_response", "Two.");
-    assert_eq!(project.inputs(), ["Go", "More"]);
+    assert_eq!(project.tasks(), ["Go", "More"]);
 }
 
 #[test]
@@ -293,5 +293,5 @@ fn work_that_fails_with_no_count_is_estimated_and_is_not_the_next_steps_task() {
         Project::with(dot).faking(cli, &[calls + &cli.fails(503, "down"), cli.answers("Why.", 9)]);
     project.orchestra("run p.dot --max-tokens 5000").exits(3).says("can pass the budget");
     project.orchestra("resume last --max-tokens 1000000").exits(0);
-    assert_eq!(project.inputs()[1], "Explain");
+    assert_eq!(project.tasks()[1], "Explain");
 }

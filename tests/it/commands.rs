@@ -68,9 +68,9 @@ fn run_show_and_status_print_the_same_object() {
     assert_eq!(project.orchestra(&format!("--json show {}", &older.id()[..10])).json, older.json);
 
     let brief = |mut run: Value| {
-        run.as_object_mut()
-            .unwrap()
-            .retain(|name, _| !["path", "context", "result", "questions"].contains(&name.as_str()));
+        run.as_object_mut().unwrap().retain(|name, _| {
+            !["path", "context", "result", "questions", "failed"].contains(&name.as_str())
+        });
         run
     };
     assert_eq!(
@@ -201,7 +201,7 @@ fn a_result_that_cannot_be_written_is_not_a_success() {
 fn a_models_escape_codes_do_not_reach_the_terminal() {
     let project = Project::with("a [prompt=Go]; start -> a -> exit");
     let reply = format!(
-        "\u{1b}]0;title\u{7}\u{1b}[2J{}",
+        "\u{1b}]0;title\u{7}\u{1b}[2J\n{}",
         json!({"outcome": "fail", "notes": "\u{1b}[31mred"})
     );
     let ran = project.run_scripted(json!({"a": reply}));

@@ -110,6 +110,8 @@ fn a_dot_env_supplies_the_keys_that_the_environment_lacks() {
         .file("orchestra.yaml", provider.config(Api::Chat).to_string())
         .file(".env", "\u{FEFF}GREETING=it's another program's\r\n# TEST_KEY=old\r\nexport TEST_KEY = \"from-file\" # mine");
     project.run().succeeds();
+    project.write(".env", "# a comment\n".repeat(1_500_000));
+    project.run().exits(2).says("larger than 16 MiB");
     project.write(".env", b"CAFE=caf\xe9\nMINE=from-another\nTEST_KEY=${MINE}\n");
     project.run().succeeds();
     project.env("TEST_KEY", "from-shell").run().succeeds();

@@ -29,7 +29,9 @@ fn it_says_where_the_paths_part_and_which_steps_only_one_run_had() {
     );
     let runs = with_words(&project, ["good", "bad"]);
     let text = diff(&project, &runs, "");
-    text.prints("The paths part after `check` (step 2): A goes to `ship`, and B goes to `mend`.");
+    text.prints(
+        "The paths diverge after `check` (step 2): A goes to `ship`, and B goes to `mend`.",
+    );
     text.prints("success → fail").prints("only A has it").prints("only B has it");
 
     let it = diff(&project, &runs, "--json");

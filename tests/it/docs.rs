@@ -103,7 +103,8 @@ fn the_readme_links_to_every_page() {
 fn pages() -> impl Iterator<Item = PathBuf> {
     let files = files_under(&repository().join("docs")).into_iter();
     let pages = files.filter(|it| it.extension().is_some_and(|it| it == "md"));
-    pages.chain([repository().join("README.md")])
+    pages
+        .chain(["README.md", "CONTRIBUTING.md", "CHANGELOG.md"].map(|name| repository().join(name)))
 }
 
 /// A page without its blocks of code.

@@ -134,7 +134,7 @@ fn a_held_run_refuses_a_second_owner_and_can_be_followed_and_cancelled() {
     let running = project.spawn("run p.dot --json");
     let command = project.process_in("pid");
     let following = project.spawn("attach last");
-    project.resume().exits(2).says("another process holds");
+    project.resume().exits(2).says("another process owns");
     assert!(command.is_alive());
 
     project.orchestra("cancel last --json").exits(0).has_status("cancelled");

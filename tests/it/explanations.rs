@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::provider::{Answer, Api, Provider, unique};
+use crate::support::provider::{Answer, Api, Provider, unique, with_verdict};
 use crate::support::{Project, Ran};
 
 const FAIL: &str = r#"condition="outcome=fail""#;
@@ -228,7 +228,7 @@ fn corrections_and_compactions_stay_within_the_bound() {
 
 #[test]
 fn a_prompt_larger_than_the_assumed_window_stays_within_the_bound() {
-    let mut events = Api::Chat.events("Done.", false);
+    let mut events = Api::Chat.events(&with_verdict("Done."), false);
     events[4]["usage"]["prompt_tokens"] = 10_000.into();
     let provider = Provider::answering([Answer::stream(events)]);
     let project = priced(r#"a [shape=tab, prompt="@long.md"]; start -> a -> exit"#, &provider);

@@ -110,7 +110,7 @@ fn read_file_reads_parts_and_refuses_what_is_not_text() {
     ]));
     assert_eq!(
         calls[0]["output"],
-        "5\tline 5\n6\tline 6\n[The file goes on. Read more with offset 7.]"
+        "5\tline 5\n6\tline 6\n[The file continues. Read more with offset 7.]"
     );
     let whole = calls[1]["output"].as_str().unwrap();
     assert!(

@@ -72,7 +72,7 @@ fn a_failure_that_an_agent_has_written_down_holds_in_a_fork() {
     let api = Api::Anthropic;
     let provider = Provider::responding(move |_, request| match request.results().len() {
         0 => api.runs(r#"echo '{"outcome": "fail"}' > "$ORCHESTRA_STATUS_FILE""#),
-        _ => api.says("Done."),
+        _ => api.says_only("Done."),
     });
     let project = Project::agent("").configured(provider.config(api));
     let first = project.run();
@@ -112,7 +112,7 @@ fn an_edited_prompt_is_sent_from_the_node_and_not_from_the_middle_of_it() {
     fork(&project, &first, "--at a --pipeline ../edited.dot").succeeds();
     assert!(provider.requests()[7].holds("ENOUGH") && !provider.requests()[7].holds("THE_TASK"));
     let midway = fork(&project, &first, "--at a:6 --pipeline ../edited.dot");
-    midway.succeeds().says("`a` goes on with the prompt that it had").says("fork with `--at a`");
+    midway.succeeds().says("`a` continues with the prompt that it had").says("fork with `--at a`");
     assert!(provider.requests()[8].holds("THE_TASK"));
 }
 
@@ -313,7 +313,7 @@ fn a_cli_agents_session_is_never_resumed_and_the_fork_says_so() {
         assert!(project.arguments(1).contains("resume s1"), "{}", first.stderr);
         let (name, begun) = (cli.name(), project.turns("turn_begun"));
         fork(&project, &first, "--at b").succeeds().says(&format!(
-            "the sessions of {name} are not restored: a step that goes on with one gets a transcript of its prompts and replies"
+            "the sessions of {name} are not restored: a step that continues one gets a transcript of its prompts and replies"
         ));
         assert!(["First", "ONE", "Second"].iter().all(|it| project.inputs()[2].contains(it)));
 

@@ -1,6 +1,5 @@
 //! `serve`: who may ask, and how much.
 
-use std::collections::BTreeSet;
 use std::fs;
 
 use regex::Regex;
@@ -46,22 +45,17 @@ fn refuses_everywhere(server: &Server, status: u16, header: &str, values: &[&str
     assert_eq!(server.get("/pipelines"), before);
 }
 
+/// The tests below find the API's routes in the OpenAPI document, so they would miss a route that
+/// was added to the router directly.
 #[test]
-fn the_document_describes_every_route_of_the_router() {
-    let source = fs::read_to_string(repository().join("src/server/mod.rs")).unwrap();
-    let route = Regex::new(r#"(?m)\.route\("([^"]+)", (.*)$"#).unwrap();
-    let method = Regex::new(r"(\w+)\(").unwrap();
-    let mut routed = BTreeSet::new();
-    for (_, [path, handlers]) in route.captures_iter(&source).map(|it| it.extract()) {
-        let path = path.replace("{*answer}", "{qid}/answer");
-        routed
-            .extend(method.captures_iter(handlers).map(|it| (it[1].to_uppercase(), path.clone())));
+fn only_the_routes_of_the_page_bypass_the_table_of_routes() {
+    let added = Regex::new(r"\.(?:route|nest|merge)(?:_service)?\(\s*([^,)]+)").unwrap();
+    let mut paths = Vec::new();
+    for file in files_under(&repository().join("src/server")) {
+        let source = fs::read_to_string(file).unwrap();
+        paths.extend(added.captures_iter(&source).map(|it| it[1].trim_matches('"').to_owned()));
     }
-    // A route that is added in some other way would escape the tests below.
-    let added = Regex::new(r"\.(route|nest|merge)(_service)?\(").unwrap();
-    assert_eq!(added.find_iter(&source).count(), route.find_iter(&source).count());
-    let described = project().serve("").routes().into_iter();
-    assert_eq!(routed, described.chain(PAGE.map(|it| ("GET".into(), it.into()))).collect());
+    assert_eq!(paths, [PAGE[0], PAGE[1], "route.router_path"]);
 }
 
 #[test]

@@ -136,9 +136,11 @@ fn the_node_takes_the_edge_that_all_its_items_chose_and_no_other() {
 
 #[test]
 fn a_goal_gate_whose_items_were_all_skipped_is_unmet() {
-    let project = Project::agent("for_each=l, goal_gate=true")
-        .file("s.yaml", "nodes: {a: 'outcome: skipped'}");
-    project.orchestra("run p.dot l=[1,2] --json --script s.yaml").fails_at("a", "goal_gate");
+    let project = Project::of_commands(
+        r#"a [for_each=l, goal_gate=true, script="cp skip $ORCHESTRA_STATUS_FILE"]; start -> a -> exit"#,
+    );
+    project.write("skip", r#"{"outcome": "skipped"}"#);
+    project.orchestra("run p.dot l=[1,2] --json").fails_at("a", "goal_gate");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Kills the real binary at random moments, and resumes it until the run is done.
+//! Kills the real binary at random moments, by SIGKILL or SIGHUP, and resumes it until the run is done.
 //!
 //! `ORCHESTRA_KILLS` is how many kills to make. `ORCHESTRA_SEED` repeats the choices of an earlier
 //! test, though the machine's timing decides what each kill meets.
@@ -9,6 +9,7 @@ mod result;
 mod workload;
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
@@ -41,6 +42,7 @@ fn a_run_that_is_killed_at_random_loses_nothing_repeats_nothing_and_ends_the_sam
         disturb(reference, api, random.fork(), &mut totals);
     }
     println!("{} kills in {} runs: {:?}", totals.kills(), totals.runs, totals.by_command);
+    println!("  by signal: {:?}; {} with the store busy", totals.by_signal, totals.stalled);
     println!("  by the last turn recorded: {:?}", totals.by_last_turn);
     println!("  {} commands and requests were under way, and ran again", totals.begun_again);
 }
@@ -49,6 +51,8 @@ fn a_run_that_is_killed_at_random_loses_nothing_repeats_nothing_and_ends_the_sam
 struct Totals {
     runs: usize,
     by_command: BTreeMap<&'static str, usize>,
+    by_signal: BTreeMap<&'static str, usize>,
+    stalled: usize,
     by_last_turn: BTreeMap<String, usize>,
     begun_again: usize,
 }
@@ -98,9 +102,9 @@ fn disturb(reference: &Reference, api: Api, mut random: Rng, totals: &mut Totals
     for life in 0.. {
         let command = next_command(&log);
         let running = workload.start(command, life);
-        let moment = reference.moment(&mut random);
+        let kill = Kill::random(reference, &mut random);
         let ran = if kills < MOST_KILLS_OF_A_RUN {
-            kill_after(moment, running, || workload.doom(life))
+            kill.send(running, &workload, life)
         } else {
             running.finish()
         };
@@ -110,13 +114,15 @@ fn disturb(reference: &Reference, api: Api, mut random: Rng, totals: &mut Totals
         }
         log = workload.log();
         let last = log.last().map_or("none", |turn| turn["type"].as_str().unwrap());
-        println!("  {command}, {moment:.1?}: exit {:?} at turn {}, {last}", ran.code, log.len());
+        println!("  {command}, {kill}: exit {:?} at turn {}, {last}", ran.code, log.len());
         evidence.check(&workload.begun(), &log);
         match ran.code {
             // A process that had already ended has an exit code, and does not count.
             None => {
                 kills += 1;
                 *totals.by_command.entry(command).or_default() += 1;
+                *totals.by_signal.entry(kill.signal_name).or_default() += 1;
+                totals.stalled += usize::from(kill.stall.is_some());
                 *totals.by_last_turn.entry(last.to_owned()).or_default() += 1;
             }
             Some(3) => assert_ne!(command, "answer", "it asked again: {}", ran.stderr),
@@ -141,14 +147,58 @@ fn next_command(log: &[Value]) -> &'static str {
     }
 }
 
-fn kill_after(moment: Duration, running: Running, just_before: impl FnOnce()) -> Ran {
-    let deadline = Instant::now() + moment;
-    while let Some(left) = deadline.checked_duration_since(Instant::now()) {
-        if !running.process().is_alive() {
-            return running.finish();
-        }
-        std::thread::sleep(left.min(Duration::from_millis(20)));
+struct Kill {
+    signal: Signal,
+    signal_name: &'static str,
+    /// From the start of the process.
+    moment: Duration,
+    /// Whether it then waits for git to begin a new worktree. A random moment seldom meets that.
+    waits_for_a_worktree: bool,
+    /// For how long the store is then kept busy, as on a slow disk, before the signal. Work that
+    /// does not wait for its record gets ahead of it meanwhile.
+    stall: Option<Duration>,
+}
+
+impl Kill {
+    fn random(reference: &Reference, random: &mut Rng) -> Self {
+        let (signal, signal_name) =
+            if random.bool() { (Signal::KILL, "SIGKILL") } else { (Signal::HUP, "SIGHUP") };
+        let waits_for_a_worktree = reference.place == Place::Worktree && random.u8(..4) == 0;
+        // Start-up includes making a worktree, so a stall can outlast the making of a branch's.
+        let stall = if waits_for_a_worktree {
+            Some(reference.start_up.mul_f64(3.0 * random.f64()))
+        } else {
+            random.bool().then(|| reference.start_up.mul_f64(random.f64()))
+        };
+        Self { signal, signal_name, moment: reference.moment(random), waits_for_a_worktree, stall }
     }
-    just_before();
-    running.end_with(Signal::KILL)
+
+    fn send(&self, running: Running, workload: &Workload, life: usize) -> Ran {
+        let deadline = Instant::now() + self.moment;
+        while let Some(left) = deadline.checked_duration_since(Instant::now()) {
+            if !running.process().is_alive() {
+                return running.finish();
+            }
+            std::thread::sleep(left.min(Duration::from_millis(20)));
+        }
+        if self.waits_for_a_worktree {
+            let known = workload.worktrees();
+            while workload.worktrees().is_subset(&known) && running.process().is_alive() {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+        }
+        let _busy = self.stall.and_then(|stall| {
+            let busy = workload.project.block_store_writes()?;
+            std::thread::sleep(stall);
+            Some(busy)
+        });
+        workload.doom(life);
+        running.end_with(self.signal)
+    }
+}
+
+impl fmt::Display for Kill {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} at {:.1?}, stall {:.1?}", self.signal_name, self.moment, self.stall)
+    }
 }

@@ -69,7 +69,7 @@ fn an_agents_settings_rank_below_the_stylesheet_and_above_the_graph() {
 fn what_an_agent_names_must_exist() {
     let cases = [
         ("agent=reviewr", "unknown_agent", "did you mean `reviewer`?"),
-        ("agent.role=nobody", "missing_file", "roles/nobody.yaml; in "),
+        ("agent.role=nobody", "missing_file", "roles/nobody.yaml in "),
         ("agent.task=\"bad.yaml\"", "bad.yaml:1: unknown key `contnet`", "did you mean `content`?"),
         ("agent.task=\"empty.yaml\"", "missing_file", "has no `content`"),
         ("tools=\"read-file, shel\"", "unknown_tool", "did you mean `shell`?"),

@@ -4,8 +4,9 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use orchestra::{
-    Answer, AutoApproveInterviewer, Context, Error, Handler, Node, Orchestra, Outcome,
-    QueueInterviewer, RecordingInterviewer, RunReport, async_trait,
+    Answer, AutoApproveInterviewer, CodergenBackend, Context, Error, Handler, Node, OnTurn,
+    Orchestra, Outcome, Prompt, QueueInterviewer, RecordingInterviewer, Reply, RunReport,
+    async_trait,
 };
 use serde_json::json;
 
@@ -73,6 +74,51 @@ fn a_handler_that_panics_fails_its_step_and_the_run_routes_on() {
     assert_eq!(report.json()["path"], json!(["start", "a", "mend", "done"]));
     let reason = report.json()["context"]["nodes.a.failure_reason"].as_str().unwrap();
     assert!(reason.contains("out of cheese"), "{reason}");
+}
+
+struct Editor;
+
+#[async_trait]
+impl CodergenBackend for Editor {
+    async fn run(
+        &self,
+        _: &Node<'_>,
+        _: &Prompt,
+        context: &Context<'_>,
+        _: &mut OnTurn<'_, '_>,
+    ) -> Result<Reply, Error> {
+        std::fs::write(context.cwd().join("edited"), "yes")?;
+        Ok(Reply::Text("outcome: success".into()))
+    }
+}
+
+#[test]
+fn a_crash_just_after_a_backends_reply_keeps_its_edits() {
+    const NAME: &str = "library::a_crash_just_after_a_backends_reply_keeps_its_edits";
+    const CRASHED: i32 = 9;
+    // A run needs a process of its own to crash, so this test starts itself in the project.
+    let orchestra = Orchestra::new().backend("editor", Editor);
+    match std::env::var("TEST_COMMAND").as_deref() {
+        Ok("run") => {
+            let crashing = orchestra.on_event(|event| {
+                if event.kind() == "agent_turn" {
+                    std::process::exit(CRASHED);
+                }
+            });
+            crashing.run("p.dot", &[]).unwrap();
+        }
+        Ok(_) => assert!(orchestra.resume("last").unwrap().succeeded()),
+        Err(_) => {
+            let pipeline = "workspace=worktree; a [backend=editor, prompt=Go]; start -> a -> exit";
+            let project = Project::with(pipeline).in_git();
+            for (command, code) in [("run", CRASHED), ("resume", 0)] {
+                let mut test = project.program(std::env::current_exe().unwrap().to_str().unwrap());
+                test.args(["--exact", NAME]).env("TEST_COMMAND", command);
+                project.keep(&mut test).finish().exits(code);
+            }
+            assert_eq!(project.committed(&project.orchestra("show last --json"), "edited"), "yes");
+        }
+    }
 }
 
 const TWO_GATES: &str = r#"node [shape=hexagon]; first [label="Which?"]; second [label="Sure?"]

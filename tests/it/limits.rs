@@ -75,15 +75,60 @@ fn a_graph_has_limits() {
     is_invalid(&names(100_001, " "), "100,000 nodes");
     is_invalid(&format!("{{{0}}} -> {{{0}}}", names(1001, " ")), "1,000,000 edges");
     let defaults = format!("node [{}=1]", names(3000, "=1 "));
-    is_invalid(&format!("{defaults} {}", names(5000, " ")), "more than 1 GiB");
+    is_invalid(&format!("{defaults} {}", names(5000, " ")), "128 MiB of attributes");
     let project = Project::with(&format!("node [prompt=\"@big.md\"] {}", names(1000, " ")));
     capped(&project.file("big.md", "x".repeat(4 * MIB)), "validate p.dot")
         .exits(2)
-        .says("more than 1 GiB");
+        .says("128 MiB of attributes");
     let children = (0..1100).map(|n| format!("n{n} [pipeline=n{n}]\n")).collect::<String>();
     let project = Project::with(&format!("{children} start -> {} -> exit", names(1100, "->")));
     (0..1100).for_each(|n| project.write(&format!("n{n}.dot"), "digraph { start -> exit }"));
     capped(&project, "validate p.dot").exits(2).says("too many child pipelines");
+}
+
+#[test]
+fn a_long_statement_is_refused_before_it_is_read_whole() {
+    is_invalid(&"a,".repeat(7 * MIB), "100,000 nodes in a list");
+    is_invalid(&"a->".repeat(5 * MIB), "100,000 nodes in a chain");
+    is_invalid(&format!("a [{}]", "b=1 ".repeat(3 * MIB)), "10,000 attributes in a list");
+    let statements: String = (0..50_002).map(|n| format!("a [k{n}=1]")).collect();
+    is_invalid(&statements, "50,000 different attribute names");
+    is_invalid(&format!("{}=1", names(10_001, "=1 ")), "10,000 attributes");
+    is_invalid(&format!("a [b={}\"\"]", "\"\"+".repeat(5 * MIB)), "1,000,000 of `+` and `<`");
+}
+
+#[test]
+fn what_a_short_pipeline_multiplies_is_counted() {
+    let all_pairs = format!("{{{0}}} -> {{{0}}}\n", names(990, " "));
+    let label = "x".repeat(20_000);
+    is_invalid(&format!("edge [label={label}] {all_pairs}"), "128 MiB of attributes");
+
+    let project =
+        Project::empty().file("p.dot", format!("strict digraph {{ {} }}", all_pairs.repeat(500)));
+    capped(&project, "validate p.dot").exits(2).says("1,000,000 edges");
+
+    let patterns = "x matches '\\w{100}'";
+    is_invalid(
+        &format!("edge [condition=\"{patterns}\"] {}", names(1000, "->")),
+        "128 MiB of attributes",
+    );
+}
+
+#[test]
+fn a_pipeline_shares_its_limits_with_its_children() {
+    let with_children = |child: String| {
+        let children: String = (0..40).map(|n| format!("n{n} [pipeline=n{n}]\n")).collect();
+        let project = Project::with(&format!("{children} start -> {} -> exit", names(40, "->")));
+        for n in 0..40 {
+            project.write(&format!("n{n}.dot"), &child);
+        }
+        capped(&project, "validate p.dot")
+    };
+    let chain = format!("start -> {} -> exit", names(50, "->"));
+    with_children(format!("digraph {{ node [description=\"{}\"] {chain} }}", "x".repeat(MIB)))
+        .exits(2)
+        .says("128 MiB of attributes");
+    with_children("x".repeat(2 * MIB)).exits(2).says("64 MiB of children");
 }
 
 #[test]
@@ -145,11 +190,32 @@ fn a_template_that_blows_up_fails_its_step() {
     let cases = [
         ("{{ 'x' * 9000000000 }}".into(), too_much),
         (format!("{{% for _ in range(99999) %}}{}{{% endfor %}}", "x".repeat(100_000)), too_much),
+        ("{{ [[1]] | tojson(indent=2000000000) }}".into(), too_much),
+        ("{{ ('a,' * 45000000) | split(',') | length }}".into(), too_much),
         ("$goal ".repeat(100_000), too_much),
         (repeating(99, "n.v ~ n.v"), too_much),
         (repeating(99, "[n.v, n.v]"), too_much),
         (repeating(600, "[n.v]"), too_deep),
+        (repeating(100_000, "[n.v]"), too_deep),
+        (repeating(100_000, "{'a': n.v}"), too_deep),
+        (repeating(100_000, "(n.v,)"), too_deep),
+        (repeating(100_000, "[n.v][:1]"), too_deep),
+        (repeating(100_000, "[n.v] | chain([])"), too_deep),
+        (repeating(100_000, "namespace(v=n.v)"), too_deep),
+        (repeating(100_000, "cycler([n.v])"), too_deep),
         (repeating(1, "n"), too_deep),
+        (
+            format!("{{% set v = 1 %}}{}", "{% set v = [[[[[[[[[[v]]]]]]]]]] %}".repeat(3000)),
+            too_deep,
+        ),
+        (
+            format!(
+                "{{% macro f(v) %}}{{{{ f({}v{}) }}}}{{% endmacro %}}{{{{ f(1) }}}}",
+                "[".repeat(30),
+                "]".repeat(30)
+            ),
+            too_deep,
+        ),
         ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}".into(), "recursion limit"),
     ];
     for (template, why) in cases {
@@ -170,9 +236,17 @@ fn a_template_that_blows_up_fails_its_step() {
 fn a_template_too_deep_to_parse_is_plain_text() {
     let blocks = "{% if 1 %}".repeat(10_000) + &"{% endif %}".repeat(10_000);
     let tag = |inside: String| format!("{{{{ {inside}1 }}}}");
-    for template in
-        [blocks, tag("(".repeat(200)), tag("(".repeat(20_000)), tag("1 + ".repeat(20_000))]
-    {
+    let sum = "1 + ".repeat(200_000);
+    let templates = [
+        blocks,
+        tag("(".repeat(200)),
+        tag("(".repeat(20_000)),
+        tag(sum.clone()),
+        tag(format!("'}}}}' + {sum}")),
+        format!("{{{{ {sum}1"),
+        format!("{{% if 1 %}}{}", "{%elif 1%}".repeat(20_000)),
+    ];
+    for template in templates {
         let project = Project::agent(&format!("system_prompt=\"{template}\""));
         capped(&project, "run p.dot --simulate").exits(0).says("not valid Jinja");
     }

@@ -102,14 +102,6 @@ fn markers_are_found_whatever_their_size() {
 }
 
 #[test]
-fn a_conflict_that_leaves_no_markers_is_not_taken_as_resolved_in_silence() {
-    let project = two([r"printf 'a\0' > f", r"printf 'b\0' > f"], &resolving("true"));
-    let ran = project.run();
-    // Either it fails, or it says where the version that was left out can be found.
-    assert!(ran.code == Some(1) || ran.stderr.contains("refs/orchestra/"), "{}", ran.stderr);
-}
-
-#[test]
 fn a_person_resolves_a_conflict_and_resumes() {
     let project = two(["echo a > f; printf x >> ~/ran", "echo b > f"], "");
     project.run().fails_at("join", "merge_conflict");

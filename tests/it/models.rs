@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::Project;
-use crate::support::provider::{APIS, Answer, Api, KEY, Provider};
+use crate::support::provider::{APIS, Answer, Api, KEY, Provider, with_verdict};
 
 fn sent(provider: &Provider, field: &str) -> Vec<Value> {
     provider.requests().iter().map(|request| request.body[field].clone()).collect()
@@ -33,7 +33,7 @@ fn a_reply_is_recorded_with_its_tokens_and_cost() {
             .for_each(|(name, value)| assert_eq!(&turn[name], value));
         assert_eq!(
             turn["messages"].as_array().unwrap().last().unwrap()["content"],
-            "Żółć, mostly."
+            with_verdict("Żółć, mostly.")
         );
     }
 }
@@ -225,7 +225,7 @@ fn a_models_name_implies_its_provider_before_any_key_does() {
 
 #[test]
 fn openrouter_has_its_own_dialect_and_reports_its_own_cost() {
-    let mut events = Api::Chat.events("Fine.", false);
+    let mut events = Api::Chat.events(&with_verdict("Fine."), false);
     events[4]["usage"]["cost"] = 0.25.into();
     let provider = Provider::answering([Answer::stream(events)]);
     let dot =
@@ -240,7 +240,7 @@ fn openrouter_has_its_own_dialect_and_reports_its_own_cost() {
 
 #[test]
 fn a_cost_limit_outlasts_a_call_whose_cost_is_unknown() {
-    let mut priced = Api::Chat.events("Fine.", false);
+    let mut priced = Api::Chat.events(&with_verdict("Fine."), false);
     priced[4]["usage"]["cost"] = 0.25.into();
     let answers = [
         Answer::stream(Api::Chat.beginning()),
@@ -260,7 +260,7 @@ fn a_cost_limit_outlasts_a_call_whose_cost_is_unknown() {
 
 #[test]
 fn cache_writes_and_long_requests_cost_more() {
-    let mut events = Api::Anthropic.events("Fine.", false);
+    let mut events = Api::Anthropic.events(&with_verdict("Fine."), false);
     events[0]["message"]["usage"]["cache_creation_input_tokens"] = 2000.into();
     let provider = Provider::answering([Answer::stream(events)]);
     let mut config = provider.config(Api::Anthropic);

@@ -53,6 +53,13 @@ fn includes(found: &Value, old: &Value, place: &str) {
                 includes(&found[name], field, &format!("{place}/{name}"));
             }
         }
+        None if old.is_array() => {
+            let length = |list: &Value| list.as_array().map(Vec::len);
+            assert_eq!(length(found), length(old), "{place}");
+            for (index, element) in old.as_array().unwrap().iter().enumerate() {
+                includes(&found[index], element, &format!("{place}/{index}"));
+            }
+        }
         None if old.is_number() => assert_eq!(found.as_f64(), old.as_f64(), "{place}"),
         None => assert_eq!(found, old, "{place}"),
     }
@@ -127,9 +134,10 @@ fn its_killed_run_goes_on_in_mid_conversation() {
     ran.succeeds().walks("start fan agent quick slow join tell exit");
     ran.holds("tool.output", "Counted. quick slow");
     assert_eq!(project.read("../.cache/ran"), "third\nfourth\n");
-    assert_eq!(ran.json["usage"]["output_tokens"], 150);
+    assert_eq!(ran.json["usage"]["output_tokens"], 200);
 
-    let [request] = &provider.requests()[..] else { panic!("not one request") };
+    // The stored system prompt asks for no verdict, so a second request does.
+    let [request, _] = &provider.requests()[..] else { panic!("not two requests") };
     let results = request.results();
     assert_eq!(results.len(), 4);
     for (result, words) in results.iter().zip(["399\n400", "second", "third", "fourth"]) {

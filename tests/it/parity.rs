@@ -123,7 +123,9 @@ fn an_unmet_goal_gate_blocks_the_exit() {
 
 #[test]
 fn goal_gates_that_are_met_allow_the_exit() {
-    Project::with("node [prompt=Go, goal_gate=true]; a; b; start -> a -> b -> exit")
+    let dot = r#"node [prompt=Go, goal_gate=true]; a; b; start -> a -> b
+        b -> exit [condition="outcome=success || outcome=partial_success"]"#;
+    Project::with(dot)
         .run_scripted(json!({"a": "outcome: success", "b": "outcome: partial_success"}))
         .succeeds()
         .walks("start a b exit")

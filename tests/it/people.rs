@@ -3,6 +3,7 @@
 use rustix::process::Signal;
 use serde_json::json;
 
+use crate::support::provider::{Answer, Api, Provider};
 use crate::support::{Project, wait_until};
 
 const PAUSED: i32 = 3;
@@ -142,6 +143,32 @@ fn a_chat_goes_on_across_pauses_until_a_command_ends_it() {
         assert!(turns[0]["messages"][0]["content"].as_str().unwrap().contains("with a person"));
         assert_eq!(turns[1]["messages"][0]["content"], "blue");
     }
+}
+
+#[test]
+fn a_chat_continues_from_the_last_message_after_a_providers_error() {
+    let provider = Provider::answering([
+        Api::Chat.says("Which colour?"),
+        Answer::error(401, "authentication_error", "Invalid API key"),
+        Answer::error(401, "authentication_error", "Invalid API key"),
+        Api::Chat.says("Teal it is."),
+        Api::Chat.says("Dark teal it is."),
+    ]);
+    let project = Project::agent("agent.mode=interactive").configured(provider.config(Api::Chat));
+    project.run().exits(PAUSED);
+    project.orchestra("answer last teal --json").fails_at("a", "auth");
+    project.resume().fails_at("a", "auth");
+    assert_eq!(project.resume().exits(PAUSED).json["questions"][0]["shown"], "Teal it is.");
+    project.orchestra("answer last darker").exits(PAUSED);
+    let ran = project.orchestra("answer last /done --json");
+    ran.succeeds().holds("last_response", "Dark teal it is.");
+
+    let requests = provider.requests();
+    let said = requests[4].body["messages"].as_array().unwrap().iter().skip(1);
+    let said: Vec<_> = said.map(|message| message["content"].as_str().unwrap()).collect();
+    assert_eq!(said, ["Go", "Which colour?", "teal", "Teal it is.", "darker"]);
+    assert_eq!(requests.len(), 5);
+    project.orchestra("replay last --check").exits(0);
 }
 
 #[test]

@@ -42,18 +42,22 @@ fn a_half_written_file_does_not_skip_its_step_after_a_crash() {
 
 #[test]
 fn a_wait_keeps_its_deadline_across_a_restart() {
-    let project = Project::with("nap [shape=insulator, duration=600s]; start -> nap -> exit");
-    let starts =
-        || project.turns("step_started").into_iter().filter(|it| it["node"] == "nap").count();
+    let project = Project::with("nap [shape=insulator, duration=4s]; start -> nap -> exit");
     let running = project.spawn("run p.dot");
-    wait_until("the wait", || starts() == 1);
+    wait_until("the wait", || project.turns("step_started").iter().any(|it| it["node"] == "nap"));
     running.end_with(Signal::KILL);
-    let resumed = project.spawn("resume last");
-    wait_until("the resume", || !project.turns("run_resumed").is_empty());
-    std::thread::sleep(Duration::from_millis(50));
-    resumed.end_with(Signal::KILL);
-    // The deadline is counted from this one start.
-    assert_eq!(starts(), 1);
     assert!(project.turns("step_ended").iter().all(|it| it["node"] != "nap"));
-    Project::with("nap [shape=insulator, duration=10ms]; start -> nap -> exit").run().succeeds();
+    std::thread::sleep(Duration::from_secs(4));
+    // A wait that began again would need all its time, and so reach this budget.
+    project.orchestra("resume last --json --max-time 3500ms").succeeds().walks("start nap exit");
+}
+
+#[test]
+fn a_restart_does_not_end_a_wait_early() {
+    let project = Project::with("nap [shape=insulator, duration=600s]; start -> nap -> exit");
+    let running = project.spawn("run p.dot");
+    wait_until("the wait", || project.turns("step_started").iter().any(|it| it["node"] == "nap"));
+    running.end_with(Signal::KILL);
+    project.orchestra("resume last --json --max-time 1s").has_status("paused");
+    assert!(project.turns("step_ended").iter().all(|it| it["node"] != "nap"));
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::support::provider::{APIS, Answer, Api, KEY, Provider};
+use crate::support::provider::{APIS, Answer, Api, KEY, Provider, with_verdict};
 use crate::support::{Project, files_under};
 
 fn asking(api: Api, answers: impl Into<Vec<Answer>>) -> (Provider, Project) {
@@ -207,7 +207,7 @@ fn thinking_that_breaks_off_is_counted_too() {
 #[test]
 fn a_chat_stream_with_two_of_its_three_endings_is_not_paid_for_twice() {
     for missing in 3..6 {
-        let mut events = Api::Chat.events("Whole.", false);
+        let mut events = Api::Chat.events(&with_verdict("Whole."), false);
         events.remove(missing);
         asking(Api::Chat, [Answer::stream(events)]).1.run().succeeds();
     }
@@ -251,7 +251,8 @@ fn a_silent_stream_times_out() {
 
 #[test]
 fn a_long_stream_that_keeps_alive_does_not() {
-    let events = [vec![json!(": thinking"); 40], Api::Chat.events("Late.", false)].concat();
+    let events =
+        [vec![json!(": thinking"); 40], Api::Chat.events(&with_verdict("Late."), false)].concat();
     let provider =
         Provider::answering([Answer::stream(events).with_gaps_of(Duration::from_millis(60))]);
     impatient(&provider, Api::Chat, "2s").run().succeeds().holds("last_response", "Late.");
@@ -271,8 +272,9 @@ fn a_nodes_timeout_ends_its_request_which_still_counts_against_the_budget() {
 #[test]
 fn a_reply_cut_at_its_token_limit_is_an_error_whatever_it_says() {
     for api in APIS {
-        let text = r#"{"outcome": "success"}"#;
-        let (provider, project) = asking(api, [Answer::stream(api.events(text, true))]);
+        let text = "All done.";
+        let cut = Answer::stream(api.events(&with_verdict(text), true));
+        let (provider, project) = asking(api, [cut]);
         let ran = project.run();
         assert_eq!(
             ran.fails_at("ask", "token_limit").says("max_tokens").file("ask/response.md"),

@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::support::forge::{Forge, KINDS, Kind, Mishap, Pull, TOKEN};
+use crate::support::forge::{Fault, Forge, KINDS, Kind, Pull, TOKEN};
 use crate::support::{Project, Ran, files_under, wait_until};
 
 const PLAIN: &str = "start -> edit -> pr -> exit";
@@ -106,20 +106,20 @@ fn a_squash_replaces_what_the_run_had_pushed() {
 
 #[test]
 fn a_lost_reply_a_race_or_a_passing_fault_ends_in_one_pull_request() {
-    use Mishap::{LostReply, Race, Status};
-    for (kind, fault) in KINDS.into_iter().zip([502, 429]) {
-        for (mishap, posts) in [(LostReply, 1), (Race, 1), (Status(fault), 2)] {
+    use Fault::{LostReply, Race, Status};
+    for (kind, status) in KINDS.into_iter().zip([502, 429]) {
+        for (fault, posts) in [(LostReply, 1), (Race, 1), (Status(status), 2)] {
             let (project, forge) = on(kind, PLAIN);
-            forge.suffers(&[mishap]);
+            forge.suffers(&[fault]);
             project.run().succeeds().holds("pr.url", forge.only_pull().url);
-            assert_eq!(forge.count("POST"), posts, "{kind:?} {mishap:?}");
+            assert_eq!(forge.count("POST"), posts, "{kind:?} {fault:?}");
         }
     }
 }
 
 fn killed_once_it_is_open(kind: Kind) -> (Project, Forge) {
     let (project, forge) = on(kind, PLAIN);
-    forge.suffers(&[Mishap::Silence]);
+    forge.suffers(&[Fault::Silence]);
     let running = project.spawn("run p.dot");
     wait_until("the pull request", || !forge.pulls().is_empty());
     running.end_with(Signal::KILL);

@@ -354,7 +354,7 @@ fn an_edit_that_changes_no_step_is_no_departure() {
     edit(&project, "p.dot", "Got", "Made");
     project.orchestra("replay last").exits(0).prints("Got good");
     let again = project.orchestra("replay last --pipeline p.dot");
-    assert!(!again.exits(0).prints("Made good").stderr.contains("departs"));
+    assert!(!again.exits(0).prints("Made good").stderr.contains("diverges"));
 }
 
 #[test]

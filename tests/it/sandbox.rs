@@ -29,12 +29,13 @@ fn agent(attributes: &str, config: Value) -> Project {
     project.env("CHECKOUT", checkout.to_str().unwrap())
 }
 
-/// The run and its calls. On a kernel that cannot confine them there is only a warning to check.
-fn confined(project: &Project, calls: Value) -> Option<(Ran, Vec<Value>)> {
+/// The run and its calls. It fails on a kernel that cannot confine them.
+fn confined(project: &Project, calls: Value) -> (Ran, Vec<Value>) {
+    assert!(landlock() >= 2, "this test needs Landlock (Linux 5.19 or later)");
     let ran = project.run_scripted(json!({"a": {"calls": calls, "reply": "Done."}}));
-    assert_eq!(ran.succeeds().stderr.contains(NO_LANDLOCK), landlock() < 2, "{}", ran.stderr);
+    assert!(!ran.succeeds().stderr.contains(NO_LANDLOCK), "{}", ran.stderr);
     let calls = project.turns("agent_turn")[0]["tool_calls"].as_array().unwrap().clone();
-    (landlock() >= 2).then_some((ran, calls))
+    (ran, calls)
 }
 
 /// Runs it as a kernel without Landlock would, with an agent that writes to the checkout twice.
@@ -68,6 +69,7 @@ fn without_landlock(project: &Project) -> Ran {
 }
 
 #[test]
+#[ignore = "needs Landlock: run it with tests/live/run kernel"]
 fn an_agents_shell_and_tools_cannot_write_to_the_users_checkout() {
     let config = json!({
         "tools": [{"name": "put", "command": "echo x > {path}"}],
@@ -85,13 +87,14 @@ fn an_agents_shell_and_tools_cannot_write_to_the_users_checkout() {
         {"tool": "app__put", "path": mine},
         shell(r#"cat "$CHECKOUT/sub/mine" > copy"#),
     ]);
-    let Some((ran, calls)) = confined(&project, calls) else { return };
+    let (ran, calls) = confined(&project, calls);
     calls[..7].iter().for_each(|call| gave(call, true, DENIED));
     assert_eq!(project.sh("git status --porcelain"), "?? script.yaml");
     assert_eq!(project.committed(&ran, "copy"), "mine");
 }
 
 #[test]
+#[ignore = "needs Landlock: run it with tests/live/run kernel"]
 fn the_repositorys_settings_and_branches_and_the_store_are_out_of_reach() {
     let project = agent("", json!({}));
     project.sh("mkdir -p .git/hooks; git branch other");
@@ -108,34 +111,37 @@ fn the_repositorys_settings_and_branches_and_the_store_are_out_of_reach() {
         r#"mkdir "$ORCHESTRA_RUN_DIR/../another""#,
         "touch ~/.profile",
     ];
-    let Some((_, calls)) = confined(&project, calls.map(shell).into()) else { return };
+    let (_, calls) = confined(&project, calls.map(shell).into());
     calls.iter().for_each(|call| gave(call, true, DENIED));
     assert_eq!(project.sh(state), before);
 }
 
 #[test]
+#[ignore = "needs Landlock: run it with tests/live/run kernel"]
 fn another_runs_worktree_is_out_of_reach() {
     let project = agent("", json!({}));
     let first =
         project.run_scripted(json!({"a": {"calls": [shell("echo work > f")], "reply": "Ok"}}));
     let calls = json!([shell(&format!("rm '{}/f'", first.worktree().display())),]);
-    let Some((_, calls)) = confined(&project, calls) else { return };
+    let (_, calls) = confined(&project, calls);
     calls.iter().for_each(|call| gave(call, true, DENIED));
     assert_eq!(project.committed(&first, "f"), "work");
 }
 
 #[test]
+#[ignore = "needs Landlock: run it with tests/live/run kernel"]
 fn a_nodes_cwd_is_all_of_the_workspace_that_it_can_write() {
     let in_place = Project::agent("cwd=sub").file("sub/mine", "").in_git();
     for project in [agent("cwd=sub", json!({})), in_place] {
         let calls = json!([shell("touch inside && git add inside"), shell("touch ../outside")]);
-        let Some((_, calls)) = confined(&project, calls) else { return };
+        let (_, calls) = confined(&project, calls);
         gave(&calls[0], false, "");
         gave(&calls[1], true, DENIED);
     }
 }
 
 #[test]
+#[ignore = "needs Landlock: run it with tests/live/run kernel"]
 fn git_commits_picks_and_rebases_in_the_worktree() {
     let project = agent("", json!({}));
     for (branch, file) in [("picked", "p"), ("onto", "o")] {
@@ -150,7 +156,7 @@ fn git_commits_picks_and_rebases_in_the_worktree() {
         "git revert --no-edit HEAD && git reset --hard HEAD~",
         "git status",
     ];
-    let Some((ran, calls)) = confined(&project, calls.map(shell).into()) else { return };
+    let (ran, calls) = confined(&project, calls.map(shell).into());
     for call in &calls {
         assert!(call["is_error"] == false && !call.to_string().contains(DENIED), "{call:#}");
     }
@@ -160,15 +166,17 @@ fn git_commits_picks_and_rebases_in_the_worktree() {
 }
 
 #[test]
+#[ignore = "needs Landlock: run it with tests/live/run kernel"]
 fn a_refused_stash_loses_no_work() {
     let project = agent("", json!({}));
     let calls = json!([shell("echo edited > sub/mine; git stash")]);
-    let Some((ran, _)) = confined(&project, calls) else { return };
+    let (ran, _) = confined(&project, calls);
     assert_eq!(project.committed(&ran, "sub/mine"), "edited");
     assert_eq!(project.sh("git stash list"), "");
 }
 
 #[test]
+#[ignore = "needs Landlock: run it with tests/live/run kernel"]
 fn temporary_files_caches_and_the_status_file_can_be_written() {
     let project = agent("", json!({}));
     let calls = [
@@ -176,44 +184,44 @@ fn temporary_files_caches_and_the_status_file_can_be_written() {
         "mkdir ~/.cache/tool && echo x > /dev/null && echo x > /dev/stderr && cat <(echo x)",
         r#"echo '{"outcome": "success", "context_updates": {"score": 7}}' > "$ORCHESTRA_STATUS_FILE""#,
     ];
-    let Some((ran, calls)) = confined(&project, calls.map(shell).into()) else { return };
+    let (ran, calls) = confined(&project, calls.map(shell).into());
     calls.iter().for_each(|call| gave(call, false, ""));
     ran.holds("score", 7);
 }
 
 #[test]
+#[ignore = "needs Landlock: run it with tests/live/run kernel"]
 fn writable_opens_the_folders_that_it_names() {
     let project = agent("", json!({"sandbox": {"writable": ["sub", "~/my project/out"]}}));
     project.sh("mkdir out");
     let calls =
         ["sub/new", "out/new", "new"].map(|it| shell(&format!(r#"touch "$CHECKOUT/{it}""#)));
-    let Some((_, calls)) = confined(&project, calls.into()) else { return };
+    let (_, calls) = confined(&project, calls.into());
     assert!(project.path("sub/new").exists() && project.path("out/new").exists());
     gave(&calls[2], true, DENIED);
 }
 
 #[test]
+#[ignore = "needs Landlock: run it with tests/live/run kernel"]
 fn a_writable_folder_that_is_not_there_yet_is_made_or_named() {
     let project = agent("", json!({"sandbox": {"writable": ["~/.newtool"]}}));
     let calls = json!([shell("mkdir -p ~/.newtool/cache")]);
-    let Some((ran, calls)) = confined(&project, calls) else { return };
+    let (ran, calls) = confined(&project, calls);
     let is_named = ran.stderr.lines().any(|it| it.contains("writable") && it.contains(".newtool"));
     assert!(calls[0]["is_error"] == false || is_named, "{:#}", calls[0]);
 }
 
 #[test]
+#[ignore = "needs Landlock: run it with tests/live/run kernel"]
 fn network_false_blocks_tcp() {
+    assert!(landlock() >= 4, "this test needs Landlock for TCP (Linux 6.7 or later)");
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     listener.set_nonblocking(true).unwrap();
     let port = listener.local_addr().unwrap().port();
     for network in [false, true] {
         let project = agent("", json!({"sandbox": {"network": network}}));
         let calls = json!([shell(&format!("echo hello > /dev/tcp/127.0.0.1/{port}"))]);
-        let Some((ran, calls)) = confined(&project, calls) else { return };
-        if landlock() < 4 {
-            ran.says("cannot block TCP");
-            return;
-        }
+        let (_, calls) = confined(&project, calls);
         gave(&calls[0], !network, if network { "" } else { DENIED });
         assert_eq!(listener.accept().is_ok(), network);
     }
@@ -240,7 +248,20 @@ fn without_landlock_required_refuses_before_anything_is_made() {
     let project = agent("", json!({"sandbox": {"mode": "required"}}));
     without_landlock(&project).exits(2).says("the sandbox is required").says(NO_LANDLOCK);
     assert_eq!(project.sh("git status --porcelain; git branch --list 'orchestra/*'"), "");
-    if landlock() >= 2 {
-        gave(&project.calling(json!([shell(r#"touch "$CHECKOUT/new""#)]))[0], true, DENIED);
-    }
+}
+
+#[test]
+#[ignore = "needs Landlock: run it with tests/live/run kernel"]
+fn required_confines_where_there_is_landlock() {
+    let project = agent("", json!({"sandbox": {"mode": "required"}}));
+    let (_, calls) = confined(&project, json!([shell(r#"touch "$CHECKOUT/new""#)]));
+    gave(&calls[0], true, DENIED);
+}
+
+#[test]
+fn doctor_says_whether_this_kernel_can_block_tcp() {
+    let project = Project::empty().configured(json!({"sandbox": {"network": false}}));
+    let report = project.orchestra("doctor --offline").stdout;
+    assert_eq!(report.contains(NO_LANDLOCK), landlock() < 2, "{report}");
+    assert_eq!(report.contains("cannot block TCP"), (2..4).contains(&landlock()), "{report}");
 }

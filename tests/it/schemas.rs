@@ -115,11 +115,17 @@ fn the_provider_is_asked_for_structured_output_and_the_reply_is_still_checked() 
         };
         let [first, second] = &provider.requests()[..] else { panic!("expected two requests") };
         // On most chat servers the schema would keep the model from its tools.
-        let at_first = Some(&closed).filter(|_| (api, backend) != (Api::Chat, "agent"));
-        assert_eq!(
-            (first.body.pointer(pointer), second.body.pointer(pointer)),
-            (at_first, Some(&closed))
-        );
+        let sent = second.body.pointer(pointer).unwrap();
+        let at_first = Some(sent).filter(|_| (api, backend) != (Api::Chat, "agent"));
+        assert_eq!(first.body.pointer(pointer), at_first);
+        // Two fields are added, so that the model can say that it failed.
+        assert_eq!(sent["properties"].as_object().unwrap().keys().next().unwrap(), "score");
+        let mut own_part = sent.clone();
+        for added in ["outcome", "notes"] {
+            own_part["properties"].as_object_mut().unwrap().remove(added).unwrap();
+        }
+        own_part["required"].as_array_mut().unwrap().retain(|name| name == "score");
+        assert_eq!(own_part, closed);
         assert!(
             first.holds(&score().to_string())
                 && second.holds("11 is greater than the maximum of 10")

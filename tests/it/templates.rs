@@ -18,8 +18,9 @@ fn inputs_and_graph_attributes_reach_templates_and_the_goal() {
         .holds("tool.output", "$pr / 7 / web / web / $pr");
     project
         .orchestra("run p.dot pr=7 bsae=dev")
-        .exits(0)
-        .says("does not use the input `bsae`; did you mean `base`?");
+        .exits(2)
+        .says("does not use the input `bsae`")
+        .says("did you mean `base`?");
 }
 
 #[test]

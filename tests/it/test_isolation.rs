@@ -65,13 +65,13 @@ fn a_pull_request_reaches_no_forge() {
 }
 
 #[test]
+#[ignore = "needs Landlock: run it with tests/live/run kernel"]
 fn commands_have_no_network_unless_the_case_asks_for_it() {
     let (listener, port) = listener();
     let connect = format!("echo hello > /dev/tcp/127.0.0.1/{port}");
     let doctor = Project::empty().configured(json!({"sandbox": {"network": false}}));
-    if doctor.orchestra("doctor --offline").stdout.contains("this system") {
-        return eprintln!("skipped: this system cannot block TCP");
-    }
+    let report = doctor.orchestra("doctor --offline").stdout;
+    assert!(!report.contains("this system"), "this test needs Landlock for TCP:\n{report}");
     for network in [None, Some(true)] {
         let command = Project::of_commands(&format!("a [script={connect:?}]; start -> a -> exit"));
         let calls = json!({"a": {"calls": [{"tool": "shell", "command": connect}]}});

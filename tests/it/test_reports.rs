@@ -204,16 +204,16 @@ fn junit_xml_holds_any_name_and_any_output() {
     );
     project.orchestra("test --junit reports/out.xml").exits(1);
     let xml = project.read("reports/out.xml");
-    let tags = regex::Regex::new(r#"<(/?\w+)( \w+="[^<>"]*")*>"#).unwrap();
+    let tags = regex::Regex::new(r#"<(/?\w+)( \w+="[^<>"]*")*/?>"#).unwrap();
     let names: Vec<_> = tags.captures_iter(&xml).map(|it| it[1].to_owned()).collect();
     assert_eq!(
         names.join(" "),
-        "testsuites testsuite testcase /testcase testcase failure /failure /testcase /testsuite /testsuites"
+        "testsuites testsuite testcase testcase failure /failure /testcase /testsuite /testsuites"
     );
     let text = tags.replace_all(xml.split_once("?>").unwrap().1, "");
     assert!(!text.contains(['<', '>']) && !xml.contains(['\x1b', '\0']), "{xml}");
-    assert!(xml.contains(r#"<testsuites tests="2" failures="1""#), "{xml}");
-    assert!(xml.contains(r#"name="&#60;a&#62; &#38; &#34;b&#34; "#), "{xml}");
+    assert!(xml.contains(r#"<testsuites tests="2" skipped="0" failures="1""#), "{xml}");
+    assert!(xml.contains(r#"name="&lt;a&gt; &amp; &quot;b&quot; "#), "{xml}");
     assert!(text.contains("actual    good"), "{xml}");
 }
 

@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::support::Project;
 
 /// Each diagnostic as `severity rule`.
-fn found(project: &Project) -> String {
+pub fn found(project: &Project) -> String {
     let ran = project.orchestra("validate --json p.dot");
     let all = ran.json["files"][0]["diagnostics"].as_array().unwrap().iter();
     let all: Vec<_> = all
@@ -39,20 +39,20 @@ fn each_rule_fires_alone() {
         ("retry_target=nowhere", "warning retry_target_exists"),
         ("a [goal_gate=TRUE]", "warning goal_gate_has_retry"),
         (r#"a [prompt=""]"#, "warning prompt_on_llm_nodes"),
-        (r#"a [prompt="", label=Test, tool_command=make]"#, "warning ignored_attribute"),
+        (r#"a [prompt="", label=Test, tool_command=make]"#, "error ignored_attribute"),
         ("a -> b [label=x]; b -> exit", "warning implicit_node"),
         ("b [prompt=x]; a -> b [label=x]", "warning dead_end"),
         ("b [prompt=x]; a -> b -> exit", "warning ambiguous_edges"),
         (r#"a [prompt="$task in $HOME for $5"]"#, "warning undefined_variable"),
-        ("a [tiemout=5]", "warning unknown_attribute"),
+        ("a [tiemout=5]", "error unknown_attribute"),
         ("owner=me", "warning unknown_attribute"),
         (r#"owner=me; rankdir=LR; a [prompt="Ask $owner", color=red]"#, ""),
         ("a [provider=acme]", "warning unknown_provider"),
         (r#"a -> exit [condition="outcome=sucess"]"#, "warning doubtful_condition"),
         (r#"a -> exit [condition="n < $max"]"#, "warning doubtful_condition"),
         (r#"a -> exit [condition="outcome=success|retry"]"#, "warning doubtful_condition"),
-        (r#"a -> exit [condition="Outcome=success"]"#, "warning doubtful_condition"),
-        (r#"a [prompt="{{ goal | nofilter }}"]"#, "warning template_name"),
+        (r#"a -> exit [condition="Outcome=success"]"#, "error unknown_key"),
+        (r#"a [prompt="{{ goal | nofilter }}"]"#, "error template_syntax"),
         (r#"a [prompt="{{ nodes.nope.response }}"]"#, "warning template_name"),
         (r#"inputs=product; a [prompt="{{ prodcut }}"]"#, "warning template_name"),
         (r#"a [prompt="", label="{{ open"]"#, "warning template_syntax"),
@@ -68,17 +68,17 @@ fn each_rule_fires_alone() {
         (r#"a [prompt="@@bob, see main.rs"]"#, ""),
         (
             r#"a [class=review]; model_stylesheet=".reveiw, .spare { model: x }""#,
-            "warning stylesheet_selector",
+            "error stylesheet_selector, warning stylesheet_selector",
         ),
         ("a [set.outcome=success]", "error attribute_value"),
-        ("a [halt=maybe]", "error attribute_value"),
+        ("exit [halt=maybe]", "error attribute_value"),
         ("workspace=worktre", "error attribute_value"),
-        ("a [exit_code=3]", "warning ignored_attribute"),
+        ("a [exit_code=3]", "error ignored_attribute"),
         (r#"a [prompt="{{ open"]"#, "warning template_syntax"),
-        (r#"a [type=tool, prompt="", script="node -e 'f({{ x }})'"]"#, "warning value_in_code"),
+        (r#"a [type=tool, prompt="", script="node -e 'f({{ x }})'"]"#, "error value_in_code"),
         (
             r#"model_stylesheet="* { modle: x } #b { model: y }""#,
-            "warning stylesheet_property, warning stylesheet_selector",
+            "error stylesheet_property, warning stylesheet_selector",
         ),
     ];
     for (statements, expected) in cases {

@@ -8,7 +8,7 @@ use crate::support::{Project, Ran};
 fn judged(replies: Value) -> Ran {
     Project::with(
         r#"review [prompt=Review]; gate [shape=diamond]; exit [exit_code=0]; start -> review -> gate
-           gate -> exit [condition="outcome=fail || outcome=needs_spec || context.mood=calm"]
+           gate -> exit [condition="outcome=fail || outcome=needs_spec || outcome=partial_success || context.mood=calm"]
            gate -> exit [label="[A] Approve"]; gate -> exit [label="Send back"]"#,
     )
     .run_scripted(json!({"review": replies}))
@@ -22,7 +22,7 @@ fn a_verdict_is_found_as_models_write_it() {
             r#"Not {"outcome": "success"} but {"outcome": "fail", "x": {"outcome": "success"}}"#,
             "fail",
         ),
-        ("outcome: fail\nfn f() { {\"outcome\": \"success\"} }", "success"),
+        ("outcome: fail\nfn f() { {\"outcome\": \"success\"} }", "fail"),
         ("**Outcome: FAIL**", "fail"),
         ("outcome: success\n- **Outcome:** `fail` - it breaks the build.", "fail"),
         ("### Outcome = Needs_Spec", "needs_spec"),
@@ -145,8 +145,8 @@ fn a_missing_verdict_is_asked_for_once_more() {
 }
 
 #[test]
-fn a_step_that_needs_no_verdict_fails_only_if_its_reply_ends_with_one() {
-    let project = Project::with("sum [prompt=Summarise]; start -> sum -> exit");
+fn a_step_with_no_tools_that_no_edge_reads_fails_only_if_its_reply_ends_with_one() {
+    let project = Project::with("sum [prompt=Summarise, tools=none]; start -> sum -> exit");
     for reply in
         [r#"It held {"outcome": "fail"} twice."#, "outcome: fail", r#"{"outcome": "a draw"}"#]
     {

@@ -1,10 +1,10 @@
 // Requests to the server, with the token.
 
-import { recall, remember } from './storage.js';
+import { loadSetting, saveSetting } from './storage.js';
 
 /** @typedef {Record<string, string | number | boolean | undefined>} Query */
 
-/** Sends `reached` and `lost` about the connection, and `refused` when the token is turned down. */
+/** Emits `reached` and `lost` for the connection, and `refused` when the token is rejected. */
 export const server = new EventTarget();
 
 export class ApiError extends Error {
@@ -16,19 +16,19 @@ export class ApiError extends Error {
   }
 }
 
-/** Whether asking again later may help. @param {unknown} error */
-export const isPassing = (error) => !(error instanceof ApiError) || error.status === 0 || error.status >= 502;
+/** True if a retry may succeed. @param {unknown} error */
+export const isTransient = (error) => !(error instanceof ApiError) || error.status === 0 || error.status >= 502;
 
-/** Moves the token out of the address, so that no link holds it. Tells whether there is one. */
-export function adoptToken() {
+/** Moves the token from the URL to storage, so that no copied link holds it. Returns whether a token is stored. */
+export function takeTokenFromUrl() {
   const url = new URL(location.href);
   const token = url.searchParams.get('token');
   if (token !== null) {
-    remember('token', token.trim() || null);
+    saveSetting('token', token.trim() || null);
     url.searchParams.delete('token');
     history.replaceState(null, '', url);
   }
-  return recall('token') !== null;
+  return loadSetting('token') !== null;
 }
 
 /** @param {string} path @param {Query} [query] @param {RequestInit} [init] */
@@ -37,7 +37,7 @@ export async function request(path, query = {}, init = {}) {
   for (const [name, value] of Object.entries(query)) {
     if (value !== undefined && value !== '') url.searchParams.set(name, String(value));
   }
-  const headers = { ...init.headers, Authorization: `Bearer ${recall('token')}` };
+  const headers = { ...init.headers, Authorization: `Bearer ${loadSetting('token')}` };
   let response;
   try {
     response = await fetch(url, { ...init, headers, cache: 'no-store' });
@@ -45,7 +45,7 @@ export async function request(path, query = {}, init = {}) {
     if (!init.signal?.aborted) server.dispatchEvent(new Event('lost'));
     throw new ApiError(0, 'The server cannot be reached.', 'Check that `orchestra serve` is still running.');
   }
-  // A proxy answers for a server that is down.
+  // A status of 502 or more comes from a proxy whose server is down.
   server.dispatchEvent(new Event(response.status >= 502 ? 'lost' : 'reached'));
   if (response.ok) return response;
   if (response.status === 401) server.dispatchEvent(new Event('refused'));

@@ -1,4 +1,4 @@
-// Files and their changed lines, from a git patch or from an agent's calls.
+// Parses a git patch or an agent's tool calls into files and their changed lines.
 
 /** @import {Call} from './types.js' */
 
@@ -14,7 +14,7 @@ function unquote(name) {
   });
 }
 
-/** @param {FileDiff} file @param {string} line One that comes before the file's first hunk. */
+/** @param {FileDiff} file @param {string} line A line before the file's first hunk. */
 function readHeader(file, line) {
   if (line.startsWith('new file')) file.note = 'new';
   else if (line.startsWith('deleted file')) file.note = 'deleted';
@@ -34,7 +34,7 @@ export function parsePatch(patch) {
     const hunk = /^@@ -(\d+)\S* \+(\d+)/.exec(line);
     const text = line.slice(1);
     if (line.startsWith('diff --git ')) {
-      // The name is there twice, and may hold spaces. A rename says it again below.
+      // The line has the name twice, and the name may contain spaces. For a rename, a later header corrects it.
       const names = line.slice(11);
       files.push({ name: unquote(names.slice(Math.ceil(names.length / 2))).replace(/^b\//, ''), note: '', lines: [] });
       isInHunk = false;
@@ -51,7 +51,7 @@ export function parsePatch(patch) {
   return files;
 }
 
-/** What a call of `write-file` or `edit-file` wrote; nothing for any other. @param {Call} call @returns {FileDiff[]} */
+/** What a `write-file` or `edit-file` call wrote. Empty for other tools. @param {Call} call @returns {FileDiff[]} */
 export function writtenBy({ name, arguments: given, is_error: isError }) {
   const { path, content, old_text: old, new_text: replacement } = Object(given);
   /** @param {Line['kind']} kind @param {unknown} text @returns {Line[]} */

@@ -1,4 +1,4 @@
-// Builds elements, and brings those on the page up to date in place. A string only ever becomes text.
+// Builds elements, and updates the DOM in place. A string always becomes a text node, never markup.
 
 /** @typedef {Node | string | number | false | null | undefined | Children} Child */
 /** @typedef {Child[]} Children */
@@ -40,7 +40,7 @@ function update(old, next) {
   if (old.hasAttribute('data-fixed')) return;
   for (const name of new Set([...old.getAttributeNames(), ...next.getAttributeNames()])) {
     const value = next.getAttribute(name);
-    // Whether a panel is open is the reader's choice.
+    // Keep a <details> open or closed, as the user left it.
     if (name === 'open' || value === old.getAttribute(name)) continue;
     if (value === null) old.removeAttribute(name);
     else old.setAttribute(name, value);
@@ -73,7 +73,7 @@ function reconcile(parent, nodes) {
     if (key !== null) {
       old = keyed.get(key);
       keyed.delete(key);
-      // Moving an element resets its scroll, so what stands before it gives way.
+      // Moving an element resets its scroll, so remove the unkeyed nodes before it instead.
       while (old && at && keyOf(at) === null) at = drop(at);
     }
     if (old) update(old, node);
@@ -85,7 +85,7 @@ function reconcile(parent, nodes) {
 
 /**
  * Makes `parent` hold `children`, reusing its elements, so that focus, typing, scroll and open panels survive.
- * Elements are matched by `data-key`, or else by place. One with `data-fixed` is left as it is.
+ * Elements are matched by `data-key`, or else by position. An element with `data-fixed` is not updated.
  * @param {Element} parent @param {Children} children
  */
 export function patch(parent, ...children) {
@@ -96,5 +96,5 @@ export function patch(parent, ...children) {
   }
 }
 
-/** @param {string} id Of an element of index.html. */
+/** @param {string} id The id of an element in index.html. */
 export const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));

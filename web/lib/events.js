@@ -4,7 +4,7 @@ import { request } from './api.js';
 
 /**
  * Calls `onTurn` with the number of the latest turn as turns arrive, until the stream ends or breaks.
- * @param {string} path The run's. @param {number} after @param {AbortSignal} signal
+ * @param {string} path The run's API path. @param {number} after @param {AbortSignal} signal
  * @param {(turn: number) => void} onTurn
  */
 export async function followTurns(path, after, signal, onTurn) {

@@ -1,6 +1,6 @@
-// Numbers and times in words.
+// Formats numbers, times and text for display.
 
-/** @import {Step, Usage} from './types.js' */
+/** @import {Step, Usage} from './api-types.js' */
 
 const WHOLE = new Intl.NumberFormat('en');
 const COMPACT = new Intl.NumberFormat('en', { notation: 'compact', maximumFractionDigits: 1 });
@@ -42,7 +42,7 @@ export function ago(time) {
 }
 
 /** @param {Usage} usage */
-export const isUsed = (usage) => usage.input_tokens + usage.output_tokens > 0 || usage.cost_usd !== 0;
+export const hasUsage = (usage) => usage.input_tokens + usage.output_tokens > 0 || usage.cost_usd !== 0;
 
 /** @param {Usage} usage */
 export const tokens = (usage) => (usage.estimated ? '~' : '') + COMPACT.format(usage.input_tokens + usage.output_tokens);
@@ -55,8 +55,8 @@ export function cost({ cost_usd: dollars }) {
   return `$${dollars.toFixed(dollars < 1 ? 4 : 2)}`;
 }
 
-/** What tells a step from the others of its node. @param {Step} step */
-export function occasion({ item, visit, attempt }) {
+/** The item, visit and attempt that distinguish a step from its node's other steps. @param {Step} step */
+export function stepQualifier({ item, visit, attempt }) {
   const parts = [item !== null && `item ${item}`, visit > 1 && `visit ${visit}`, attempt > 1 && `attempt ${attempt}`];
   return parts.filter(Boolean).join(', ');
 }

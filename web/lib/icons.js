@@ -1,4 +1,4 @@
-// The icons, as strokes on a grid of 16.
+// The icons, as strokes on a 16 by 16 grid.
 
 const RING = 'M8 1.75a6.25 6.25 0 1 0 0 12.5 6.25 6.25 0 0 0 0-12.5';
 

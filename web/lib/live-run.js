@@ -1,12 +1,12 @@
 // A run's steps, scopes and questions, kept up to date.
 
-/** @import {Scope, Step, Timeline} from './types.js' */
-import { get, isPassing } from './api.js';
+/** @import {Scope, Step, Timeline} from './api-types.js' */
+import { get, isTransient } from './api.js';
 import { followTurns } from './events.js';
-import { every, paced } from './pace.js';
+import { every, throttled } from './pace.js';
 
 export class LiveRun {
-  /** In the order that they started. @type {Map<number, Step>} */
+  /** The steps by id, in the order that they started. @type {Map<number, Step>} */
   steps = new Map();
   /** @type {Map<number, Scope>} */
   scopes = new Map();
@@ -16,28 +16,28 @@ export class LiveRun {
 
   /**
    * @param {Timeline} timeline @param {AbortSignal} signal
-   * @param {(error: unknown) => void} onChange Gets null unless the run can no longer be read.
+   * @param {(error: unknown) => void} onChange Receives null, or the error if the run can no longer be read.
    */
   constructor(timeline, signal, onChange) {
     this.id = timeline.run.run;
     this.path = `pipelines/${this.id}`;
     this.signal = signal;
     this.latest = timeline;
-    this.refresh = paced(async () => {
+    this.refresh = throttled(async () => {
       try {
-        this.#take(await get(`${this.path}/timeline`, { after: this.latest.turn }));
+        this.#apply(await get(`${this.path}/timeline`, { after: this.latest.turn }));
       } catch (error) {
-        if (!isPassing(error) && !signal.aborted) onChange(error);
+        if (!isTransient(error) && !signal.aborted) onChange(error);
         return;
       }
       if (!signal.aborted) onChange(null);
     }, 200, signal);
-    // No event tells of a process that died, or of a stopped run that was resumed.
+    // Poll too, because the stream does not report a crashed process or the resume of a stopped run.
     every(2500, this.refresh, signal);
-    // A browser has few connections to a host, so a tab in the background gives its own up.
+    // A browser allows few connections to one host, so a background tab closes its stream.
     document.addEventListener('visibilitychange', () => document.hidden && this.#stream?.abort(), { signal });
     signal.addEventListener('abort', () => this.#stream?.abort());
-    this.#take(timeline);
+    this.#apply(timeline);
   }
 
   get run() {
@@ -49,21 +49,21 @@ export class LiveRun {
     return `${this.latest.turn} ${this.run.status}`;
   }
 
-  get isGoing() {
+  get isRunning() {
     return this.run.status === 'running' && !this.run.queued;
   }
 
-  /** By the server's clock. */
+  /** The current time by the server's clock. */
   get now() {
     return Date.now() + this.#clockOffset;
   }
 
   get elapsedMs() {
     const { elapsed_ms: elapsed, updated } = this.run;
-    return elapsed + (this.isGoing && updated ? Math.max(0, this.now - Date.parse(updated)) : 0);
+    return elapsed + (this.isRunning && updated ? Math.max(0, this.now - Date.parse(updated)) : 0);
   }
 
-  /** When the step ended, or how far it has come. Null if it was broken off at an unknown time. @param {Step} step */
+  /** When the step ended, or the current time if it is active. Null if it was interrupted at an unknown time. @param {Step} step */
   endOf(step) {
     if (step.ended) return Date.parse(step.ended);
     return step.state === 'running' || step.state === 'waiting' ? this.now : null;
@@ -81,7 +81,7 @@ export class LiveRun {
   }
 
   /** @param {Timeline} timeline */
-  #take(timeline) {
+  #apply(timeline) {
     this.latest = timeline;
     this.#clockOffset = Date.parse(timeline.now) - Date.now();
     for (const step of timeline.steps) this.steps.set(step.id, step);

@@ -1,11 +1,11 @@
-// Keeps requests from piling up.
+// Throttling and polling, so that requests do not pile up.
 
 /**
- * A function that asks for `task` to be done: at once if it can be, and else once more after this time and a rest.
- * A slow task rests as long as it took, which leaves the server time for its runs.
- * @param {() => Promise<void>} task @param {number} restMs @param {AbortSignal} signal
+ * Returns a function that runs `task` now or, if the task is busy, once more after it ends and a delay has passed.
+ * After a slow task the delay is as long as the task took, which leaves the server time for its runs.
+ * @param {() => Promise<void>} task @param {number} delayMs @param {AbortSignal} signal
  */
-export function paced(task, restMs, signal) {
+export function throttled(task, delayMs, signal) {
   let [isBusy, isWanted] = [false, false];
   return async () => {
     isWanted = true;
@@ -16,7 +16,7 @@ export function paced(task, restMs, signal) {
         isWanted = false;
         const began = performance.now();
         await task();
-        await new Promise((resolve) => setTimeout(resolve, Math.max(restMs, performance.now() - began)));
+        await new Promise((resolve) => setTimeout(resolve, Math.max(delayMs, performance.now() - began)));
       }
     } finally {
       isBusy = false;
@@ -25,7 +25,7 @@ export function paced(task, restMs, signal) {
 }
 
 /**
- * Repeats `task` while the page can be seen, and does it when the page comes back into sight.
+ * Repeats `task` while the page is visible, and runs it as soon as the page becomes visible again.
  * @param {number} ms @param {() => unknown} task @param {AbortSignal} signal
  */
 export function every(ms, task, signal) {
@@ -36,22 +36,22 @@ export function every(ms, task, signal) {
 }
 
 /**
- * Loads something anew whenever it is given another version, and again after a failure.
- * @param {() => Promise<void>} load @param {(error: unknown) => void} report Gets null after a success.
- * @param {AbortSignal} signal @param {number} [restMs]
+ * Returns a function that takes a version, and calls `load` if the version is new or the last load failed.
+ * @param {() => Promise<void>} load @param {(error: unknown) => void} report Receives null after a success.
+ * @param {AbortSignal} signal @param {number} [delayMs]
  */
-export function versioned(load, report, signal, restMs = 300) {
+export function reloadOnChange(load, report, signal, delayMs = 300) {
   /** @type {unknown} */
   let wanted;
-  const ask = paced(() => load().then(() => report(null), (error) => {
+  const requestLoad = throttled(() => load().then(() => report(null), (error) => {
     report(error);
-    // Not at once, or each redraw would ask again.
+    // Delay the retry, or every redraw would send the request again.
     setTimeout(() => (wanted = undefined), 2000);
-  }), restMs, signal);
+  }), delayMs, signal);
   /** @param {string | number} version */
   return (version) => {
     if (version === wanted) return;
     wanted = version;
-    ask();
+    requestLoad();
   };
 }

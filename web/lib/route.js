@@ -1,4 +1,4 @@
-// The address: `#/?search=…` is the list, and `#/runs/ID/VIEW?step=…` a run.
+// Routing by the URL's hash: `#/?search=…` is the list of runs, and `#/runs/ID/VIEW?step=…` is one run.
 
 /** @import {Route} from './types.js' */
 
@@ -20,20 +20,20 @@ export function href({ run, view, ...params }) {
 }
 
 /**
- * The same view, with something else in its panel, or nothing.
+ * A link to the current view with this node, step or turn in the side panel. An empty subject closes the panel.
  * @param {{node?: string, step?: number, turn?: number}} subject
  */
-export function showing({ node, step, turn }) {
+export function panelHref({ node, step, turn }) {
   const { run, view, child } = currentRoute();
   return href({ run, view, child, node, step: step?.toString(), turn: turn?.toString() });
 }
 
 /** @param {string} hash */
-export function go(hash) {
+export function navigate(hash) {
   location.hash = hash;
 }
 
-/** Goes there without adding to the history. @param {string} hash */
+/** Navigates without adding a history entry. @param {string} hash */
 export function redirect(hash) {
   history.replaceState(null, '', hash);
   dispatchEvent(new HashChangeEvent('hashchange'));

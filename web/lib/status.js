@@ -1,6 +1,6 @@
-// How a run, a step or a scope stands, as a tone and a word.
+// The status of a run, a step or a scope, as a colour tone and a label.
 
-/** @import {Run, Scope, Step} from './types.js' */
+/** @import {Scope, Step, Summary} from './api-types.js' */
 import { h } from './dom.js';
 import { sentence } from './format.js';
 import { icon } from './icons.js';
@@ -16,10 +16,10 @@ const TONES = new Map([
   ['cancelled', 'stopped'], ['unfinished', 'stopped'], ['skipped', 'stopped'],
 ]);
 
-/** An outcome of the pipeline's own is not a failure. @param {string} word @returns {Status} */
+/** A custom outcome counts as passed. @param {string} word @returns {Status} */
 const statusOf = (word) => ({ tone: TONES.get(word) ?? 'passed', label: word === 'fail' ? 'Failed' : sentence(word) });
 
-/** @param {Run} run @returns {Status} */
+/** @param {Summary} run @returns {Status} */
 export function runStatus(run) {
   if (run.queued) return { tone: 'paused', label: 'Queued' };
   return run.waiting > 0 ? { tone: 'waiting', label: 'Needs an answer' } : statusOf(run.status);
@@ -28,7 +28,7 @@ export function runStatus(run) {
 /** @param {Step} step */
 export const stepStatus = (step) => statusOf(step.state === 'ended' ? (step.outcome ?? 'success') : step.state);
 
-/** @param {Scope} scope @param {Run} run */
+/** @param {Scope} scope @param {Summary} run */
 export const scopeStatus = (scope, run) => statusOf(scope.status ?? (run.status === 'running' ? 'running' : 'unfinished'));
 
 /** @param {Status} status */

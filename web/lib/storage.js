@@ -1,10 +1,10 @@
-// What the browser remembers. Where storage is forbidden, it lasts as long as the page.
+// Settings in localStorage. If the browser blocks storage, they last only until the page is closed.
 
 /** @type {Map<string, string | null>} */
 const fallback = new Map();
 
 /** @param {string} name */
-export function recall(name) {
+export function loadSetting(name) {
   try {
     return fallback.get(name) ?? localStorage.getItem(`orchestra.${name}`);
   } catch {
@@ -13,7 +13,7 @@ export function recall(name) {
 }
 
 /** @param {string} name @param {string | null} value */
-export function remember(name, value) {
+export function saveSetting(name, value) {
   try {
     if (value === null) localStorage.removeItem(`orchestra.${name}`);
     else localStorage.setItem(`orchestra.${name}`, value);

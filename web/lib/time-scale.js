@@ -1,6 +1,6 @@
-// Places times along the timeline. A night spent at a gate would squeeze all work into a sliver, so waits are shortened.
+// Maps times to positions on the timeline. Long waits are shortened, or a night at a gate would leave the work no room.
 
-/** @param {[number, number][]} work When steps were at work, by start. @param {number} start @param {number} end */
+/** @param {[number, number][]} work The periods in which steps ran, sorted by start. @param {number} start @param {number} end */
 export function timeScale(work, start, end) {
   /** @type {[number, number][]} */
   const waits = [];
@@ -21,7 +21,7 @@ export function timeScale(work, start, end) {
   const whole = Math.max(1, shortened(end));
   return {
     isShortened: long.length > 0,
-    /** From 0 to 100. @param {number} time */
+    /** The position of a time, from 0 to 100. @param {number} time */
     percent: (time) => (100 * shortened(time)) / whole,
   };
 }

@@ -1,9 +1,9 @@
-// A window onto a large picture. It scrolls natively, so that touch and the arrow keys need nothing more.
+// A pan-and-zoom viewport for a large picture. Scrolling is native, so touch and the arrow keys work without extra code.
 
 import { h } from './dom.js';
 
 const MARGIN = 24;
-const LEAST_LEGIBLE = 0.7;
+const MIN_LEGIBLE_SCALE = 0.7;
 
 /** @param {string} label @param {AbortSignal} signal */
 export function viewport(label, signal) {
@@ -20,13 +20,13 @@ export function viewport(label, signal) {
     canvas.style.width = `${Math.floor(size.width * scale)}px`;
     canvas.style.height = `${Math.floor(size.height * scale)}px`;
   }
-  const wholeScale = () =>
+  const fitScale = () =>
     Math.min(1.1, (element.offsetWidth - 2 * MARGIN) / size.width, (element.offsetHeight - 2 * MARGIN) / size.height);
 
-  /** The whole picture if it can be read so, and else its shorter side. */
-  function setFirstScale() {
+  /** Fits the whole picture if it stays legible, and otherwise fits its shorter side. */
+  function setInitialScale() {
     const across = size.height > size.width ? (element.offsetWidth - 3 * MARGIN) / size.width : (element.offsetHeight - 3 * MARGIN) / size.height;
-    setScale(wholeScale() >= LEAST_LEGIBLE ? wholeScale() : Math.max(LEAST_LEGIBLE, Math.min(0.9, across)));
+    setScale(fitScale() >= MIN_LEGIBLE_SCALE ? fitScale() : Math.max(MIN_LEGIBLE_SCALE, Math.min(0.9, across)));
   }
 
   /** @param {Element} node */
@@ -37,7 +37,7 @@ export function viewport(label, signal) {
     if (box.left < port.left || box.right > port.right) element.scrollLeft += (box.left + box.right - port.left - port.right) / 2;
   }
 
-  /** @param {number} factor @param {{clientX: number, clientY: number}} [point] What stays in place; else the middle. */
+  /** @param {number} factor @param {{clientX: number, clientY: number}} [point] The point that stays fixed. The default is the centre. */
   function zoom(factor, point) {
     const [port, before] = [element.getBoundingClientRect(), canvas.getBoundingClientRect()];
     const { clientX: x, clientY: y } = point ?? { clientX: port.left + port.width / 2, clientY: port.top + port.height / 2 };
@@ -49,7 +49,7 @@ export function viewport(label, signal) {
   }
 
   function fit() {
-    setScale(wholeScale());
+    setScale(fitScale());
     isZoomed = true;
   }
 
@@ -69,27 +69,27 @@ export function viewport(label, signal) {
   });
 
   /** @type {{x: number, y: number, left: number, top: number} | null} */
-  let grip = null;
+  let dragStart = null;
   element.addEventListener('pointerdown', (event) => {
     const isOnScrollbar = event.target === element && (event.offsetX >= element.clientWidth || event.offsetY >= element.clientHeight);
     isMoved ||= isOnScrollbar;
-    const isGrip = event.pointerType === 'mouse' && event.button === 0 && !isOnScrollbar;
-    grip = isGrip ? { x: event.clientX, y: event.clientY, left: element.scrollLeft, top: element.scrollTop } : null;
+    const startsDrag = event.pointerType === 'mouse' && event.button === 0 && !isOnScrollbar;
+    dragStart = startsDrag ? { x: event.clientX, y: event.clientY, left: element.scrollLeft, top: element.scrollTop } : null;
   });
-  element.addEventListener('pointerup', () => (grip = null));
+  element.addEventListener('pointerup', () => (dragStart = null));
   element.addEventListener('pointermove', (event) => {
-    if (!grip || event.buttons !== 1) return;
-    const [dx, dy] = [event.clientX - grip.x, event.clientY - grip.y];
+    if (!dragStart || event.buttons !== 1) return;
+    const [dx, dy] = [event.clientX - dragStart.x, event.clientY - dragStart.y];
     if (!element.hasPointerCapture(event.pointerId) && Math.hypot(dx, dy) < 5) return;
     // Capturing also keeps the end of a drag from being a click on a node.
     element.setPointerCapture(event.pointerId);
-    element.scrollTo(grip.left - dx, grip.top - dy);
+    element.scrollTo(dragStart.left - dx, dragStart.top - dy);
     isMoved = true;
   });
 
   const observer = new ResizeObserver(() => {
     if (isZoomed || isMoved || !canvas.firstChild || element.offsetWidth === 0) return;
-    setFirstScale();
+    setInitialScale();
     if (revealed?.isConnected) reveal(revealed);
   });
   observer.observe(element, { box: 'border-box' });
@@ -103,12 +103,12 @@ export function viewport(label, signal) {
       size = { width, height };
       if (!isNewPicture) return setScale(scale);
       isZoomed = isMoved = false;
-      setFirstScale();
+      setInitialScale();
     },
     /** @param {Element | undefined} node */
     follow(node) {
       isZoomed = isMoved = false;
-      setFirstScale();
+      setInitialScale();
       if (node) reveal(node);
     },
   };

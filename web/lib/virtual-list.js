@@ -1,13 +1,13 @@
-// A list of any length that has only the rows in sight on the page. The list itself keeps the focus.
+// A list of any length that renders only its visible rows. The list keeps the focus, because rows come and go.
 
 import { h, patch } from './dom.js';
 
 const ROW_HEIGHT = 32;
-const SPARE_ROWS = 10;
+const OVERSCAN_ROWS = 10;
 
 /**
  * @param {string} label @param {AbortSignal} signal
- * @param {(index: number) => HTMLElement} rowAt A row is clicked when it is chosen by keyboard.
+ * @param {(index: number) => HTMLElement} rowAt Renders a row. Choosing a row by keyboard clicks it.
  */
 export function virtualList(label, signal, rowAt) {
   const rows = h('div', { class: 'rows', role: 'presentation' });
@@ -15,8 +15,8 @@ export function virtualList(label, signal, rowAt) {
   let [length, cursor, selected] = [0, 0, -1];
 
   function draw() {
-    const first = Math.max(0, Math.floor(element.scrollTop / ROW_HEIGHT) - SPARE_ROWS);
-    const end = Math.min(length, first + Math.ceil(element.clientHeight / ROW_HEIGHT) + 2 * SPARE_ROWS);
+    const first = Math.max(0, Math.floor(element.scrollTop / ROW_HEIGHT) - OVERSCAN_ROWS);
+    const end = Math.min(length, first + Math.ceil(element.clientHeight / ROW_HEIGHT) + 2 * OVERSCAN_ROWS);
     const shown = [];
     for (let index = first; index < end; index++) {
       const row = rowAt(index);
@@ -33,7 +33,7 @@ export function virtualList(label, signal, rowAt) {
     else element.removeAttribute('aria-activedescendant');
   }
 
-  /** @param {number} index @param {number} margin How far from the edge to put a row that was out of sight. */
+  /** @param {number} index @param {number} margin How far from the edge to put a row that was not visible. */
   function moveTo(index, margin) {
     cursor = Math.max(0, Math.min(length - 1, index));
     const top = cursor * ROW_HEIGHT;

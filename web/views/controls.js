@@ -1,16 +1,16 @@
 // Steering, cancelling, resuming and forking.
 
 /** @import {LiveRun} from '../lib/live-run.js' */
-/** @import {Run} from '../lib/types.js' */
+/** @import {Run, Summary} from '../lib/api-types.js' */
 import { post } from '../lib/api.js';
 import { h } from '../lib/dom.js';
 import { cost, duration, number } from '../lib/format.js';
-import { go, href } from '../lib/route.js';
+import { href, navigate } from '../lib/route.js';
 import { field, openDialog } from './dialog.js';
 import { toast } from './parts.js';
 
-/** By run. The server tells them only once, in the reply that resumes or forks it. @type {Map<string, string[]>} */
-export const warningsOf = new Map();
+/** Warnings by run id. The server sends them only once, in the response to a resume or fork. @type {Map<string, string[]>} */
+export const warningsByRun = new Map();
 
 /** @param {LiveRun} live */
 export function steer(live) {
@@ -34,8 +34,8 @@ export function cancel(live) {
     title: 'Cancel this run?',
     about: 'The steps that are under way are stopped. Finished work is kept, and you can resume the run later.',
     action: 'Cancel run',
-    dismissal: 'Keep it',
-    isGrave: true,
+    closeLabel: 'Keep it',
+    isDestructive: true,
     signal: live.signal,
     async send() {
       await post(`${live.path}/cancel`);
@@ -44,8 +44,9 @@ export function cancel(live) {
   });
 }
 
-/** The limit that stopped the run, if one did. @param {Run} run */
+/** A field for raising the limit that stopped the run, if a limit did. @param {Summary} run */
 function limitField({ pause, failure, usage, elapsed_ms: elapsed }) {
+  const hitLoopLimit = failure?.kind === 'loop_limit' || failure?.permanent_cause === 'loop_limit';
   const whole = { type: 'number', min: 1 };
   switch (pause?.kind) {
     case 'cost':
@@ -55,7 +56,7 @@ function limitField({ pause, failure, usage, elapsed_ms: elapsed }) {
     case 'time':
       return field('New time limit', { name: 'max_time', placeholder: '2h' }, `For the whole run. It has taken ${duration(elapsed)}.`);
     default:
-      return JSON.stringify(failure).includes('loop_limit') && field('New limit on visits', { name: 'max_visits', ...whole });
+      return hitLoopLimit && field('New limit on visits', { name: 'max_visits', ...whole });
   }
 }
 
@@ -73,7 +74,7 @@ function visitedNodes(live, isTopOnly) {
 export function resume(live) {
   openDialog({
     title: 'Resume this run',
-    about: 'It goes on from where it stopped. No finished step or agent turn is paid for again.',
+    about: 'It continues from where it stopped. No finished step or agent turn is paid for again.',
     fields: [
       limitField(live.run),
       field('From node (optional)', { name: 'from', list: 'nodes' }, 'Makes a new visit to that node instead, with the context as it stands.'),
@@ -84,13 +85,13 @@ export function resume(live) {
     async send(values) {
       /** @type {Run} */
       const run = await post(`${live.path}/resume`, withNumbers(values));
-      warningsOf.set(live.id, run.warnings ?? []);
+      warningsByRun.set(live.id, run.warnings ?? []);
       live.refresh();
     },
   });
 }
 
-/** @param {LiveRun} live @param {{at: number, title: string}} [point] Without one, the dialog asks. */
+/** @param {LiveRun} live @param {{at: number, title: string}} [point] Where to fork. If absent, the dialog asks. */
 export function fork(live, point) {
   const last = [...live.steps.values()].findLast((step) => step.type !== 'exit');
   openDialog({
@@ -109,8 +110,8 @@ export function fork(live, point) {
     async send(values) {
       /** @type {Run} */
       const run = await post(`${live.path}/fork`, { at: point?.at, ...withNumbers(values) });
-      warningsOf.set(run.run, run.warnings ?? []);
-      go(href({ run: run.run }));
+      warningsByRun.set(run.run, run.warnings ?? []);
+      navigate(href({ run: run.run }));
     },
   });
 }

@@ -1,10 +1,10 @@
-// A modal form that stays open, with the server's error, until its request has been taken.
+// A modal form. It stays open, showing the server's error, until its request succeeds.
 
 /** @import {Child, Props} from '../lib/dom.js' */
 import { byId, h } from '../lib/dom.js';
-import { problemPlace, submitOnControlEnter, withCode } from './parts.js';
+import { errorSlot, submitOnControlEnter, withCode } from './parts.js';
 
-/** @param {string} label @param {Props} props With `rows`, it is a text area. @param {string} [hint] */
+/** @param {string} label @param {Props} props With `rows`, the field is a text area. @param {string} [hint] */
 export function field(label, props, hint) {
   const hintId = `hint-${props.name}`;
   return h('div', 'field',
@@ -13,12 +13,12 @@ export function field(label, props, hint) {
 }
 
 /**
- * @param {{title: string, about: string, fields?: Child, action: string, dismissal?: string, isGrave?: boolean,
+ * @param {{title: string, about: string, fields?: Child, action: string, closeLabel?: string, isDestructive?: boolean,
  *   signal: AbortSignal, send: (values: Record<string, string>) => Promise<void>}} options
  *   `values` leaves out the fields that are empty.
  */
-export function openDialog({ title, about, fields, action, dismissal = 'Close', isGrave, signal, send }) {
-  const problem = problemPlace();
+export function openDialog({ title, about, fields, action, closeLabel = 'Close', isDestructive, signal, send }) {
+  const problem = errorSlot();
   /** @returns {void} */
   const close = () => dialog.close();
   /** @param {SubmitEvent} event */
@@ -35,12 +35,12 @@ export function openDialog({ title, about, fields, action, dismissal = 'Close', 
     h('div', 'stack tight', h('h2', { id: 'dialog-title' }, title), h('p', { class: 'muted', id: 'dialog-about' }, about)),
     fields, problem.element,
     h('div', 'actions end',
-      h('button', { class: 'button', type: 'button', onclick: close }, dismissal),
-      h('button', `button ${isGrave ? 'grave' : 'primary'}`, action)));
+      h('button', { class: 'button', type: 'button', onclick: close }, closeLabel),
+      h('button', `button ${isDestructive ? 'danger' : 'primary'}`, action)));
   const dialog = h('dialog', { 'aria-labelledby': 'dialog-title', 'aria-describedby': 'dialog-about' }, form);
   dialog.addEventListener('close', () => {
     dialog.remove();
-    // The button that opened it may have gone with the change that it made.
+    // The action may have removed the button that opened the dialog, which loses the focus.
     if (document.activeElement === document.body) byId('main').focus({ preventScroll: true });
   });
   signal.addEventListener('abort', close);

@@ -5,7 +5,7 @@ import { h } from '../lib/dom.js';
 import { count } from '../lib/format.js';
 import { lazyDetails } from './parts.js';
 
-const PAGE = 400;
+const LINES_PER_PAGE = 400;
 const SIGNS = { added: '+', removed: '−', same: '', hunk: '' };
 
 /** @param {Line} line */
@@ -19,7 +19,7 @@ export function diffLines(lines) {
   const rows = h('div', `lines ${hasNumbers ? '' : 'unnumbered'}`);
   const more = h('button', { class: 'button more', type: 'button', onclick: extend });
   function extend() {
-    rows.append(...lines.slice(rows.childElementCount, rows.childElementCount + PAGE).map(lineRow));
+    rows.append(...lines.slice(rows.childElementCount, rows.childElementCount + LINES_PER_PAGE).map(lineRow));
     more.hidden = rows.childElementCount === lines.length;
     more.textContent = more.hidden ? '' : `Show more (${count(lines.length - rows.childElementCount, 'line')} left)`;
   }
@@ -28,12 +28,12 @@ export function diffLines(lines) {
 }
 
 /** @param {Line[]} lines */
-export function tally(lines) {
+export function lineCounts(lines) {
   const [added, removed] = ['added', 'removed'].map((kind) => lines.filter((line) => line.kind === kind).length);
   return h('span', 'tally', h('span', 'tone-passed', `+${added}`), h('span', 'tone-failed', `−${removed}`));
 }
 
-/** Changes with the lines, so that a file that is as it was stays as the reader left it. @param {Line[]} lines */
+/** A hash of the lines, used as a key so that an unchanged file stays expanded or collapsed. @param {Line[]} lines */
 function fingerprint(lines) {
   let hash = 0;
   for (const { text } of lines) for (let at = 0; at < text.length; at++) hash = (Math.imul(hash, 31) + text.charCodeAt(at)) | 0;
@@ -43,5 +43,5 @@ function fingerprint(lines) {
 /** @param {FileDiff} file @param {boolean} isOpen */
 export const fileDiff = ({ name, note, lines }, isOpen) =>
   lazyDetails({ class: 'file', open: isOpen, 'data-key': `${name} ${fingerprint(lines)}` },
-    [h('span', { class: 'mono clip', title: name }, name), note && h('span', 'tag clip', note), tally(lines)],
+    [h('span', { class: 'mono clip', title: name }, name), note && h('span', 'tag clip', note), lineCounts(lines)],
     () => diffLines(lines));

@@ -1,16 +1,16 @@
-// The run's picture, whose nodes open their steps.
+// The run's graph. Clicking a node opens its step.
 
 /** @import {LiveRun} from '../lib/live-run.js' */
 /** @import {Route, View} from '../lib/types.js' */
 import { request } from '../lib/api.js';
 import { h, patch } from '../lib/dom.js';
-import { versioned } from '../lib/pace.js';
-import { go, href, showing } from '../lib/route.js';
-import { recall, remember } from '../lib/storage.js';
+import { reloadOnChange } from '../lib/pace.js';
+import { href, navigate, panelHref } from '../lib/route.js';
+import { loadSetting, saveSetting } from '../lib/storage.js';
 import { viewport } from '../lib/viewport.js';
-import { iconButton, problemPlace } from './parts.js';
+import { errorSlot, iconButton } from './parts.js';
 
-// The page's only markup from outside. The server escapes its labels, and the CSP would run no script in it.
+// The SVG is the only markup that the page parses. The server escapes its labels, and the CSP would run no script in it.
 const rules = { createHTML: (/** @type {string} */ text) => text };
 const policy = Reflect.get(window, 'trustedTypes')?.createPolicy('graph', rules) ?? rules;
 
@@ -18,7 +18,7 @@ const policy = Reflect.get(window, 'trustedTypes')?.createPolicy('graph', rules)
 function parsePicture(text) {
   const svg = new DOMParser().parseFromString(policy.createHTML(text), 'image/svg+xml').documentElement;
   if (!(svg instanceof SVGSVGElement) || svg.querySelector('parsererror')) throw new Error('The picture cannot be read.');
-  // As an image, it would hide its nodes from a screen reader.
+  // With the role of an image, the SVG would hide its nodes from a screen reader.
   svg.setAttribute('role', 'group');
   for (const node of svg.querySelectorAll('.node')) {
     const name = node.getAttribute('data-node') ?? '';
@@ -31,18 +31,18 @@ function parsePicture(text) {
 /** @param {LiveRun} live @param {AbortSignal} signal @returns {View} */
 export function graphView(live, signal) {
   const port = viewport('Graph', signal);
-  const problem = problemPlace();
+  const problem = errorSlot();
   const trail = h('nav', { class: 'graph-trail', 'aria-label': 'Pipelines' });
   /** @type {Route} */
   let route = {};
-  let direction = recall('direction') ?? undefined;
+  let direction = loadSetting('direction') ?? undefined;
   /** @type {string | undefined} */
   let drawn;
   /** @type {Element | undefined} */
   let followed;
 
   const nodes = () => [...port.canvas.querySelectorAll('.node')];
-  /** @param {string | undefined} name The node of a child stands for all inside it. */
+  /** @param {string | undefined} name A node inside a child pipeline maps to the child's own node. */
   const nodeOf = (name) => nodes().find((node) => `${name}/`.startsWith(`${node.getAttribute('data-node')}/`));
   const active = () => port.canvas.querySelector('.node.waiting, .node.running') ?? nodeOf([...live.steps.values()].at(-1)?.node);
 
@@ -50,7 +50,7 @@ export function graphView(live, signal) {
     const chosen = nodeOf(route.node ?? live.steps.get(Number(route.step))?.node);
     for (const node of nodes()) node.setAttribute('aria-pressed', String(node === chosen));
     const target = chosen ?? active();
-    // A reader who has moved the picture keeps their place.
+    // Do not follow the active node once the user has panned the graph.
     if (target && target !== followed && (chosen || !port.isMoved())) port.reveal(target);
     followed = target;
     const name = chosen?.hasAttribute('data-child') && chosen.getAttribute('data-node');
@@ -62,7 +62,7 @@ export function graphView(live, signal) {
       name && h('a', { class: 'button', href: href({ run: live.id, child: name }) }, `Open the pipeline of ${name}`));
   }
 
-  const load = versioned(async () => {
+  const load = reloadOnChange(async () => {
     const query = { child: route.child, direction };
     const svg = parsePicture(await (await request(`${live.path}/graph`, query)).text());
     const picture = JSON.stringify(query);
@@ -78,7 +78,7 @@ export function graphView(live, signal) {
   /** @param {Event} event */
   const nodeAt = ({ target }) => (target instanceof Element ? target.closest('.node') : null);
   /** @param {Element | null} node */
-  const choose = (node) => node && go(showing({ node: node.getAttribute('data-node') ?? '' }));
+  const choose = (node) => node && navigate(panelHref({ node: node.getAttribute('data-node') ?? '' }));
   port.canvas.addEventListener('click', (event) => choose(nodeAt(event)));
   port.canvas.addEventListener('keydown', (event) => {
     if (event.key !== 'Enter' && event.key !== ' ') return;
@@ -87,13 +87,13 @@ export function graphView(live, signal) {
   });
   port.canvas.addEventListener('dblclick', (event) => {
     const node = nodeAt(event);
-    if (node?.hasAttribute('data-child')) go(href({ run: live.id, child: node.getAttribute('data-node') ?? '' }));
+    if (node?.hasAttribute('data-child')) navigate(href({ run: live.id, child: node.getAttribute('data-node') ?? '' }));
   });
 
-  function turn() {
+  function toggleDirection() {
     const box = port.canvas.getBoundingClientRect();
     direction = (direction ? direction === 'right' : box.width > 2 * box.height) ? 'down' : 'right';
-    remember('direction', direction);
+    saveSetting('direction', direction);
     refresh();
   }
 
@@ -104,7 +104,7 @@ export function graphView(live, signal) {
         iconButton('plus', 'Zoom in', { onclick: () => port.zoom(1.25) }),
         iconButton('fit', 'Fit the whole graph', { onclick: port.fit }),
         iconButton('locate', 'Follow the active node', { onclick: () => port.follow(active()) }),
-        iconButton('turn', 'Change the direction', { onclick: turn }))),
+        iconButton('turn', 'Change the direction', { onclick: toggleDirection }))),
     update(next) {
       route = next;
       refresh();

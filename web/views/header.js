@@ -1,14 +1,14 @@
-// A run's name, figures and controls, and why it stopped.
+// A run's name, statistics and controls, and why it stopped.
 
 /** @import {IconName} from '../lib/icons.js' */
 /** @import {LiveRun} from '../lib/live-run.js' */
 /** @import {View} from '../lib/types.js' */
 import { h, patch } from '../lib/dom.js';
-import { asText, baseName, cost, duration, isUsed, tokens } from '../lib/format.js';
+import { asText, baseName, cost, duration, hasUsage, tokens } from '../lib/format.js';
 import { icon } from '../lib/icons.js';
-import { href, showing } from '../lib/route.js';
+import { href, panelHref } from '../lib/route.js';
 import { badge, runStatus } from '../lib/status.js';
-import { cancel, fork, resume, steer, warningsOf } from './controls.js';
+import { cancel, fork, resume, steer, warningsByRun } from './controls.js';
 import { copyLink, facts, iconButton, notice, textBlock, when, withCode } from './parts.js';
 
 /** @param {LiveRun} live */
@@ -26,13 +26,16 @@ function controls(live) {
 }
 
 /** @param {LiveRun} live */
-function figures(live) {
+function statistics(live) {
   const { usage, started, project, workspace, forked_from: origin } = live.run;
+  const { failed_items: items, failed_branches: branches } = live.run;
   return facts([
     ['Started', when(started)],
     ['Time', duration(live.elapsedMs)],
-    isUsed(usage) && ['Tokens', tokens(usage)],
-    isUsed(usage) && ['Cost', cost(usage)],
+    items > 0 && ['Failed items', String(items)],
+    branches > 0 && ['Failed branches', String(branches)],
+    hasUsage(usage) && ['Tokens', tokens(usage)],
+    hasUsage(usage) && ['Cost', cost(usage)],
     ['Project', h('span', { title: project }, baseName(project))],
     workspace && ['Branch', h('span', 'mono', workspace.branch)],
     origin && ['Forked from', h('a', { href: href({ run: origin.run, view: 'log', turn: String(origin.turn) }) },
@@ -45,10 +48,10 @@ function outcome(live) {
   const { status, failure, pause, queued } = live.run;
   const result = asText(live.latest.result ?? '').trim();
   if (queued) return notice('paused', h('p', {}, 'Queued. It starts when another run leaves a place.'));
-  if (status === 'interrupted') return notice('partial', h('p', {}, 'Its process ended before the run did. Resume it to go on.'));
+  if (status === 'interrupted') return notice('partial', h('p', {}, 'Its process ended before the run did. Resume it to continue.'));
   if (failure) {
     return notice('failed',
-      h('p', {}, h('strong', {}, 'Failed at ', h('a', { href: showing({ node: failure.node }) }, failure.node), '. '), withCode(failure.reason)),
+      h('p', {}, h('strong', {}, 'Failed at ', h('a', { href: panelHref({ node: failure.node }) }, failure.node), '. '), withCode(failure.reason)),
       result && textBlock(result, 'bare'));
   }
   if (pause && pause.kind !== 'answer') return notice('paused', h('p', {}, h('strong', {}, 'Paused: '), withCode(pause.message)));
@@ -60,9 +63,9 @@ export function runHeader(live) {
   const element = h('div', 'stack');
   function update() {
     const { run, goal } = live.latest;
-    const warnings = warningsOf.get(live.id) ?? [];
+    const warnings = warningsByRun.get(live.id) ?? [];
     const dismiss = () => {
-      warningsOf.delete(live.id);
+      warningsByRun.delete(live.id);
       update();
     };
     patch(element,
@@ -74,7 +77,7 @@ export function runHeader(live) {
           run.scripted && h('span', 'tag', 'Scripted')),
         controls(live),
         goal && h('p', { class: 'goal', title: goal.slice(0, 2000) }, withCode(goal.slice(0, 2000))),
-        figures(live)),
+        statistics(live)),
       outcome(live),
       warnings.length > 0 && h('div', { class: 'warnings', 'data-key': 'warnings' },
         notice('partial', warnings.map((it) => h('p', {}, withCode(it)))),

@@ -1,29 +1,30 @@
-// Every turn of the run, fetched as it comes into sight.
+// The run's log. Turns are fetched as they scroll into view.
 
 /** @import {LiveRun} from '../lib/live-run.js' */
-/** @import {Turn, View} from '../lib/types.js' */
+/** @import {Turn} from '../lib/api-types.js' */
+/** @import {View} from '../lib/types.js' */
 import { get } from '../lib/api.js';
 import { h } from '../lib/dom.js';
 import { clock, oneLine } from '../lib/format.js';
-import { paced } from '../lib/pace.js';
-import { go, showing } from '../lib/route.js';
+import { throttled } from '../lib/pace.js';
+import { navigate, panelHref } from '../lib/route.js';
 import { virtualList } from '../lib/virtual-list.js';
-import { problemPlace } from './parts.js';
+import { errorSlot } from './parts.js';
 
-const MINOR_TYPES = ['routed', 'snapshot', 'step_started', 'spent', 'checked'];
+const MINOR_TYPES = ['routed', 'snapshot', 'step_started', 'spent', 'checked', 'watched'];
 
 /** @param {LiveRun} live @param {AbortSignal} signal @returns {View} */
 export function logView(live, signal) {
   /** @type {Map<number, Turn>} */
   const turns = new Map();
-  /** Of the rows last drawn, the first that was blank. @type {number | null} */
+  /** The first turn that was drawn but is not loaded yet. @type {number | null} */
   let missing = null;
   let isCollecting = false;
-  const problem = problemPlace();
+  const problem = errorSlot();
 
-  const load = paced(async () => {
+  const load = throttled(async () => {
     if (missing === null || turns.has(missing)) return;
-    // Someone who scrolls up will want the turns before it too.
+    // Load some earlier turns too, in case the user is scrolling up.
     const after = turns.has(missing - 1) ? missing - 1 : Math.max(0, missing - 60);
     try {
       /** @type {Turn[]} */
@@ -51,7 +52,7 @@ export function logView(live, signal) {
     const number = index + 1;
     const turn = turns.get(number);
     if (!turn) want(number);
-    return h('a', { class: `entry ${!turn || MINOR_TYPES.includes(turn.type) ? 'minor' : ''}`, href: showing({ turn: number }) },
+    return h('a', { class: `entry ${!turn || MINOR_TYPES.includes(turn.type) ? 'minor' : ''}`, href: panelHref({ turn: number }) },
       h('span', 'figure', number),
       h('span', 'entry-time muted', turn && clock(turn.time)),
       h('span', 'entry-type', turn && h('span', `tag type-${turn.type}`, turn.type.replaceAll('_', ' '))),
@@ -62,7 +63,7 @@ export function logView(live, signal) {
   /** @param {SubmitEvent} event */
   const onsubmit = (event) => {
     event.preventDefault();
-    go(showing({ turn: jump.valueAsNumber }));
+    navigate(panelHref({ turn: jump.valueAsNumber }));
   };
   return {
     element: h('div', 'table-view',
@@ -71,7 +72,7 @@ export function logView(live, signal) {
       problem.element, list.element),
     update(route) {
       jump.max = String(live.latest.turn);
-      list.update(live.latest.turn, Number(route.turn ?? 0) - 1, live.isGoing);
+      list.update(live.latest.turn, Number(route.turn ?? 0) - 1, live.isRunning);
     },
   };
 }

@@ -1,9 +1,9 @@
-// The panel beside a view, which shows the step or the turn that the address names.
+// The panel beside a view, which shows the step or the turn that the URL names.
 
 /** @import {LiveRun} from '../lib/live-run.js' */
 /** @import {Route, View} from '../lib/types.js' */
 import { h } from '../lib/dom.js';
-import { go, redirect, showing } from '../lib/route.js';
+import { navigate, panelHref, redirect } from '../lib/route.js';
 import { empty, panelHead } from './parts.js';
 import { stepPanel } from './step.js';
 import { turnPanel } from './turn.js';
@@ -12,22 +12,22 @@ import { turnPanel } from './turn.js';
 export function sidePanel(live) {
   const element = h('aside', { class: 'panel', tabindex: -1, hidden: true, 'aria-label': 'Details' });
   let key = '';
-  let life = new AbortController();
+  let lifetime = new AbortController();
   /** @type {View | undefined} */
   let view;
   /** @type {Element | null} */
   let opener = null;
 
-  live.signal.addEventListener('abort', () => life.abort());
+  live.signal.addEventListener('abort', () => lifetime.abort());
   document.addEventListener('keydown', (event) => {
     const isElsewhere = event.target instanceof Element && event.target.closest('dialog, input, textarea');
-    if (event.key === 'Escape' && view && !isElsewhere) go(showing({}));
+    if (event.key === 'Escape' && view && !isElsewhere) navigate(panelHref({}));
   }, { signal: live.signal });
 
   /** @param {Route} route @returns {View | undefined} */
   function make({ turn, step, node }) {
-    if (turn) return turnPanel(live, life.signal, Number(turn));
-    if (step) return stepPanel(live, life.signal, Number(step));
+    if (turn) return turnPanel(live, lifetime.signal, Number(turn));
+    if (step) return stepPanel(live, lifetime.signal, Number(step));
     if (!node) return undefined;
     return { element: h('div', {}, panelHead(node), empty('Not visited', h('p', {}, 'The run has made no step here.'))), update() {} };
   }
@@ -37,8 +37,8 @@ export function sidePanel(live) {
     const focused = document.activeElement;
     const hadFocus = element.contains(focused);
     if (!hadFocus) opener = focused;
-    life.abort();
-    life = new AbortController();
+    lifetime.abort();
+    lifetime = new AbortController();
     view = make(route);
     element.replaceChildren(view?.element ?? '');
     element.hidden = !view;
@@ -57,8 +57,8 @@ export function sidePanel(live) {
     update(route) {
       const steps = route.node ? live.stepsOf(route.node) : [];
       const latest = steps.findLast((step) => step.state === 'waiting') ?? steps.at(-1);
-      // A node stands for its latest step, and the address then names that, so that a link keeps its meaning.
-      if (latest) return queueMicrotask(() => redirect(showing({ step: latest.id })));
+      // Redirect from a node to its latest step, so that a copied link always shows the same step.
+      if (latest) return queueMicrotask(() => redirect(panelHref({ step: latest.id })));
       const next = JSON.stringify([route.turn, route.step, route.node]);
       if (next !== key) open(route);
       key = next;

@@ -7,15 +7,15 @@ import { ApiError } from '../lib/api.js';
 import { byId, h, patch } from '../lib/dom.js';
 import { ago, moment, number, oneLine } from '../lib/format.js';
 import { icon } from '../lib/icons.js';
-import { showing } from '../lib/route.js';
+import { panelHref } from '../lib/route.js';
 
-const LONGEST_TEXT = 30_000;
+const MAX_TEXT_CHARS = 30_000;
 
-/** @param {IconName} name @param {string} label @param {Props} props With an `href`, it is a link. */
+/** @param {IconName} name @param {string} label @param {Props} props With an `href`, the button is a link. */
 export const iconButton = (name, label, props) =>
   h(props.href ? 'a' : 'button', { class: 'button quiet square', type: !props.href && 'button', 'aria-label': label, title: label, ...props }, icon(name));
 
-/** @param {string} text In which backticks mark code, as in the engine's messages. */
+/** @param {string} text Backticks mark code, as in the engine's messages. */
 export const withCode = (text) => text.split(/`([^`\n]+)`/).map((part, at) => (at % 2 ? h('code', {}, part) : part));
 
 /** @param {Tone} tone @param {Children} children */
@@ -29,8 +29,8 @@ export function problem(error) {
   return h('div', { role: 'alert' }, notice('failed', h('p', {}, withCode(message)), fix && h('p', 'muted', withCode(fix))));
 }
 
-/** A place for the error of a request, and the function that fills or clears it. */
-export function problemPlace() {
+/** An element for a request's error, and a function that shows or clears the error. */
+export function errorSlot() {
   const element = h('div', 'problem');
   return { element, report: (/** @type {unknown} */ error) => patch(element, problem(error)) };
 }
@@ -45,11 +45,11 @@ export const when = (time) => h('time', { datetime: time, title: moment(time) },
 export const facts = (entries) =>
   h('dl', 'facts', entries.map((it) => it && h('div', { 'data-key': it[0] }, h('dt', {}, it[0]), h('dd', {}, it[1]))));
 
-/** Text from a model, a person or a command. Very long text waits to be asked for. @param {string} text @param {string} [kind] */
+/** Text from a model, a person or a command. Very long text is truncated until the user expands it. @param {string} text @param {string} [kind] */
 export function textBlock(text, kind = 'prose') {
   const key = `${text.length} ${text.slice(0, 40)} ${text.slice(-40)}`;
-  const block = h('pre', { class: `text ${kind}`, 'data-key': key, 'data-fixed': true }, text.slice(0, LONGEST_TEXT).trimEnd());
-  if (text.length > LONGEST_TEXT) {
+  const block = h('pre', { class: `text ${kind}`, 'data-key': key, 'data-fixed': true }, text.slice(0, MAX_TEXT_CHARS).trimEnd());
+  if (text.length > MAX_TEXT_CHARS) {
     const onclick = () => block.replaceChildren(text);
     block.append('\n', h('button', { class: 'button', type: 'button', onclick }, `Show all ${number(text.length)} characters`));
   }
@@ -62,7 +62,7 @@ export const section = (title, { isOpen = true, hint }, ...children) =>
     h('summary', {}, icon('right'), h('h3', {}, title), hint && h('span', 'hint', oneLine(hint))),
     h('div', 'stack', children));
 
-/** A panel that is filled when it is first opened. @param {Props} props @param {Child} summary @param {() => Child} content */
+/** A <details> whose content is built when it is first opened. @param {Props} props @param {Child} summary @param {() => Child} content */
 export function lazyDetails(props, summary, content) {
   const body = h('div', 'body');
   const details = h('details', { ...props, 'data-fixed': true }, h('summary', {}, icon('right'), summary), body);
@@ -82,7 +82,7 @@ export const panelHead = (title, status, tools) => h('div', { class: 'panel-head
   h('h2', { class: 'clip', title }, title), status,
   h('div', { class: 'actions', 'data-key': 'tools' }, tools,
     iconButton('link', 'Copy a link to this', { 'data-key': 'link', onclick: copyLink }),
-    iconButton('close', 'Close the panel', { 'data-key': 'close', href: showing({}) })));
+    iconButton('close', 'Close the panel', { 'data-key': 'close', href: panelHref({}) })));
 
 export async function copyLink() {
   try {

@@ -1,33 +1,34 @@
 // The open questions of gates and chats, each with its form.
 
 /** @import {LiveRun} from '../lib/live-run.js' */
-/** @import {Question, View} from '../lib/types.js' */
+/** @import {OpenQuestion} from '../lib/api-types.js' */
+/** @import {View} from '../lib/types.js' */
 import { post } from '../lib/api.js';
 import { byId, h, patch } from '../lib/dom.js';
 import { duration, moment, sentence } from '../lib/format.js';
 import { icon } from '../lib/icons.js';
-import { showing } from '../lib/route.js';
+import { panelHref } from '../lib/route.js';
 import { problem, submitOnControlEnter, textBlock, toast } from './parts.js';
 
 /** @param {LiveRun} live @returns {View} */
 export function questionsView(live) {
   const element = h('div', 'stack');
-  /** By the turn that asked. @type {Map<number, unknown>} */
+  /** Errors, by the turn that asked the question. @type {Map<number, unknown>} */
   const errors = new Map();
   /** @type {Set<number>} */
   const sent = new Set();
 
-  /** @param {Question} question @param {HTMLFormElement} form @param {string} [choice] */
+  /** @param {OpenQuestion} question @param {HTMLFormElement} form @param {string} [choice] */
   async function answer({ id, kind, turn }, form, choice) {
     if (sent.has(turn)) return;
     const text = String(new FormData(form).get('text')).trim() || undefined;
     sent.add(turn);
     errors.delete(turn);
     update();
-    // As in a terminal, a chat's message may be one of its commands.
-    const said = kind === 'chat' && !choice ? { choice: text } : { choice, text };
+    // As in a terminal, a chat message may be one of the chat's commands.
+    const body = kind === 'chat' && !choice ? { choice: text } : { choice, text };
     try {
-      await post(`${live.path}/questions/${encodeURIComponent(id)}/answer`, { ...said, turn });
+      await post(`${live.path}/questions/${encodeURIComponent(id)}/answer`, { ...body, turn });
       toast('Answer sent.');
     } catch (error) {
       sent.delete(turn);
@@ -43,7 +44,7 @@ export function questionsView(live) {
     return h('span', { class: 'deadline', title: moment(deadline) }, icon('clock'), left > 0 ? `Times out in ${duration(left)}` : 'Past its deadline');
   }
 
-  /** @param {Question} question */
+  /** @param {OpenQuestion} question */
   function card(question) {
     const { kind, turn, node, choices, deadline } = question;
     const isChat = kind === 'chat';
@@ -60,7 +61,7 @@ export function questionsView(live) {
         h('span', 'mark tone-waiting', icon('waiting')),
         h('h2', {}, question.text),
         deadline && countdown(deadline),
-        h('a', { class: 'mono', href: showing({ node }) }, question.id)),
+        h('a', { class: 'mono', href: panelHref({ node }) }, question.id)),
       question.shown.trim() && textBlock(question.shown),
       h('div', { class: 'answer', 'data-key': 'answer' },
         h('textarea', { name: 'text', rows: 1, required: takesText, placeholder: label, 'aria-label': label }),
@@ -70,7 +71,7 @@ export function questionsView(live) {
             class: `button choice ${at === 0 && !takesText ? 'primary' : ''}`,
             type: 'button',
             title: choice.target && `Goes to ${choice.target}`,
-            // Keys and labels may repeat; a place cannot.
+            // Answer by position, because keys and labels may repeat.
             onclick: (event) => answer(question, event.currentTarget.form, isChat ? choice.label : `#${at + 1}`),
           }, isChat || kind === 'yes_no' ? sentence(choice.label.replace(/^\//, '')) : choice.label)))),
       problem(errors.get(turn)));

@@ -1,26 +1,27 @@
 // The list of runs.
 
-/** @import {Route, Run, View} from '../lib/types.js' */
-import { get, isPassing } from '../lib/api.js';
+/** @import {Summary} from '../lib/api-types.js' */
+/** @import {Route, View} from '../lib/types.js' */
+import { get, isTransient } from '../lib/api.js';
 import { h, patch } from '../lib/dom.js';
-import { baseName, cost, count, duration, isUsed, sentence, tokens } from '../lib/format.js';
+import { baseName, cost, count, duration, hasUsage, sentence, tokens } from '../lib/format.js';
 import { icon } from '../lib/icons.js';
-import { every, paced } from '../lib/pace.js';
+import { every, throttled } from '../lib/pace.js';
 import { href, redirect } from '../lib/route.js';
 import { badge, runStatus } from '../lib/status.js';
-import { empty, problemPlace, when } from './parts.js';
+import { empty, errorSlot, when } from './parts.js';
 
-const PAGE = 50;
+const RUNS_PER_PAGE = 50;
 const STATUSES = ['running', 'paused', 'succeeded', 'failed', 'interrupted', 'cancelled'];
 
-/** @param {Run} run */
+/** @param {Summary} run */
 function remark(run) {
   if (run.waiting > 0) return count(run.waiting, 'open question');
   if (run.failure) return `${run.failure.node}: ${run.failure.reason}`;
   return run.pause?.message ?? (run.forked_from && `Fork of ${run.forked_from.run}`);
 }
 
-/** @param {Run} run */
+/** @param {Summary} run */
 function row(run) {
   const since = run.status === 'running' && !run.queued && run.updated ? Date.now() - Date.parse(run.updated) : 0;
   const note = remark(run);
@@ -31,11 +32,11 @@ function row(run) {
     h('span', 'run-status', badge(runStatus(run))),
     h('span', 'figure run-started', when(run.started)),
     h('span', 'figure', duration(run.elapsed_ms + Math.max(0, since))),
-    h('span', 'figure run-tokens', isUsed(run.usage) ? tokens(run.usage) : '–'),
-    h('span', 'figure run-cost', isUsed(run.usage) ? cost(run.usage) : '–')));
+    h('span', 'figure run-tokens', hasUsage(run.usage) ? tokens(run.usage) : '–'),
+    h('span', 'figure run-cost', hasUsage(run.usage) ? cost(run.usage) : '–')));
 }
 
-/** @param {string} title @param {string} kind @param {Run[]} runs */
+/** @param {string} title @param {string} kind @param {Summary[]} runs */
 function group(title, kind, runs) {
   const columns = [['Status', ''], ['Started', 'figure'], ['Time', 'figure'], ['Tokens', 'figure run-tokens'], ['Cost', 'figure']];
   return runs.length > 0 && h('section', { class: `card runs ${kind}`, 'data-key': kind, 'aria-label': title },
@@ -46,21 +47,21 @@ function group(title, kind, runs) {
 /** @param {AbortSignal} signal @returns {View} */
 export function runList(signal) {
   document.title = 'Runs · Orchestra';
-  let limit = PAGE;
+  let limit = RUNS_PER_PAGE;
   /** @returns {void} */
   const filter = () => redirect(href({ search: search.value, status: status.value }));
   const search = h('input', { type: 'search', placeholder: 'Search by pipeline, project or id', 'aria-label': 'Search runs', oninput: filter });
   const status = h('select', { 'aria-label': 'Status', onchange: filter },
     h('option', { value: '' }, 'Any status'), STATUSES.map((value) => h('option', { value }, sentence(value))));
-  const problem = problemPlace();
+  const problem = errorSlot();
   const results = h('div', 'stack roomy', h('p', 'loading', 'Loading…'));
 
-  /** @param {Run[]} found One more than the limit, if there are more. */
+  /** @param {Summary[]} found Holds one run more than the limit if there are more to show. */
   function draw(found) {
     const runs = found.slice(0, limit);
     const waiting = runs.filter((run) => run.waiting > 0);
     const more = () => {
-      limit += 2 * PAGE;
+      limit += 2 * RUNS_PER_PAGE;
       refresh();
     };
     document.title = `${waiting.length > 0 ? `(${waiting.length}) ` : ''}Runs · Orchestra`;
@@ -74,13 +75,13 @@ export function runList(signal) {
           h('pre', 'text code', 'orchestra run hello --script hello.script.yaml'))));
   }
 
-  const refresh = paced(async () => {
+  const refresh = throttled(async () => {
     try {
       const found = await get('pipelines', { limit: limit + 1, search: search.value.trim(), status: status.value });
       if (!signal.aborted) draw(found);
       problem.report(null);
     } catch (error) {
-      if (!isPassing(error)) problem.report(error);
+      if (!isTransient(error)) problem.report(error);
     }
   }, 150, signal);
   every(2000, refresh, signal);
@@ -93,7 +94,7 @@ export function runList(signal) {
     update(route) {
       if (search.value !== (route.search ?? '')) search.value = route.search ?? '';
       status.value = STATUSES.find((it) => it === route.status) ?? '';
-      limit = PAGE;
+      limit = RUNS_PER_PAGE;
       refresh();
     },
   };

@@ -1,4 +1,4 @@
-// Asks for the token. The form goes to the server, which renews its cookie, and keeps the address's hash.
+// The sign-in form. It submits to the server, which renews the page's cookie. The URL's hash is kept.
 
 /** @import {View} from '../lib/types.js' */
 import { h } from '../lib/dom.js';

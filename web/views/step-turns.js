@@ -1,20 +1,20 @@
 // A step's agent turns, a page at a time.
 
 /** @import {LiveRun} from '../lib/live-run.js' */
-/** @import {StepDetail, Turn} from '../lib/types.js' */
+/** @import {StepDetail, Turn} from '../lib/api-types.js' */
 import { get } from '../lib/api.js';
 import { h, patch } from '../lib/dom.js';
-import { cost, isUsed, number, tokens } from '../lib/format.js';
+import { cost, hasUsage, number, tokens } from '../lib/format.js';
 import { icon } from '../lib/icons.js';
-import { versioned } from '../lib/pace.js';
-import { showing } from '../lib/route.js';
-import { agentTurnOf, exchange } from './agent-turn.js';
+import { reloadOnChange } from '../lib/pace.js';
+import { panelHref } from '../lib/route.js';
+import { agentTurnOf, turnMessages } from './agent-turn.js';
 import { fork } from './controls.js';
-import { iconButton, problemPlace } from './parts.js';
+import { errorSlot, iconButton } from './parts.js';
 
-const PAGE = 25;
+const TURNS_PER_PAGE = 25;
 
-/** @param {LiveRun} live @param {Turn} turn @param {string | null} reply The step's, which is shown above. */
+/** @param {LiveRun} live @param {Turn} turn @param {string | null} reply The step's reply, which is already shown above. */
 function card(live, turn, reply) {
   const agent = agentTurnOf(turn);
   if (!agent) return null;
@@ -23,32 +23,32 @@ function card(live, turn, reply) {
   const onclick = () => fork(live, { at: turn.turn, title: `Fork after turn ${agent.turn_number} of ${turn.node}` });
   return h('li', { class: 'turn', 'data-key': turn.turn },
     h('div', 'turn-head',
-      h('a', { href: showing({ turn: turn.turn }) }, title),
-      h('span', 'muted clip', isUsed(agent.token_usage) && `${tokens(agent.token_usage)} tokens · ${cost(agent.token_usage)}`),
+      h('a', { href: panelHref({ turn: turn.turn }) }, title),
+      h('span', 'muted clip', hasUsage(agent.token_usage) && `${tokens(agent.token_usage)} tokens · ${cost(agent.token_usage)}`),
       isOpen ? h('span', 'tag', 'Under way') : iconButton('fork', `Fork after turn ${agent.turn_number}`, { onclick })),
-    exchange(agent, { isWhole: false, reply }));
+    turnMessages(agent, { isWhole: false, reply }));
 }
 
-/** @param {LiveRun} live @param {AbortSignal} signal @param {number} id The step's. */
+/** @param {LiveRun} live @param {AbortSignal} signal @param {number} id The step's id. */
 export function stepTurns(live, signal, id) {
-  const problem = problemPlace();
+  const problem = errorSlot();
   const [head, list] = [h('div', 'turns-head'), h('ol', 'turns')];
   const element = h('div', { class: 'step-turns stack', hidden: true }, head, problem.element, list);
   const path = `${live.path}/turns`;
-  /** The numbers in the log of the step's agent turns, as far as a page has needed them. @type {number[]} */
+  /** The log numbers of the step's agent turns, loaded as far as paging has needed. @type {number[]} */
   const numbers = [];
   /** @type {StepDetail} */
   let step;
   let page = 0;
   /** @type {{page: number, turns: Turn[]}} */
   let loaded = { page, turns: [] };
-  const lastPage = () => Math.max(0, Math.ceil(step.agent_turns / PAGE) - 1);
+  const lastPage = () => Math.max(0, Math.ceil(step.agent_turns / TURNS_PER_PAGE) - 1);
 
   /** @param {number} after @param {number} limit @param {boolean} [brief] @returns {Promise<Turn[]>} */
   const fetchTurns = (after, limit, brief) => get(path, { step: id, type: 'agent_turn', after, limit, brief });
 
-  const load = versioned(async () => {
-    const [wanted, first] = [page, page * PAGE];
+  const load = reloadOnChange(async () => {
+    const [wanted, first] = [page, page * TURNS_PER_PAGE];
     while (numbers.length < first && !signal.aborted) {
       const found = await fetchTurns(numbers.at(-1) ?? 0, Math.min(1000, first - numbers.length), true);
       if (found.length === 0) break;
@@ -56,8 +56,8 @@ export function stepTurns(live, signal, id) {
     }
     if (loaded.page !== wanted) loaded = { page: wanted, turns: [] };
     const { turns } = loaded;
-    while (turns.length < Math.min(PAGE, step.agent_turns - first)) {
-      const found = await fetchTurns(turns.at(-1)?.turn ?? numbers[first - 1] ?? 0, PAGE - turns.length);
+    while (turns.length < Math.min(TURNS_PER_PAGE, step.agent_turns - first)) {
+      const found = await fetchTurns(turns.at(-1)?.turn ?? numbers[first - 1] ?? 0, TURNS_PER_PAGE - turns.length);
       if (found.length === 0) break;
       turns.push(...found);
     }

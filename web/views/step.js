@@ -1,34 +1,35 @@
-// One step: what it was given, what it did, and what came of it.
+// The side panel for one step: its prompt, its work and its result.
 
 /** @import {LiveRun} from '../lib/live-run.js' */
-/** @import {Step, StepDetail, View} from '../lib/types.js' */
+/** @import {Step, StepDetail} from '../lib/api-types.js' */
+/** @import {View} from '../lib/types.js' */
 import { get } from '../lib/api.js';
 import { h, patch } from '../lib/dom.js';
-import { asText, clock, cost, duration, isUsed, number, occasion, sentence, tokens } from '../lib/format.js';
+import { asText, clock, cost, duration, hasUsage, number, sentence, stepQualifier, tokens } from '../lib/format.js';
 import { icon } from '../lib/icons.js';
-import { versioned } from '../lib/pace.js';
-import { go, href, showing } from '../lib/route.js';
+import { reloadOnChange } from '../lib/pace.js';
+import { href, navigate, panelHref } from '../lib/route.js';
 import { badge, stepStatus } from '../lib/status.js';
 import { changes } from './changes.js';
 import { fork } from './controls.js';
-import { facts, iconButton, notice, panelHead, problemPlace, section, textBlock, withCode } from './parts.js';
+import { errorSlot, facts, iconButton, notice, panelHead, section, textBlock, withCode } from './parts.js';
 import { stepTurns } from './step-turns.js';
 
-const NEARBY = 50;
+const MAX_NEARBY_STEPS = 50;
 const TYPE_NAMES = new Map([['codergen', 'Model'], ['tool', 'Command'], ['human', 'Gate'], ['parallel', 'Fan-out'], ['fan_in', 'Join']]);
 
-/** Moves among the visits, attempts and items of the step's node. @param {LiveRun} live @param {Step} step */
+/** A control that switches among the visits, attempts and items of the step's node. @param {LiveRun} live @param {Step} step */
 function switcher(live, step) {
   const steps = live.stepsOf(step.node);
   const at = steps.findIndex((it) => it.id === step.id);
   if (steps.length < 2) return null;
-  const offered = steps.filter((_, index) => Math.abs(index - at) <= NEARBY || index === 0 || index === steps.length - 1);
+  const offered = steps.filter((_, index) => Math.abs(index - at) <= MAX_NEARBY_STEPS || index === 0 || index === steps.length - 1);
   /** @param {'left' | 'right'} side @param {string} label @param {Step | undefined} to */
-  const arrow = (side, label, to) => iconButton(side, label, { disabled: !to, onclick: () => to && go(showing({ step: to.id })) });
+  const arrow = (side, label, to) => iconButton(side, label, { disabled: !to, onclick: () => to && navigate(panelHref({ step: to.id })) });
   return h('div', { class: 'switcher', 'data-key': 'switcher' },
-    h('select', { 'aria-label': `Steps of ${step.node}`, onchange: (event) => go(showing({ step: Number(event.target.value) })) },
+    h('select', { 'aria-label': `Steps of ${step.node}`, onchange: (event) => navigate(panelHref({ step: Number(event.target.value) })) },
       offered.map((it) => h('option', { value: it.id, 'data-key': it.id, selected: it.id === step.id },
-        `${sentence(occasion(it) || 'visit 1')} · ${stepStatus(it).label}`))),
+        `${sentence(stepQualifier(it) || 'visit 1')} · ${stepStatus(it).label}`))),
     h('span', 'figure', `${number(at + 1)} of ${number(steps.length)}`),
     arrow('left', 'Earlier step of this node', steps[at - 1]),
     arrow('right', 'Later step of this node', steps[at + 1]));
@@ -43,8 +44,8 @@ function summary(live, step) {
       step.model ? ['Model', step.model] : ['Type', TYPE_NAMES.get(step.type) ?? sentence(step.type)],
       ['Started', clock(step.started)],
       elapsed !== null && ['Time', duration(elapsed)],
-      isUsed(step.usage) && ['Tokens', tokens(step.usage)],
-      isUsed(step.usage) && ['Cost', cost(step.usage)],
+      hasUsage(step.usage) && ['Tokens', tokens(step.usage)],
+      hasUsage(step.usage) && ['Cost', cost(step.usage)],
     ]),
     step.reason && notice('failed', h('p', {}, withCode(step.reason))),
     step.type === 'child' && h('p', {}, h('a', { href: href({ run: live.id, child: step.node }) }, 'See its pipeline')),
@@ -60,7 +61,7 @@ function sections(step) {
     prompt && section('Prompt', { isOpen: false, hint: prompt }, textBlock(prompt)),
     question && step.type === 'human' && section('Question', {}, h('p', 'wrap', question), shown && textBlock(shown)),
     answers.length > 0 && section('Answers', {}, answers.map((it) =>
-      h('p', 'said', it ? [it.choice, it.text].filter(Boolean).join(': ') : 'Nobody answered in time.'))),
+      h('p', 'answer-text', it ? [it.choice, it.text].filter(Boolean).join(': ') : 'Nobody answered in time.'))),
     command && section('Command', {}, textBlock(command.command, 'code'),
       typeof command.exit_code === 'number' && h('p', 'muted', `Exit code ${command.exit_code}`)),
     output && section(step.type === 'codergen' ? 'Reply' : 'Output', { hint: output }, textBlock(output, command ? 'code' : 'prose')),
@@ -75,10 +76,10 @@ function sections(step) {
 /** @param {LiveRun} live @param {AbortSignal} signal @param {number} id @returns {View} */
 export function stepPanel(live, signal, id) {
   const [head, top, body] = [h('div', 'sticky'), h('div', 'inset stack'), h('div')];
-  const problem = problemPlace();
+  const problem = errorSlot();
   const turns = stepTurns(live, signal, id);
   const files = changes(live, signal, { step: id });
-  const load = versioned(async () => {
+  const load = reloadOnChange(async () => {
     /** @type {StepDetail} */
     const step = await get(`${live.path}/steps/${id}`);
     patch(body, sections(step));
@@ -91,7 +92,8 @@ export function stepPanel(live, signal, id) {
       const step = live.steps.get(id);
       load(`${step?.last_turn} ${step?.state}`);
       if (!step) return patch(head, panelHead(`Step ${id}`));
-      // The turn before may be another branch's, which would get the message. A wait counts from its start.
+      // Fork at the step's own first turn: the turn before may belong to another parallel branch, which would get
+      // the message. A wait forks one turn earlier, because its time counts from its start.
       const at = step.type === 'wait' ? id - 1 : id;
       const onclick = () => fork(live, { at, title: `Fork, and run ${step.node} again` });
       patch(head, panelHead(step.node, badge(stepStatus(step)),

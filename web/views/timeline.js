@@ -1,18 +1,19 @@
-// The steps as bars in time, nested by branch, item and child.
+// The steps as bars in time, nested by parallel branch, item and child pipeline.
 
 /** @import {LiveRun} from '../lib/live-run.js' */
-/** @import {Scope, Step, View} from '../lib/types.js' */
+/** @import {Scope, Step} from '../lib/api-types.js' */
+/** @import {View} from '../lib/types.js' */
 import { h, patch } from '../lib/dom.js';
-import { clock, cost, duration, isUsed, occasion } from '../lib/format.js';
+import { clock, cost, duration, hasUsage, stepQualifier } from '../lib/format.js';
 import { icon } from '../lib/icons.js';
-import { showing } from '../lib/route.js';
+import { panelHref } from '../lib/route.js';
 import { mark, scopeStatus, stepStatus } from '../lib/status.js';
 import { timeScale } from '../lib/time-scale.js';
 import { virtualList } from '../lib/virtual-list.js';
 
 /** @typedef {{depth: number, start: number, end: number, step?: Step, scope?: Scope}} Row */
 
-// These wait for a person, or for other steps.
+// Steps of these types only wait, for a person or for other steps.
 const IDLE_TYPES = ['human', 'parallel', 'child', 'items'];
 
 /** @param {LiveRun} live @param {Set<number>} folded @returns {Row[]} */
@@ -23,16 +24,16 @@ function rowsOf(live, folded) {
   for (const scope of live.scopes.values()) if (scope.id !== 0) members.get(scope.parent)?.push({ turn: scope.turn, scope });
 
   /** @param {number} id @param {number} depth @returns {Row[]} */
-  const walk = (id, depth) => (members.get(id) ?? []).sort((a, b) => a.turn - b.turn).flatMap(({ step, scope }) => {
+  const rowsOfScope = (id, depth) => (members.get(id) ?? []).sort((a, b) => a.turn - b.turn).flatMap(({ step, scope }) => {
     if (step) {
       const start = Date.parse(step.started);
       return [{ depth, step, start, end: live.endOf(step) ?? start + (step.elapsed_ms ?? 0) }];
     }
-    const inside = scope ? walk(scope.id, depth + 1) : [];
+    const inside = scope ? rowsOfScope(scope.id, depth + 1) : [];
     const row = { depth, scope, ...spanOf(inside) };
     return scope && folded.has(scope.id) ? [row] : [row, ...inside];
   });
-  return walk(0, 0);
+  return rowsOfScope(0, 0);
 }
 
 /** @param {Row[]} rows */
@@ -59,12 +60,12 @@ export function timelineView(live, signal) {
   /** @param {Row} row @param {Step} step */
   function stepRow(row, step) {
     const [status, elapsed] = [stepStatus(step), live.elapsedOf(step)];
-    return h('a', { class: 'lane', href: showing({ step: step.id }), title: step.reason },
+    return h('a', { class: 'lane', href: panelHref({ step: step.id }), title: step.reason },
       h('span', { class: 'lane-name', style: `--depth: ${row.depth}` }, mark(status),
-        h('span', 'clip', step.node, ' ', h('span', 'muted', occasion(step)))),
+        h('span', 'clip', step.node, ' ', h('span', 'muted', stepQualifier(step)))),
       bar(row, `tone-${status.tone} ${IDLE_TYPES.includes(step.type) ? 'idle' : ''}`),
       h('span', 'figure', elapsed !== null && duration(elapsed)),
-      h('span', 'figure lane-cost', isUsed(step.usage) && cost(step.usage)));
+      h('span', 'figure lane-cost', hasUsage(step.usage) && cost(step.usage)));
   }
 
   /** @param {Row} row @param {Scope} scope */
@@ -103,9 +104,9 @@ export function timelineView(live, signal) {
 
   function draw() {
     // Open steps grow with the clock.
-    if (version !== live.version || live.isGoing || live.run.waiting > 0) layOut();
+    if (version !== live.version || live.isRunning || live.run.waiting > 0) layOut();
     version = live.version;
-    list.update(rows.length, rows.findIndex((row) => row.step?.id === chosen), live.isGoing);
+    list.update(rows.length, rows.findIndex((row) => row.step?.id === chosen), live.isRunning);
   }
 
   return {

@@ -1,29 +1,29 @@
-//! Every move that a walk can make, and how often it can come to each node.
+//! The control-flow graph of a pipeline, and a bound on the visits to each node.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use petgraph::algo::kosaraju_scc;
 use petgraph::graphmap::DiGraphMap;
 
-use crate::model::{Node, NodeId, NodeKind, Pipeline};
+use crate::model::{Node, NodeId, NodeType, Pipeline};
 
-/// Each round gives a sound bound, and few loops need more than some.
-const MOST_ROUNDS: usize = 64;
+/// Every round of refinement gives a valid bound, and most loops need only a few rounds.
+const MAX_ROUNDS: usize = 64;
 
-/// By the nodes' places: where each leads, and how often that move can be made.
+/// For each node index: the nodes that it leads to, and how often each move can be made.
 pub(super) struct Flow(Vec<Vec<(usize, f64)>>);
 
 impl Flow {
-    /// A fan-out leads to its join. Its branches are walks of their own.
+    /// A fan-out leads straight to its join, because its parallel branches are separate scopes.
     pub fn of(pipeline: &Pipeline) -> Self {
-        let places = |ids: &[NodeId]| {
+        let indexes = |ids: &[NodeId]| {
             ids.iter().filter_map(|id| pipeline.index.get(id).copied()).collect::<Vec<_>>()
         };
         let jumps_of = |node: &Node| {
             let of_the_graph = if node.goal_gate { pipeline.retry_targets.as_slice() } else { &[] };
-            [places(&node.retry_targets), places(of_the_graph)].concat()
+            [indexes(&node.retry_targets), indexes(of_the_graph)].concat()
         };
-        let turned_back: BTreeSet<_> =
+        let gate_retry_targets: BTreeSet<_> =
             pipeline.nodes.iter().filter(|it| it.goal_gate).flat_map(jumps_of).collect();
         let moves = pipeline.nodes.iter().map(|node| {
             let edges =
@@ -31,18 +31,19 @@ impl Flow {
             let most = |limit: u32| if limit == 0 { f64::INFINITY } else { limit.into() };
             let edges = edges
                 .filter_map(|edge| Some((*pipeline.index.get(&edge.to)?, most(edge.max_visits))));
-            let others = places(node.join.as_slice())
-                .into_iter()
-                .chain(turned_back.iter().copied().filter(|_| node.is_good_exit()));
-            edges.chain(others.map(|at| (at, f64::INFINITY))).collect()
+            let mut others = indexes(node.join.as_slice());
+            if node.is_good_exit() {
+                others.extend(&gate_retry_targets);
+            }
+            edges.chain(others.into_iter().map(|at| (at, f64::INFINITY))).collect()
         });
         let mut flow = Self(moves.collect());
 
-        // A diamond that routes a step's failure may jump to that step's retry target.
-        let passes_it_on = |at: &usize| {
+        // A conditional node that routes a step's failure may jump to that step's retry target.
+        let forwards_outcome = |at: &usize| {
             matches!(
-                pipeline.nodes[*at].kind,
-                NodeKind::Conditional | NodeKind::FanIn | NodeKind::Exit
+                pipeline.nodes[*at].node_type(),
+                NodeType::Conditional | NodeType::FanIn | NodeType::Exit
             )
         };
         let mut jumps: Vec<BTreeSet<_>> =
@@ -50,7 +51,7 @@ impl Flow {
         let mut waiting: Vec<_> = (0..jumps.len()).filter(|&at| !jumps[at].is_empty()).collect();
         while let Some(at) = waiting.pop() {
             let own = jumps[at].clone();
-            for next in flow.successors(at).chain(own.iter().copied()).filter(passes_it_on) {
+            for next in flow.successors(at).chain(own.iter().copied()).filter(forwards_outcome) {
                 if !own.is_subset(&jumps[next]) {
                     jumps[next].extend(&own);
                     waiting.push(next);
@@ -60,7 +61,7 @@ impl Flow {
         for (at, targets) in jumps
             .into_iter()
             .enumerate()
-            .filter(|(at, _)| pipeline.nodes[*at].kind != NodeKind::Exit)
+            .filter(|(at, _)| pipeline.nodes[*at].node_type() != NodeType::Exit)
         {
             flow.0[at].extend(targets.into_iter().map(|to| (to, f64::INFINITY)));
         }
@@ -71,66 +72,72 @@ impl Flow {
         self.0[at].iter().map(|(to, _)| *to)
     }
 
-    /// The sets of nodes that all lead to one another, each after those that it leads to.
-    pub fn parts_from(&self, entry: usize, ends: &[usize]) -> Vec<Vec<usize>> {
+    /// The strongly connected components reachable from `entry`, in reverse topological order.
+    pub fn components_from(&self, entry: usize, ends: &[usize]) -> Vec<Vec<usize>> {
         let (mut graph, mut waiting) = (DiGraphMap::<usize, ()>::new(), Vec::new());
-        waiting.extend((!ends.contains(&entry)).then(|| graph.add_node(entry)));
+        if !ends.contains(&entry) {
+            waiting.push(graph.add_node(entry));
+        }
         while let Some(at) = waiting.pop() {
             for next in self.successors(at).filter(|next| !ends.contains(next)) {
-                waiting.extend((!graph.contains_node(next)).then_some(next));
+                if !graph.contains_node(next) {
+                    waiting.push(next);
+                }
                 graph.add_edge(at, next, ());
             }
         }
         kosaraju_scc(&graph)
     }
 
-    /// The nodes at which a walk can come into their parts.
-    pub fn entered(&self, parts: &[Vec<usize>], entry: usize) -> HashSet<usize> {
-        let part_of: HashMap<_, _> = parts
+    /// The nodes at which a scope can enter their component.
+    pub fn entered(&self, components: &[Vec<usize>], entry: usize) -> HashSet<usize> {
+        let component_of: HashMap<_, _> = components
             .iter()
             .enumerate()
-            .flat_map(|(part, all)| all.iter().map(move |&at| (at, part)))
+            .flat_map(|(component, all)| all.iter().map(move |&at| (at, component)))
             .collect();
-        let crossing = part_of.iter().flat_map(|(&at, part)| {
-            self.successors(at).filter(|next| part_of.get(next) != Some(part))
+        let crossing = component_of.iter().flat_map(|(&at, component)| {
+            self.successors(at).filter(|next| component_of.get(next) != Some(component))
         });
         crossing.chain([entry]).collect()
     }
 
-    pub fn is_a_loop(&self, part: &[usize]) -> bool {
-        part.len() > 1 || part.iter().any(|&at| self.successors(at).any(|next| next == at))
+    pub fn is_a_loop(&self, component: &[usize]) -> bool {
+        component.len() > 1
+            || component.iter().any(|&at| self.successors(at).any(|next| next == at))
     }
 
-    /// A walk enters a part once and leaves it once, so a node's other visits each need a move in
-    /// from the part, and a move out to it.
+    /// Bounds the visits to each node of a component. A scope enters and leaves a component once,
+    /// so every further visit needs a move from within the component and a move back into it.
     pub fn visits(
         &self,
-        part: &[usize],
+        component: &[usize],
         entered: &HashSet<usize>,
         limit: impl Fn(usize) -> f64,
     ) -> Vec<f64> {
         let inside: HashMap<_, _> =
-            part.iter().enumerate().map(|(place, &at)| (at, place)).collect();
+            component.iter().enumerate().map(|(index, &at)| (at, index)).collect();
         let mut moves = HashMap::<_, f64>::new();
-        for (from, &at) in part.iter().enumerate() {
+        for (from, &at) in component.iter().enumerate() {
             for (to, most) in
                 self.0[at].iter().filter_map(|(to, most)| Some((*inside.get(to)?, most)))
             {
                 *moves.entry((from, to)).or_default() += most;
             }
         }
-        let mut counts: Vec<_> = part.iter().map(|&at| limit(at)).collect();
-        for _ in 0..MOST_ROUNDS {
+        let mut counts: Vec<_> = component.iter().map(|&at| limit(at)).collect();
+        for _ in 0..MAX_ROUNDS {
             let mut arriving: Vec<f64> =
-                part.iter().map(|at| u8::from(entered.contains(at)).into()).collect();
-            let mut leaving = vec![1.0; part.len()];
+                component.iter().map(|at| u8::from(entered.contains(at)).into()).collect();
+            let mut leaving = vec![1.0; component.len()];
             for (&(from, to), most) in &moves {
                 let made = most.min(counts[from]).min(counts[to]);
                 arriving[to] += made;
                 leaving[from] += made;
             }
-            let lower: Vec<_> =
-                (0..part.len()).map(|at| counts[at].min(arriving[at]).min(leaving[at])).collect();
+            let lower: Vec<_> = (0..component.len())
+                .map(|at| counts[at].min(arriving[at]).min(leaving[at]))
+                .collect();
             if std::mem::replace(&mut counts, lower) == counts {
                 break;
             }

@@ -1,13 +1,14 @@
-//! An amount of work, which may have no bound.
+//! An upper bound on work, which may be infinite.
 
 use std::collections::BTreeSet;
 
-/// Nothing, however often, is nothing.
+/// Multiplies, with zero times infinity defined as zero.
 pub(crate) fn times(a: f64, b: f64) -> f64 {
     if a == 0.0 || b == 0.0 { 0.0 } else { a * b }
 }
 
-/// Each amount is infinite where nothing bounds it.
+/// The most steps, model calls and cost that part of a pipeline can use. An unbounded amount is
+/// infinite.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Weight {
     pub steps: f64,
@@ -15,9 +16,9 @@ pub(crate) struct Weight {
     pub cost: f64,
     /// Why an amount is infinite.
     pub reasons: BTreeSet<String>,
-    /// The loop that accounts for most of it, and then the like within that loop.
+    /// The loop that accounts for most of the work, then the largest loop inside it, and so on.
     pub loops: Vec<String>,
-    /// What that loop accounts for, in the order that decides between two.
+    /// The cost, calls and steps of the largest loop. Loops are compared in that order.
     in_the_loop: [f64; 3],
 }
 
@@ -45,7 +46,7 @@ impl Weight {
         Self { in_the_loop: [cost, self.calls, self.steps], ..self }
     }
 
-    fn take_remarks(&mut self, other: &Self) {
+    fn merge_explanations(&mut self, other: &Self) {
         self.reasons.extend(other.reasons.iter().cloned());
         if other.in_the_loop > self.in_the_loop {
             (self.loops, self.in_the_loop) = (other.loops.clone(), other.in_the_loop);
@@ -62,17 +63,17 @@ impl Weight {
 
     pub(super) fn add(&mut self, other: &Self) {
         self.combine(other, |a, b| a + b);
-        self.take_remarks(other);
+        self.merge_explanations(other);
     }
 
-    /// Where only one of the two can happen.
+    /// The bound when only one of the two can happen.
     pub(super) fn or(mut self, other: &Self) -> Self {
         self.combine(other, f64::max);
-        self.take_remarks(other);
+        self.merge_explanations(other);
         self
     }
 
-    /// Where both bound the same work.
+    /// The tighter of two bounds on the same work.
     pub(super) fn capped(mut self, other: &Self) -> Self {
         self.combine(other, f64::min);
         self

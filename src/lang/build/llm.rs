@@ -4,27 +4,29 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Builder, name_in};
+use super::{PipelineBuilder, name_in};
 use crate::lang::graph::Attributes;
 use crate::lang::{NONE, schema, stylesheet, values};
-use crate::model::{AgentParts, BackendKind, Fidelity, Finding, Hooks, ModelChoice, NodeKind};
+use crate::model::{AgentParts, BackendKind, Fidelity, Finding, Hooks, ModelChoice, NodeType};
 
-impl Builder<'_> {
-    pub(super) fn rules(&self, own: &Attributes, kind: NodeKind) -> Vec<(&'static str, Arc<str>)> {
+impl PipelineBuilder<'_> {
+    pub(super) fn rules(
+        &self,
+        own: &Attributes,
+        node_type: NodeType,
+    ) -> Vec<(&'static str, Arc<str>)> {
         let rules = stylesheet::PROPERTIES.into_iter().chain(["agent.tools"]).filter_map(|name| {
             let rule = match own.get(name) {
                 Some(attribute) => attribute.rule.clone().unwrap_or_else(|| "the node".into()),
-                None if kind == NodeKind::Commit
+                None if node_type == NodeType::Commit
                     && ["llm_model", "agent.tools"].contains(&name) =>
                 {
                     "`type=commit`".into()
                 }
-                None => self
-                    .graph
-                    .attributes
-                    .get(name)
-                    .filter(|_| name != "agent.tools")
-                    .map(|_| "the graph".into())?,
+                None if name != "agent.tools" && self.graph.attributes.has(name) => {
+                    "the graph".into()
+                }
+                None => return None,
             };
             Some((name, rule))
         });
@@ -44,7 +46,7 @@ impl Builder<'_> {
     }
 
     pub(super) fn schema(&mut self, own: &Attributes) -> Option<Value> {
-        // One that still names a file has been reported as missing.
+        // A value that still starts with `@` names a file that was already reported as missing.
         let attribute = own.get("output_schema").filter(|it| !it.value.trim().starts_with('@'))?;
         let parse = || {
             let parsed = schema::parse(&attribute.value).inspect_err(|why| {
@@ -63,10 +65,11 @@ impl Builder<'_> {
             model: name_in(own, "llm_model"),
             provider: own.text("llm_provider").map(values::provider),
             effort: self.read(own, "reasoning_effort", values::effort),
-            backend: custom
-                .as_ref()
-                .map(|_| BackendKind::Custom)
-                .or_else(|| self.read(own, "backend", values::backend)),
+            backend: if custom.is_some() {
+                Some(BackendKind::Custom)
+            } else {
+                self.read(own, "backend", values::backend)
+            },
             custom,
             max_tokens: self.read(own, "max_tokens", values::positive),
             max_turns: self.read(own, "max_turns", values::positive),
@@ -74,7 +77,7 @@ impl Builder<'_> {
         }
     }
 
-    /// The specification makes an unknown mode a warning.
+    /// An unknown mode is only a warning, as the Attractor specification requires.
     pub(super) fn fidelity(&mut self, own: &Attributes, name: &str) -> Option<Fidelity> {
         let attribute = own.get(name)?;
         let parsed = values::fidelity(&attribute.value).inspect_err(|expected| {

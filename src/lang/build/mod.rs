@@ -1,24 +1,24 @@
 //! Turns a graph's text attributes into a typed [`Pipeline`]. A malformed value is reported and
 //! left unset, so that the lints can still run and everything is reported at once.
 
-mod git;
+mod kinds;
 mod llm;
 mod scopes;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::aliases::{self, Family};
+use super::aliases::{self, Namespace};
 use super::graph::{Attributes, Graph, GraphEdge, GraphNode};
 use super::values::{self, Parsed};
-use super::{Catalog, attributes, condition, inputs, join, node_type, template};
+use super::{Catalog, attributes, condition, inputs, node_type, template};
 use crate::model::{
-    AgentParts, BackendKind, Backoff, Condition, Edge, Fidelity, Finding, Gate, ModelChoice, Node,
-    NodeId, NodeKind, Pipeline, Proposal, RetryRules, Span, Status, text,
+    AgentParts, BackendKind, Backoff, Condition, Edge, Fidelity, Finding, ModelChoice, Node,
+    NodeId, NodeType, Pipeline, RetryRules, Span, Status, TemplateSource, WorkspaceRules, text,
 };
 
 const DEFAULT_MAX_VISITS: u32 = 25;
 
-/// What a node takes from the graph when it says nothing itself.
+/// The graph's defaults for attributes that a node does not set.
 struct Inherited {
     model: ModelChoice,
     fidelity: Fidelity,
@@ -26,19 +26,20 @@ struct Inherited {
     backoff: Backoff,
 }
 
-struct Builder<'a> {
+struct PipelineBuilder<'a> {
     graph: &'a Graph,
     catalog: &'a Catalog,
     index: HashMap<NodeId, usize>,
     found: &'a mut Vec<Finding>,
     reported: BTreeSet<Span>,
-    /// By place, because a default stands on every node and a schema is slow to check.
+    /// Parsed schemas by span, because a default applies to every node and checking a schema is
+    /// slow.
     schemas: HashMap<Span, Option<serde_json::Value>>,
 }
 
 pub(super) fn pipeline(graph: &Graph, catalog: &Catalog, found: &mut Vec<Finding>) -> Pipeline {
     let index = graph.nodes.iter().enumerate().map(|(at, node)| (node.id.clone(), at)).collect();
-    let mut builder = Builder {
+    let mut builder = PipelineBuilder {
         graph,
         catalog,
         index,
@@ -48,9 +49,9 @@ pub(super) fn pipeline(graph: &Graph, catalog: &Catalog, found: &mut Vec<Finding
     };
     let own = &graph.attributes;
     let inherited = builder.inherited();
-    let kinds = node_type::kinds(graph, &catalog.types);
-    let mut nodes: Vec<_> = (graph.nodes.iter().zip(kinds))
-        .map(|(node, kind)| builder.node(node, kind, &inherited))
+    let types = node_type::infer_all(graph, &catalog.types);
+    let mut nodes: Vec<_> = (graph.nodes.iter().zip(types))
+        .map(|(node, node_type)| builder.node(node, node_type, &inherited))
         .collect();
     for edge in &graph.edges {
         nodes[edge.from].edges.push(builder.edge(edge));
@@ -59,19 +60,21 @@ pub(super) fn pipeline(graph: &Graph, catalog: &Catalog, found: &mut Vec<Finding
     let conditions =
         || nodes.iter().flat_map(|node| &node.edges).filter_map(|e| e.condition.as_ref());
     let outcomes = conditions().flat_map(|condition| condition.literals("outcome"));
-    let ours: BTreeSet<_> = attributes::ours(Family::GraphAttribute).collect();
-    let known: BTreeSet<_> = attributes::known(Family::GraphAttribute).collect();
-    // `size` or `target` is Graphviz's, unless a template shows that it is the author's.
+    let ours: BTreeSet<_> = attributes::ours(Namespace::GraphAttribute).collect();
+    let known: BTreeSet<_> = attributes::known(Namespace::GraphAttribute).collect();
+    // `size` or `target` is a Graphviz attribute, unless a template reads it as the author's
+    // variable.
     let templates =
         nodes.iter().flat_map(Node::templates).map(|(source, _)| source).chain(own.text("goal"));
-    let in_templates: BTreeSet<_> = templates
+    let in_templates: BTreeSet<_> = BTreeSet::from_iter(templates)
+        .into_iter()
         .flat_map(template::names_in_tags)
         .filter(|(_, is_needed)| *is_needed)
         .map(|(name, _)| name)
         .collect();
-    let start = nodes.iter().find(|node| node.kind == NodeKind::Start);
+    let start = nodes.iter().find(|node| node.node_type() == NodeType::Start);
     let restart_keeps = values::list(own.text("loop_restart_persist_keys").unwrap_or_default());
-    let mut pipeline = Pipeline {
+    Pipeline {
         children: BTreeMap::new(),
         name: graph.name.clone(),
         workspace: builder.workspace(own),
@@ -93,25 +96,40 @@ pub(super) fn pipeline(graph: &Graph, catalog: &Catalog, found: &mut Vec<Finding
             .unwrap_or(DEFAULT_MAX_VISITS),
         restart_keeps: restart_keeps.map(aliases::context_key).collect(),
         continue_on_failure: builder.read(own, "on_failure", values::on_failure).unwrap_or(false),
-        takes_updates: builder.read(own, "context_updates", values::boolean).unwrap_or(true),
+        allows_context_updates: builder
+            .read(own, "context_updates", values::boolean)
+            .unwrap_or(true),
         custom_outcomes: (outcomes.map(|(word, _)| word.to_owned()))
             .filter(|word| matches!(Status::from(word.clone()), Status::Custom(_)))
             .collect(),
         condition_keys: conditions().flat_map(|c| c.keys()).map(str::to_owned).collect(),
+        graph_templates: attributes::graph_templates(own)
+            .filter_map(|it| it.rendered_source())
+            .collect(),
         appearance: graph.appearance(),
         index: builder.index,
         nodes,
-    };
-    let joins: Vec<_> = pipeline.nodes.iter().map(|node| join::of(&pipeline, node)).collect();
-    pipeline.nodes.iter_mut().zip(joins).for_each(|(node, join)| node.join = join);
-    pipeline
+    }
+}
+
+fn template_sources(own: &Attributes, node: &Node) -> Vec<TemplateSource> {
+    let mut sources: Vec<_> =
+        attributes::node_templates(own, node).filter_map(|it| it.rendered_source()).collect();
+    // The body can default to the node's id, and a child's folder to the graph's attribute.
+    let folder = node.child().and_then(|child| child.folder.as_deref());
+    for text in node.body().into_iter().chain(folder) {
+        if sources.iter().all(|source| *source.text != *text) {
+            sources.push(TemplateSource { text: text.into(), is_command: false });
+        }
+    }
+    sources
 }
 
 fn name_in(own: &Attributes, attribute: &str) -> Option<String> {
     own.text(attribute).map(|name| name.trim().to_owned())
 }
 
-impl Builder<'_> {
+impl PipelineBuilder<'_> {
     fn inherited(&mut self) -> Inherited {
         let own = &self.graph.attributes;
         let policy = self.read(own, "retry_policy", values::retry_policy);
@@ -124,65 +142,42 @@ impl Builder<'_> {
         }
     }
 
-    fn node(&mut self, node: &GraphNode, kind: NodeKind, inherited: &Inherited) -> Node {
+    fn node(&mut self, node: &GraphNode, node_type: NodeType, inherited: &Inherited) -> Node {
         let own = &node.attributes;
-        let body = match kind {
-            NodeKind::Tool => own.text("tool_command"),
-            NodeKind::Exit => own.text("report"),
-            NodeKind::Commit => own.text("message"),
-            NodeKind::PullRequest => own.text("body"),
-            NodeKind::FanIn | NodeKind::Child => own.text("prompt"),
-            NodeKind::Human => ["question", "prompt", "label"]
-                .iter()
-                .find_map(|it| own.text(it))
-                .or(Some(node.id.as_str())),
-            NodeKind::Codergen if own.has("agent.task") => own.text("prompt"),
-            NodeKind::Codergen => {
-                // `\N` is Graphviz's default label, and stands for the id.
-                let label = own.text("label").filter(|label| *label != "\\N");
-                own.text("prompt").or(label).or(Some(node.id.as_str()))
-            }
-            _ => None,
-        };
         self.flag(own, "stack.child_autostart");
         let mut model = self.model(own);
-        if kind == NodeKind::Commit {
+        if node_type == NodeType::Commit {
             model.model.get_or_insert_with(|| "cheap".to_owned());
         }
         let model = model.or(&inherited.model);
-        let is_custom = kind == NodeKind::Custom || model.backend == Some(BackendKind::Custom);
-        let attributes = own
-            .iter()
-            .filter(|_| is_custom)
-            .map(|(name, it)| (name.to_owned(), it.value.to_string()));
-        let is_chat =
-            name_in(own, "agent.mode").is_some_and(|it| it.eq_ignore_ascii_case("interactive"));
+        let is_custom = node_type == NodeType::Custom || model.backend == Some(BackendKind::Custom);
+        let mut attributes = BTreeMap::new();
+        if is_custom {
+            attributes.extend(
+                own.iter().map(|(name, attribute)| (name.to_owned(), attribute.value.to_string())),
+            );
+        }
         let assignments = own.iter().filter_map(|(name, attribute)| {
             let key = name.strip_prefix("set.").filter(|key| !key.is_empty())?;
             Some((aliases::context_key(key), attribute.value.to_string()))
         });
-        Node {
+        // Parsed on every node, so that a malformed value is reported wherever it is.
+        let for_each = self.for_each(own);
+        let mut built = Node {
             id: node.id.clone(),
-            kind,
-            body: body.map(str::to_owned),
+            kind: self.kind(node, node_type),
             system_prompt: own.text("system_prompt").map(str::to_owned),
-            agent: match kind {
-                NodeKind::Codergen | NodeKind::FanIn => self.agent(own),
-                NodeKind::Commit => AgentParts { tools: Some(Vec::new()), ..AgentParts::default() },
+            agent: match node_type {
+                NodeType::Codergen | NodeType::FanIn => self.agent(own),
+                NodeType::Commit => AgentParts { tools: Some(Vec::new()), ..AgentParts::default() },
                 _ => AgentParts::default(),
             },
-            proposal: if kind == NodeKind::PullRequest {
-                self.proposal(own)
-            } else {
-                Proposal::default()
-            },
             isolate: self.read(own, "isolate", values::boolean),
-            runs_hooks: self.read(own, "hooks", values::boolean).unwrap_or(true),
             output_schema: self.schema(own),
             cwd: own.text("cwd").map(str::to_owned),
             timeout: self.read(own, "timeout", values::duration),
             assignments: assignments.collect(),
-            rules: self.rules(own, kind),
+            rules: self.rules(own, node_type),
             model,
             fidelity: self.fidelity(own, "fidelity").unwrap_or(inherited.fidelity),
             thread: name_in(own, "thread_id"),
@@ -194,20 +189,25 @@ impl Builder<'_> {
             retry: self.retry(own, inherited),
             retry_targets: self.retry_targets(own),
             max_visits: self.read(own, "max_visits", values::count),
-            exit_code: self.read(own, "exit_code", values::exit_code),
-            halt: self.flag(own, "halt"),
             creates: own.text("creates").map(str::to_owned),
             must_write: own.text("must_write").map(str::to_owned),
             history: own.text("history").map(str::to_owned),
-            for_each: self.for_each(own).filter(|_| kind.works()),
+            for_each: if node_type.does_work() { for_each } else { None },
             group: self.group(own),
             join: None,
-            child: (kind == NodeKind::Child).then(|| self.child(own)).flatten(),
-            gate: if kind == NodeKind::Human { self.gate(own) } else { Gate::default() },
-            is_chat: is_chat && kind == NodeKind::Codergen,
-            duration: self.read(own, "duration", values::interval).unwrap_or_default(),
-            attributes: attributes.collect(),
+            template_sources: Vec::new(),
+            attributes,
             edges: Vec::new(),
+        };
+        built.template_sources = template_sources(own, &built);
+        built
+    }
+
+    fn workspace(&mut self, own: &Attributes) -> WorkspaceRules {
+        WorkspaceRules {
+            uses_worktree: self.read(own, "workspace", values::workspace),
+            include: own.text("workspace.include").map(str::to_owned),
+            setup: own.text("workspace.setup").map(str::to_owned),
         }
     }
 
@@ -235,7 +235,8 @@ impl Builder<'_> {
                            value that holds an operator";
                 let finding = Finding::error("condition_syntax", attribute.value_span, message);
                 self.found.push(finding.fix(fix));
-                // Still not a plain edge, or the lints would complain about that too.
+                // Keep a condition on the edge, so that the lints do not also report it as a plain
+                // edge.
                 Condition::Any(Vec::new())
             })
         })
@@ -252,7 +253,7 @@ impl Builder<'_> {
         }
     }
 
-    /// Those that exist, in the order to try them.
+    /// The retry targets that name real nodes, in the order to try them.
     fn retry_targets(&mut self, own: &Attributes) -> Vec<NodeId> {
         let mut targets = Vec::new();
         for attribute in ["retry_target", "fallback_retry_target"].iter().filter_map(|n| own.get(n))
@@ -262,13 +263,16 @@ impl Builder<'_> {
                 targets.push(target.into());
                 continue;
             }
-            // A default stands on every node, and is reported once.
+            // A default applies to every node, but is reported only once.
             if !self.reported.insert(attribute.value_span) {
                 continue;
             }
             let message =
                 format!("`{}` names `{target}`, which is not a node", attribute.written_name);
-            let fix = text::did_you_mean(target, self.index.keys().map(NodeId::as_str));
+            // A suggestion compares with every node, so only the first few findings get one.
+            let ids = self.index.keys().map(NodeId::as_str);
+            let fix =
+                if self.reported.len() <= 50 { text::did_you_mean(target, ids) } else { None };
             let finding = Finding::warning("retry_target_exists", attribute.value_span, message);
             self.found.push(Finding { fix, ..finding });
         }

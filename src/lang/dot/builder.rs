@@ -1,68 +1,79 @@
-//! Gives the pieces of a DOT file their meaning: scopes, defaults, chains and classes.
+//! Builds a graph from DOT's syntax elements, applying subgraphs, defaults, edge chains and
+//! classes.
 
 use std::collections::{HashMap, HashSet};
 
-use super::RULE;
-use super::syntax::{Header, Piece};
-use crate::lang::aliases::Family;
-use crate::lang::graph::{self, Attribute, Attributes, Graph, GraphEdge, GraphNode};
-use crate::model::{Cluster, Finding, NodeId, Span};
+use super::syntax::{Element, Header};
+use super::{MAX_ATTRIBUTES, RULE};
+use crate::lang::aliases::Namespace;
+use crate::lang::graph::{Attribute, Attributes, Graph, GraphEdge, GraphNode};
+use crate::lang::quota::{self, Quota};
+use crate::model::{Finding, NodeId, Span, SubgraphCluster};
 
-const MAX_NODES: usize = 100_000;
-const MAX_EDGES: usize = 1_000_000;
 const MAX_NESTING: usize = 100;
+const MAX_CHAIN: usize = 100_000;
+/// Roughly the memory of a map of attributes, besides its entries.
+const MAP_BYTES: usize = 512;
 
-pub(super) struct Builder {
+pub(super) struct GraphQuotas<'a> {
+    pub nodes: &'a mut Quota,
+    pub edges: &'a mut Quota,
+    /// Charged for each copy, even one that replaces another, so that the quota limits time as well
+    /// as memory.
+    pub bytes: &'a mut Quota,
+}
+
+pub(super) struct GraphBuilder<'a> {
     graph: Graph,
     strict: bool,
     positions: HashMap<NodeId, usize>,
     /// Whether each node has been given attributes of its own.
     customised: Vec<bool>,
-    /// Only for a strict graph, where a repeated edge is the same edge.
+    /// The index of each edge by its ends. Used only in a strict graph, where a repeated edge is
+    /// the same edge.
     joined: HashMap<(usize, usize), usize>,
-    /// Of all the nodes' attributes.
-    weight: usize,
+    quotas: GraphQuotas<'a>,
     /// The innermost open `{`.
-    scope: Scope,
-    outer: Vec<Scope>,
+    block: Block,
+    outer: Vec<Block>,
     open: bool,
 }
 
 #[derive(Default)]
-struct Scope {
+struct Block {
     opened_at: Span,
     name: Option<String>,
-    /// The innermost cluster that it is, or is in.
+    /// The innermost cluster that is or contains this block.
     cluster: Option<usize>,
-    /// The settings of its named subgraphs, which may be opened again.
-    closed: HashMap<String, Scope>,
+    /// The closed named subgraphs of this block, which may be opened again.
+    closed: HashMap<String, Block>,
     attributes: Attributes,
     node_defaults: Attributes,
     edge_defaults: Attributes,
     members: Vec<(usize, Span)>,
-    /// The nodes whose first statement stands in here.
+    /// The nodes whose first statement is inside this block.
     created: Vec<usize>,
-    /// The statement being read: one operand, or a chain of them.
-    operands: Vec<Operand>,
+    /// The statement being read: one group of nodes, or a chain of groups joined by arrows.
+    groups: Vec<NodeGroup>,
     open_arrow: Option<Span>,
 }
 
-struct Operand {
+struct NodeGroup {
     nodes: Vec<(usize, Span)>,
     /// For a subgraph, the nodes that it created.
     subgraph: Option<Vec<usize>>,
 }
 
-impl Builder {
-    pub fn new(header: Header) -> Self {
+impl<'a> GraphBuilder<'a> {
+    pub fn new(header: Header, quotas: GraphQuotas<'a>) -> Self {
         Self {
             graph: Graph { name: header.name, span: header.span, ..Graph::default() },
             strict: header.strict,
             positions: HashMap::new(),
             customised: Vec::new(),
             joined: HashMap::new(),
-            weight: 0,
-            scope: Scope { opened_at: header.span, ..Scope::default() },
+            quotas,
+            block: Block { opened_at: header.span, ..Block::default() },
             outer: Vec::new(),
             open: true,
         }
@@ -73,61 +84,74 @@ impl Builder {
     }
 
     pub fn finish(self) -> Graph {
-        Graph { attributes: self.scope.attributes, ..self.graph }
+        Graph { attributes: self.block.attributes, ..self.graph }
     }
 
-    pub fn take(&mut self, piece: Piece, span: Span) -> Result<(), Finding> {
-        let continues = self.scope.open_arrow.is_some();
-        match piece {
-            Piece::UndirectedLine => {
+    pub fn take(&mut self, element: Element, span: Span) -> Result<(), Finding> {
+        let continues = self.block.open_arrow.is_some();
+        match element {
+            Element::UndirectedLine => {
                 return Err(
                     Finding::error(RULE, span, "`--` is an undirected edge").fix("write `->`")
                 );
             }
-            Piece::End => {
+            Element::End => {
                 return Err(Finding::error(
                     RULE,
-                    self.scope.opened_at,
+                    self.block.opened_at,
                     "this graph is never closed",
                 )
                 .fix("add the missing `}`"));
             }
-            Piece::Arrow | Piece::Attributes(_) if self.scope.operands.is_empty() => {
+            Element::Arrow | Element::Attributes(_) if self.block.groups.is_empty() => {
                 return Err(Finding::error(RULE, span, "expected a node before this"));
             }
-            Piece::Arrow if !continues => self.scope.open_arrow = Some(span),
-            Piece::Attributes(attributes) => self.end_statement(&attributes)?,
-            Piece::Nodes(ids) => {
-                self.begin_operand()?;
+            Element::Arrow if self.block.groups.len() == MAX_CHAIN => {
+                return Err(quota::exceeded(span, "100,000 nodes in a chain of edges"));
+            }
+            Element::Arrow if !continues => self.block.open_arrow = Some(span),
+            Element::Attributes(attributes) => self.end_statement(&attributes)?,
+            Element::Nodes(ids) => {
+                self.begin_group()?;
                 let nodes = ids.iter().map(|(id, span)| self.mention(id, *span));
                 let nodes = nodes.collect::<Result<_, _>>()?;
-                self.scope.operands.push(Operand { nodes, subgraph: None });
+                self.block.groups.push(NodeGroup { nodes, subgraph: None });
             }
-            Piece::Open(name) => {
-                self.begin_operand()?;
-                self.open_scope(name, span)?;
+            Element::Open(name) => {
+                self.begin_group()?;
+                self.open_block(name, span)?;
             }
-            Piece::Close => {
+            Element::Close => {
                 self.end_statement(&[])?;
-                self.close_scope();
+                self.close_block(span)?;
             }
-            Piece::Defaults(family, attributes) => {
+            Element::Defaults(namespace, attributes) => {
                 self.end_statement(&[])?;
-                let target = match family {
-                    Family::NodeAttribute => &mut self.scope.node_defaults,
-                    Family::EdgeAttribute => &mut self.scope.edge_defaults,
-                    _ => &mut self.scope.attributes,
+                let target = match namespace {
+                    Namespace::NodeAttribute => &mut self.block.node_defaults,
+                    Namespace::EdgeAttribute => &mut self.block.edge_defaults,
+                    _ => &mut self.block.attributes,
                 };
-                target.add(family, &attributes);
+                target.add(namespace, &attributes);
+                if target.count() > MAX_ATTRIBUTES {
+                    return Err(quota::exceeded(span, "10,000 attributes in a list or on a graph"));
+                }
+                if namespace != Namespace::GraphAttribute || !self.outer.is_empty() {
+                    // A subgraph may share these defaults, and then a change copies them.
+                    self.quotas.bytes.spend(MAP_BYTES + target.weight(), span)?;
+                }
+                if namespace == Namespace::GraphAttribute && !self.outer.is_empty() {
+                    self.graph.subgraph_attributes.add(namespace, &attributes);
+                }
             }
-            Piece::Separator | Piece::Arrow => self.end_statement(&[])?,
+            Element::Separator | Element::Arrow => self.end_statement(&[])?,
         }
         Ok(())
     }
 
-    /// An operand that follows no arrow starts a new statement.
-    fn begin_operand(&mut self) -> Result<(), Finding> {
-        match self.scope.open_arrow.take() {
+    /// Prepares for a group of nodes, which starts a new statement unless it follows an arrow.
+    fn begin_group(&mut self) -> Result<(), Finding> {
+        match self.block.open_arrow.take() {
             Some(_) => Ok(()),
             None => self.end_statement(&[]),
         }
@@ -136,12 +160,9 @@ impl Builder {
     fn mention(&mut self, id: &str, span: Span) -> Result<(usize, Span), Finding> {
         let position = match self.positions.get(id) {
             Some(&position) => position,
-            None if self.graph.nodes.len() == MAX_NODES => {
-                return Err(too_many(span, "100,000 nodes"));
-            }
             None => {
-                self.weight += self.scope.node_defaults.weight();
-                graph::check_weight(self.weight, span)?;
+                self.quotas.nodes.spend(1, span)?;
+                self.quotas.bytes.spend(self.block.node_defaults.weight(), span)?;
                 let id = NodeId::from(id);
                 self.positions.insert(id.clone(), self.graph.nodes.len());
                 self.customised.push(false);
@@ -149,53 +170,58 @@ impl Builder {
                     id,
                     span,
                     has_statement: false,
-                    attributes: self.scope.node_defaults.clone(),
+                    attributes: self.block.node_defaults.clone(),
                     subgraph_classes: Vec::new(),
-                    cluster: self.scope.cluster,
+                    cluster: self.block.cluster,
                 });
                 self.graph.nodes.len() - 1
             }
         };
         if !self.outer.is_empty() {
             let node = &mut self.graph.nodes[position];
-            node.cluster = node.cluster.or(self.scope.cluster);
-            self.scope.members.push((position, span));
+            node.cluster = node.cluster.or(self.block.cluster);
+            self.block.members.push((position, span));
         }
         Ok((position, span))
     }
 
-    fn open_scope(&mut self, name: Option<String>, span: Span) -> Result<(), Finding> {
+    fn open_block(&mut self, name: Option<String>, span: Span) -> Result<(), Finding> {
         if self.outer.len() == MAX_NESTING {
-            return Err(too_many(span, "100 levels of nesting"));
+            return Err(quota::exceeded(span, "100 levels of nesting"));
         }
-        let earlier = name.as_ref().and_then(|name| self.scope.closed.remove(name));
-        let mut cluster = self.scope.cluster;
+        let earlier = name.as_ref().and_then(|name| self.block.closed.remove(name));
+        let mut cluster = self.block.cluster;
         if earlier.is_none() && name.as_ref().is_some_and(|name| name.starts_with("cluster")) {
-            self.graph.clusters.push(Cluster { label: String::new(), parent: cluster });
+            self.graph.clusters.push(SubgraphCluster { label: String::new(), parent: cluster });
             cluster = Some(self.graph.clusters.len() - 1);
         }
-        let settings = earlier.unwrap_or_else(|| Scope {
+        let settings = earlier.unwrap_or_else(|| Block {
             cluster,
-            node_defaults: self.scope.node_defaults.clone(),
-            edge_defaults: self.scope.edge_defaults.clone(),
-            ..Scope::default()
+            node_defaults: self.block.node_defaults.clone(),
+            edge_defaults: self.block.edge_defaults.clone(),
+            ..Block::default()
         });
-        let inner = Scope { opened_at: span, name, ..settings };
-        self.outer.push(std::mem::replace(&mut self.scope, inner));
+        let inner = Block { opened_at: span, name, ..settings };
+        self.outer.push(std::mem::replace(&mut self.block, inner));
         Ok(())
     }
 
-    fn close_scope(&mut self) {
+    fn close_block(&mut self, span: Span) -> Result<(), Finding> {
         let Some(outer) = self.outer.pop() else {
             self.open = false;
-            return;
+            return Ok(());
         };
-        let mut inner = std::mem::replace(&mut self.scope, outer);
+        let mut inner = std::mem::replace(&mut self.block, outer);
         let (mut members, created) =
             (std::mem::take(&mut inner.members), std::mem::take(&mut inner.created));
         let mut seen = HashSet::new();
         members.retain(|(node, _)| seen.insert(*node));
-        if let Some(cluster) = inner.cluster.filter(|_| inner.cluster != self.scope.cluster) {
+        // Each member gets the label as a class, and is listed again in the enclosing subgraph.
+        let label = inner.attributes.text("label").map_or(0, str::len);
+        self.quotas.bytes.spend((members.len() + 1) * (label + size_of::<String>()), span)?;
+        if let Some(cluster) = inner.cluster
+            && inner.cluster != self.block.cluster
+        {
             inner
                 .attributes
                 .text("label")
@@ -208,24 +234,28 @@ impl Builder {
             }
         }
         if !self.outer.is_empty() {
-            self.scope.members.extend(&members);
-            self.scope.created.extend(&created);
+            self.block.members.extend(&members);
+            self.block.created.extend(&created);
         }
-        self.scope.operands.push(Operand { nodes: members, subgraph: Some(created) });
+        self.block.groups.push(NodeGroup { nodes: members, subgraph: Some(created) });
         if let Some(name) = inner.name.take() {
-            self.scope.closed.insert(name, inner);
+            self.block.closed.insert(name, inner);
         }
+        Ok(())
     }
 
     fn end_statement(&mut self, attributes: &[Attribute]) -> Result<(), Finding> {
-        if let Some(arrow) = self.scope.open_arrow {
+        if let Some(arrow) = self.block.open_arrow {
             return Err(Finding::error(RULE, arrow, "expected a node after `->`"));
         }
-        match std::mem::take(&mut self.scope.operands).as_slice() {
-            [Operand { nodes, subgraph: None }] => {
+        match std::mem::take(&mut self.block.groups).as_slice() {
+            [NodeGroup { nodes, subgraph: None }] => {
                 nodes.iter().try_for_each(|&(node, span)| self.declare(node, span, attributes))
             }
-            [] | [_] => Ok(()),
+            [] | [_] => {
+                self.graph.subgraph_attributes.add(Namespace::GraphAttribute, attributes);
+                Ok(())
+            }
             chain => self.connect(chain, attributes),
         }
     }
@@ -237,30 +267,41 @@ impl Builder {
         attributes: &[Attribute],
     ) -> Result<(), Finding> {
         let node = &mut self.graph.nodes[position];
-        self.weight -= node.attributes.weight();
+        let before = node.attributes.weight();
         if !node.has_statement {
             node.has_statement = true;
-            node.cluster = self.scope.cluster.or(node.cluster);
+            node.cluster = self.block.cluster.or(node.cluster);
             node.span = span;
-            node.attributes = self.scope.node_defaults.clone();
-            self.scope.created.push(position);
+            node.attributes = self.block.node_defaults.clone();
+            self.block.created.push(position);
         }
-        node.attributes.add(Family::NodeAttribute, attributes);
+        node.attributes.add(Namespace::NodeAttribute, attributes);
         self.customised[position] |= !attributes.is_empty();
-        self.weight += node.attributes.weight();
-        graph::check_weight(self.weight, span)
+        let gained = node.attributes.weight().saturating_sub(before);
+        self.quotas.bytes.spend(gained.max(size_of_val(attributes)), span)
     }
 
-    fn connect(&mut self, chain: &[Operand], own: &[Attribute]) -> Result<(), Finding> {
+    fn connect(&mut self, chain: &[NodeGroup], own: &[Attribute]) -> Result<(), Finding> {
         // In `a -> {b c}` the bare names are ends of edges, not statements of their own.
-        for &node in chain.iter().filter_map(|operand| operand.subgraph.as_ref()).flatten() {
+        for &node in chain.iter().filter_map(|group| group.subgraph.as_ref()).flatten() {
             self.graph.nodes[node].has_statement = self.customised[node];
         }
-        let mut attributes = self.scope.edge_defaults.clone();
-        attributes.add(Family::EdgeAttribute, own);
+        let mut attributes = self.block.edge_defaults.clone();
+        attributes.add(Namespace::EdgeAttribute, own);
+        let weight = match attributes.weight().max(size_of_val(own)) {
+            0 => 0,
+            entries => MAP_BYTES + entries,
+        };
+        if chain.iter().any(|group| group.nodes.is_empty()) {
+            // There may be no edge, but the attributes have been copied.
+            self.quotas.bytes.spend(weight, self.block.opened_at)?;
+        }
         for (tails, heads) in chain.iter().zip(&chain[1..]) {
             for &(from, _) in &tails.nodes {
                 for &(to, span) in &heads.nodes {
+                    let id_length = |node: usize| self.graph.nodes[node].id.as_str().len();
+                    self.quotas.edges.spend(1, span)?;
+                    self.quotas.bytes.spend(weight + id_length(from) + id_length(to), span)?;
                     let next = self.graph.edges.len();
                     let position = if self.strict {
                         *self.joined.entry((from, to)).or_insert(next)
@@ -268,9 +309,7 @@ impl Builder {
                         next
                     };
                     if let Some(repeated) = self.graph.edges.get_mut(position) {
-                        repeated.attributes.add(Family::EdgeAttribute, own);
-                    } else if next == MAX_EDGES {
-                        return Err(too_many(span, "1,000,000 edges"));
+                        repeated.attributes.add(Namespace::EdgeAttribute, own);
                     } else {
                         let attributes = attributes.clone();
                         self.graph.edges.push(GraphEdge { from, to, span, attributes });
@@ -282,12 +321,7 @@ impl Builder {
     }
 }
 
-fn too_many(span: Span, limit: &str) -> Finding {
-    Finding::error("limit", span, format!("a pipeline may have at most {limit}"))
-        .fix("split it into smaller pipelines")
-}
-
-/// `Loop A` gives `loop-a`.
+/// The class for a subgraph's label: `Loop A` gives `loop-a`.
 fn class_of(label: &str) -> String {
     let hyphenated = label.trim().to_lowercase().replace(' ', "-");
     hyphenated.chars().filter(|&c| c.is_alphanumeric() || c == '-').collect()

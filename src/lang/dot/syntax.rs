@@ -1,17 +1,20 @@
-//! Turns DOT text into pieces, with the pest grammar.
+//! Splits DOT text into syntax elements, using the pest grammar.
 
 use pest::Parser;
 use pest::error::{Error, ErrorVariant, InputLocation};
 use pest::iterators::Pair;
 
-use super::RULE;
-use crate::lang::aliases::Family;
+use super::{MAX_ATTRIBUTES, RULE};
+use crate::lang::aliases::Namespace;
 use crate::lang::graph::Attribute;
+use crate::lang::quota::{self, Quota};
 use crate::model::{Finding, Span};
+
+const MAX_LIST_NODES: usize = 100_000;
 
 #[derive(pest_derive::Parser)]
 #[grammar = "../grammar/dot.pest"]
-struct Grammar;
+struct DotGrammar;
 
 pub(super) struct Header {
     pub strict: bool,
@@ -20,32 +23,36 @@ pub(super) struct Header {
     pub span: Span,
 }
 
-pub(super) enum Piece {
+pub(super) enum Element {
     End,
     Separator,
-    /// With the subgraph's name, if it has one.
+    /// The `{` of a subgraph, with the subgraph's name if it has one.
     Open(Option<String>),
     Close,
     Arrow,
     UndirectedLine,
     /// `graph [...]`, `node [...]`, `edge [...]` or `name = value`.
-    Defaults(Family, Vec<Attribute>),
+    Defaults(Namespace, Vec<Attribute>),
     Attributes(Vec<Attribute>),
     Nodes(Vec<(String, Span)>),
 }
 
-pub(super) struct Reader<'a> {
+pub(super) struct DotReader<'a> {
     text: &'a str,
     at: usize,
+    tokens: &'a mut Quota,
 }
 
-impl<'a> Reader<'a> {
-    pub fn new(text: &'a str) -> Self {
-        Self { text, at: 0 }
+impl<'a> DotReader<'a> {
+    pub fn new(text: &'a str, tokens: &'a mut Quota) -> Self {
+        Self { text, at: 0, tokens }
     }
 
     pub fn header(&mut self) -> Result<Header, Finding> {
         let pair = self.read(Rule::header).map_err(|finding| {
+            if finding.rule != RULE {
+                return finding;
+            }
             Finding::error(RULE, finding.span, "expected `digraph NAME {`")
                 .fix("a pipeline is a Graphviz graph: `digraph name { start -> exit }`")
         })?;
@@ -67,47 +74,73 @@ impl<'a> Reader<'a> {
         Ok(header)
     }
 
-    pub fn piece(&mut self) -> Result<(Piece, Span), Finding> {
-        let pair = self.read(Rule::piece)?;
-        let (span, end) = (self.span(&pair), self.at + pair.as_span().end());
-        let piece = match pair.as_rule() {
-            Rule::separator => Piece::Separator,
+    pub fn element(&mut self) -> Result<(Element, Span), Finding> {
+        let pair = self.read(Rule::element)?;
+        let (span, end) = (self.span(&pair), self.end(&pair));
+        let element = match pair.as_rule() {
+            Rule::nodes => return Ok((Element::Nodes(self.nodes(pair)?), span)),
+            Rule::attributes => return Ok((Element::Attributes(self.attributes(&pair)?), span)),
+            Rule::defaults => {
+                let namespace = match pair.clone().into_inner().next().map(|word| word.as_rule()) {
+                    Some(Rule::node) => Namespace::NodeAttribute,
+                    Some(Rule::edge) => Namespace::EdgeAttribute,
+                    _ => Namespace::GraphAttribute,
+                };
+                return Ok((Element::Defaults(namespace, self.attributes(&pair)?), span));
+            }
+            Rule::separator => Element::Separator,
             Rule::subgraph => {
                 let mut names = pair
                     .into_inner()
                     .filter(|it| ![Rule::subgraph_keyword, Rule::open].contains(&it.as_rule()));
-                Piece::Open(names.next().map(text_of))
+                Element::Open(names.next().map(text_of))
             }
-            Rule::close => Piece::Close,
-            Rule::arrow => Piece::Arrow,
-            Rule::line => Piece::UndirectedLine,
-            Rule::attributes => Piece::Attributes(self.attributes(pair)),
-            Rule::assignment => {
-                Piece::Defaults(Family::GraphAttribute, self.attribute(pair).into_iter().collect())
-            }
-            Rule::defaults => {
-                let family = match pair.clone().into_inner().next().map(|word| word.as_rule()) {
-                    Some(Rule::node) => Family::NodeAttribute,
-                    Some(Rule::edge) => Family::EdgeAttribute,
-                    _ => Family::GraphAttribute,
-                };
-                Piece::Defaults(family, self.attributes(pair))
-            }
-            Rule::nodes => {
-                let ids = pair.into_inner().filter(|part| part.as_rule() != Rule::port);
-                Piece::Nodes(ids.map(|id| (text_of(id.clone()), self.span(&id))).collect())
-            }
-            _ => Piece::End,
+            Rule::close => Element::Close,
+            Rule::arrow => Element::Arrow,
+            Rule::line => Element::UndirectedLine,
+            Rule::assignment => Element::Defaults(
+                Namespace::GraphAttribute,
+                self.attribute(pair).into_iter().collect(),
+            ),
+            _ => Element::End,
         };
         self.at = end;
-        Ok((piece, span))
+        Ok((element, span))
     }
 
-    fn read(&self, rule: Rule) -> Result<Pair<'a, Rule>, Finding> {
-        let mut pairs =
-            Grammar::parse(rule, &self.text[self.at..]).map_err(|e| self.explain(&e))?;
+    /// The header of a graph that starts here. Nothing is consumed.
+    pub fn next_header(&mut self) -> Option<Header> {
+        let at = self.at;
+        let header = self.header().ok();
+        self.at = at;
+        header
+    }
+
+    /// Moves past any separators, and tells whether the text ends there.
+    pub fn is_at_end(&mut self) -> bool {
+        loop {
+            let at = self.at;
+            match self.element() {
+                Ok((Element::End, _)) => return true,
+                Ok((Element::Separator, _)) => {}
+                _ => {
+                    self.at = at;
+                    return false;
+                }
+            }
+        }
+    }
+
+    fn read(&mut self, rule: Rule) -> Result<Pair<'a, Rule>, Finding> {
         let here = Span { start: self.at, end: self.at };
+        self.tokens.spend(1, here)?;
+        let mut pairs =
+            DotGrammar::parse(rule, &self.text[self.at..]).map_err(|e| self.explain(&e))?;
         pairs.next().ok_or_else(|| Finding::error(RULE, here, "expected a statement"))
+    }
+
+    fn end(&self, pair: &Pair<Rule>) -> usize {
+        self.at + pair.as_span().end()
     }
 
     fn span(&self, pair: &Pair<Rule>) -> Span {
@@ -115,9 +148,47 @@ impl<'a> Reader<'a> {
         Span { start, end: start + pair.as_str().trim_end().len() }
     }
 
-    fn attributes(&self, pair: Pair<Rule>) -> Vec<Attribute> {
-        let assignments = pair.into_inner().flatten().filter(|p| p.as_rule() == Rule::assignment);
-        assignments.filter_map(|assignment| self.attribute(assignment)).collect()
+    /// Reads the list `a, b, c` that starts with this node.
+    fn nodes(&mut self, mut pair: Pair<'a, Rule>) -> Result<Vec<(String, Span)>, Finding> {
+        let mut nodes = Vec::new();
+        loop {
+            let (span, end, mut has_more) = (self.span(&pair), self.end(&pair), false);
+            for part in pair.into_inner() {
+                match part.as_rule() {
+                    Rule::port => {}
+                    Rule::more_nodes => has_more = true,
+                    _ => nodes.push((text_of(part.clone()), self.span(&part))),
+                }
+            }
+            self.at = end;
+            if !has_more {
+                return Ok(nodes);
+            }
+            if nodes.len() == MAX_LIST_NODES {
+                return Err(quota::exceeded(span, "100,000 nodes in a list"));
+            }
+            pair = self.read(Rule::next_node)?;
+        }
+    }
+
+    /// Reads the lists of attributes that follow the `[` at the end of `opening`.
+    fn attributes(&mut self, opening: &Pair<Rule>) -> Result<Vec<Attribute>, Finding> {
+        self.at = self.end(opening);
+        let mut attributes = Vec::new();
+        loop {
+            let item = self.read(Rule::list_item)?;
+            let (rule, end) = (item.as_rule(), self.end(&item));
+            if rule == Rule::assignment {
+                if attributes.len() == MAX_ATTRIBUTES {
+                    return Err(quota::exceeded(self.span(&item), "10,000 attributes in a list"));
+                }
+                attributes.extend(self.attribute(item));
+            }
+            self.at = end;
+            if rule == Rule::list_end {
+                return Ok(attributes);
+            }
+        }
     }
 
     fn attribute(&self, assignment: Pair<Rule>) -> Option<Attribute> {
@@ -178,7 +249,8 @@ fn text_of(pair: Pair<Rule>) -> String {
     }
 }
 
-/// Any other backslash stays, so that `\d` and `\$` reach a regular expression or a shell.
+/// Decodes DOT's escapes. Other backslashes are kept, so that `\d` and `\$` reach a regular
+/// expression or a shell.
 fn unescape(text: &str) -> String {
     let mut decoded = String::with_capacity(text.len());
     let mut characters = text.chars();

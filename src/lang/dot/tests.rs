@@ -1,4 +1,10 @@
+//! Tests the DOT parser.
+
 use super::*;
+
+fn parse(text: &str) -> Result<Graph, Finding> {
+    super::parse(text, &mut Quotas::default())
+}
 
 fn body(statements: &str) -> Graph {
     parse(&format!("digraph {{ {statements} }}")).unwrap()

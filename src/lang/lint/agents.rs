@@ -1,15 +1,15 @@
-//! Tools and CLI agents that nothing defines.
+//! Reports unknown tools and CLI agents.
 
-use super::Subject;
+use super::LintTarget;
 use crate::lang::agents::{NONE, tool_of_server};
 use crate::lang::values;
 use crate::model::{Finding, text};
 
 /// Only a running MCP server can list its tools, so those are checked when a run starts.
-pub(super) fn tools_are_known(subject: &Subject, found: &mut Vec<Finding>) {
-    let catalog = subject.catalog;
+pub(super) fn tools_are_known(target: &LintTarget, found: &mut Vec<Finding>) {
+    let catalog = target.catalog;
     let known = || catalog.tools.iter().chain(&catalog.mcp_servers).map(String::as_str);
-    for (written, _) in subject.nodes().filter(|(_, node)| node.asks_a_model()) {
+    for (written, _) in target.nodes().filter(|(_, node)| node.asks_a_model()) {
         let mut own = written.attributes.iter();
         if let Some((_, empty)) =
             own.find(|(name, it)| *name == "agent.tools" && it.value.trim().is_empty())
@@ -36,11 +36,10 @@ pub(super) fn tools_are_known(subject: &Subject, found: &mut Vec<Finding>) {
     }
 }
 
-pub(super) fn cli_agents_are_known(subject: &Subject, found: &mut Vec<Finding>) {
-    let known = || subject.catalog.cli_agents.iter().map(String::as_str);
-    let of_nodes = subject.graph.nodes.iter().map(|node| &node.attributes);
-    for named in of_nodes.chain([&subject.graph.attributes]).filter_map(|own| own.get("cli_agent"))
-    {
+pub(super) fn cli_agents_are_known(target: &LintTarget, found: &mut Vec<Finding>) {
+    let known = || target.catalog.cli_agents.iter().map(String::as_str);
+    let of_nodes = target.graph.nodes.iter().map(|node| &node.attributes);
+    for named in of_nodes.chain([&target.graph.attributes]).filter_map(|own| own.get("cli_agent")) {
         let name = named.value.trim();
         if known().all(|known| known != name) {
             let fix = text::did_you_mean(name, known()).unwrap_or_else(|| {

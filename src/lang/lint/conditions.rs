@@ -1,18 +1,18 @@
-//! Conditions that parse, but can never hold.
+//! Reports conditions that parse but can never be true.
 
 use std::collections::HashSet;
 
-use super::Subject;
+use super::LintTarget;
 use crate::lang::{condition, values};
-use crate::model::{Comparison, Condition, Finding, Operand, Status, text};
+use crate::model::{Condition, Finding, Operand, Operator, Status, text};
 
-pub(super) fn can_hold(subject: &Subject, found: &mut Vec<Finding>) {
+pub(super) fn can_hold(target: &LintTarget, found: &mut Vec<Finding>) {
     let mut seen = HashSet::new();
-    let written = subject.graph.edges.iter().filter_map(|edge| edge.attributes.get("condition"));
+    let written = target.graph.edges.iter().filter_map(|edge| edge.attributes.get("condition"));
     for attribute in written.filter(|attribute| seen.insert(attribute.value_span)) {
         let Ok(condition) = condition::parse(&attribute.value) else { continue };
         for (message, fix) in
-            condition.clauses().into_iter().filter_map(|(clause, _)| doubt(clause))
+            condition.clauses().into_iter().filter_map(|(clause, _)| suspicious_clause(clause))
         {
             found.push(
                 Finding::warning("doubtful_condition", attribute.value_span, message).fix(fix),
@@ -21,7 +21,7 @@ pub(super) fn can_hold(subject: &Subject, found: &mut Vec<Finding>) {
     }
 }
 
-fn doubt(clause: &Condition) -> Option<(String, String)> {
+fn suspicious_clause(clause: &Condition) -> Option<(String, String)> {
     let (key, comparison, literal) = match clause {
         Condition::Truthy(key) if key == "true" => {
             return Some((
@@ -42,9 +42,8 @@ fn doubt(clause: &Condition) -> Option<(String, String)> {
             format!("did you mean `{near}`?"),
         ));
     }
-    let is_equality = matches!(comparison, Comparison::Equal | Comparison::NotEqual);
-    let is_ordering =
-        !is_equality && !matches!(comparison, Comparison::Contains | Comparison::Matches);
+    let is_equality = matches!(comparison, Operator::Equal | Operator::NotEqual);
+    let is_ordering = !is_equality && !matches!(comparison, Operator::Contains | Operator::Matches);
     if (is_ordering && values::number(literal).is_err())
         || (is_equality && literal.starts_with("{{"))
         || (is_equality
@@ -62,7 +61,7 @@ fn doubt(clause: &Condition) -> Option<(String, String)> {
     {
         return None;
     }
-    // Any word is a valid outcome of the author's own, so nothing else would catch these.
+    // Any word is a valid custom outcome, so no other check would catch these mistakes.
     let near = text::nearest(literal, ["success", "partial_success", "fail", "retry", "skipped"]);
     let fix = match near.or((literal == "failure").then_some("fail")) {
         Some(near) => format!("did you mean `{near}`?"),
@@ -71,5 +70,5 @@ fn doubt(clause: &Condition) -> Option<(String, String)> {
         }
         None => return None,
     };
-    Some((format!("`{literal}` is taken for an outcome of your own"), fix))
+    Some((format!("`{literal}` is treated as an outcome of your own"), fix))
 }

@@ -1,70 +1,77 @@
-//! Attributes on a type of node that does not use them.
+//! Reports attributes on a type of node that does not use them.
 
-use super::Subject;
+use std::collections::HashSet;
+
+use super::LintTarget;
 use crate::lang::graph::{Attribute, GraphNode};
-use crate::lang::{aliases, node_type};
-use crate::model::{Finding, NodeKind, is_engine_key};
+use crate::lang::{aliases, attributes, node_type};
+use crate::model::{Finding, Node, NodeType, is_engine_key};
 
-/// Defaults come before a node's first statement, and are meant for whichever nodes use them.
+/// The attribute, if it was written on the node itself. Defaults, which come before the node's
+/// first statement, and stylesheet values are meant for whichever nodes use them.
 fn own<'a>(node: &'a GraphNode, name: &str) -> Option<&'a Attribute> {
-    node.attributes.get(name).filter(|attribute| attribute.name_span > node.span)
+    node.attributes.get(name).filter(|it| it.name_span > node.span && it.rule.is_none())
 }
 
-pub(super) fn attributes_apply(subject: &Subject, found: &mut Vec<Finding>) {
-    use NodeKind::{Child, Codergen, Commit, Exit, FanIn, Human, PullRequest, Tool};
-    const LLM_STEP: &str = "an LLM step (`shape=box`)";
-    const STEP: &str = "an LLM step or a tool";
-    const PULL_REQUEST: &str = "a node with `type=pull_request`";
-    const HOMES: [(&str, &[NodeKind], &str); 16] = [
-        ("prompt", &[Codergen, Human, FanIn, Child], LLM_STEP),
-        ("agent", &[Codergen, FanIn], LLM_STEP),
-        ("agent.task", &[Codergen], LLM_STEP),
-        ("agent.tools", &[Codergen, FanIn], LLM_STEP),
-        ("tool_command", &[Tool], "a tool (`shape=parallelogram`)"),
-        ("cwd", &[Codergen, Tool, Commit, PullRequest], STEP),
-        ("show", &[Human], "a gate (`shape=hexagon`)"),
-        ("history", &[Codergen], LLM_STEP),
-        ("message", &[Commit], "a node with `type=commit`"),
-        ("hooks", &[Commit], "a node with `type=commit`"),
-        ("body", &[PullRequest], PULL_REQUEST),
-        ("base", &[PullRequest], PULL_REQUEST),
-        ("draft", &[PullRequest], PULL_REQUEST),
-        ("output_schema", &[Codergen, Tool], STEP),
-        ("exit_code", &[Exit], "an exit (`shape=Msquare`)"),
-        ("report", &[Exit], "an exit (`shape=Msquare`)"),
-    ];
-    for (written, node) in subject.nodes().filter(|(_, node)| node.kind != NodeKind::Custom) {
-        let role = match node.kind {
-            NodeKind::Start => Some("start"),
-            NodeKind::Exit => Some("exit"),
-            _ => None,
-        };
-        let role_by_name = role.filter(|role| node_type::stated(written) != *role);
-        for (name, kinds, home) in HOMES.into_iter().filter(|it| !it.1.contains(&node.kind)) {
-            let Some(attribute) = own(written, name) else { continue };
-            let (id, span, name) = (&node.id, attribute.name_span, &attribute.written_name);
-            found.push(match role_by_name.filter(|_| kinds[0].works()) {
-                // The author meant it as a step, and the run would succeed without it.
-                Some(role) => {
-                    let message =
-                        format!("`{id}` is taken for the {role}, so its `{name}` would never run");
-                    let fix = "add a node with `shape=Mdiamond` to start at, and one with \
-                        `shape=Msquare` to end at";
-                    Finding::error("ignored_attribute", span, message).fix(fix)
-                }
-                None => Finding::warning(
-                    "ignored_attribute",
-                    span,
-                    format!("`{name}` has no effect on `{id}`"),
-                )
-                .fix(format!("it belongs on {home}")),
-            });
+pub(super) fn attributes_apply(target: &LintTarget, found: &mut Vec<Finding>) {
+    let joins: HashSet<_> = target.pipeline.nodes.iter().flat_map(|node| &node.join).collect();
+    for (written, node) in target.nodes().filter(|(_, node)| node.node_type() != NodeType::Custom) {
+        let is_read_by_backend = node.asks_a_model() && node.model.custom.is_some();
+        if is_read_by_backend {
+            continue;
+        }
+        for (name, _) in written.attributes.iter() {
+            if let Some(attribute) = own(written, name)
+                && let Some(home) =
+                    attributes::belongs_elsewhere(name, node, joins.contains(&node.id))
+                && !is_implied(name, attribute, written)
+            {
+                found.push(misplaced(written, node, name, attribute, home));
+            }
         }
     }
 }
 
-pub(super) fn assignments_are_allowed(subject: &Subject, found: &mut Vec<Finding>) {
-    for (name, attribute) in subject.graph.nodes.iter().flat_map(|node| node.attributes.iter()) {
+/// Whether the attribute is the `backend` that `cli_agent` implies, which the author did not write.
+fn is_implied(name: &str, attribute: &Attribute, node: &GraphNode) -> bool {
+    name == "backend"
+        && own(node, "cli_agent").is_some_and(|it| it.name_span == attribute.name_span)
+}
+
+fn misplaced(
+    written: &GraphNode,
+    node: &Node,
+    name: &str,
+    attribute: &Attribute,
+    home: &str,
+) -> Finding {
+    let (id, span, written_name) = (&node.id, attribute.name_span, &attribute.written_name);
+    let role = match node.node_type() {
+        NodeType::Start => Some("start"),
+        NodeType::Exit => Some("exit"),
+        _ => None,
+    };
+    let is_work = ["prompt", "tool_command", "agent", "agent.task"].contains(&name);
+    if let Some(role) = role
+        && is_work
+        && node_type::stated(written) != node.node_type()
+    {
+        // The author meant the node as a step, and the run would succeed without running it.
+        let message =
+            format!("`{id}` is treated as the {role}, so its `{written_name}` would never run");
+        let fix =
+            "add a node with `shape=Mdiamond` to start at, and one with `shape=Msquare` to end at";
+        return Finding::error("ignored_attribute", span, message).fix(fix);
+    }
+    // Other engines use a prompt on the start or an exit as a description.
+    let is_harmless = role.is_some() && name == "prompt";
+    let level = if is_harmless { Finding::warning } else { Finding::error };
+    level("ignored_attribute", span, format!("`{written_name}` has no effect on `{id}`"))
+        .fix(format!("it belongs on {home}"))
+}
+
+pub(super) fn assignments_are_allowed(target: &LintTarget, found: &mut Vec<Finding>) {
+    for (name, attribute) in target.graph.nodes.iter().flat_map(|node| node.attributes.iter()) {
         let key = name.strip_prefix("set.").map(aliases::context_key);
         if let Some(key) = key.filter(|key| is_engine_key(key)) {
             let message = format!("`{key}` reports what really happened, and cannot be set");
@@ -76,19 +83,19 @@ pub(super) fn assignments_are_allowed(subject: &Subject, found: &mut Vec<Finding
     }
 }
 
-pub(super) fn limits_apply(subject: &Subject, found: &mut Vec<Finding>) {
-    for (written, node) in subject.nodes() {
-        let (name, fix) = match node.kind {
-            NodeKind::Wait => ("timeout", "a wait lasts for its `duration`"),
-            NodeKind::FanIn if node.asks_a_model() => continue,
-            NodeKind::Parallel | NodeKind::FanIn => {
+pub(super) fn limits_apply(target: &LintTarget, found: &mut Vec<Finding>) {
+    for (written, node) in target.nodes() {
+        let (name, fix) = match node.node_type() {
+            NodeType::Wait => ("timeout", "a wait lasts for its `duration`"),
+            NodeType::FanIn if node.asks_a_model() => continue,
+            NodeType::Parallel | NodeType::FanIn => {
                 ("max_retries", "put it on the branches' steps")
             }
             _ => continue,
         };
         found.extend(own(written, name).filter(|it| it.value.trim() != "0").map(|attribute| {
             let message = format!("`{name}` has no effect on `{}`", node.id);
-            Finding::warning("ignored_attribute", attribute.name_span, message).fix(fix)
+            Finding::error("ignored_attribute", attribute.name_span, message).fix(fix)
         }));
     }
 }

@@ -1,33 +1,33 @@
-//! Fan-outs, children, waits and gates that lack something.
+//! Reports fan-outs, child pipelines, waits and gates with missing or conflicting attributes.
 
-use super::Subject;
+use super::LintTarget;
 use crate::lang::{gate, join, values};
-use crate::model::{Answer, Finding, JoinPolicy, NodeKind};
+use crate::model::{Answer, Finding, JoinPolicy, NodeType};
 
-pub(super) fn are_complete(subject: &Subject, found: &mut Vec<Finding>) {
-    for (written, node) in subject.nodes() {
+pub(super) fn are_complete(target: &LintTarget, found: &mut Vec<Finding>) {
+    for (written, node) in target.nodes() {
         let id = &node.id;
-        let join = node.join.as_ref().and_then(|join| subject.pipeline.node(join.as_str()));
+        let join = node.join.as_ref().and_then(|join| target.pipeline.node(join.as_str()));
         let rules = node.group.or(join.map(|join| join.group).unwrap_or_default());
         let is_distributed =
             written.attributes.text("distribute").is_some_and(|it| values::boolean(it) == Ok(true));
-        let (rule, message, fix) = match node.kind {
-            NodeKind::Parallel if node.join.is_none() => (
+        let (rule, message, fix) = match node.node_type() {
+            NodeType::Parallel if node.join.is_none() => (
                 "fan_out_join",
                 format!("the branches of `{id}` never meet again"),
                 "lead each of them to one node, such as a `tripleoctagon`",
             ),
-            NodeKind::Child if node.child.is_none() => (
+            NodeType::Child if node.child().is_none() => (
                 "child_pipeline",
                 format!("`{id}` names no pipeline to run"),
                 "add `pipeline=\"FILE\"`",
             ),
-            NodeKind::Wait if !written.attributes.has("duration") => (
+            NodeType::Wait if !written.attributes.has("duration") => (
                 "attribute_value",
                 format!("`{id}` waits, and has no `duration`"),
                 "add `duration=30s`",
             ),
-            _ if is_distributed && (node.for_each.is_none() || node.child.is_none()) => (
+            _ if is_distributed && (node.for_each.is_none() || node.child().is_none()) => (
                 "attribute_value",
                 format!("`{id}` has `distribute`, which is for the items of a child pipeline"),
                 "give it `for_each` and `pipeline`, or remove `distribute`",
@@ -53,8 +53,8 @@ pub(super) fn are_complete(subject: &Subject, found: &mut Vec<Finding>) {
     }
 }
 
-pub(super) fn defaults_are_choices(subject: &Subject, found: &mut Vec<Finding>) {
-    for (written, node) in subject.nodes().filter(|(_, node)| node.kind == NodeKind::Human) {
+pub(super) fn defaults_are_choices(target: &LintTarget, found: &mut Vec<Finding>) {
+    for (written, node) in target.nodes().filter(|(_, node)| node.node_type() == NodeType::Human) {
         let Some(default) = written.attributes.get("human.default_choice") else { continue };
         if let Err(why) = gate::question(node, |_| true).read(&Answer::new(&*default.value)) {
             let finding = Finding::warning("default_choice", default.value_span, why);
@@ -63,10 +63,9 @@ pub(super) fn defaults_are_choices(subject: &Subject, found: &mut Vec<Finding>) 
     }
 }
 
-pub(super) fn branches_stay_before_their_join(subject: &Subject, found: &mut Vec<Finding>) {
-    for (written, node) in subject.nodes() {
-        let Some((join, past)) = node.join.as_ref().zip(join::bypass(subject.pipeline, node))
-        else {
+pub(super) fn branches_stay_before_their_join(target: &LintTarget, found: &mut Vec<Finding>) {
+    for (written, node) in target.nodes() {
+        let Some((join, past)) = node.join.as_ref().zip(join::bypass(target.pipeline, node)) else {
             continue;
         };
         let message = format!(

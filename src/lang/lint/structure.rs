@@ -1,17 +1,14 @@
-//! The shape of the graph.
+//! Checks the structure of the graph: its start, its exits, reachability and dead ends.
 
 use std::collections::HashSet;
 
-use super::Subject;
+use super::{LintTarget, MAX_SUGGESTIONS};
 use crate::lang::join;
-use crate::model::{Finding, Node, NodeKind, text};
+use crate::model::{Finding, Node, NodeType, text};
 
-/// Suggestions compare a name with every node, so a file full of typos gets them for the first few.
-const MAX_SUGGESTIONS: usize = 50;
-
-pub(super) fn one_start_and_an_exit(subject: &Subject, found: &mut Vec<Finding>) {
-    let span = subject.graph.span;
-    let mut starts = subject.nodes().filter(|(_, node)| node.kind == NodeKind::Start);
+pub(super) fn one_start_and_an_exit(target: &LintTarget, found: &mut Vec<Finding>) {
+    let span = target.graph.span;
+    let mut starts = target.nodes().filter(|(_, node)| node.node_type() == NodeType::Start);
     match starts.next() {
         None => found.push(
             Finding::error("start_node", span, "the pipeline has no start")
@@ -22,7 +19,7 @@ pub(super) fn one_start_and_an_exit(subject: &Subject, found: &mut Vec<Finding>)
             Finding::error("start_node", written.span, message).fix("keep one")
         })),
     }
-    if subject.nodes().all(|(_, node)| node.kind != NodeKind::Exit) {
+    if target.nodes().all(|(_, node)| node.node_type() != NodeType::Exit) {
         found.push(
             Finding::error("terminal_node", span, "the pipeline has no exit")
                 .fix("add `exit [shape=Msquare]`, with an edge from the last step"),
@@ -30,15 +27,15 @@ pub(super) fn one_start_and_an_exit(subject: &Subject, found: &mut Vec<Finding>)
     }
 }
 
-pub(super) fn edges_respect_start_and_exits(subject: &Subject, found: &mut Vec<Finding>) {
-    for edge in &subject.graph.edges {
-        let (from, to) = (&subject.pipeline.nodes[edge.from], &subject.pipeline.nodes[edge.to]);
-        if to.kind == NodeKind::Start {
+pub(super) fn edges_respect_start_and_exits(target: &LintTarget, found: &mut Vec<Finding>) {
+    for edge in &target.graph.edges {
+        let (from, to) = (&target.pipeline.nodes[edge.from], &target.pipeline.nodes[edge.to]);
+        if to.node_type() == NodeType::Start {
             let message = format!("`{}` leads back to the start", from.id);
             let finding = Finding::error("start_no_incoming", edge.span, message);
             found.push(finding.fix("point the edge at the first step instead"));
         }
-        if from.kind == NodeKind::Exit {
+        if from.node_type() == NodeType::Exit {
             let message = format!("the exit `{}` has an edge to `{}`", from.id, to.id);
             let finding = Finding::error("exit_no_outgoing", edge.span, message);
             found.push(finding.fix("remove it: a run ends at an exit"));
@@ -46,9 +43,9 @@ pub(super) fn edges_respect_start_and_exits(subject: &Subject, found: &mut Vec<F
     }
 }
 
-pub(super) fn every_node_is_reached(subject: &Subject, found: &mut Vec<Finding>) {
-    let pipeline = subject.pipeline;
-    let starts = pipeline.nodes.iter().filter(|node| node.kind == NodeKind::Start);
+pub(super) fn every_node_is_reached(target: &LintTarget, found: &mut Vec<Finding>) {
+    let pipeline = target.pipeline;
+    let starts = pipeline.nodes.iter().filter(|node| node.node_type() == NodeType::Start);
     let mut waiting: Vec<_> = starts.map(|node| &node.id).collect();
     if waiting.is_empty() {
         return;
@@ -56,23 +53,25 @@ pub(super) fn every_node_is_reached(subject: &Subject, found: &mut Vec<Finding>)
     waiting.extend(&pipeline.retry_targets);
     let mut reached = HashSet::new();
     while let Some(id) = waiting.pop() {
-        if let Some(node) = pipeline.node(id.as_str()).filter(|_| reached.insert(id)) {
+        if let Some(node) = pipeline.node(id.as_str())
+            && reached.insert(id)
+        {
             waiting.extend(node.edges.iter().map(|edge| &edge.to).chain(&node.retry_targets));
         }
     }
-    for (written, node) in subject.nodes().filter(|(_, node)| !reached.contains(&node.id)) {
+    for (written, node) in target.nodes().filter(|(_, node)| !reached.contains(&node.id)) {
         let message = format!("no path from the start reaches `{}`", node.id);
         let finding = Finding::error("reachability", written.span, message);
         found.push(finding.fix("add an edge to it, or remove it"));
     }
 }
 
-pub(super) fn every_node_leads_on(subject: &Subject, found: &mut Vec<Finding>) {
+pub(super) fn every_node_has_a_way_out(target: &LintTarget, found: &mut Vec<Finding>) {
     let mut suggestions = 0..MAX_SUGGESTIONS;
-    for (written, node) in subject.nodes().filter(|(_, node)| node.kind != NodeKind::Exit) {
+    for (written, node) in target.nodes().filter(|(_, node)| node.node_type() != NodeType::Exit) {
         let (id, span) = (&node.id, written.span);
-        if !written.has_statement && node.kind != NodeKind::Start {
-            let stated = subject.graph.nodes.iter().filter(|other| other.has_statement);
+        if !written.has_statement && node.node_type() != NodeType::Start {
+            let stated = target.graph.nodes.iter().filter(|other| other.has_statement);
             let near = suggestions.next().and_then(|_| {
                 text::did_you_mean(id.as_str(), stated.map(|other| other.id.as_str()))
             });
@@ -103,17 +102,17 @@ fn chosen_by_alphabet(node: &Node) -> Option<&str> {
     let plain = || node.edges.iter().filter(|edge| edge.is_plain());
     let heaviest = plain().map(|edge| edge.weight).reduce(f64::max)?;
     let tied: Vec<_> = plain().filter(|edge| edge.weight == heaviest).collect();
-    let arbitrary = !matches!(node.kind, NodeKind::Human | NodeKind::Parallel)
+    let arbitrary = !matches!(node.node_type(), NodeType::Human | NodeType::Parallel)
         && join::is_undecided(&tied)
         && node.join.is_none();
-    tied.iter().map(|edge| edge.to.as_str()).min().filter(|_| arbitrary)
+    if arbitrary { tied.iter().map(|edge| edge.to.as_str()).min() } else { None }
 }
 
-pub(super) fn steps_are_complete(subject: &Subject, found: &mut Vec<Finding>) {
-    for (written, node) in subject.nodes() {
+pub(super) fn steps_are_complete(target: &LintTarget, found: &mut Vec<Finding>) {
+    for (written, node) in target.nodes() {
         let (id, span, own) = (&node.id, written.span, &written.attributes);
-        let is_llm = node.kind == NodeKind::Codergen;
-        if node.kind == NodeKind::Tool && node.body.is_none() {
+        let is_llm = node.node_type() == NodeType::Codergen;
+        if node.node_type() == NodeType::Tool && node.body().is_none() {
             let finding =
                 Finding::error("tool_command", span, format!("the tool `{id}` has no command"));
             found.push(finding.fix("add `tool_command=\"...\"`"));
@@ -126,7 +125,7 @@ pub(super) fn steps_are_complete(subject: &Subject, found: &mut Vec<Finding>) {
             found.push(finding.fix("add `prompt=\"...\"`"));
         }
         let has_way_back = !node.retry_targets.is_empty()
-            || !subject.pipeline.retry_targets.is_empty()
+            || !target.pipeline.retry_targets.is_empty()
             || node.edges.iter().any(|edge| edge.is_for_failure());
         if node.goal_gate && !has_way_back {
             let message = format!(

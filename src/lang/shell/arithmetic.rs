@@ -1,5 +1,7 @@
+//! Checks values that may reach shell arithmetic.
+//!
 //! Bash evaluates the text of an arithmetic operand, and runs any command that it finds in a
-//! subscript there. Quoting does not stop it, so a value that may get there is checked instead.
+//! subscript there. Quoting does not prevent this, so unsafe values are rejected.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
@@ -14,7 +16,8 @@ const COMPARISONS: [&str; 6] = ["-eq", "-ne", "-lt", "-le", "-gt", "-ge"];
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Exposure {
     Operand,
-    /// It stands inside an arithmetic expression, or is assigned to a variable that one reads.
+    /// The value is inside an arithmetic expression, or is assigned to a variable that such an
+    /// expression reads.
     Indirect,
 }
 
@@ -37,7 +40,7 @@ impl Exposure {
     }
 }
 
-/// The slots that arithmetic may evaluate, by their place in `code`.
+/// The slots that arithmetic may evaluate, by their byte offset in `code`.
 pub(super) fn exposures(code: &str, scan: &Scan) -> HashMap<usize, Exposure> {
     let skeleton = skeleton(code, scan);
     let words = words(&skeleton);

@@ -6,21 +6,29 @@
 
 mod arithmetic;
 mod commands;
+mod pipes;
 mod placeholders;
 mod scan;
+mod status;
+mod syntax;
+#[cfg(test)]
+mod tests;
 
 use std::fmt::Write;
 
-pub(super) use commands::{assigned_names, interpreter_of_a_slot};
+pub(super) use commands::{Interpreter, assigned_names, interpreter_of_a_slot};
+pub(crate) use pipes::{PipeRules, SIGPIPE_STATUS, StageStatuses};
 pub(crate) use placeholders::Placeholders;
 use scan::{Heredoc, Quoting, Scan};
+pub(super) use status::cannot_fail;
 
-/// Stands for a value in a command. No command can hold it otherwise.
+/// Marks where a value goes in a command. No command can otherwise contain a NUL.
 pub(super) const SLOT: char = '\0';
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Script {
-    /// Assignments to run first. Kept apart, so that the shell's line numbers are the author's.
+    /// The variable and function definitions. They are separate from the body, so that the shell's
+    /// line numbers match the author's.
     pub definitions: String,
     pub body: String,
 }
@@ -61,8 +69,8 @@ pub(super) fn script(code: &str, values: &[&str]) -> Result<Script, String> {
     Ok(script)
 }
 
-/// Nothing expands in a quoted here-document, so one that holds a value becomes an unquoted one with
-/// its own text escaped. Returns whether `c` has been dealt with.
+/// Nothing expands in a quoted here-document, so one that contains a value is rewritten as an
+/// unquoted one with its text escaped. Returns whether `c` was consumed.
 fn unquote_heredoc(heredoc: &Heredoc, at: usize, c: char, body: &mut String) -> bool {
     if heredoc.body.contains(&at) {
         if matches!(c, '\\' | '$' | '`') {
@@ -76,7 +84,8 @@ fn unquote_heredoc(heredoc: &Heredoc, at: usize, c: char, body: &mut String) -> 
     c != SLOT
 }
 
-/// In double quotes, because bash takes quadratic time over the many parts of a single-quoted value.
+/// Defines the variable in double quotes, because bash takes quadratic time on a single-quoted
+/// value with many parts.
 fn define(name: &str, value: &str, definitions: &mut String) {
     let _ = write!(definitions, "{name}=\"");
     for c in value.chars() {
@@ -91,12 +100,12 @@ fn define(name: &str, value: &str, definitions: &mut String) {
 fn refer(name: &str, quoting: Quoting, body: &mut String) {
     if !matches!(quoting, Quoting::Single | Quoting::QuotedHeredoc) {
         // A `$` or `\` just before the value is text, and must not bind to the reference.
-        if ends_oddly(body, '$')
-            && !ends_oddly(&body[..body.len() - 1], '\\')
+        if ends_with_odd_run(body, '$')
+            && !ends_with_odd_run(&body[..body.len() - 1], '\\')
             && quoting != Quoting::Ansi
         {
             body.insert(body.len() - 1, '\\');
-        } else if ends_oddly(body, '\\') {
+        } else if ends_with_odd_run(body, '\\') {
             body.push('\\');
         }
     }
@@ -110,6 +119,6 @@ fn refer(name: &str, quoting: Quoting, body: &mut String) {
 }
 
 /// Whether `text` ends with an odd number of `c`, so that the last one is not itself escaped.
-pub(super) fn ends_oddly(text: &str, c: char) -> bool {
+pub(super) fn ends_with_odd_run(text: &str, c: char) -> bool {
     (text.len() - text.trim_end_matches(c).len()) % 2 == 1
 }

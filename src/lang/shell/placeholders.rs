@@ -6,13 +6,14 @@ use regex::{Captures, Regex};
 
 use super::{SLOT, Script};
 
-/// `${name}` is the shell's and `%{name}` curl's, and `{{name}}` stands for `{name}`, as awk may need.
+/// Matches `{name}`. Skips the shell's `${name}` and curl's `%{name}`. `{{name}}` is an escape for
+/// a literal `{name}`, which awk may need.
 static PLACEHOLDER: LazyLock<Option<Regex>> =
     LazyLock::new(|| Regex::new(r"[$%]\{\w+\}|\{(\{\w+\})\}|\{([A-Za-z_][A-Za-z0-9_-]*)\}").ok());
 
 pub(crate) struct Placeholders {
     code: String,
-    /// One for each slot of the code.
+    /// The argument name for each slot in the code.
     pub names: Vec<String>,
 }
 
@@ -31,7 +32,7 @@ impl Placeholders {
         Self { code: code.unwrap_or(command), names }
     }
 
-    /// `values` has one for each of the names.
+    /// Builds the script. `values` has one entry for each of `names`.
     pub fn script(&self, values: &[&str]) -> Result<Script, String> {
         if values.iter().any(|value| value.contains(SLOT)) {
             return Err("a value holds a NUL byte, which a shell cannot hold".to_owned());

@@ -12,7 +12,7 @@ pub(super) enum Quoting {
     /// Inside `${...}`
     Parameter,
     Arithmetic,
-    /// Or a line continuation: no part of any word.
+    /// A comment or a line continuation, which is not part of any word.
     Comment,
     Heredoc,
     QuotedHeredoc,
@@ -26,6 +26,8 @@ pub(super) struct Heredoc {
     pub body: Range<usize>,
     pub closer: Range<usize>,
     pub quoted: bool,
+    /// Whether the here-document is outside every substitution.
+    pub is_top_level: bool,
 }
 
 impl Heredoc {
@@ -35,7 +37,7 @@ impl Heredoc {
 }
 
 /// A `<<WORD` whose body starts on the next line.
-struct Opened {
+struct PendingHeredoc {
     opener: Range<usize>,
     strips_tabs: bool,
 }
@@ -44,13 +46,15 @@ struct Opened {
 const MAX_DEPTH: usize = 64;
 
 pub(super) struct Scan<'a> {
-    /// One for each byte read so far.
+    /// The quoting of each byte read so far.
     pub quoting: Vec<Quoting>,
     pub heredocs: Vec<Heredoc>,
-    /// Arithmetic expressions, whole, with all that is nested in them.
+    /// The range of each arithmetic expression, including everything nested in it.
     pub arithmetic: Vec<Range<usize>>,
+    /// The outermost substitutions and `${...}`s.
+    pub expansions: Vec<Range<usize>>,
     text: &'a [u8],
-    opened: Vec<Opened>,
+    pending_heredocs: Vec<PendingHeredoc>,
     depth: usize,
 }
 
@@ -61,8 +65,9 @@ impl<'a> Scan<'a> {
             quoting,
             heredocs: Vec::new(),
             arithmetic: Vec::new(),
+            expansions: Vec::new(),
             text,
-            opened: Vec::new(),
+            pending_heredocs: Vec::new(),
             depth: 0,
         };
         scan.code(None);
@@ -85,7 +90,7 @@ impl<'a> Scan<'a> {
         self.take(self.rest().iter().take_while(|&&byte| byte != end).count(), quoting);
     }
 
-    /// A backslash and what it escapes. A slot after one is not escaped.
+    /// Reads a backslash and the byte that it escapes. A slot is never escaped.
     fn escape(&mut self, quoting: Quoting) {
         self.take(if self.rest().get(1) == Some(&0) { 1 } else { 2 }, quoting);
     }
@@ -100,11 +105,11 @@ impl<'a> Scan<'a> {
         self.is_word_start() && after.is_some_and(|rest| rest.first().is_none_or(|&b| is_break(b)))
     }
 
-    /// Commands, up to the `)` or backquote that closes a substitution.
+    /// Reads commands up to the `)` or backquote that closes a substitution.
     fn code(&mut self, closer: Option<u8>) {
         let (mut parentheses, mut cases) = (0_usize, 0_usize);
         while let rest @ [byte, ..] = self.rest() {
-            // A pattern of `case` ends with a `)` that opens nothing.
+            // A `case` pattern ends with a `)` that has no matching `(`.
             if Some(*byte) == closer && (*byte == b'`' || parentheses + cases == 0) {
                 return self.take(1, Quoting::Double);
             }
@@ -191,6 +196,9 @@ impl<'a> Scan<'a> {
             _ => {}
         }
         self.depth -= 1;
+        if self.depth == 0 && self.at() > start {
+            self.expansions.push(start..self.at());
+        }
         self.at() > start
     }
 
@@ -250,13 +258,13 @@ impl<'a> Scan<'a> {
             true
         });
         self.take(word.count(), Quoting::Delimiter);
-        self.opened.push(Opened { opener: start..self.at(), strips_tabs });
+        self.pending_heredocs.push(PendingHeredoc { opener: start..self.at(), strips_tabs });
     }
 
-    /// A line break, and the bodies of the here-documents that the line opened.
+    /// Reads a line break, and the bodies of the here-documents that the line opened.
     fn end_line(&mut self) {
         self.take(1, Quoting::Bare);
-        for Opened { opener, strips_tabs } in std::mem::take(&mut self.opened) {
+        for PendingHeredoc { opener, strips_tabs } in std::mem::take(&mut self.pending_heredocs) {
             let mut word = self.text[opener.clone()].to_vec();
             word.retain(|byte| !b"'\"\\".contains(byte));
             let quoted = word.len() < opener.len();
@@ -280,7 +288,8 @@ impl<'a> Scan<'a> {
             }
             self.take(closer.len(), Quoting::Delimiter);
             self.take(1, Quoting::Bare);
-            self.heredocs.push(Heredoc { opener, body, closer, quoted });
+            let is_top_level = self.depth == 0;
+            self.heredocs.push(Heredoc { opener, body, closer, quoted, is_top_level });
         }
     }
 }

@@ -1,15 +1,16 @@
-//! `$name` and `${name}`, in the text that the author wrote.
+//! Expands `$name` and `${name}` in the text that the author wrote.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::limits::{MAX_BYTES, TOO_MUCH};
-use super::{Dialect, Piece, with_slots};
+use super::limits::{MAX_BYTES, TOO_MUCH_WORK};
+use super::{Fragment, RenderMode, with_slots};
 use crate::lang::{aliases, shell};
 use crate::model::{Context, value_text};
 
-/// How much of a dotted name is a variable, and its value. `None` leaves the `$` alone.
-pub(super) type Found = Result<Option<(usize, String)>, String>;
+/// The length of the prefix of a dotted name that is a variable, and its value. `None` leaves the
+/// `$` unexpanded.
+pub(super) type LookupResult = Result<Option<(usize, String)>, String>;
 
 struct Reference<'a> {
     /// From the `$` to the end of the name, or to its closing brace.
@@ -20,7 +21,7 @@ struct Reference<'a> {
 
 fn references(text: &str) -> impl Iterator<Item = Reference<'_>> {
     text.match_indices('$').filter_map(|(at, _)| {
-        if shell::ends_oddly(&text[..at], '\\') || text[..at].ends_with('$') {
+        if shell::ends_with_odd_run(&text[..at], '\\') || text[..at].ends_with('$') {
             return None;
         }
         let after = &text[at + 1..];
@@ -42,40 +43,40 @@ fn head(dotted: &str) -> &str {
     dotted.split('.').next().unwrap_or(dotted)
 }
 
-fn is_qualified(dotted: &str) -> bool {
+pub(super) fn is_qualified(dotted: &str) -> bool {
     dotted.contains('.') && ["context", "graph", "inputs", "input"].contains(&head(dotted))
 }
 
-/// The names that a command assigns, and so keeps for the shell.
-fn kept(pieces: &[Piece], dialect: Dialect) -> BTreeSet<String> {
+/// The names that a command assigns, which are left for the shell to expand.
+fn kept(fragments: &[Fragment], mode: RenderMode) -> BTreeSet<String> {
     let has_dollar =
-        || pieces.iter().any(|p| matches!(p, Piece::Written(text) if text.contains('$')));
-    if dialect == Dialect::Command && has_dollar() {
-        shell::assigned_names(&with_slots(pieces))
+        || fragments.iter().any(|p| matches!(p, Fragment::Written(text) if text.contains('$')));
+    if mode == RenderMode::Command && has_dollar() {
+        shell::assigned_names(&with_slots(fragments))
     } else {
         BTreeSet::new()
     }
 }
 
-pub(super) fn names(pieces: &[Piece], dialect: Dialect) -> Vec<String> {
-    let kept = kept(pieces, dialect);
-    let written = pieces.iter().filter(|piece| matches!(piece, Piece::Written(_)));
-    let names = written.flat_map(|piece| references(piece.as_str())).map(|found| {
+pub(super) fn names(fragments: &[Fragment], mode: RenderMode) -> Vec<String> {
+    let kept = kept(fragments, mode);
+    let written = fragments.iter().filter(|fragment| matches!(fragment, Fragment::Written(_)));
+    let names = written.flat_map(|fragment| references(fragment.as_str())).map(|found| {
         if found.braced || is_qualified(found.dotted) { found.dotted } else { head(found.dotted) }
     });
     names.filter(|name| !kept.contains(head(name))).map(str::to_owned).collect()
 }
 
 pub(super) fn expand(
-    pieces: Vec<Piece>,
-    dialect: Dialect,
-    lookup: &dyn Fn(&str) -> Found,
-) -> Result<Vec<Piece>, String> {
-    let kept = kept(&pieces, dialect);
+    fragments: Vec<Fragment>,
+    mode: RenderMode,
+    lookup: &dyn Fn(&str) -> LookupResult,
+) -> Result<Vec<Fragment>, String> {
+    let kept = kept(&fragments, mode);
     let (mut expanded, mut left) = (Vec::new(), MAX_BYTES);
-    for piece in pieces {
-        let Piece::Written(text) = piece else {
-            expanded.push(piece);
+    for fragment in fragments {
+        let Fragment::Written(text) = fragment else {
+            expanded.push(fragment);
             continue;
         };
         let mut copied = 0;
@@ -87,29 +88,29 @@ pub(super) fn expand(
             if braced && length < dotted.len() {
                 continue;
             }
-            left = left.checked_sub(value.len()).ok_or(TOO_MUCH)?;
-            expanded.push(Piece::Written(text[copied..whole.start].to_owned()));
-            expanded.push(Piece::Value(value));
+            left = left.checked_sub(value.len()).ok_or(TOO_MUCH_WORK)?;
+            expanded.push(Fragment::Written(text[copied..whole.start].to_owned()));
+            expanded.push(Fragment::Value(value));
             copied = whole.end - (dotted.len() - length);
         }
-        expanded.push(Piece::Written(text[copied..].to_owned()));
+        expanded.push(Fragment::Written(text[copied..].to_owned()));
     }
     Ok(expanded)
 }
 
-/// The longest start of `dotted` that is defined, so that `$name.txt` is a value and `.txt`.
-pub(super) fn lookup(context: &Context, dotted: &str, placeholders: bool) -> Found {
+/// Finds the longest defined prefix of `dotted`, so that `$name.txt` is a value followed by `.txt`.
+pub(super) fn lookup(context: &Context, dotted: &str, placeholders: bool) -> LookupResult {
     let value_of = |name: &str| {
         if is_qualified(name) {
             return context.get(&aliases::context_key(name));
         }
-        let mut families = ["inputs", "graph"].into_iter();
-        let declared = families.find_map(|family| context.get(&format!("{family}.{name}")))?;
+        let mut prefixes = ["inputs", "graph"].into_iter();
+        let declared = prefixes.find_map(|prefix| context.get(&format!("{prefix}.{name}")))?;
         context.get(name).or(Some(declared))
     };
-    const MOST_PARTS: usize = 32;
+    const MAX_NAME_SEGMENTS: usize = 32;
     let ends = dotted.match_indices('.').map(|(at, _)| at).chain([dotted.len()]);
-    for end in ends.take(MOST_PARTS).collect::<Vec<_>>().into_iter().rev() {
+    for end in ends.take(MAX_NAME_SEGMENTS).collect::<Vec<_>>().into_iter().rev() {
         if let Some(value) = value_of(&dotted[..end]) {
             return Ok(Some((end, value_text(value).into_owned())));
         }

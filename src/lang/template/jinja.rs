@@ -1,4 +1,4 @@
-//! The Jinja half of a template.
+//! Sets up Jinja, and renders the Jinja tags of a template.
 
 use std::fmt;
 use std::sync::{Arc, LazyLock};
@@ -9,8 +9,8 @@ use minijinja::{
     Environment, Error, ErrorKind, Output, OutputSpanKind, State, UndefinedBehavior, Value,
 };
 
-use super::scope::{self, Scope};
-use super::{Dialect, Piece, limits, mentions, numbers};
+use super::context_view::{self, ContextView};
+use super::{Fragment, RenderMode, bindings, copy, limits, numbers};
 use crate::model::{Context, value_text};
 
 // In a command every value is written after one of these noncharacters. So even an empty value
@@ -18,8 +18,8 @@ use crate::model::{Context, value_text};
 const VALUE_TAG: char = '\u{FDD0}';
 const CODE_TAG: char = '\u{FDD1}';
 
-static TEXT: LazyLock<Environment> = LazyLock::new(|| environment(Dialect::Text));
-static COMMAND: LazyLock<Environment> = LazyLock::new(|| environment(Dialect::Command));
+static TEXT: LazyLock<Environment> = LazyLock::new(|| environment(RenderMode::Text));
+static COMMAND: LazyLock<Environment> = LazyLock::new(|| environment(RenderMode::Command));
 
 #[derive(Debug)]
 struct Raw(String);
@@ -34,26 +34,37 @@ impl Object for Raw {
     }
 }
 
-fn environment(dialect: Dialect) -> Environment<'static> {
-    let mut environment = Environment::new();
+pub(super) fn syntax() -> SyntaxConfig {
     // `{#` must stay text, for the shell's `${#x}`. No file can hold the NUL that replaces it.
-    let syntax = SyntaxConfig::builder()
-        .comment_delimiters("\0#", "#\0")
-        .keep_trailing_newline(true)
-        .build();
-    environment.set_syntax(syntax.unwrap_or_default());
+    static SYNTAX: LazyLock<SyntaxConfig> = LazyLock::new(|| {
+        SyntaxConfig::builder()
+            .comment_delimiters("\0#", "#\0")
+            .keep_trailing_newline(true)
+            .build()
+            .unwrap_or_default()
+    });
+    SYNTAX.clone()
+}
+
+fn environment(mode: RenderMode) -> Environment<'static> {
+    let mut environment = Environment::new();
+    environment.set_syntax(syntax());
     environment.set_undefined_behavior(UndefinedBehavior::SemiStrict);
-    // Debug mode looks names up again to describe an error, which would confuse the blame.
+    // Debug mode looks names up again to describe an error, which would make the error name the
+    // wrong variable.
     environment.set_debug(false);
     environment.set_fuel(Some(limits::FUEL));
     environment.remove_global("debug");
     minijinja_contrib::add_to_environment(&mut environment);
     environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    copy::add_to_environment(&mut environment);
+    environment.add_filter("tojson", limits::tojson);
+    environment.add_filter("split", limits::split);
     environment.add_filter(numbers::ORDERED, numbers::ordered);
     environment.add_filter(numbers::EQUATED, numbers::equated);
     environment.set_formatter(move |out: &mut Output, _: &mut State, value: &Value| {
         let is_code = value.downcast_object_ref::<Raw>().is_some();
-        if dialect == Dialect::Command {
+        if mode == RenderMode::Command {
             write!(out, "{}", if is_code { CODE_TAG } else { VALUE_TAG })?;
         }
         Ok(out.write_str(&text_of(value)?)?)
@@ -64,15 +75,20 @@ fn environment(dialect: Dialect) -> Environment<'static> {
     });
     for name in ["default", "d"] {
         environment.add_filter(name, |state: &State, value: &Value, rest: Rest<Value>| {
-            minijinja::filters::default(state, &scope::settle(value), rest)
+            minijinja::filters::default(state, &context_view::missing_to_undefined(value), rest)
         });
     }
-    environment.add_test("defined", |value: &Value| !scope::settle(value).is_undefined());
-    environment.add_test("undefined", |value: &Value| scope::settle(value).is_undefined());
+    environment.add_test("defined", |value: &Value| {
+        !context_view::missing_to_undefined(value).is_undefined()
+    });
+    environment.add_test("undefined", |value: &Value| {
+        context_view::missing_to_undefined(value).is_undefined()
+    });
     environment
 }
 
-/// As a condition reads it: `true` and JSON, where Jinja would write Python's spellings.
+/// Formats a value as a condition reads it: `true` and JSON, where Jinja would use Python's
+/// spellings.
 fn text_of(value: &Value) -> Result<String, Error> {
     match value.as_str() {
         Some(text) => Ok(text.to_owned()),
@@ -81,7 +97,7 @@ fn text_of(value: &Value) -> Result<String, Error> {
 }
 
 fn json_of(value: &Value, levels: usize) -> Result<serde_json::Value, Error> {
-    if let Some(own) = scope::own_value(value) {
+    if let Some(own) = context_view::own_value(value) {
         return Ok(own);
     }
     limits::check_size(value, levels)?;
@@ -93,10 +109,12 @@ pub(super) fn has_tags(source: &str) -> bool {
     source.contains("{{") || source.contains("{%")
 }
 
-/// Jinja's parser recurses once for each term of a sum and each `elif`, with no limit of its own.
-fn is_too_deep(source: &str) -> bool {
-    const MOST: usize = 1000;
-    source.len() > MOST && mentions::longest_chain(source) > MOST
+/// Rewrites a template for Jinja, adding numeric comparisons and limits on its values.
+fn rewrite(source: &str) -> Result<String, String> {
+    let compared = numbers::with_numeric_comparisons(source);
+    // The numeric rewrite adds at most four tokens for each of the author's.
+    limits::check_length(&compared, 5)?;
+    Ok(bindings::with_checked_bindings(&compared))
 }
 
 pub(super) fn is_filter(name: &str) -> bool {
@@ -107,48 +125,53 @@ pub(super) fn is_filter(name: &str) -> bool {
 }
 
 pub(crate) fn syntax_error(source: &str) -> Option<String> {
-    if is_too_deep(source) {
-        return Some("a tag, or a chain of `elif`, is too long".to_owned());
+    if !has_tags(source) {
+        return None;
     }
-    let error = has_tags(source).then(|| TEXT.template_from_str(source).err())??;
+    if let Err(why) = limits::check_length(source, 1) {
+        return Some(why);
+    }
+    let error = limits::with_large_stack(|| TEXT.template_from_str(source).err())?;
     Some(error.detail().unwrap_or("syntax error").to_owned())
 }
 
-/// Text that is not valid Jinja comes back as written.
+/// Renders the tags. Text that is not valid Jinja is returned unchanged.
 pub(super) fn render(
     source: &str,
-    dialect: Dialect,
+    mode: RenderMode,
     context: &Context,
     placeholders: bool,
-) -> Result<Vec<Piece>, String> {
-    let environment = if dialect == Dialect::Command { &COMMAND } else { &TEXT };
+) -> Result<Vec<Fragment>, String> {
+    let environment = if mode == RenderMode::Command { &COMMAND } else { &TEXT };
     if !has_tags(source) || syntax_error(source).is_some() {
-        return Ok(vec![Piece::Written(source.to_owned())]);
+        return Ok(vec![Fragment::Written(source.to_owned())]);
     }
-    let rewritten = numbers::with_numeric_comparisons(source);
-    let template = environment.template_from_str(&rewritten).map_err(|error| error.to_string())?;
-    let scope = Scope::new(source, context, placeholders);
-    let (output, spans) = scope.conclude(template.render_with_spans(scope.root()))?;
+    let (output, spans) = limits::with_large_stack(|| {
+        let rewritten = rewrite(source)?;
+        let template = environment.template_from_str(&rewritten).map_err(|it| it.to_string())?;
+        let view = ContextView::new(source, context, placeholders);
+        view.finish(template.render_with_spans(view.root()))
+    })?;
     // Output that a block captures and writes later carries the tags of the values inside it.
     let captures =
         ["endmacro", "endset", "endfilter", "endcall"].iter().any(|end| source.contains(end));
     let untagged = |text: &str| {
         if captures { text.replace([VALUE_TAG, CODE_TAG], "") } else { text.to_owned() }
     };
-    let mut pieces = Vec::new();
+    let mut fragments = Vec::new();
     for span in spans {
         let text = output.get(span.output_range()).unwrap_or_default();
-        match (span.kind(), pieces.last_mut()) {
-            (OutputSpanKind::Raw, Some(Piece::Written(before))) => before.push_str(text),
-            (OutputSpanKind::Raw, _) => pieces.push(Piece::Written(text.to_owned())),
-            _ if dialect == Dialect::Text => pieces.push(Piece::Value(text.to_owned())),
-            _ => pieces.push(match text.strip_prefix(CODE_TAG) {
-                Some(code) => Piece::Code(untagged(code)),
-                None => Piece::Value(untagged(text.strip_prefix(VALUE_TAG).unwrap_or(text))),
+        match (span.kind(), fragments.last_mut()) {
+            (OutputSpanKind::Raw, Some(Fragment::Written(before))) => before.push_str(text),
+            (OutputSpanKind::Raw, _) => fragments.push(Fragment::Written(text.to_owned())),
+            _ if mode == RenderMode::Text => fragments.push(Fragment::Value(text.to_owned())),
+            _ => fragments.push(match text.strip_prefix(CODE_TAG) {
+                Some(code) => Fragment::Code(untagged(code)),
+                None => Fragment::Value(untagged(text.strip_prefix(VALUE_TAG).unwrap_or(text))),
             }),
         }
     }
-    Ok(pieces)
+    Ok(fragments)
 }
 
 /// The value of a template that is one expression; `None` for any other template.
@@ -157,14 +180,20 @@ pub(super) fn evaluate(
     context: &Context,
     placeholders: bool,
 ) -> Option<Result<serde_json::Value, String>> {
-    let rewritten = (!is_too_deep(source)).then(|| numbers::with_numeric_comparisons(source))?;
-    let inner = rewritten.trim().strip_prefix("{{")?.strip_suffix("}}")?.trim_matches(['-', '+']);
-    let expression = TEXT.compile_expression(inner).ok()?;
-    let scope = Scope::new(source, context, placeholders);
-    let value = expression.eval(scope.root());
-    if value.as_ref().is_ok_and(Value::is_undefined) {
-        // Rendering it tells `{{ x[9] }}`, an error, from `{{ x if false }}`, which is empty.
+    if !source.trim_start().starts_with("{{") || limits::check_length(source, 1).is_err() {
         return None;
     }
-    Some(scope.conclude(value.and_then(|value| json_of(&value, limits::MAX_KEPT_NESTING))))
+    limits::with_large_stack(|| {
+        let rewritten = rewrite(source).ok()?;
+        let inner = rewritten.trim().strip_prefix("{{")?.strip_suffix("}}")?;
+        let expression = TEXT.compile_expression(inner.trim_matches(['-', '+'])).ok()?;
+        let view = ContextView::new(source, context, placeholders);
+        let value = expression.eval(view.root());
+        if value.as_ref().is_ok_and(Value::is_undefined) {
+            // Fall back to rendering, which distinguishes `{{ x[9] }}`, an error, from `{{ x if
+            // false }}`, which is empty.
+            return None;
+        }
+        Some(view.finish(value.and_then(|value| json_of(&value, limits::MAX_KEPT_NESTING))))
+    })
 }

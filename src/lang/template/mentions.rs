@@ -1,8 +1,8 @@
-//! Which names a template's tags mention, and how, without rendering it.
+//! Finds the names that a template's tags mention, and how they are used, without rendering it.
 
 use std::collections::BTreeSet;
 
-use super::{Piece, jinja};
+use super::{Fragment, jinja};
 use crate::lang::shell;
 
 pub(super) enum Part<'a> {
@@ -36,22 +36,22 @@ pub(super) fn parts(source: &str) -> Vec<Part<'_>> {
 }
 
 /// The template with an empty value for each expression, and every branch taken.
-pub(super) fn outline(source: &str) -> Vec<Piece> {
+pub(super) fn outline(source: &str) -> Vec<Fragment> {
     if !jinja::has_tags(source) || jinja::syntax_error(source).is_some() {
-        return vec![Piece::Written(source.to_owned())];
+        return vec![Fragment::Written(source.to_owned())];
     }
-    let pieces = parts(source).into_iter().filter_map(|part| match part {
-        Part::Text(text) => Some(Piece::Written(text.to_owned())),
+    let fragments = parts(source).into_iter().filter_map(|part| match part {
+        Part::Text(text) => Some(Fragment::Written(text.to_owned())),
         Part::Expression(tag) if tokens(tag).ends_with(&["|", "raw"]) => {
-            Some(Piece::Code("_".into()))
+            Some(Fragment::Code("_".into()))
         }
-        Part::Expression(_) => Some(Piece::Value(String::new())),
+        Part::Expression(_) => Some(Fragment::Value(String::new())),
         Part::Statement(_) => None,
     });
-    pieces.collect()
+    fragments.collect()
 }
 
-/// Dotted names, quoted strings, comparison operators and single symbols.
+/// Splits a tag into dotted names, quoted strings, comparison operators and single symbols.
 pub(super) fn tokens(mut tag: &str) -> Vec<&str> {
     let in_name = |c: char| c.is_alphanumeric() || c == '_' || c == '.';
     let mut tokens = Vec::new();
@@ -59,7 +59,7 @@ pub(super) fn tokens(mut tag: &str) -> Vec<&str> {
         let length = match first {
             '"' | '\'' => {
                 let mut quotes = tag.match_indices(first).skip(1).map(|(at, _)| at);
-                quotes.find(|&at| !shell::ends_oddly(&tag[..at], '\\')).map(|at| at + 1)
+                quotes.find(|&at| !shell::ends_with_odd_run(&tag[..at], '\\')).map(|at| at + 1)
             }
             '=' | '!' | '<' | '>' if tag[1..].starts_with('=') => Some(2),
             _ if in_name(first) => tag.find(|c| !in_name(c)),
@@ -72,36 +72,24 @@ pub(super) fn tokens(mut tag: &str) -> Vec<&str> {
     tokens
 }
 
-/// The most tokens in one tag, or the number of `elif`s if that is more.
-pub(super) fn longest_chain(source: &str) -> usize {
-    let tags = parts(source).into_iter().filter_map(|part| match part {
-        Part::Expression(tag) | Part::Statement(tag) => Some(tag),
-        Part::Text(_) => None,
-    });
-    let (elifs, longest) = tags.fold((0, 0), |(elifs, longest), tag| {
-        (
-            elifs + usize::from(tag.starts_with("elif")),
-            longest.max(tokens(tag).len() + tag.matches('.').count()),
-        )
-    });
-    elifs.max(longest)
-}
-
 #[derive(Debug, Default)]
 pub(super) struct Mentions {
     pub filters: BTreeSet<String>,
-    /// Set by the template itself.
+    /// The names that the template sets itself.
     locals: BTreeSet<String>,
     called: BTreeSet<String>,
-    /// Read with no default at hand.
+    /// The names that are read with no default.
     plain: BTreeSet<String>,
-    /// Read with `default`.
+    /// The names that are read with `default`.
     defaulted: BTreeSet<String>,
-    /// Read under `if` or `is defined`, which is taken to guard its other uses.
+    /// The names that are read under `if` or `is defined`, which is assumed to guard their other
+    /// uses.
     tested: BTreeSet<String>,
-    /// Last parts of names that are tested for equality outside an `if`.
+    /// The last segments of the names that are tested for equality outside an `if`.
     compared: BTreeSet<String>,
+    /// The segments that have a dot after them.
     followed: BTreeSet<String>,
+    /// The quoted keys that appear in `[...]`.
     subscripts: BTreeSet<String>,
 }
 
@@ -118,10 +106,12 @@ impl Mentions {
 
     fn read(&mut self, tokens: &[&str]) {
         let mut under_if = false;
+        let mut is_binding = matches!(tokens.first(), Some(&"for" | &"set"));
         for (at, &token) in tokens.iter().enumerate() {
             let before = at.checked_sub(1).map_or("", |at| tokens[at]);
             let after = &tokens[at + 1..];
             under_if = matches!(token, "if" | "elif") || (under_if && token != "else");
+            is_binding &= !matches!(before, "in" | "=");
             if before == "[" && token.starts_with(['"', '\'']) {
                 self.subscripts.insert(token.trim_matches(['"', '\'']).to_owned());
             }
@@ -132,8 +122,6 @@ impl Mentions {
                 self.filters.insert(token.to_owned());
                 continue;
             }
-            let is_binding = matches!(tokens[0], "for" | "set")
-                && !tokens[..at].iter().any(|it| ["in", "="].contains(it));
             if is_binding {
                 self.locals.insert(token.to_owned());
             }
@@ -186,6 +174,18 @@ impl Mentions {
         all.filter(|name| !self.locals.contains(*name))
             .map(|name| (name.clone(), needed(name)))
             .collect()
+    }
+
+    pub fn all_names(&self) -> impl Iterator<Item = &String> {
+        self.plain.iter().chain(&self.defaulted).chain(&self.tested)
+    }
+
+    /// All names except the template's own variables, their fields, and functions.
+    pub fn free_names(&self) -> impl Iterator<Item = &String> {
+        self.all_names().filter(|name| {
+            let head = name.split('.').next().unwrap_or(name);
+            !self.locals.contains(head) && !self.called.contains(head)
+        })
     }
 
     pub fn needs_a_value(&self, segment: &str) -> bool {

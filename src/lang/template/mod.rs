@@ -1,30 +1,34 @@
-//! Templates: Jinja, and `$name` beside it. An inserted value is never expanded again.
+//! Renders templates, which mix Jinja with `$name`. An inserted value is never expanded again.
 
+mod bindings;
+mod broken;
+mod context_view;
+mod copy;
 mod dollars;
 mod jinja;
 mod limits;
 mod mentions;
 mod numbers;
-mod scope;
 #[cfg(test)]
 mod tests;
 
 use serde_json::Value;
 
+pub(super) use broken::{names_in_broken_tags, names_in_unopened_tags};
 pub(super) use jinja::syntax_error;
 
 use super::shell::{self, SLOT, Script};
 use crate::model::{Context, Fault, FaultKind};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Dialect {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum RenderMode {
     Text,
     Command,
 }
 
 /// Part of a rendered template.
 #[derive(Debug, PartialEq)]
-enum Piece {
+enum Fragment {
     /// What the author wrote.
     Written(String),
     Value(String),
@@ -32,7 +36,7 @@ enum Piece {
     Code(String),
 }
 
-impl Piece {
+impl Fragment {
     fn as_str(&self) -> &str {
         let (Self::Written(text) | Self::Value(text) | Self::Code(text)) = self;
         text
@@ -42,7 +46,7 @@ impl Piece {
 #[derive(Debug)]
 pub(crate) struct RenderedCommand {
     pub script: Script,
-    /// With the values in place, for people to read. Never run.
+    /// The command with its values inserted, for display only. It is never run.
     pub display: String,
 }
 
@@ -58,7 +62,7 @@ impl<'a> Templates<'a> {
     }
 
     pub fn text(&self, source: &str) -> Result<String, Fault> {
-        Ok(self.pieces(source, Dialect::Text)?.iter().map(Piece::as_str).collect())
+        Ok(self.fragments(source, RenderMode::Text)?.iter().map(Fragment::as_str).collect())
     }
 
     /// Like [`Self::text`], but a template that is one `{{ expression }}` keeps its type.
@@ -71,39 +75,42 @@ impl<'a> Templates<'a> {
     }
 
     pub fn command(&self, source: &str) -> Result<RenderedCommand, Fault> {
-        let mut pieces = self.pieces(source, Dialect::Command)?;
-        let mut substance = pieces.iter_mut().filter(|piece| match piece {
-            Piece::Written(text) => !text.trim().is_empty(),
+        let mut fragments = self.fragments(source, RenderMode::Command)?;
+        let mut non_blank = fragments.iter_mut().filter(|fragment| match fragment {
+            Fragment::Written(text) => !text.trim().is_empty(),
             _ => true,
         });
-        // What a block leaves alone, or gathers into one value, was not written as the whole command.
-        if let (Some(whole @ Piece::Value(_)), None) = (substance.next(), substance.next())
+        // A command that is a single value runs as code. That does not apply if a `{% %}` block
+        // produced the value, because the author did not write it as the whole command.
+        if let (Some(whole @ Fragment::Value(_)), None) = (non_blank.next(), non_blank.next())
             && !source.contains("{%")
         {
-            *whole = Piece::Code(whole.as_str().to_owned());
+            *whole = Fragment::Code(whole.as_str().to_owned());
         }
-        let display: String = pieces.iter().map(Piece::as_str).collect();
+        let display: String = fragments.iter().map(Fragment::as_str).collect();
         if display.trim().is_empty() {
-            // A shell would run nothing and exit 0: a check that cannot fail.
+            // A shell would run nothing and exit with 0, so an empty check would always pass.
             return Err(fault("the command is empty once its values are inserted"));
         }
         if display.contains(SLOT) {
             return Err(fault("the command holds a NUL byte, which a shell cannot hold"));
         }
-        let values: Vec<_> = (pieces.iter())
-            .filter_map(|piece| matches!(piece, Piece::Value(_)).then_some(piece.as_str()))
+        let values: Vec<_> = (fragments.iter())
+            .filter_map(|fragment| {
+                matches!(fragment, Fragment::Value(_)).then_some(fragment.as_str())
+            })
             .collect();
-        let script = shell::script(&with_slots(&pieces), &values).map_err(fault)?;
+        let script = shell::script(&with_slots(&fragments), &values).map_err(fault)?;
         Ok(RenderedCommand { script, display })
     }
 
-    fn pieces(&self, source: &str, dialect: Dialect) -> Result<Vec<Piece>, Fault> {
-        let pieces = match jinja::render(source, dialect, self.context, self.placeholders) {
-            Ok(pieces) => pieces,
-            Err(_) if self.placeholders => vec![Piece::Written(source.to_owned())],
+    fn fragments(&self, source: &str, mode: RenderMode) -> Result<Vec<Fragment>, Fault> {
+        let fragments = match jinja::render(source, mode, self.context, self.placeholders) {
+            Ok(fragments) => fragments,
+            Err(_) if self.placeholders => vec![Fragment::Written(source.to_owned())],
             Err(why) => return Err(fault(why)),
         };
-        dollars::expand(pieces, dialect, &|name| {
+        dollars::expand(fragments, mode, &|name| {
             dollars::lookup(self.context, name, self.placeholders)
         })
         .map_err(fault)
@@ -114,24 +121,54 @@ fn fault(why: impl Into<String>) -> Fault {
     Fault::error(FaultKind::Template, why)
 }
 
-fn with_slots(pieces: &[Piece]) -> String {
-    let texts = pieces.iter().map(|piece| match piece {
-        Piece::Value(_) => "\0",
+fn with_slots(fragments: &[Fragment]) -> String {
+    let texts = fragments.iter().map(|fragment| match fragment {
+        Fragment::Value(_) => "\0",
         other => other.as_str(),
     });
     texts.collect()
 }
 
 /// Each name that a template reads, and whether it has no default to fall back on.
-pub(super) fn names_used(source: &str, dialect: Dialect) -> Vec<(String, bool)> {
+pub(super) fn names_used(source: &str, mode: RenderMode) -> Vec<(String, bool)> {
     let mut names = names_in_tags(source);
-    names.extend(dollar_names(source, dialect).into_iter().map(|name| (name, true)));
+    names.extend(dollar_names(source, mode).into_iter().map(|name| (name, true)));
     names
 }
 
-/// The same, of its Jinja tags alone.
+/// Like [`names_used`], but only for Jinja tags.
 pub(super) fn names_in_tags(source: &str) -> Vec<(String, bool)> {
     mentions::Mentions::of(source).names()
+}
+
+/// Every name that rendering may look up, even one that the template then sets itself.
+pub(super) fn names_read(source: &str, mode: RenderMode) -> Vec<String> {
+    let mut names = dollar_names(source, mode);
+    if syntax_error(source).is_none() {
+        names.extend(mentions::Mentions::of(source).all_names().cloned());
+    }
+    names
+}
+
+/// The names that must be context keys, because they are neither template variables nor shell
+/// variables.
+pub(super) fn context_keys(source: &str) -> Vec<String> {
+    if !source.contains(['$', '{']) {
+        return Vec::new();
+    }
+    let mut names = dollar_names(source, RenderMode::Text);
+    names.retain(|name| dollars::is_qualified(name));
+    if syntax_error(source).is_none() {
+        names.extend(mentions::Mentions::of(source).free_names().cloned());
+    }
+    names
+}
+
+pub(super) fn text_outside_tags(source: &str) -> impl Iterator<Item = &str> {
+    mentions::parts(source).into_iter().filter_map(|part| match part {
+        mentions::Part::Text(text) => Some(text),
+        _ => None,
+    })
 }
 
 pub(super) fn unknown_filters(source: &str) -> Vec<String> {
@@ -144,7 +181,7 @@ pub(super) fn unknown_filters(source: &str) -> Vec<String> {
 
 /// Whether a command reads `name` in a way that does not expand: `${name:-x}`, or `name="$name"`.
 pub(super) fn is_left_to_the_shell(source: &str, name: &str) -> bool {
-    let goes_on = |rest: &str| rest.starts_with(|c: char| c.is_alphanumeric() || c == '_');
+    let continues = |rest: &str| rest.starts_with(|c: char| c.is_alphanumeric() || c == '_');
     let found = |start: &str, fits: &dyn Fn(&str) -> bool| {
         source.match_indices(start).any(|(at, _)| fits(&source[at + start.len()..]))
     };
@@ -154,28 +191,43 @@ pub(super) fn is_left_to_the_shell(source: &str, name: &str) -> bool {
         .strip_prefix('$')
         .and_then(|rest| rest.trim_start_matches('{').strip_prefix(name));
     let with_operator =
-        found(&format!("${{{name}"), &|rest| !goes_on(rest) && !rest.starts_with('}'));
+        found(&format!("${{{name}"), &|rest| !continues(rest) && !rest.starts_with('}'));
     if shell::assigned_names(&with_slots(&mentions::outline(source))).contains(name) {
-        itself.is_some_and(|rest| !goes_on(rest))
+        itself.is_some_and(|rest| !continues(rest))
     } else {
         with_operator
     }
 }
 
 /// The names after each `$` that could expand.
-pub(super) fn dollar_names(source: &str, dialect: Dialect) -> Vec<String> {
-    dollars::names(&mentions::outline(source), dialect)
+pub(super) fn dollar_names(source: &str, mode: RenderMode) -> Vec<String> {
+    dollars::names(&mentions::outline(source), mode)
 }
+
+/// Whether a command exits with 0 whatever its checks find.
+pub(super) fn command_cannot_fail(source: &str) -> bool {
+    // The outline joins all branches of an `{% if %}`, and so may end with the wrong statement.
+    !source.contains("{%") && shell::cannot_fail(&with_slots(&mentions::outline(source)))
+}
+
+pub(super) const INLINE_CODE_FIX: &str = "pass it as an argument, as in `sh -c 'echo \"$1\"' sh \
+    {{ value }}`, or write `{{ value | raw }}` if it is meant as code";
 
 /// The program whose inline script would receive a value, as in `sh -c "echo {{ x }}"`.
 pub(super) fn value_in_inline_code(
     source: &str,
     is_defined: &dyn Fn(&str) -> bool,
-) -> Option<String> {
+) -> Option<shell::Interpreter> {
     let lookup = |name: &str| {
-        let expands = is_defined(name) || name.starts_with("context.");
+        let unqualified = match name.split_once('.') {
+            Some((_, rest)) if dollars::is_qualified(name) => rest,
+            _ => name,
+        };
+        let head = unqualified.split('.').next().unwrap_or(name);
+        let expands = is_defined(name) || is_defined(head) || name.starts_with("context.");
         Ok(expands.then(|| (name.len(), String::new())))
     };
-    let pieces = dollars::expand(mentions::outline(source), Dialect::Command, &lookup).ok()?;
-    shell::interpreter_of_a_slot(&with_slots(&pieces))
+    let fragments =
+        dollars::expand(mentions::outline(source), RenderMode::Command, &lookup).ok()?;
+    shell::interpreter_of_a_slot(&with_slots(&fragments))
 }

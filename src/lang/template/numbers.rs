@@ -1,5 +1,7 @@
-//! Inputs and command output are text, and Jinja ranks any text above any number: `"2" > 80` holds.
-//! So the sides of a comparison are passed through a filter that reads them as conditions do.
+//! Makes Jinja compare text with numbers the way that conditions do.
+//!
+//! Inputs and command output are text, and Jinja ranks any text above any number, so `"2" > 80` is
+//! true. To fix that, the sides of a comparison are passed through a filter that parses them.
 
 use minijinja::{Error, ErrorKind, Value};
 
@@ -7,7 +9,7 @@ use super::mentions::{Part, parts, tokens};
 use crate::lang::values;
 use crate::model::text;
 
-/// Its names must be ones that no author would use.
+/// The filters' names must be ones that no author would use.
 pub(super) const ORDERED: &str = "__ordered";
 pub(super) const EQUATED: &str = "__equated";
 
@@ -59,14 +61,15 @@ pub(super) fn with_numeric_comparisons(source: &str) -> String {
     rewritten + &source[copied..]
 }
 
-/// The end of a name, number or bracket, with its subscripts, calls and filters.
+/// The last token of an operand: a name, number or bracket, with its subscripts, calls and filters.
 fn last_of_operand<'a>(tokens: &[&'a str]) -> Option<&'a str> {
     let mut depth = 0;
     for (at, token) in tokens.iter().enumerate() {
         depth +=
             i32::from(["(", "[", "{"].contains(token)) - i32::from([")", "]", "}"].contains(token));
-        let goes_on = tokens.get(at + 1).is_some_and(|next| next.starts_with(['(', '[', '|', '.']));
-        if depth <= 0 && !goes_on && !["|", "-"].contains(token) {
+        let continues =
+            tokens.get(at + 1).is_some_and(|next| next.starts_with(['(', '[', '|', '.']));
+        if depth <= 0 && !continues && !["|", "-"].contains(token) {
             return Some(token);
         }
     }

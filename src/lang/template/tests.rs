@@ -1,3 +1,5 @@
+//! Tests template rendering, its limits, and the quoting of values in commands.
+
 use serde_json::json;
 
 use super::*;
@@ -38,6 +40,57 @@ fn text_renders() {
     for (source, expected) in cases {
         assert_eq!(Templates::new(&context(), false).text(source).as_deref(), Ok(expected));
     }
+}
+
+#[test]
+fn the_limits_on_named_values_change_no_result() {
+    let cases = [
+        ("{% set a, b = 1, [2] %}{{ a }}{{ b }}", "1[2]"),
+        ("{% set a = 'x' if x %}{{ a }}{% set b = nodes.b %}{{ b | d(1) }}", "1"),
+        ("{%- set a | upper -%} x {%- endset %}{{ a }}", "X"),
+        (
+            "{% with a = {'k': [1]}, b = n > 1 %}{{ a.k[0] }}{{ a.get('k') }}{{ b }}{% endwith %}",
+            "1[1]true",
+        ),
+        ("{% set a = {'z': 1, 'b': 2} %}{% for k, v in a.items() if v %}{{ k }}{% endfor %}", "zb"),
+        (
+            "{% set a = [1, 2] %}{{ a == [1, 2] }} {{ 2 in a }} {{ a[-1] }} {{ a ~ '' }}",
+            "true true 2 [1, 2]",
+        ),
+        ("{% for a in [[[]], []] recursive %}({{ loop(a) }}){% endfor %}", "(())()"),
+        ("{% for a in [1, 1, 2] %}{{ loop.changed(a) }} {% endfor %}", "true false true "),
+        (
+            "{% for g in [{'k': 1}] | groupby('k') %}{{ g.grouper }}{{ g.list }}{% endfor %}",
+            "1[{\"k\":1}]",
+        ),
+        (
+            "{% macro f(a, b=[2]) %}{{ a }}{{ b }}{% endmacro %}{{ f(*[1]) }}{{ f(**{'a': 3}) }}",
+            "1[2]3[2]",
+        ),
+        ("{% macro f() %}{{ caller(1) }}{% endmacro %}{% call(a) f() %}{{ a }}{% endcall %}", "1"),
+        ("{% set c = cycler([1, 2]) %}{{ c.next() }}{{ c.next() }}", "12"),
+        ("{{ n in (1, 2) and not (n is divisibleby(3)) }} {{ 1 if (n) else (2) }}", "true 1"),
+        ("{% set u = user %}{{ u.name }}{{ u.age | d(0) }}", "Zoë0"),
+        (
+            "{% set s = namespace(all=[]) %}{% for i in range(2500) %}\
+             {% set s.all = s.all + [{'a': i, 'b': [i]}] %}{% endfor %}{{ s.all | length }}",
+            "2500",
+        ),
+    ];
+    for (source, expected) in cases {
+        let text = Templates::new(&context(), false).text(source);
+        assert_eq!(text.as_deref(), Ok(expected), "{source}");
+    }
+}
+
+#[test]
+fn the_deepest_templates_render_on_a_small_stack() {
+    let sum = format!("{{{{ {}1 }}}}", "1 + ".repeat(499));
+    let branches =
+        format!("{{% if 0 %}}{}{{% else %}}{sum}{{% endif %}}", "{% elif 0 %}".repeat(1000));
+    let render = move || Templates::new(&context(), false).text(&branches);
+    let thread = std::thread::Builder::new().stack_size(256 * 1024).spawn(render).unwrap();
+    assert_eq!(thread.join().unwrap().as_deref(), Ok("500"));
 }
 
 #[test]
@@ -226,7 +279,7 @@ fn a_command_keeps_only_the_names_that_it_assigns() {
 
 #[test]
 fn a_value_in_another_programs_script_is_noticed() {
-    let program = |source| value_in_inline_code(source, &|name| name == "goal");
+    let program = |source| value_in_inline_code(source, &|name| name == "goal").map(|it| it.name);
     assert_eq!(program("cd x && bash -lc \"echo {{ v }}\"").as_deref(), Some("bash"));
     assert_eq!(program("node -e 'f($goal)'").as_deref(), Some("node"));
     assert_eq!(program("python3 - <<'E'\nprint('{{ v }}')\nE").as_deref(), Some("python"));

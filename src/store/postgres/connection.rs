@@ -1,8 +1,10 @@
-//! Reaching PostgreSQL: its address, TLS, the format, and connections that are kept for later.
+//! Connects to PostgreSQL: the address, TLS, the connection pool and migrations.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
+use deadpool_postgres::{Manager, Object, Pool, PoolError};
 use reqwest::Url;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
@@ -14,30 +16,43 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use crate::config::STORE_PASSWORD;
 use crate::store::StoreError;
+use crate::timer;
 
-/// Entry N takes a store from format N to N + 1. Add to the end; never change one.
+/// Entry N migrates a store from format N to N + 1. Add new entries at the end, and never change
+/// one.
 const MIGRATIONS: [&str; 1] = [include_str!("schema.sql")];
-const MOST_IDLE: usize = 8;
-const TO_CONNECT: Duration = Duration::from_secs(10);
-const TO_ANSWER: Duration = Duration::from_secs(60);
+/// More than a server allows in practice, so that nothing waits for the pool. An open store keeps
+/// its connection, so such a wait could last as long as a run.
+const MAX_CONNECTIONS: usize = 4096;
+const MAX_IDLE_CONNECTIONS: usize = 8;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const QUERY_TIMEOUT: Duration = Duration::from_secs(60);
 
-static IDLE: Mutex<Vec<(String, Client)>> = Mutex::new(Vec::new());
+/// The prefixes of the error codes that are worth a retry: a lost connection, a conflict with another
+/// transaction, exhausted resources, a shutdown, and a write to a standby.
+const TRANSIENT_SQLSTATES: [&str; 5] = ["08", "40", "53", "57", "25006"];
 
-pub(super) struct Address {
+/// One pool for each `store.url`.
+static POOLS: Mutex<BTreeMap<String, Pool>> = Mutex::new(BTreeMap::new());
+
+/// A parsed `store.url`.
+pub(super) struct ServerAddress {
     url: String,
-    /// With no password.
+    /// The address for messages, without the password.
     name: String,
     config: Config,
-    roots: Option<String>,
+    /// The file named by `sslrootcert`, to trust in place of the system's certificates.
+    root_certificates: Option<String>,
 }
 
-pub(super) enum Trouble {
-    /// Another try may well succeed.
-    Passing(String),
-    Lasting(StoreError),
+pub(super) enum QueryError {
+    /// A retry may succeed.
+    Transient(String),
+    Permanent(StoreError),
 }
 
-/// The store blocks its caller, who may be on any runtime, so one thread does all its I/O.
+/// The runtime for all PostgreSQL I/O. It has its own thread, because the store blocks its caller,
+/// which may be on any runtime.
 fn runtime() -> Result<&'static Handle, String> {
     static HANDLE: OnceLock<std::io::Result<Handle>> = OnceLock::new();
     let started = HANDLE.get_or_init(|| {
@@ -49,7 +64,28 @@ fn runtime() -> Result<&'static Handle, String> {
     started.as_ref().map_err(ToString::to_string)
 }
 
-impl Address {
+/// Blocks until the request completes. Its sockets, timers and tasks belong to [`runtime`].
+fn block_on<T>(request: impl Future<Output = T>) -> Result<T, QueryError> {
+    let _context = runtime().map_err(QueryError::Transient)?.enter();
+    let request = tokio::task::unconstrained(timer::timeout(QUERY_TIMEOUT, request));
+    futures::executor::block_on(request)
+        .map_err(|_| QueryError::Transient("it does not answer".to_owned()))
+}
+
+/// Returns a connection to its pool. The connection must hold no advisory lock.
+pub(super) fn release(client: Object) {
+    if Object::pool(&client).is_some_and(|pool| pool.status().available >= MAX_IDLE_CONNECTIONS) {
+        close(client);
+    }
+}
+
+/// Closes a connection, which frees its advisory locks. Dropping it would return it to the pool
+/// with those locks still held.
+pub(super) fn close(client: Object) {
+    drop(Object::take(client));
+}
+
+impl ServerAddress {
     pub fn parse(text: &str) -> Result<Self, StoreError> {
         let unusable = |why: &dyn std::fmt::Display| {
             StoreError::Server(format!("`store.url` cannot be used: {why}"))
@@ -57,32 +93,34 @@ impl Address {
         let mut url = Url::parse(text).map_err(|why| unusable(&why))?;
         let value =
             |name: &str| url.query_pairs().find(|it| it.0 == name).map(|it| it.1.into_owned());
-        let (mode, roots) = (value("sslmode"), value("sslrootcert").filter(|it| it != "system"));
+        let (mode, root_certificates) =
+            (value("sslmode"), value("sslrootcert").filter(|it| it != "system"));
         let pairs = url.query().unwrap_or_default().split('&');
         let rest: Vec<_> = pairs
             .filter(|it| !it.starts_with("sslmode=") && !it.starts_with("sslrootcert="))
             .collect();
         let rest = rest.join("&");
         url.set_query(Some(&*rest).filter(|it| !it.is_empty()));
-        let mut config: Config = url.as_str().parse().map_err(|why| unusable(&causes(&why)))?;
-        let is_near = |host: &Host| match host {
+        let mut config: Config =
+            url.as_str().parse().map_err(|why| unusable(&error_chain(&why)))?;
+        let is_local = |host: &Host| match host {
             Host::Tcp(name) => {
                 name == "localhost"
                     || name.parse().is_ok_and(|it: std::net::IpAddr| it.is_loopback())
             }
             Host::Unix(_) => true,
         };
-        let is_plain = match mode.as_deref() {
+        let is_plaintext = match mode.as_deref() {
             None | Some("prefer" | "allow") => {
-                roots.is_none()
-                    && config.get_hosts().iter().all(is_near)
+                root_certificates.is_none()
+                    && config.get_hosts().iter().all(is_local)
                     && config.get_hostaddrs().iter().all(std::net::IpAddr::is_loopback)
             }
             Some("disable") => true,
             Some("require" | "verify-ca" | "verify-full") => false,
             Some(_) => return Err(unusable(&"its sslmode must be disable or verify-full")),
         };
-        config.ssl_mode(if is_plain { SslMode::Disable } else { SslMode::Require });
+        config.ssl_mode(if is_plaintext { SslMode::Disable } else { SslMode::Require });
         config.keepalives_idle(Duration::from_secs(30));
         if config.get_application_name().is_none() {
             config.application_name("orchestra");
@@ -96,7 +134,7 @@ impl Address {
             url.port().unwrap_or(5432),
             url.path()
         );
-        Ok(Self { url: text.to_owned(), name, config, roots })
+        Ok(Self { url: text.to_owned(), name, config, root_certificates })
     }
 
     pub fn error(&self, why: &str) -> StoreError {
@@ -107,50 +145,51 @@ impl Address {
     pub fn wait<T>(
         &self,
         request: impl Future<Output = Result<T, tokio_postgres::Error>>,
-    ) -> Result<T, Trouble> {
-        let _timers = runtime().map_err(Trouble::Passing)?.enter();
-        let answer = futures::executor::block_on(tokio::task::unconstrained(tokio::time::timeout(
-            TO_ANSWER, request,
-        )));
-        answer.map_err(|_| Trouble::Passing("it does not answer".to_owned()))?.map_err(|error| {
-            // The connection, a conflict with another transaction, resources, a shutdown, a standby.
-            let passes = |code: &str| {
-                ["08", "40", "53", "57", "25006"].iter().any(|it| code.starts_with(it))
-            };
-            match error.as_db_error() {
-                Some(refusal) if passes(refusal.code().code()) => {
-                    Trouble::Passing(refusal.message().to_owned())
-                }
-                Some(refusal) => Trouble::Lasting(self.error(refusal.message())),
-                None => Trouble::Passing(causes(&error)),
-            }
-        })
+    ) -> Result<T, QueryError> {
+        block_on(request)?.map_err(|error| self.classify(&error))
     }
 
-    pub fn connect(&self) -> Result<Client, Trouble> {
-        let mut idle = IDLE.lock().unwrap_or_else(PoisonError::into_inner);
-        idle.retain(|(_, client)| !client.is_closed());
-        if let Some(at) = idle.iter().position(|(url, _)| *url == self.url) {
-            return Ok(idle.swap_remove(at).1);
+    fn classify(&self, error: &tokio_postgres::Error) -> QueryError {
+        let Some(server_error) = error.as_db_error() else {
+            return QueryError::Transient(error_chain(error));
+        };
+        let code = server_error.code().code();
+        if TRANSIENT_SQLSTATES.iter().any(|prefix| code.starts_with(prefix)) {
+            QueryError::Transient(server_error.message().to_owned())
+        } else {
+            QueryError::Permanent(self.error(server_error.message()))
         }
-        drop(idle);
-        let tls = self.tls().map_err(|why| Trouble::Lasting(self.error(&why)))?;
+    }
+
+    /// Takes a connection from the pool. The caller must pass it to [`release`] or [`close`].
+    pub fn connect(&self) -> Result<Object, QueryError> {
+        let client = block_on(self.pool()?.get())?.map_err(|error| match error {
+            PoolError::Backend(error) => self.classify(&error),
+            other => QueryError::Transient(other.to_string()),
+        })?;
+        let is_new = Object::metrics(&client).recycle_count == 0;
+        if is_new && let Err(error) = self.prepare(&client) {
+            close(client);
+            return Err(error);
+        }
+        Ok(client)
+    }
+
+    fn pool(&self) -> Result<Pool, QueryError> {
+        let mut pools = POOLS.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(pool) = pools.get(&self.url) {
+            return Ok(pool.clone());
+        }
+        let tls = self.tls().map_err(|why| QueryError::Permanent(self.error(&why)))?;
         let mut config = self.config.clone();
-        config.connect_timeout(*self.config.get_connect_timeout().unwrap_or(&TO_CONNECT));
-        let (client, connection) = self.wait(config.connect(tls))?;
-        runtime().map_err(Trouble::Passing)?.spawn(connection);
-        self.prepare(&client).map(|()| client)
+        config.connect_timeout(*self.config.get_connect_timeout().unwrap_or(&CONNECT_TIMEOUT));
+        let pool = Pool::builder(Manager::new(config, tls)).max_size(MAX_CONNECTIONS).build();
+        let pool = pool.map_err(|why| QueryError::Permanent(self.error(&why.to_string())))?;
+        pools.insert(self.url.clone(), pool.clone());
+        Ok(pool)
     }
 
-    /// It must hold no lock.
-    pub fn keep_for_later(&self, client: Client) {
-        let mut idle = IDLE.lock().unwrap_or_else(PoisonError::into_inner);
-        if idle.len() < MOST_IDLE {
-            idle.push((self.url.clone(), client));
-        }
-    }
-
-    /// The certificate and its name are always checked.
+    /// The server's certificate and host name are always verified.
     fn tls(&self) -> Result<MakeRustlsConnect, String> {
         let builder = rustls::ClientConfig::builder_with_provider(Arc::new(
             rustls::crypto::aws_lc_rs::default_provider(),
@@ -158,34 +197,38 @@ impl Address {
         let builder =
             builder.with_safe_default_protocol_versions().map_err(|why| why.to_string())?;
         let mut trusted = rustls::RootCertStore::empty();
-        if let Some(file) = &self.roots {
+        if let Some(file) = &self.root_certificates {
             let unreadable = |why| format!("cannot read the sslrootcert {file}: {why}");
             let all = CertificateDer::pem_file_iter(file)
                 .and_then(Iterator::collect::<Result<Vec<_>, _>>);
             trusted.add_parsable_certificates(all.map_err(unreadable)?);
         }
-        let builder = match self.roots.is_some() || self.config.get_ssl_mode() == SslMode::Disable {
+        let builder = match self.root_certificates.is_some()
+            || self.config.get_ssl_mode() == SslMode::Disable
+        {
             true => builder.with_root_certificates(trusted),
             false => builder.with_platform_verifier().map_err(|why| why.to_string())?,
         };
         Ok(MakeRustlsConnect::new(builder.with_no_client_auth()))
     }
 
-    fn prepare(&self, client: &Client) -> Result<(), Trouble> {
-        // Whatever the server's defaults: a commit is durable, and a machine that has gone lets go of its runs.
+    /// Configures a new connection, and migrates the database if its format is old.
+    fn prepare(&self, client: &Client) -> Result<(), QueryError> {
+        // Override the server's defaults, so that a commit is durable and a dead machine's locks
+        // are soon released.
         self.wait(client.batch_execute(
             "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
             SET default_transaction_isolation = 'read committed';
             SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3",
         ))?;
-        if self.format(client)? == MIGRATIONS.len() {
+        if self.format_version(client)? == MIGRATIONS.len() {
             return Ok(());
         }
         self.wait(client.batch_execute(
             "BEGIN; SELECT pg_advisory_xact_lock(hashtextextended('orchestra', 0))",
         ))?;
-        // Read again: another process may have migrated it in the meantime.
-        for migration in &MIGRATIONS[self.format(client)?..] {
+        // Read the format again: another process may have migrated the store in the meantime.
+        for migration in &MIGRATIONS[self.format_version(client)?..] {
             self.wait(client.batch_execute(migration))?;
         }
         self.wait(client.batch_execute(&format!(
@@ -194,7 +237,7 @@ impl Address {
         )))
     }
 
-    fn format(&self, client: &Client) -> Result<usize, Trouble> {
+    fn format_version(&self, client: &Client) -> Result<usize, QueryError> {
         let first = |query| {
             self.wait(client.query_typed(query, &[]))
                 .map(|rows| rows.first().and_then(|it| it.try_get::<_, i32>(0).ok()))
@@ -207,7 +250,7 @@ impl Address {
         };
         let known = usize::try_from(version).ok().filter(|&it| it <= MIGRATIONS.len());
         known.ok_or_else(|| {
-            Trouble::Lasting(StoreError::Newer(format!(
+            QueryError::Permanent(StoreError::Newer(format!(
                 "the store at {} (format {version})",
                 self.name
             )))
@@ -215,14 +258,14 @@ impl Address {
     }
 }
 
-fn causes(error: &tokio_postgres::Error) -> String {
+fn error_chain(error: &tokio_postgres::Error) -> String {
     let all = std::iter::successors(Some(error as &dyn std::error::Error), |it| it.source());
     all.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 
 #[test]
-fn only_a_server_on_this_machine_goes_without_tls() {
-    let mode = |url| Address::parse(url).unwrap().config.get_ssl_mode();
+fn only_a_local_server_is_reached_without_tls() {
+    let mode = |url| ServerAddress::parse(url).unwrap().config.get_ssl_mode();
     assert_eq!(mode("postgres://u@localhost/db"), SslMode::Disable);
     assert_eq!(mode("postgres://u@db.example/db"), SslMode::Require);
     assert_eq!(mode("postgres://u@localhost/db?hostaddr=192.0.2.1"), SslMode::Require);

@@ -19,7 +19,7 @@ CREATE TRIGGER turns_never_change BEFORE UPDATE ON orchestra.turns
 
 CREATE TABLE orchestra.blobs (hash bytea PRIMARY KEY, size bigint NOT NULL, data bytea NOT NULL);
 ALTER TABLE orchestra.blobs ALTER data SET STORAGE EXTERNAL;
--- A blob is needed by this turn, or by one that follows it.
+-- Each row says that a blob is needed by this record, or by a later one in the same run.
 CREATE TABLE orchestra.blob_uses (hash bytea, turn bigint, PRIMARY KEY (hash, turn));
 CREATE INDEX ON orchestra.blob_uses (turn);
 
@@ -28,23 +28,27 @@ CREATE TABLE orchestra.runs (
     id       text COLLATE "C" NOT NULL UNIQUE,
     project  text NOT NULL,
     head     bigint NOT NULL,
-    -- One more each time that the run changes hands. Only the latest may append.
+    -- The ownership number. It grows whenever a process locks the run, and only the latest owner
+    -- may append.
     owner    bigint NOT NULL,
     summary  text NOT NULL
 ) WITH (fillfactor = 70);
 CREATE INDEX ON orchestra.runs (project, position);
 CREATE TABLE orchestra.letters (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, run text NOT NULL, body text NOT NULL);
 CREATE INDEX ON orchestra.letters (run);
--- The heads of removed runs, until their turns are.
+-- The heads of removed runs whose records have not been compacted yet.
 CREATE TABLE orchestra.loose_ends (head bigint NOT NULL);
 
--- Each change is one statement, so that a client which freezes holds no row.
+-- Each change is one statement, so that a frozen client never holds a row lock.
+
+-- An owner's session holds this advisory lock, which tells others that the owner is alive.
 
 -- An owner's session holds this advisory lock, which tells others that it is alive.
 CREATE FUNCTION orchestra.lock_of(run text, owner bigint) RETURNS bigint LANGUAGE sql IMMUTABLE
     AS $$ SELECT hashtextextended(run, owner) $$;
 
--- The new ownership number; null if the run is held, and is not to be seized.
+-- Locks a run and returns the new ownership number. Returns null if the run has a live owner,
+-- unless `seizes`.
 CREATE FUNCTION orchestra.hold(run text, seizes boolean) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
     before bigint := (SELECT owner FROM orchestra.runs WHERE id = run FOR UPDATE);
@@ -56,7 +60,7 @@ BEGIN
     RETURN own;
 END $$;
 
--- The new head; null if the writer has been overtaken. A repeat of the same append adds nothing.
+-- Returns the new head, or null if the writer is fenced. Repeating an append adds nothing.
 CREATE FUNCTION orchestra.append(
     run text, own bigint, new_project text, after bigint, new_summary text,
     numbers bigint[], types text[], versions bigint[], times bigint[], payloads bytea[],
@@ -93,7 +97,8 @@ BEGIN
     RETURN latest;
 END $$;
 
--- Removes the turns and blobs that only one removed run had. False if there was none.
+-- Removes the records and blobs that only one removed run needed. Returns false if no such run is
+-- left.
 CREATE FUNCTION orchestra.compact_one() RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     latest bigint;

@@ -1,4 +1,4 @@
-//! The lock that gives a run one writer. The kernel drops it when its process dies.
+//! The file lock that gives a run one writer. The kernel releases it when the process dies.
 
 use std::fs::{File, TryLockError};
 use std::path::Path;
@@ -8,12 +8,13 @@ use crate::store::StoreError;
 
 const FILE_NAME: &str = ".lock";
 
-/// `None` if another process holds the run.
-pub(super) fn take(folder: &Path) -> Result<Option<File>, StoreError> {
+/// Returns `None` if another process has the lock.
+pub(super) fn try_lock(folder: &Path) -> Result<Option<File>, StoreError> {
     let path = folder.join(FILE_NAME);
     let file =
         File::options().append(true).create(true).open(&path).map_err(StoreError::at(&path))?;
-    // `is_held` has the lock for an instant, and so may a child between its fork and its exec.
+    // Retry briefly: `is_held` takes the lock for an instant, and a child process may hold it
+    // between its fork and its exec.
     for _ in 0..20 {
         match file.try_lock() {
             Ok(()) => return Ok(Some(file)),

@@ -1,4 +1,4 @@
-//! The store in a file of the user's own.
+//! The store in a local SQLite file.
 
 mod lock;
 mod removal;
@@ -10,7 +10,7 @@ use rusqlite::{Connection, OptionalExtension, Params, Transaction, TransactionBe
 
 use super::StoreError;
 use super::database::{
-    Append, Blob, Database, Hash, Listed, Result, Row, RunLock, Which, missing_turn,
+    Append, Blob, Database, Hash, Result, Row, RunFilter, RunLock, RunRow, missing_record,
 };
 use crate::model::RunId;
 
@@ -27,17 +27,21 @@ impl Sqlite {
         Ok(self.0.prepare_cached(statement)?.execute(values)?)
     }
 
-    /// Each statement would otherwise take and drop the file's lock by itself.
-    fn in_one_view<T>(&self, read: impl FnOnce() -> Result<T>) -> Result<T> {
-        let _view = self.0.unchecked_transaction()?;
+    /// Reads in one transaction. Otherwise each statement would lock and unlock the file.
+    fn in_read_transaction<T>(&self, read: impl FnOnce() -> Result<T>) -> Result<T> {
+        let _transaction = self.0.unchecked_transaction()?;
         read()
     }
 
-    fn listed(&self, clauses: &str, values: impl Params) -> Result<Vec<Listed>> {
+    fn query_runs(&self, clauses: &str, values: impl Params) -> Result<Vec<RunRow>> {
         let mut statement =
             self.0.prepare_cached(&format!("SELECT id, project, summary FROM runs {clauses}"))?;
         let rows = statement.query_map(values, |row| {
-            Ok((row.get(0)?, row.get(1).unwrap_or_default(), row.get(2).ok()))
+            Ok(RunRow {
+                id: row.get(0)?,
+                project: row.get(1).unwrap_or_default(),
+                summary: row.get(2).ok(),
+            })
         })?;
         Ok(rows.collect::<rusqlite::Result<_>>()?)
     }
@@ -49,14 +53,13 @@ impl Database for Sqlite {
         &Append { run, project, parent, rows, blobs, summary }: &Append,
     ) -> Result<i64> {
         let db = Transaction::new_unchecked(&self.0, TransactionBehavior::Immediate)?;
-        // `cleanup` may have taken the turn that a fork starts from since it was read.
-        if project.and(parent).is_some()
-            && !db.prepare("SELECT 1 FROM turns WHERE id = ?")?.exists([parent])?
-        {
-            return Err(StoreError::Overtaken);
+        // `cleanup` may have removed the record that a fork starts from since the fork read it.
+        let is_new_fork = project.is_some() && parent.is_some();
+        if is_new_fork && !db.prepare("SELECT 1 FROM turns WHERE id = ?")?.exists([parent])? {
+            return Err(StoreError::Fenced);
         }
         for Blob { hash, size, data } in blobs {
-            // A copy that has been damaged must not spoil a new run.
+            // Overwrite a damaged copy of the blob, so that the damage does not spread to this run.
             self.execute(
                 "INSERT INTO blobs (hash, size, data) VALUES (?1, ?2, ?3) ON CONFLICT (hash) \
                  DO UPDATE SET size = ?2, data = ?3 WHERE size != ?2 OR data != ?3",
@@ -77,37 +80,42 @@ impl Database for Sqlite {
                 "INSERT INTO runs (id, project, head, summary) VALUES (?, ?, ?, ?)",
                 params![run.0, project, head, summary],
             )?,
-            // The lock keeps other writers out; this holds even if its file was deleted.
+            // Comparing the head fences a second writer even if the lock file was deleted.
             None => self.execute(
                 "UPDATE runs SET head = ?, summary = ? WHERE id = ? AND head = ?",
                 params![head, summary, run.0, parent],
             )?,
         };
-        let head = head.filter(|_| changed == 1).ok_or(StoreError::Overtaken)?;
+        let (Some(head), 1) = (head, changed) else { return Err(StoreError::Fenced) };
         db.commit()?;
         Ok(head)
     }
 
     fn chain(&self, run: &RunId, after: Option<i64>) -> Result<Vec<i64>> {
-        self.in_one_view(|| {
+        self.in_read_transaction(|| {
             let mut newest = self.0.prepare_cached("SELECT head FROM runs WHERE id = ?")?;
-            let mut back_from = self
+            let mut scan_backwards = self
                 .0
                 .prepare_cached("SELECT id, parent FROM turns WHERE id <= ? ORDER BY id DESC")?;
             let (mut ids, mut next) =
                 (Vec::new(), Some(newest.query_row([&run.0], |row| row.get(0))?));
-            while let Some(start) = next.filter(|_| next != after) {
-                // A run's turns mostly lie side by side, and a scan is much quicker than a search for each.
-                let (mut rows, mut id) = (back_from.query([start])?, start);
+            while let Some(start) = next
+                && next != after
+            {
+                // A run's records mostly have consecutive ids, and one scan is much faster than a
+                // lookup for each.
+                let (mut rows, mut id) = (scan_backwards.query([start])?, start);
                 while next == Some(id) && next != after {
-                    let row =
-                        rows.next()?.filter(|row| row.get(0) == Ok(id)).ok_or_else(missing_turn)?;
-                    // A parent is always older, which also rules out a cycle.
-                    next = row
-                        .get::<_, Option<i64>>(1)
-                        .ok()
-                        .filter(|it| it.is_none_or(|it| it < id))
-                        .ok_or_else(missing_turn)?;
+                    let row = rows
+                        .next()?
+                        .filter(|row| row.get(0) == Ok(id))
+                        .ok_or_else(missing_record)?;
+                    // A parent always has a lower id than its child. Requiring that also rules out
+                    // a cycle.
+                    next = match row.get::<_, Option<i64>>(1) {
+                        Ok(parent) if parent.is_none_or(|parent| parent < id) => parent,
+                        _ => return Err(missing_record()),
+                    };
                     ids.push(id);
                     id -= 1;
                 }
@@ -118,14 +126,14 @@ impl Database for Sqlite {
     }
 
     fn rows(&self, ids: &[i64]) -> Result<Vec<Row>> {
-        self.in_one_view(|| {
+        self.in_read_transaction(|| {
             let mut between = self.0.prepare_cached(
                 "SELECT number, type, version, time, payload FROM turns \
                  WHERE id BETWEEN ? AND ? ORDER BY id",
             )?;
             let mut all = Vec::with_capacity(ids.len());
-            for stretch in ids.chunk_by(|a, b| a + 1 == *b) {
-                let mut rows = between.query([stretch.first(), stretch.last()])?;
+            for id_range in ids.chunk_by(|a, b| a + 1 == *b) {
+                let mut rows = between.query([id_range.first(), id_range.last()])?;
                 while let Some(row) = rows.next()? {
                     let read = || {
                         Ok(Row {
@@ -145,7 +153,7 @@ impl Database for Sqlite {
     }
 
     fn blobs(&self, hashes: &[Hash]) -> Result<Vec<Blob>> {
-        self.in_one_view(|| {
+        self.in_read_transaction(|| {
             let mut find = self.0.prepare_cached("SELECT size, data FROM blobs WHERE hash = ?")?;
             let found = hashes.iter().filter_map(|&hash| {
                 find.query_row([hash], |row| {
@@ -158,35 +166,35 @@ impl Database for Sqlite {
         })
     }
 
-    fn list(&self, which: Which) -> Result<Vec<Listed>> {
-        let or_all = |most: Option<u32>| most.map_or(-1, i64::from);
-        match which {
-            Which::Newest(Some(project), most) => self.listed(
+    fn list(&self, filter: RunFilter) -> Result<Vec<RunRow>> {
+        let sql_limit = |limit: Option<u32>| limit.map_or(-1, i64::from);
+        match filter {
+            RunFilter::Newest { project: Some(project), limit } => self.query_runs(
                 "WHERE project = ? ORDER BY position DESC LIMIT ?",
-                params![project, or_all(most)],
+                params![project, sql_limit(limit)],
             ),
-            Which::Newest(None, most) => {
-                self.listed("ORDER BY position DESC LIMIT ?", [or_all(most)])
+            RunFilter::Newest { project: None, limit } => {
+                self.query_runs("ORDER BY position DESC LIMIT ?", [sql_limit(limit)])
             }
-            Which::StartingWith(prefix) => {
-                self.listed("WHERE id >= ?1 AND id < ?1 || '~' ORDER BY id LIMIT 5", [prefix])
+            RunFilter::StartingWith(prefix) => {
+                self.query_runs("WHERE id >= ?1 AND id < ?1 || '~' ORDER BY id LIMIT 5", [prefix])
             }
         }
     }
 
-    fn hold(&self, _: &RunId, folder: &Path) -> Result<Option<RunLock>> {
-        Ok(lock::take(folder)?.map(|file| RunLock(Box::new(file))))
+    fn try_lock(&self, _: &RunId, folder: &Path) -> Result<Option<RunLock>> {
+        Ok(lock::try_lock(folder)?.map(|file| RunLock(Box::new(file))))
     }
 
     fn is_held(&self, _: &RunId, folder: &Path) -> bool {
         lock::is_held(folder)
     }
 
-    fn send(&self, run: &RunId, letter: &str) -> Result<()> {
-        self.execute("INSERT INTO letters (run, body) VALUES (?, ?)", [&run.0, letter]).map(drop)
+    fn send(&self, run: &RunId, signal: &str) -> Result<()> {
+        self.execute("INSERT INTO letters (run, body) VALUES (?, ?)", [&run.0, signal]).map(drop)
     }
 
-    fn collect(&self, run: &RunId) -> Result<Vec<String>> {
+    fn drain_signals(&self, run: &RunId) -> Result<Vec<String>> {
         if !self.0.prepare_cached("SELECT 1 FROM letters WHERE run = ?")?.exists([&run.0])? {
             return Ok(Vec::new());
         }
@@ -201,7 +209,8 @@ impl Database for Sqlite {
 
     fn compact(&self, is_idle: bool) -> Result<()> {
         removal::compact(&self.0)?;
-        // Without it, SQLite still uses the freed pages again.
+        // `VACUUM` only shrinks the file. If it is skipped or fails, SQLite still reuses the freed
+        // pages.
         if is_idle {
             let _ = self.0.execute_batch("VACUUM");
         }
@@ -209,8 +218,8 @@ impl Database for Sqlite {
     }
 
     fn damage(&self) -> Result<Option<String>> {
-        let verdict: String = self.0.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
-        Ok(Some(verdict).filter(|it| it != "ok"))
+        let result: String = self.0.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+        Ok(Some(result).filter(|it| it != "ok"))
     }
 }
 
@@ -219,10 +228,10 @@ mod tests {
     use rusqlite::OptionalExtension;
 
     use super::Sqlite;
-    use crate::store::contract::{Bed, hold_to_the_contract};
+    use crate::store::contract::{Fixture, contract_tests};
     use crate::store::{Store, StoreError};
 
-    impl Bed for tempfile::TempDir {
+    impl Fixture for tempfile::TempDir {
         fn open(&self) -> Result<Store, StoreError> {
             Store::open(self.path(), None)
         }
@@ -246,7 +255,7 @@ mod tests {
         }
     }
 
-    hold_to_the_contract!(tempfile::tempdir().unwrap());
+    contract_tests!(tempfile::tempdir().unwrap());
 
     #[test]
     fn every_commit_is_synced() {

@@ -1,4 +1,4 @@
-//! The database's format, and the migrations that lead to it.
+//! Opens the SQLite database, and migrates it to the current format.
 
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
@@ -9,9 +9,10 @@ use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 use crate::store::StoreError;
 
 /// How long to wait for another process's write.
-const PATIENCE: Duration = Duration::from_secs(60);
+const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Entry N takes a store from format N to N + 1. Add to the end; never change one.
+/// Entry N migrates a store from format N to N + 1. Add new entries at the end, and never change
+/// one.
 const MIGRATIONS: [&str; 1] = ["
     CREATE TABLE turns (
         id      INTEGER PRIMARY KEY,
@@ -45,23 +46,24 @@ const MIGRATIONS: [&str; 1] = ["
 "];
 
 pub(super) fn open(path: &Path) -> Result<Connection, StoreError> {
-    // SQLite would make it readable by all, and gives its journal the same mode.
+    // Create the file first: SQLite would make it readable by everyone, and gives its journal the
+    // same mode.
     if !path.exists() {
         let mut options = std::fs::OpenOptions::new();
         options.append(true).create(true).mode(0o600).open(path).map_err(StoreError::at(path))?;
     }
     let mut connection = Connection::open(path)?;
-    connection.busy_timeout(PATIENCE)?;
-    // First, because even the choice of journal would alter a newer store.
-    let is_current = format(&connection, path)? == MIGRATIONS.len();
+    connection.busy_timeout(BUSY_TIMEOUT)?;
+    // Check the format first, because even setting the journal mode would alter a newer store.
+    let is_current = format_version(&connection, path)? == MIGRATIONS.len();
     use_write_ahead_log(&connection)?;
     connection.pragma_update(None, "synchronous", "FULL")?;
     // On macOS, a plain sync leaves the data in the drive's cache.
     connection.pragma_update(None, "fullfsync", true)?;
     if !is_current {
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        // Read again: another process may have migrated it in the meantime.
-        for migration in &MIGRATIONS[format(&transaction, path)?..] {
+        // Read the format again: another process may have migrated the store in the meantime.
+        for migration in &MIGRATIONS[format_version(&transaction, path)?..] {
             transaction.execute_batch(migration)?;
         }
         transaction.pragma_update(None, "user_version", MIGRATIONS.len() as i64)?;
@@ -70,15 +72,16 @@ pub(super) fn open(path: &Path) -> Result<Connection, StoreError> {
     Ok(connection)
 }
 
-fn format(connection: &Connection, path: &Path) -> Result<usize, StoreError> {
+fn format_version(connection: &Connection, path: &Path) -> Result<usize, StoreError> {
     let version: i64 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
     let known = usize::try_from(version).ok().filter(|&version| version <= MIGRATIONS.len());
     known.ok_or_else(|| StoreError::Newer(format!("{} (format {version})", path.display())))
 }
 
-/// SQLite does not wait for the lock that this change needs, so two first runs would collide.
+/// Retries while the database is busy. SQLite ignores the busy timeout for this change, so two
+/// processes that create the store together would collide.
 fn use_write_ahead_log(connection: &Connection) -> rusqlite::Result<()> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + BUSY_TIMEOUT;
     loop {
         match connection.pragma_update(None, "journal_mode", "WAL") {
             Err(error)

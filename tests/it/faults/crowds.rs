@@ -59,7 +59,7 @@ fn of_two_resumes_at_once_one_takes_the_run_and_the_other_is_refused() {
     wait_until("one to end", || both.iter().any(|it| !it.process().is_alive()));
     both.sort_by_key(|it| it.process().is_alive());
     let [refused, owner] = both;
-    refused.finish().exits(2).says("another process holds");
+    refused.finish().exits(2).says("another process owns");
     project.write("../go", "");
     owner.finish().succeeds().walks("start meet exit");
 

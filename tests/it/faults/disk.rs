@@ -47,12 +47,12 @@ fn a_limit_on_the_size_of_files_stops_a_run_that_then_resumes_whole() {
 }
 
 #[test]
+#[ignore = "needs the right to mount: run it with tests/live/run kernel"]
 fn a_full_disk_stops_a_run_that_then_resumes_whole() {
     const SHELL: &str = "unshare --map-root-user --mount bash";
     const MOUNT: &str = "mkdir ~/home && mount -t tmpfs -o size=8m tmpfs ~/home";
-    if Project::empty().bash(&format!("{SHELL} -c '{MOUNT}'")).code != Some(0) {
-        return eprintln!("skipped: this user may not mount a small disk");
-    }
+    let mounted = Project::empty().bash(&format!("{SHELL} -c '{MOUNT}'"));
+    assert_eq!(mounted.code, Some(0), "this test needs to mount a small disk: {}", mounted.stderr);
     for room in [200, 212, 224, 350] {
         let fill = format!("{MOUNT} && head -c {}k /dev/zero > ~/home/ballast", 8192 - room);
         stops_and_resumes_whole(SHELL, &fill, "rm ~/home/ballast", "disk is full");

@@ -3,8 +3,11 @@
 //! Each command and each request is a piece of work, named `STAGE-LANE-PLACE`. It adds its name to a
 //! file outside the store when it begins, and its output or reply holds `did:NAME`.
 
+use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::Write;
+use std::os::unix::process::CommandExt;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -14,7 +17,7 @@ use serde_json::{Value, json};
 use crate::support::provider::{Answer, Api, Provider, Request};
 use crate::support::{Project, Running, wait_until};
 
-pub const PIECES: usize = 40;
+pub const PIECES: usize = 45;
 
 /// Where an agent's sandboxed shell may write too.
 const BEGUN: &str = "../.cache/begun";
@@ -30,13 +33,16 @@ const PIPELINE: &str = r#"
     join  [shape=tripleoctagon]
     write [for_each=items, max_parallel=2, prompt="job:4-{{ item.id }}"]
     ship  [shape=hexagon]
-    save  [shape=parallelogram, script=true]
+    save  [shape=box]
 
     node [shape=parallelogram]
     count [script="bash work 2-count-{{ n | default(0) }}", set.n="{{ n | default(0) + 1 }}"]
     check [script="bash work 3-left-9"]
+    build [script="bash work 3-build-0"]
+    lint  [script="bash work 3-lint-0"]
     pack  [for_each=items, script="bash work 5-pack-{{ item_index }}"]
-    last  [script="bash work 6-last-0"]
+    sign  [for_each=items, max_parallel=2, isolate=true, script="bash work 6-{{ item.id }}-0"]
+    last  [script="bash work 7-last-0"]
 
     start -> plan -> count
     count -> count [condition="n<2"]
@@ -44,7 +50,8 @@ const PIPELINE: &str = r#"
     fan -> left -> check -> join
     fan -> right -> join
     fan -> allow -> child -> join
-    join -> write -> save -> ship -> pack -> last -> exit
+    fan -> {build lint} -> join
+    join -> write -> save -> ship -> pack -> sign -> last -> exit
 "#;
 
 const CHILD: &str = r#"digraph child {
@@ -79,10 +86,8 @@ impl Workload {
     pub fn new(place: Place, api: Api) -> Self {
         // Only a worktree undoes what a killed command wrote, so only there may it append.
         let (statements, writes) = match place {
-            Place::Worktree => {
-                (r#"workspace=worktree; save [shape=box, type=commit, message=Save]"#, ">>")
-            }
-            Place::Here => ("", ">"),
+            Place::Worktree => (r#"workspace=worktree; save [type=commit, message=Save]"#, ">>"),
+            Place::Here => ("save [shape=parallelogram, script=true]", ">"),
         };
         let project = Project::with(&format!("{PIPELINE}{statements}"))
             .file("child.dot", CHILD)
@@ -107,7 +112,20 @@ impl Workload {
         };
         let mut program = self.project.program(env!("CARGO_BIN_EXE_orchestra"));
         program.args([command, "--json"]).args(arguments).env("LIFE", life.to_string());
-        self.project.keep(&mut program)
+        // Under `nohup` the program would inherit an ignored SIGHUP.
+        let restore_sighup = || {
+            // SAFETY: `signal` is async-signal-safe, and the default action needs no handler.
+            unsafe { libc::signal(libc::SIGHUP, libc::SIG_DFL) };
+            Ok(())
+        };
+        // SAFETY: the closure makes only that call.
+        self.project.keep(unsafe { program.pre_exec(restore_sighup) })
+    }
+
+    /// The names of the worktrees that git has registered.
+    pub fn worktrees(&self) -> BTreeSet<OsString> {
+        let entries = fs::read_dir(self.project.path(".git/worktrees")).into_iter().flatten();
+        entries.flatten().map(|entry| entry.file_name()).collect()
     }
 
     pub fn doom(&self, life: usize) {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::installed;
 use crate::backends::{Says, contract, over_http};
 use crate::support::fake_cli::{ADAPTED, Cli};
-use crate::support::provider::{Answer, Api, KEY, Provider};
+use crate::support::provider::{Answer, Api, KEY, Provider, with_verdict};
 use crate::support::{Project, wait_until};
 
 fn on_the_real(cli: Cli, project: Project, provider: &Provider) -> Project {
@@ -65,8 +65,14 @@ fn says(cli: Cli, says: Says) -> Answer {
     let daily = json!({"@type": "type.googleapis.com/google.rpc.QuotaFailure", "violations": [{"quotaId": "RequestsPerDay"}]});
     match (says, cli) {
         (Says::Text(text), Cli::Claude) => Api::Anthropic.says(text),
-        (Says::Text(text), Cli::Codex) => for_codex(Api::Responses.events(text, false)),
-        (Says::Text(text), _) => for_gemini(json!({"text": text})),
+        (Says::Text(text), Cli::Codex) => {
+            let reply = |text: &str| for_codex(Api::Responses.events(text, false));
+            reply(text).or_if_asked_for_a_verdict(reply(&with_verdict(text)))
+        }
+        (Says::Text(text), _) => {
+            let reply = |text: &str| for_gemini(json!({"text": text}));
+            reply(text).or_if_asked_for_a_verdict(reply(&with_verdict(text)))
+        }
         (Says::BadKey, _) => Answer::json(
             401,
             json!({"error": {"code": 401, "type": "authentication_error", "message": "no"}}),

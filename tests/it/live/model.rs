@@ -145,7 +145,8 @@ fn model_makes_a_call_that_the_loop_runs_and_answers_over_each_protocol() {
         let turns = project.turns("agent_turn");
         gave(&turns[0]["tool_calls"][0], false, "The word is teapot.");
         let input = |at: usize| turns[at]["token_usage"]["input_tokens"].as_u64().unwrap();
-        assert!(turns.len() == 2 && input(1) > input(0), "{}", ran.stderr);
+        // A third turn asks for the verdict, if the second gave none.
+        assert!((2..=3).contains(&turns.len()) && input(1) > input(0), "{}", ran.stderr);
     }
 }
 
@@ -158,8 +159,20 @@ fn model_is_held_to_a_schema_by_its_server() {
     let project = project
         .file("s.json", schema.to_string())
         .configured(Wiretap::new().config(Api::Chat, 120));
-    assert!(project.run().succeeds().json["context"]["nodes.a.output"]["colour"].is_string());
-    assert_eq!(project.turns("agent_turn").len(), 1);
+    let ran = project.run();
+    let [turn] = &project.turns("agent_turn")[..] else { panic!("not one turn: {}", ran.stderr) };
+    let reply = turn["messages"].as_array().unwrap().last().unwrap()["content"].as_str().unwrap();
+    println!("{reply}");
+    let start = Regex::new(r#"^\{\s*"colour":\s*"(red|blue)",\s*"outcome":\s*"(success|fail)""#);
+    let fields = start.unwrap().captures(reply).expect("the reply does not follow the schema");
+    // The enforced schema lets the model say that it failed, and this one may then ramble.
+    if ran.code == Some(0) {
+        assert_eq!(&fields[2], "success");
+        ran.holds("nodes.a.output", json!({"colour": &fields[1]}));
+    } else {
+        let kind = &ran.exits(1).json["failure"]["kind"];
+        assert!(kind == "reported" || kind == "token_limit", "{kind}");
+    }
 }
 
 #[test]
@@ -207,7 +220,7 @@ fn model_reviews_a_diff_to_a_verdict_or_a_failure_of_a_known_kind() {
     }
     // A poor answer may fail the run. A fault of the workflow's, such as `template`, may not.
     let poor = Regex::new(
-        r"\b(output_schema|token_limit|turn_limit|context_limit|tool_loop|empty_reply|reported): ",
+        r"\b(output_schema|token_limit|turn_limit|context_limit|tool_loop|empty_reply|no_verdict|reported): ",
     );
     let reason = ran.exits(1).has_status("failed").json["failure"]["reason"].as_str().unwrap();
     assert!(poor.unwrap().is_match(reason), "{reason}");

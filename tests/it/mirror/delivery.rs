@@ -7,7 +7,7 @@ use super::{
     BEHIND, GATE, TWO_STEPS, agent, compare, export, exported, first, is_whole, is_whole_or_warned,
     log, mirrored,
 };
-use crate::support::cxdb::{Cxdb, Mishap, Mood, Turn, tagged};
+use crate::support::cxdb::{Cxdb, Fault, Health, Turn, tagged};
 use crate::support::together::commands;
 use crate::support::{Project, Ran, Running, wait_until};
 
@@ -53,9 +53,9 @@ fn turns_arrive_in_order_while_the_run_goes_on() {
 
 #[test]
 fn a_run_ends_well_and_warns_when_cxdb_is_down_silent_or_slow() {
-    for mood in [Mood::Down, Mood::Silent, Mood::Slow] {
+    for health in [Health::Down, Health::Silent, Health::Slow] {
         let cxdb = Cxdb::start();
-        cxdb.is(mood);
+        cxdb.is(health);
         // Unless the slow one is given up on, it gets every turn, and there is no warning.
         let steps: String = (0..40).map(|step| format!("s{step} -> ")).collect();
         let project = Project::with(&format!("node [shape=diamond]; start -> {steps}exit"));
@@ -63,7 +63,7 @@ fn a_run_ends_well_and_warns_when_cxdb_is_down_silent_or_slow() {
         let ran = project.run();
         ran.succeeds().says(BEHIND).says(&format!("orchestra export {} --cxdb", ran.id()));
         assert_eq!(ran.stderr.matches(BEHIND).count(), 1);
-        cxdb.is(Mood::Well);
+        cxdb.is(Health::Healthy);
         exported(&project, &cxdb);
     }
 }
@@ -71,7 +71,7 @@ fn a_run_ends_well_and_warns_when_cxdb_is_down_silent_or_slow() {
 #[test]
 fn a_run_goes_on_while_an_append_is_unanswered() {
     let cxdb = Cxdb::start();
-    cxdb.at_turn(2, Mishap::Held);
+    cxdb.at_turn(2, Fault::Held);
     let project = mirrored(commands(HELD), &cxdb);
     let running = hold(&project, "run p.dot --json");
     wait_until("the append", || cxdb.is_holding());
@@ -100,13 +100,13 @@ fn a_port_that_refuses_connections_is_named() {
 
 #[test]
 fn the_mirror_recovers_by_itself_while_the_run_goes_on() {
-    for mishap in [Mishap::LostRequest, Mishap::LostReply, Mishap::Refused] {
+    for fault in [Fault::LostRequest, Fault::LostReply, Fault::Refused] {
         let cxdb = Cxdb::start();
-        cxdb.at_turn(3, mishap);
+        cxdb.at_turn(3, fault);
         let project = mirrored(commands(HELD), &cxdb);
         let running = hold(&project, "run p.dot --json");
         catches_up_alone(&project, &cxdb);
-        assert_eq!(cxdb.stored(), log(&project).len(), "{mishap:?}");
+        assert_eq!(cxdb.stored(), log(&project).len(), "{fault:?}");
         is_whole_or_warned(&project, &cxdb, let_go(&project, running).succeeds());
     }
 }
@@ -114,11 +114,11 @@ fn the_mirror_recovers_by_itself_while_the_run_goes_on() {
 #[test]
 fn a_cxdb_that_comes_up_late_or_loses_its_data_gets_the_whole_run() {
     let cxdb = Cxdb::start();
-    cxdb.is(Mood::Down);
+    cxdb.is(Health::Down);
     let project = mirrored(commands(HELD), &cxdb);
     let running = hold(&project, "run p.dot --json");
     wait_until("the first try", || cxdb.connections() > 0);
-    cxdb.is(Mood::Well);
+    cxdb.is(Health::Healthy);
     catches_up_alone(&project, &cxdb);
     cxdb.restart();
     is_whole_or_warned(&project, &cxdb, let_go(&project, running).succeeds());
@@ -152,13 +152,13 @@ fn a_killed_run_goes_on_in_its_context() {
 
 #[test]
 fn cancelling_a_paused_run_is_mirrored_or_else_warns() {
-    for mood in [Mood::Well, Mood::Down] {
+    for health in [Health::Healthy, Health::Down] {
         let cxdb = Cxdb::start();
         let project = mirrored(commands(GATE), &cxdb);
         project.run().exits(3);
-        cxdb.is(mood);
+        cxdb.is(health);
         let cancelled = project.orchestra("cancel last");
-        cxdb.is(Mood::Well);
+        cxdb.is(Health::Healthy);
         is_whole_or_warned(&project, &cxdb, cancelled.exits(0));
         assert_eq!(is_whole(&project, &cxdb).pop().unwrap().data["status"], "cancelled");
     }

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{GATE, TWO_STEPS, export, exported, is_whole, log, mirrored};
-use crate::support::cxdb::{Cxdb, Mishap};
+use crate::support::cxdb::{Cxdb, Fault};
 use crate::support::provider::{Answer, Provider};
 use crate::support::together::commands;
 use crate::support::{Project, Ran, wait_until};
@@ -32,17 +32,17 @@ fn a_second_export_appends_nothing() {
 
 #[test]
 fn an_export_that_breaks_off_goes_on_where_it_stopped() {
-    for (mishap, words) in [
-        (Mishap::LostRequest, "closed the connection"),
-        (Mishap::LostReply, "closed the connection"),
-        (Mishap::Refused, "it refused: the disk is full"),
+    for (fault, words) in [
+        (Fault::LostRequest, "closed the connection"),
+        (Fault::LostReply, "closed the connection"),
+        (Fault::Refused, "it refused: the disk is full"),
     ] {
         for turn in [1, 4] {
             let cxdb = Cxdb::start();
             let (project, _) = unmirrored(&cxdb);
-            cxdb.at_turn(turn, mishap);
+            cxdb.at_turn(turn, fault);
             project.orchestra("export last --cxdb").exits(1).says(&cxdb.binary).says(words);
-            assert_eq!(exported(&project, &cxdb).len(), cxdb.stored(), "{mishap:?} at {turn}");
+            assert_eq!(exported(&project, &cxdb).len(), cxdb.stored(), "{fault:?} at {turn}");
             assert_eq!(cxdb.contexts().len(), 1);
         }
     }
@@ -54,7 +54,7 @@ fn an_export_that_the_run_overtakes_leaves_the_context_whole() {
     let project = commands(GATE);
     project.run().exits(3);
     let project = mirrored(project, &cxdb);
-    cxdb.at_turn(3, Mishap::Held);
+    cxdb.at_turn(3, Fault::Held);
     let overtaken = project.spawn("export last --cxdb --json");
     wait_until("the append", || cxdb.is_holding());
     project.orchestra("resume last --json --answer ask=Yes").succeeds();

@@ -133,7 +133,7 @@ fn secrets_are_not_mirrored() {
     let project = agent(&cxdb, &format!("echo {KEY}; cat ~/token"));
     let project = project.env("DEPLOY_TOKEN", "planted-deploy-token");
     project.write("../token", "planted-deploy-token");
-    project.orchestra(&format!("run p.dot --json note={KEY}")).succeeds();
+    project.orchestra(&format!("run p.dot --json goal={KEY}")).succeeds();
     let all: String = exported(&project, &cxdb).iter().map(|it| it.payload.to_string()).collect();
     assert!(all.contains("[redacted]") && !all.contains("planted"), "{all}");
 }

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{BEHIND, TWO_STEPS, exported, is_whole_or_warned, mirrored};
 use crate::support::Project;
-use crate::support::cxdb::{Cxdb, Mood};
+use crate::support::cxdb::{Cxdb, Health};
 use crate::support::together::commands;
 
 #[test]
@@ -18,7 +18,7 @@ fn simulations_and_replays_are_not_mirrored_unless_exported() {
 
     let scripted = project.run_scripted(json!({"a": "Done."}));
     is_whole_or_warned(&project, &cxdb, scripted.succeeds());
-    cxdb.is(Mood::Down);
+    cxdb.is(Health::Down);
     assert!(!project.orchestra("replay last").exits(0).stderr.contains(BEHIND));
 }
 

@@ -4,11 +4,12 @@ use serde_json::{Value, json};
 
 use super::provider::{Answer, Api, Provider, Request, unique};
 
-/// In the signed thinking of every reply that has calls.
+/// The signature of the thinking in every reply that has tool calls.
 pub const SIGNATURE: &str = "signed+/=";
 
 impl Api {
-    /// A reply that thinks, and then makes these calls. Arguments that are a string go as they are.
+    /// The events of a reply that thinks and then makes these calls. Arguments that are a string
+    /// are sent unchanged, so they can be invalid JSON.
     pub fn call_events(self, calls: &[(&str, Value)], cut_at_limit: bool) -> Vec<Value> {
         let mut events = self.events("", cut_at_limit);
         let calls = calls.iter().enumerate().map(|(at, (name, arguments))| {
@@ -95,7 +96,8 @@ impl Request {
             .collect()
     }
 
-    /// The results, in order. Panics unless each call has exactly one, right after its reply.
+    /// The request's tool results, in order. Panics unless each call has exactly one result,
+    /// directly after the reply that made it.
     #[track_caller]
     pub fn results(&self) -> Vec<String> {
         let messages = self.body["messages"].as_array().or(self.body["input"].as_array()).unwrap();
@@ -130,7 +132,7 @@ impl Request {
 }
 
 impl Provider {
-    /// The requests, once each is known to pair every call with one result.
+    /// Returns the requests, after asserting that each pairs every call with one result.
     #[track_caller]
     pub fn paired_requests(&self) -> Vec<Request> {
         self.requests().into_iter().inspect(|request| drop(request.results())).collect()

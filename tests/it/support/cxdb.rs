@@ -1,31 +1,40 @@
-//! A CXDB on loopback: the frames and the HTTP routes that the mirror uses. Like the real one, it
-//! ignores idempotency keys, moves a context's head to whatever was appended last, and learns a
-//! context's labels from its first turn. Unlike it, it objects to any byte that is out of place.
+//! A fake CXDB on loopback, with the binary frames and the HTTP routes that the export uses.
+//!
+//! Like the real server, it ignores idempotency keys, moves a context's head to the last appended
+//! turn, and takes a context's labels from its first turn. Unlike the real server, it records every
+//! protocol violation, and [`Cxdb::contexts`] then fails the test.
 
 use std::collections::HashMap;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::Duration;
 
-use bytes::{Buf, BufMut};
+use axum::extract::{Path, Query, State};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, put};
+use axum::{Json, Router};
+use bytes::{Buf, BufMut, Bytes};
 use serde_json::{Value, json};
 
+use super::http::{Disconnect, serve_connection};
+
 #[derive(Clone, Copy, Default, PartialEq)]
-pub enum Mood {
+pub enum Health {
     #[default]
-    Well,
-    /// A tenth of a second for each append.
+    Healthy,
+    /// Each append takes a tenth of a second.
     Slow,
-    /// It reads, and never answers.
+    /// The server reads requests and never answers.
     Silent,
-    /// It closes every connection.
+    /// The server closes every connection.
     Down,
 }
 
-/// What befalls one append.
+/// A fault to inject into one append.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Mishap {
+pub enum Fault {
     LostRequest,
     LostReply,
     Refused,
@@ -35,7 +44,7 @@ pub enum Mishap {
 
 #[derive(Clone, Debug)]
 pub struct Turn {
-    /// Without `dev.orchestra.`.
+    /// The type's name, without the prefix `dev.orchestra.`.
     pub kind: String,
     pub key: String,
     pub is_compressed: bool,
@@ -49,27 +58,28 @@ pub struct Turn {
 #[derive(Default)]
 struct Data {
     bundle: Option<Vec<u8>>,
-    /// In these two, an id is a place, from 1.
+    /// The id of a turn is its index here plus 1.
     turns: Vec<Turn>,
+    /// The id of each context's head turn. The id of a context is its index here plus 1.
     heads: Vec<u64>,
     labels: Vec<(String, u64)>,
 }
 
 #[derive(Default)]
-struct State {
+struct ServerState {
     data: Data,
-    mood: Mood,
-    mishaps: HashMap<u32, Mishap>,
+    health: Health,
+    faults: HashMap<u32, Fault>,
     is_holding: bool,
     connections: usize,
     closed: usize,
     restarts: usize,
-    objections: Vec<String>,
+    violations: Vec<String>,
 }
 
 #[derive(Default)]
 struct Shared {
-    state: Mutex<State>,
+    state: Mutex<ServerState>,
     released: Condvar,
 }
 
@@ -90,10 +100,10 @@ impl Cxdb {
                     let shared = shared.clone();
                     shared.lock().connections += 1;
                     std::thread::spawn(move || {
-                        let error = serve(&shared, stream).err();
-                        let objection = error.filter(|it| it.kind() == io::ErrorKind::InvalidData);
+                        let error = serve(shared.clone(), stream).err();
+                        let violation = error.filter(|it| it.kind() == io::ErrorKind::InvalidData);
                         let mut state = shared.lock();
-                        state.objections.extend(objection.map(|it| it.to_string()));
+                        state.violations.extend(violation.map(|it| it.to_string()));
                         state.closed += 1;
                     });
                 }
@@ -103,18 +113,18 @@ impl Cxdb {
         Self { url: format!("http://{http}"), binary, shared }
     }
 
-    /// Its section of `orchestra.yaml`.
+    /// The server's section of `orchestra.yaml`.
     pub fn section(&self) -> Value {
         json!({"url": self.url, "binary": self.binary})
     }
 
-    pub fn is(&self, mood: Mood) {
-        self.shared.lock().mood = mood;
+    pub fn is(&self, health: Health) {
+        self.shared.lock().health = health;
     }
 
-    /// It befalls the next append of a run's turn of this number, once.
-    pub fn at_turn(&self, number: u32, mishap: Mishap) {
-        self.shared.lock().mishaps.insert(number, mishap);
+    /// Injects a fault, once, into the next append of the turn with this number.
+    pub fn at_turn(&self, number: u32, fault: Fault) {
+        self.shared.lock().faults.insert(number, fault);
     }
 
     pub fn is_holding(&self) -> bool {
@@ -126,7 +136,7 @@ impl Cxdb {
         self.shared.released.notify_all();
     }
 
-    /// Waits until it has dealt with all that clients which have gone left behind.
+    /// Waits until the server has handled everything that disconnected clients had sent.
     pub fn settle(&self) {
         super::wait_until("CXDB's connections to close", || {
             let state = self.shared.lock();
@@ -134,7 +144,7 @@ impl Cxdb {
         });
     }
 
-    /// Its connections and its data are gone.
+    /// Simulates a restart that loses all connections and all data.
     pub fn restart(&self) {
         let mut state = self.shared.lock();
         state.data = Data::default();
@@ -145,7 +155,7 @@ impl Cxdb {
         self.shared.lock().connections
     }
 
-    /// Every turn that it has stored, whether or not a context leads to it.
+    /// The number of stored turns, including those that no context leads to.
     pub fn stored(&self) -> usize {
         self.shared.lock().data.turns.len()
     }
@@ -154,7 +164,7 @@ impl Cxdb {
     #[track_caller]
     pub fn contexts(&self) -> Vec<Vec<Turn>> {
         let state = self.shared.lock();
-        assert!(state.objections.is_empty(), "{:#?}", state.objections);
+        assert!(state.violations.is_empty(), "{:#?}", state.violations);
         let data = &state.data;
         let chain = |context: u64| {
             let head = data.turn(data.heads[context as usize - 1]);
@@ -167,19 +177,19 @@ impl Cxdb {
     }
 }
 
-fn require(holds: bool, what: &str) -> io::Result<()> {
-    if holds { Ok(()) } else { Err(objection(what)) }
+fn require(condition: bool, what: &str) -> io::Result<()> {
+    if condition { Ok(()) } else { Err(violation(what)) }
 }
 
-fn objection(what: impl ToString) -> io::Error {
+fn violation(what: impl ToString) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, what.to_string())
 }
 
-struct Body<'a>(&'a [u8]);
+struct FrameReader<'a>(&'a [u8]);
 
-impl<'a> Body<'a> {
+impl<'a> FrameReader<'a> {
     fn bytes(&mut self, count: usize) -> io::Result<&'a [u8]> {
-        self.0.split_off(..count).ok_or_else(|| objection("a frame is too short"))
+        self.0.split_off(..count).ok_or_else(|| violation("a frame is too short"))
     }
 
     fn number(&mut self, width: usize) -> io::Result<u64> {
@@ -192,33 +202,33 @@ impl<'a> Body<'a> {
     }
 
     fn text(&mut self) -> io::Result<String> {
-        String::from_utf8(self.sized(4)?.to_vec()).map_err(objection)
+        String::from_utf8(self.sized(4)?.to_vec()).map_err(violation)
     }
 }
 
 impl Shared {
-    fn lock(&self) -> MutexGuard<'_, State> {
+    fn lock(&self) -> MutexGuard<'_, ServerState> {
         self.state.lock().unwrap()
     }
 
-    /// An error ends the connection.
-    fn attend(&self, mut stream: &TcpStream) -> io::Result<()> {
-        let mood = self.lock().mood;
-        if mood == Mood::Silent {
+    /// Applies the server's health to a binary connection. An error closes the connection.
+    fn check_health(&self, mut stream: &TcpStream) -> io::Result<()> {
+        let health = self.lock().health;
+        if health == Health::Silent {
             io::copy(&mut stream, &mut io::sink())?;
         }
-        match mood {
-            Mood::Well | Mood::Slow => Ok(()),
-            Mood::Silent | Mood::Down => Err(io::ErrorKind::ConnectionAborted.into()),
+        match health {
+            Health::Healthy | Health::Slow => Ok(()),
+            Health::Silent | Health::Down => Err(io::ErrorKind::ConnectionAborted.into()),
         }
     }
 
-    fn serve_frames(&self, mut stream: TcpStream) -> io::Result<()> {
+    fn serve_frames(self: Arc<Self>, mut stream: TcpStream) -> io::Result<()> {
         let (restarts, mut last_request) = (self.lock().restarts, 0);
         loop {
             let mut header = [0; 16];
             stream.read_exact(&mut header)?;
-            let mut header = Body(&header);
+            let mut header = FrameReader(&header);
             let (size, kind) = (header.number(4)?, header.number(2)?);
             let (flags, request) = (header.number(2)?, header.number(8)?);
             require(size <= 64 << 20 && flags == 0, "a frame's size or flags")?;
@@ -227,11 +237,11 @@ impl Shared {
             last_request = request;
             let mut body = vec![0; size as usize];
             stream.read_exact(&mut body)?;
-            self.attend(&stream)?;
+            self.check_health(&stream)?;
             if self.lock().restarts != restarts {
                 return Ok(());
             }
-            let mut body = Body(&body);
+            let mut body = FrameReader(&body);
             let (kind, reply) = match kind {
                 1 => {
                     require(body.number(2)? == 1, "the protocol's version")?;
@@ -247,7 +257,7 @@ impl Shared {
                 }
                 4 => (4, self.lock().data.head(body.number(8)?)?),
                 5 => self.append(&mut body)?,
-                _ => return Err(objection(format!("a frame of type {kind}"))),
+                _ => return Err(violation(format!("a frame of type {kind}"))),
             };
             require(body.0.is_empty(), "a frame is too long")?;
             let mut frame = Vec::new();
@@ -260,23 +270,23 @@ impl Shared {
         }
     }
 
-    fn append(&self, body: &mut Body) -> io::Result<(u16, Vec<u8>)> {
+    fn append(&self, body: &mut FrameReader) -> io::Result<(u16, Vec<u8>)> {
         let (context, parent, kind) = (body.number(8)?, body.number(8)?, body.text()?);
         require((body.number(4)?, body.number(4)?) == (1, 1), "version 1, in MessagePack")?;
         let (compression, length, hash) = (body.number(4)?, body.number(4)?, body.bytes(32)?);
         let bytes = match (compression, body.sized(4)?) {
             (0, bytes) => bytes.to_vec(),
-            (1, bytes) => zstd::decode_all(bytes).map_err(objection)?,
-            _ => return Err(objection("an unknown compression")),
+            (1, bytes) => zstd::decode_all(bytes).map_err(violation)?,
+            _ => return Err(violation("an unknown compression")),
         };
         let key = body.text()?;
         require(bytes.len() as u64 == length, "the uncompressed length")?;
         require(blake3::hash(&bytes).as_bytes() == hash, "the hash")?;
         let mut rest = &bytes[..];
-        let payload = rmpv::decode::read_value(&mut rest).map_err(objection)?;
+        let payload = rmpv::decode::read_value(&mut rest).map_err(violation)?;
         require(rest.is_empty(), "bytes after the payload")?;
 
-        if self.lock().mood == Mood::Slow {
+        if self.lock().health == Health::Slow {
             std::thread::sleep(Duration::from_millis(100));
         }
         let mut state = self.lock();
@@ -284,78 +294,100 @@ impl Shared {
         require(parent == 0 || state.data.turn(parent).is_some(), "an unknown parent")?;
         let parent = if parent == 0 { state.data.heads[context as usize - 1] } else { parent };
         let depth = state.data.turn(parent).map_or(0, |it| it.depth + 1);
-        let mishap = state.mishaps.remove(&(depth + 1));
-        match mishap {
-            Some(Mishap::LostRequest) => return Err(io::ErrorKind::ConnectionAborted.into()),
-            Some(Mishap::Refused) => {
+        let fault = state.faults.remove(&(depth + 1));
+        match fault {
+            Some(Fault::LostRequest) => return Err(io::ErrorKind::ConnectionAborted.into()),
+            Some(Fault::Refused) => {
                 let why = b"the disk is full";
                 let lengths = [500, why.len() as u32].map(u32::to_le_bytes);
                 return Ok((255, [lengths.as_flattened(), why].concat()));
             }
-            Some(Mishap::Held) => {
+            Some(Fault::Held) => {
                 state.is_holding = true;
                 state = self.released.wait_while(state, |it| it.is_holding).unwrap();
             }
-            Some(Mishap::LostReply) | None => {}
+            Some(Fault::LostReply) | None => {}
         }
 
         let store = &mut state.data;
-        let bundle = store.bundle.as_ref().ok_or_else(|| objection("a turn before its type"))?;
-        let data = project(&serde_json::from_slice(bundle)?, &kind, &payload)?;
+        let bundle = store.bundle.as_ref().ok_or_else(|| violation("a turn before its type"))?;
+        let data = decode_payload(&serde_json::from_slice(bundle)?, &kind, &payload)?;
         let labels = tagged(&payload, 30).and_then(|it| tagged(it, 3)?.as_array());
         require(labels.is_some() == (depth == 0), "labels belong in the first turn")?;
         let labels = labels.into_iter().flatten().filter_map(rmpv::Value::as_str);
         store.labels.extend(labels.map(|label| (label.to_owned(), context)));
-        let kind = kind.strip_prefix("dev.orchestra.").ok_or_else(|| objection(&kind))?.to_owned();
+        let kind = kind.strip_prefix("dev.orchestra.").ok_or_else(|| violation(&kind))?.to_owned();
         let is_compressed = compression == 1;
         store.turns.push(Turn { kind, key, is_compressed, payload, data, parent, depth });
         store.heads[context as usize - 1] = store.turns.len() as u64;
-        if mishap == Some(Mishap::LostReply) {
+        if fault == Some(Fault::LostReply) {
             return Err(io::ErrorKind::ConnectionAborted.into());
         }
         Ok((5, [&store.head(context)?, hash].concat()))
     }
 
-    fn serve_http(&self, stream: TcpStream) -> io::Result<()> {
-        let mut reader = BufReader::new(&stream);
-        let lines = reader.by_ref().lines().map_while(Result::ok);
-        let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
-        let length = head.iter().find_map(|it| it.strip_prefix("content-length: ")?.parse().ok());
-        let mut body = vec![0; length.unwrap_or(0)];
-        reader.read_exact(&mut body)?;
-        self.attend(&stream)?;
-        let Some((method, rest)) = head.first().and_then(|line| line.split_once(' ')) else {
-            return Ok(());
-        };
-        let path = rest.trim_end_matches(" HTTP/1.1");
-        let url = reqwest::Url::parse(&format!("http://cxdb{path}")).map_err(objection)?;
-        let data = &mut self.lock().data;
-        let (status, reply) = match (method, url.path().strip_prefix("/v1/registry/bundles/")) {
-            ("PUT", Some(id)) => {
-                let bundle: Value = serde_json::from_slice(&body).map_err(objection)?;
-                require(bundle["bundle_id"] == id && bundle["registry_version"] == 1, "bundle")?;
-                let earlier = data.bundle.replace(body.clone());
-                require(earlier.as_ref().is_none_or(|it| *it == body), "the bundle changed")?;
-                match earlier {
-                    Some(_) => (204, String::new()),
-                    None => (201, json!({"bundle_id": id}).to_string()),
-                }
-            }
-            ("GET", _) if url.path() == "/v1/contexts/search" => {
-                let query = url.query_pairs().find(|(name, _)| name == "q").unwrap_or_default().1;
-                let label = query.strip_prefix("label = \"").and_then(|it| it.strip_suffix('"'));
-                let label = label.ok_or_else(|| objection(&query))?;
-                let found = data.labels.iter().filter(|it| it.0 == label);
-                let found: Value =
-                    found.map(|it| json!({"context_id": it.1.to_string()})).collect();
-                (200, json!({"contexts": found}).to_string())
-            }
-            _ => (404, json!({"error": {"code": 404, "message": "route"}}).to_string()),
-        };
-        let head = format!("HTTP/1.1 {status} Status\r\nconnection: close\r\n");
-        (&stream)
-            .write_all(format!("{head}content-length: {}\r\n\r\n{reply}", reply.len()).as_bytes())
+    fn serve_http(self: Arc<Self>, stream: TcpStream) -> io::Result<()> {
+        let router = Router::new()
+            .route("/v1/registry/bundles/{id}", put(register_bundle))
+            .route("/v1/contexts/search", get(search_contexts))
+            .fallback(unknown_route)
+            .with_state(self);
+        serve_connection(stream, router)
     }
+
+    /// Answers an HTTP request with `handle`, unless the server is silent or down. An error from
+    /// `handle` is recorded as a violation.
+    async fn respond(&self, handle: impl FnOnce(&mut Data) -> io::Result<Response>) -> Response {
+        let health = self.lock().health;
+        match health {
+            Health::Healthy | Health::Slow => {}
+            Health::Silent => return std::future::pending().await,
+            Health::Down => return Disconnect.into_response(),
+        }
+        let mut state = self.lock();
+        handle(&mut state.data).unwrap_or_else(|error| {
+            state.violations.push(error.to_string());
+            Disconnect.into_response()
+        })
+    }
+}
+
+async fn register_bundle(
+    State(shared): State<Arc<Shared>>,
+    Path(id): Path<String>,
+    body: Bytes,
+) -> Response {
+    let register = |data: &mut Data| {
+        let bundle: Value = serde_json::from_slice(&body).map_err(violation)?;
+        require(bundle["bundle_id"] == id && bundle["registry_version"] == 1, "bundle")?;
+        match data.bundle.replace(body.to_vec()) {
+            None => Ok((StatusCode::CREATED, Json(json!({"bundle_id": id}))).into_response()),
+            Some(earlier) if earlier == body => Ok(StatusCode::NO_CONTENT.into_response()),
+            Some(_) => Err(violation("the bundle changed")),
+        }
+    };
+    shared.respond(register).await
+}
+
+async fn search_contexts(
+    State(shared): State<Arc<Shared>>,
+    Query(parameters): Query<HashMap<String, String>>,
+) -> Response {
+    let search = |data: &mut Data| {
+        let query = parameters.get("q").map_or("", String::as_str);
+        let label = query.strip_prefix("label = \"").and_then(|rest| rest.strip_suffix('"'));
+        let label = label.ok_or_else(|| violation(query))?;
+        let found = data.labels.iter().filter(|(name, _)| name == label);
+        let found: Value =
+            found.map(|(_, context)| json!({"context_id": context.to_string()})).collect();
+        Ok(Json(json!({"contexts": found})).into_response())
+    };
+    shared.respond(search).await
+}
+
+async fn unknown_route(State(shared): State<Arc<Shared>>) -> Response {
+    let body = json!({"error": {"code": 404, "message": "route"}});
+    shared.respond(|_| Ok((StatusCode::NOT_FOUND, Json(body)).into_response())).await
 }
 
 impl Data {
@@ -364,8 +396,8 @@ impl Data {
     }
 
     fn head(&self, context: u64) -> io::Result<Vec<u8>> {
-        let head = (context as usize).checked_sub(1).and_then(|place| self.heads.get(place));
-        let head = *head.ok_or_else(|| objection("an unknown context"))?;
+        let head = (context as usize).checked_sub(1).and_then(|index| self.heads.get(index));
+        let head = *head.ok_or_else(|| violation("an unknown context"))?;
         let depth = self.turn(head).map_or(0, |it| it.depth);
         Ok([&context.to_le_bytes()[..], &head.to_le_bytes(), &depth.to_le_bytes()].concat())
     }
@@ -376,23 +408,25 @@ pub fn tagged(map: &rmpv::Value, tag: u64) -> Option<&rmpv::Value> {
 }
 
 /// CXDB shows a value of the wrong type as null, and hides an unknown tag. Here both are errors.
-fn project(bundle: &Value, kind: &str, payload: &rmpv::Value) -> io::Result<Value> {
+fn decode_payload(bundle: &Value, kind: &str, payload: &rmpv::Value) -> io::Result<Value> {
     let fields = &bundle["types"][kind]["versions"]["1"]["fields"];
-    let entries = payload.as_map().ok_or_else(|| objection(format!("{kind}: {payload}")))?;
+    let entries = payload.as_map().ok_or_else(|| violation(format!("{kind}: {payload}")))?;
     let entries = entries.iter().filter(|(tag, _)| tag.as_u64() != Some(30));
     let named = entries.map(|(tag, value)| {
         let field = &fields[tag.to_string()];
-        let name = field["name"].as_str().ok_or_else(|| objection(format!("{kind}: tag {tag}")))?;
-        Ok((name, typed(bundle, field, value)?))
+        let name = field["name"].as_str().ok_or_else(|| violation(format!("{kind}: tag {tag}")))?;
+        Ok((name, decode_field(bundle, field, value)?))
     });
     named.collect()
 }
 
-fn typed(bundle: &Value, field: &Value, value: &rmpv::Value) -> io::Result<Value> {
+fn decode_field(bundle: &Value, field: &Value, value: &rmpv::Value) -> io::Result<Value> {
     let fits = match (field["type"].as_str().or(field.as_str()), value.as_array()) {
-        (Some("ref"), _) => return project(bundle, field["ref"].as_str().unwrap_or("?"), value),
+        (Some("ref"), _) => {
+            return decode_payload(bundle, field["ref"].as_str().unwrap_or("?"), value);
+        }
         (Some("array"), Some(items)) => {
-            return items.iter().map(|it| typed(bundle, &field["items"], it)).collect();
+            return items.iter().map(|it| decode_field(bundle, &field["items"], it)).collect();
         }
         (Some("string"), _) => value.is_str(),
         (Some("u32"), _) => value.as_u64().is_some_and(|it| u32::try_from(it).is_ok()),
@@ -402,18 +436,18 @@ fn typed(bundle: &Value, field: &Value, value: &rmpv::Value) -> io::Result<Value
         (kind, _) => kind == Some("any"),
     };
     require(fits, &format!("{value} is not {field}"))?;
-    Ok(untyped(value))
+    Ok(to_json(value))
 }
 
-fn untyped(value: &rmpv::Value) -> Value {
+fn to_json(value: &rmpv::Value) -> Value {
     match value {
         rmpv::Value::Boolean(flag) => json!(flag),
         rmpv::Value::Integer(it) => it.as_i64().map_or(json!(it.as_u64()), Value::from),
         rmpv::Value::F64(it) => json!(it),
         rmpv::Value::String(text) => json!(text.as_str()),
-        rmpv::Value::Array(items) => items.iter().map(untyped).collect(),
+        rmpv::Value::Array(items) => items.iter().map(to_json).collect(),
         rmpv::Value::Map(entries) => {
-            entries.iter().map(|(key, it)| (key.as_str().unwrap_or("?"), untyped(it))).collect()
+            entries.iter().map(|(key, it)| (key.as_str().unwrap_or("?"), to_json(it))).collect()
         }
         _ => Value::Null,
     }

@@ -1,11 +1,12 @@
-//! A stand-in for a CLI agent, which runs a prepared script each time and keeps what it was given.
-//! Its events have the forms that the real agents print; `live/agents.rs` holds those to the same tests.
+//! A fake CLI agent, which runs a prepared script each time and saves its input and arguments. Its
+//! events have the same format as the real agents', which `live/agents.rs` tests in the same way.
 
 use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
 
 use super::Project;
+use super::provider::{VERDICT_REQUEST, with_verdict};
 
 const PROGRAM: &str = r#"#!/usr/bin/env bash
 here=$(dirname "$0")
@@ -52,8 +53,17 @@ impl Cli {
         }])
     }
 
-    /// The session's `nth` answer, from 1. Each costs 1,000 tokens in and 50 out.
+    /// A script that prints the session's `nth` answer, from 1. Each costs 1,000 input and 50
+    /// output tokens. Like a real model, it adds a verdict if its input asks for one.
     pub fn answers(self, text: &str, nth: u32) -> String {
+        let [if_asked, otherwise] =
+            [&with_verdict(text), text].map(|it| self.answers_only(it, nth));
+        format!(
+            "if grep -q '{VERDICT_REQUEST}' \"$here\"/input.*; then\n{if_asked}else\n{otherwise}fi\n"
+        )
+    }
+
+    pub fn answers_only(self, text: &str, nth: u32) -> String {
         let (input, output) = (1000 * nth, 50 * nth);
         let events = match self {
             Self::Claude => vec![json!({
@@ -93,7 +103,7 @@ impl Cli {
         format!("{}{}exit {code}", self.begins(), printing(&[event]))
     }
 
-    /// A call of its shell, with the result.
+    /// A script that prints a call of the agent's shell tool, and its result.
     pub fn uses_a_tool(self, id: &str) -> String {
         let input = json!({"command": "make"});
         printing(&match self {
@@ -113,12 +123,13 @@ impl Cli {
 }
 
 impl Project {
-    /// Makes the stand-in every step's backend. One script for each time that it runs; the last repeats.
+    /// Makes the fake agent every step's backend. `runs` has one script for each run of the agent,
+    /// and the last repeats.
     pub fn faking(self, cli: Cli, runs: &[String]) -> Self {
         self.faking_with(cli, runs, json!({}))
     }
 
-    /// The same, with more keys for its entry in `cli_agents`.
+    /// Like [`Self::faking`], with more keys for the agent's entry in `cli_agents`.
     pub fn faking_with(self, cli: Cli, runs: &[String], mut entry: Value) -> Self {
         self.write("../fake/agent", PROGRAM);
         std::fs::set_permissions(self.path("../fake/agent"), PermissionsExt::from_mode(0o755))
@@ -137,13 +148,19 @@ impl Project {
         self.file("p.dot", dot).configured(json!({"cli_agents": {name: entry}}))
     }
 
-    /// What the stand-in read on stdin, each time that it ran.
+    /// What the fake agent read on stdin, for each of its runs.
     pub fn inputs(&self) -> Vec<String> {
         let paths = (0..).map(|at| self.path(&format!("../fake/input.{at}")));
         paths.map_while(|path| std::fs::read_to_string(path).ok()).collect()
     }
 
-    /// With a space between them.
+    /// Like [`Self::inputs`], without the request for a verdict that ends each input.
+    pub fn tasks(&self) -> Vec<String> {
+        let request = format!("\n\n{VERDICT_REQUEST}");
+        self.inputs().iter().map(|it| it.split(&request).next().unwrap().to_owned()).collect()
+    }
+
+    /// The arguments of one run of the fake agent, joined with spaces.
     pub fn arguments(&self, run: usize) -> String {
         self.read(&format!("../fake/arguments.{run}")).trim_end().replace('\n', " ")
     }

@@ -1,16 +1,21 @@
-//! Stand-ins on loopback for the pull request routes of GitHub's and GitLab's REST APIs, over a bare
-//! repository on disk.
+//! Fake GitHub and GitLab servers on loopback. They serve the pull request routes of the REST APIs,
+//! over a bare repository on disk.
 
 use std::collections::{HashMap, VecDeque};
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 
+use axum::body::Bytes;
+use axum::extract::{Query, State};
+use axum::http::{HeaderMap, Method, StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
+use axum::{Json, Router};
 use serde_json::{Value, json};
 
 use super::Project;
+use super::http::{Disconnect, serve_connection};
 
 pub const TOKEN: &str = "forge-planted-0123456789abcdef";
 
@@ -31,7 +36,7 @@ impl Kind {
         self.pick("GITHUB_TOKEN", "GITLAB_TOKEN")
     }
 
-    /// GitLab's is in a subgroup.
+    /// The project's path. On GitLab it is in a subgroup.
     fn project(self) -> &'static str {
         self.pick("acme/widgets", "acme/tools/widgets")
     }
@@ -39,14 +44,14 @@ impl Kind {
 
 /// What goes wrong with one request to open a pull request.
 #[derive(Clone, Copy, Debug)]
-pub enum Mishap {
-    /// Refused with this status.
+pub enum Fault {
+    /// The request is rejected with this status.
     Status(u16),
-    /// Opened, and the connection closed with no reply.
+    /// The pull request is opened, and the connection is closed with no reply.
     LostReply,
-    /// Opened, and no reply for as long as the client waits.
+    /// The pull request is opened, and no reply is sent for as long as the client waits.
     Silence,
-    /// Someone else's request opens it a moment earlier.
+    /// Another client opens the same pull request a moment earlier.
     Race,
 }
 
@@ -63,85 +68,87 @@ pub struct Pull {
 }
 
 struct Request {
-    method: String,
+    method: Method,
     path: String,
     query: HashMap<String, String>,
-    headers: HashMap<String, String>,
+    headers: HeaderMap,
     body: Value,
 }
 
 impl Request {
-    fn read(stream: &TcpStream) -> Option<Self> {
-        let mut reader = BufReader::new(stream);
-        let mut lines =
-            reader.by_ref().lines().map_while(Result::ok).take_while(|it| !it.is_empty());
-        let first = lines.next()?;
-        let mut words = first.split(' ');
-        let (method, target) = (words.next()?.to_owned(), words.next()?);
-        let (path, query) = target.split_once('?').unwrap_or((target, ""));
-        let query = query.split('&').filter_map(|pair| pair.split_once('='));
-        let query = query.map(|(name, value)| (name.to_owned(), decoded(value))).collect();
-        let header = |line: String| {
-            line.split_once(": ").map(|(name, value)| (name.to_lowercase(), value.to_owned()))
-        };
-        let headers: HashMap<_, _> = lines.filter_map(header).collect();
-        let mut body = vec![0; headers.get("content-length").map_or(Ok(0), |it| it.parse()).ok()?];
-        reader.read_exact(&mut body).ok()?;
-        let body = serde_json::from_slice(&body).unwrap_or_default();
-        Some(Self { method, path: path.to_owned(), query, headers, body })
-    }
-
     fn header(&self, name: &str) -> &str {
-        self.headers.get(name).map_or("", String::as_str)
+        self.headers.get(name).map_or("", |value| value.to_str().unwrap())
     }
 }
 
-fn decoded(text: &str) -> String {
-    let text = text.replace('+', " ");
-    let mut parts = text.split('%');
-    let mut bytes = parts.next().unwrap().as_bytes().to_vec();
-    for part in parts {
-        bytes.push(u8::from_str_radix(&part[..2], 16).unwrap());
-        bytes.extend(part[2..].bytes());
-    }
-    String::from_utf8(bytes).unwrap()
-}
-
+/// An HTTP status and a JSON body.
 type Reply = (u16, Value);
 
-struct State {
+/// What the forge does with a request.
+enum Action {
+    Reply(Reply),
+    Disconnect,
+    NeverReply,
+}
+
+/// Handles every path, because a forge checks the token before it looks at the path.
+async fn handle(
+    State(state): State<Arc<Mutex<ForgeState>>>,
+    method: Method,
+    uri: Uri,
+    Query(query): Query<HashMap<String, String>>,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Response {
+    let body = serde_json::from_slice(&body).unwrap_or_default();
+    let request = Request { method, path: uri.path().to_owned(), query, headers, body };
+    let action = state.lock().unwrap().answer(&request);
+    match action {
+        Action::Reply((status, body)) => {
+            (StatusCode::from_u16(status).unwrap(), Json(body)).into_response()
+        }
+        Action::Disconnect => Disconnect.into_response(),
+        Action::NeverReply => std::future::pending().await,
+    }
+}
+
+struct ForgeState {
     kind: Kind,
     address: String,
     bare: PathBuf,
     pulls: Vec<Pull>,
-    mishaps: VecDeque<Mishap>,
+    faults: VecDeque<Fault>,
     methods: Vec<String>,
 }
 
-impl State {
-    /// None if no reply is to be sent.
-    fn answer(&mut self, request: &Request, stream: &TcpStream) -> Option<Reply> {
-        self.methods.push(request.method.clone());
-        if let Some(refusal) = self.refusal(request) {
-            return Some(refusal);
-        } else if request.method == "GET" {
-            return Some(self.list(request));
+impl ForgeState {
+    fn answer(&mut self, request: &Request) -> Action {
+        self.methods.push(request.method.to_string());
+        if let Some(rejection) = self.rejection(request) {
+            return Action::Reply(rejection);
         }
-        match self.mishaps.pop_front() {
-            None => Some(self.open(request)),
-            Some(Mishap::Status(status)) => Some((status, json!({"message": "Not now"}))),
-            Some(mishap) => {
+        if request.method == Method::GET {
+            return Action::Reply(self.list(request));
+        }
+        match self.faults.pop_front() {
+            None => Action::Reply(self.open(request)),
+            Some(Fault::Status(status)) => Action::Reply((status, json!({"message": "Not now"}))),
+            Some(Fault::LostReply) => {
                 self.open(request);
-                if let Mishap::Silence = mishap {
-                    let mut held = stream.try_clone().unwrap();
-                    std::thread::spawn(move || held.read_exact(&mut [0]));
-                }
-                matches!(mishap, Mishap::Race).then(|| self.open(request))
+                Action::Disconnect
+            }
+            Some(Fault::Silence) => {
+                self.open(request);
+                Action::NeverReply
+            }
+            Some(Fault::Race) => {
+                self.open(request);
+                Action::Reply(self.open(request))
             }
         }
     }
 
-    fn refusal(&self, request: &Request) -> Option<Reply> {
+    fn rejection(&self, request: &Request) -> Option<Reply> {
         let kind = self.kind;
         let has_token = request.header("authorization") == format!("Bearer {TOKEN}")
             || kind == Kind::Gitlab && request.header("private-token") == TOKEN;
@@ -162,7 +169,7 @@ impl State {
         Some((status, json!({"message": message})))
     }
 
-    /// The newest first, and only a first page of them.
+    /// Lists the first page of matching pull requests, newest first.
     fn list(&self, request: &Request) -> Reply {
         let kind = self.kind;
         let filter = |name: &str| request.query.get(name).map(String::as_str);
@@ -183,12 +190,12 @@ impl State {
                 && filter(kind.pick("base", "target_branch")).is_none_or(|it| it == pull.base)
                 && (state == "all" || pull.is_closed == (state == "closed"))
         };
-        let found = (0..self.pulls.len()).rev().filter(|at| is_wanted(&self.pulls[*at]));
-        (200, found.take(kind.pick(30, 20)).map(|at| self.shown(at)).collect())
+        let found = (0..self.pulls.len()).rev().filter(|index| is_wanted(&self.pulls[*index]));
+        (200, found.take(kind.pick(30, 20)).map(|index| self.pull_json(index)).collect())
     }
 
-    fn shown(&self, at: usize) -> Value {
-        let (pull, number) = (&self.pulls[at], at + 1);
+    fn pull_json(&self, index: usize) -> Value {
+        let (pull, number) = (&self.pulls[index], index + 1);
         let source = if pull.is_from_a_fork { 8 } else { 7 };
         let state = if pull.is_closed { "closed" } else { self.kind.pick("open", "opened") };
         let sha = self.git(&["rev-parse", "--verify", &format!("refs/heads/{}", pull.head)]);
@@ -221,32 +228,34 @@ impl State {
         let custom = |text: String| {
             invalid(json!({"resource": "PullRequest", "code": "custom", "message": text}))
         };
-        for (at, (name, value)) in names.iter().zip(&values).enumerate().take(3) {
+        for (index, (name, value)) in names.iter().zip(&values).enumerate().take(3) {
             let field =
                 |code| invalid(json!({"resource": "PullRequest", "field": name, "code": code}));
             if value.is_empty() {
                 let missing = json!({"error": format!("{name} is missing")});
                 return kind.pick(field("missing_field"), (400, missing));
-            } else if at > 0 && self.git(&["show-ref", &format!("refs/heads/{value}")]).is_none() {
+            } else if index > 0 && self.git(&["show-ref", &format!("refs/heads/{value}")]).is_none()
+            {
                 let absent = json!({"message": {*name: ["does not exist"]}});
                 return kind.pick(field("invalid"), (400, absent));
             }
         }
         let [title, head, base, body] = values;
-        let is_twin =
+        let is_duplicate =
             |it: &Pull| !it.is_closed && !it.is_from_a_fork && it.head == head && it.base == base;
-        if let Some(at) = self.pulls.iter().position(is_twin) {
-            let said = format!(
+        if let Some(index) = self.pulls.iter().position(is_duplicate) {
+            let message = format!(
                 "Another open merge request already exists for this source branch: !{}",
-                at + 1
+                index + 1
             );
             return kind.pick(
                 custom(format!("A pull request already exists for acme:{head}.")),
-                (409, json!({"message": [said]})),
+                (409, json!({"message": [message]})),
             );
         } else if title.chars().count() > 255 {
-            let said = json!({"message": {"title": ["is too long (maximum is 255 characters)"]}});
-            return kind.pick(custom("title is too long".to_owned()), (400, said));
+            let message =
+                json!({"message": {"title": ["is too long (maximum is 255 characters)"]}});
+            return kind.pick(custom("title is too long".to_owned()), (400, message));
         } else if kind == Kind::Github
             && self.git(&["merge-base", "--is-ancestor", &head, &base]).is_some()
         {
@@ -256,7 +265,7 @@ impl State {
         let (route, number) = (kind.pick("pull", "-/merge_requests"), self.pulls.len() + 1);
         let url = format!("{}/{}/{route}/{number}", self.address, kind.project());
         self.pulls.push(Pull { url, head, base, title, body, is_draft, ..Pull::default() });
-        (201, self.shown(number - 1))
+        (201, self.pull_json(number - 1))
     }
 
     fn git(&self, arguments: &[&str]) -> Option<String> {
@@ -267,11 +276,11 @@ impl State {
     }
 }
 
-pub struct Forge(Arc<Mutex<State>>);
+pub struct Forge(Arc<Mutex<ForgeState>>);
 
 impl Forge {
     /// Makes the project a repository whose `origin` is on a new forge, with `main` pushed. Git is
-    /// led to `../remote.git`. `config` is the rest of `orchestra.yaml`, and no token is set.
+    /// redirected to `../remote.git`. `config` is the rest of `orchestra.yaml`. No token is set.
     pub fn hosting(project: Project, kind: Kind, mut config: Value) -> (Project, Self) {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = format!("http://{}", listener.local_addr().unwrap());
@@ -283,24 +292,22 @@ impl Forge {
             "git init -q --bare -b main ~/remote.git && git remote add origin {origin} &&
             git config --global url.$HOME/remote.git.insteadOf {origin} && git push -q origin main"
         ));
-        let (bare, (pulls, mishaps, methods)) = (project.path("../remote.git"), Default::default());
-        let state = Arc::new(Mutex::new(State { kind, address, bare, pulls, mishaps, methods }));
-        let served = state.clone();
+        let (bare, (pulls, faults, methods)) = (project.path("../remote.git"), Default::default());
+        let state =
+            Arc::new(Mutex::new(ForgeState { kind, address, bare, pulls, faults, methods }));
+        let router = Router::new().fallback(handle).with_state(state.clone());
         std::thread::spawn(move || {
-            for mut stream in listener.incoming().flatten() {
-                let Some(request) = Request::read(&stream) else { continue };
-                if let Some((status, body)) = served.lock().unwrap().answer(&request, &stream) {
-                    let head = "content-type: application/json\r\nconnection: close";
-                    let _ = write!(stream, "HTTP/1.1 {status} Status\r\n{head}\r\n\r\n{body}");
-                }
+            for stream in listener.incoming().flatten() {
+                let router = router.clone();
+                std::thread::spawn(move || serve_connection(stream, router));
             }
         });
         (project, Self(state))
     }
 
-    /// One for each of the next requests to open a pull request.
-    pub fn suffers(&self, mishaps: &[Mishap]) {
-        self.0.lock().unwrap().mishaps = mishaps.iter().copied().collect();
+    /// Injects one fault into each of the next requests to open a pull request.
+    pub fn suffers(&self, faults: &[Fault]) {
+        self.0.lock().unwrap().faults = faults.iter().copied().collect();
     }
 
     pub fn pulls(&self) -> Vec<Pull> {
@@ -313,7 +320,7 @@ impl Forge {
         pull
     }
 
-    /// As people would, in a browser.
+    /// Changes the pull requests directly, as a person would in a browser.
     pub fn edit(&self, change: impl FnOnce(&mut Vec<Pull>)) {
         change(&mut self.0.lock().unwrap().pulls);
     }

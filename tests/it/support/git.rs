@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use super::{Project, Ran};
 
 impl Project {
-    /// Commits all that it holds, on `main`. No identity is left configured.
+    /// Makes the project a git repository, with all its files committed on `main`. No git identity
+    /// is left configured.
     pub fn in_git(self) -> Self {
         self.sh("git init -q -b main");
         self.commit_all("Start");
@@ -18,13 +19,13 @@ impl Project {
         ));
     }
 
-    /// What a script that must succeed prints, trimmed.
+    /// Runs a script that must succeed, and returns its trimmed stdout.
     #[track_caller]
     pub fn sh(&self, script: &str) -> String {
         self.bash(script).exits(0).stdout.trim().to_owned()
     }
 
-    /// A file as the run's branch has it.
+    /// Reads a file from the run's git branch.
     #[track_caller]
     pub fn committed(&self, ran: &Ran, file: &str) -> String {
         self.sh(&format!("git show '{}:{file}'", ran.branch()))

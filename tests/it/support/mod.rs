@@ -1,12 +1,16 @@
-//! A scratch project, and assertions that read like a user's story.
+//! A temporary project in which tests run `orchestra`, and assertions on the result.
 
 pub mod calls;
 pub mod cxdb;
 pub mod fake_cli;
 pub mod forge;
 mod git;
+mod http;
 pub mod provider;
+#[cfg(target_os = "linux")]
+pub mod pty;
 pub mod server;
+mod store;
 pub mod together;
 
 use std::fs;
@@ -26,14 +30,15 @@ pub struct Project {
 
 impl Project {
     pub fn empty() -> Self {
-        // On macOS it is behind a link, and Orchestra prints paths with their links followed.
+        // On macOS the temporary folder is behind a symbolic link, and Orchestra prints resolved
+        // paths.
         let temporary = std::env::temp_dir().canonicalize().unwrap();
         let root = Arc::new(tempfile::tempdir_in(temporary).unwrap());
         fs::create_dir(root.path().join("my project")).unwrap();
         Self { root, variables: Vec::new() }
     }
 
-    /// `p.dot` holds these statements, after a start and an exit.
+    /// A project whose `p.dot` has a start node, an exit node and these statements.
     pub fn with(statements: &str) -> Self {
         let dot = format!(
             "digraph p {{\nstart [shape=Mdiamond]; exit [shape=Msquare]\n{statements}\n}}\n"
@@ -46,7 +51,7 @@ impl Project {
         Self::with(&format!("node [shape=parallelogram, script=true]; {statements}"))
     }
 
-    /// One LLM step, `a`, with these attributes.
+    /// A project with one LLM step, `a`, that has these attributes.
     pub fn agent(attributes: &str) -> Self {
         Self::with(&format!("a [prompt=Go, {attributes}]; start -> a -> exit"))
     }
@@ -71,17 +76,17 @@ impl Project {
         self.root.path().join("my project").join(name)
     }
 
-    /// `../home`, from the project.
+    /// `ORCHESTRA_HOME`, which is `../home` from the project's folder.
     pub fn home(&self) -> PathBuf {
         self.root.path().join("home")
     }
 
-    /// Empty if there is no such file.
+    /// Reads a file of the project. Returns an empty string if there is no such file.
     pub fn read(&self, name: &str) -> String {
         fs::read_to_string(self.path(name)).unwrap_or_default()
     }
 
-    /// A program with no key, and nothing else of this machine's but its `PATH`.
+    /// A command that inherits only `PATH` from this machine's environment, and so no API key.
     pub fn program(&self, program: &str) -> Command {
         let bin = Path::new(env!("CARGO_BIN_EXE_orchestra")).parent().unwrap();
         let path = format!("{}:{}", bin.display(), std::env::var("PATH").unwrap());
@@ -125,14 +130,14 @@ impl Project {
         self.orchestra("resume last --json")
     }
 
-    /// The latest run's turns of one type.
+    /// The latest run's log records of one type.
     pub fn turns(&self, kind: &str) -> Vec<Value> {
         let log = self.orchestra("log last --json");
         let turns = log.stdout.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
         turns.filter(|turn| turn["type"] == kind).collect()
     }
 
-    /// Has the step `a` make these calls in one turn, and returns each with its result.
+    /// Scripts the step `a` to make these tool calls in one turn, and returns each with its result.
     pub fn calling(&self, calls: Value) -> Vec<Value> {
         self.run_scripted(serde_json::json!({"a": {"calls": calls, "reply": "Done."}})).succeeds();
         self.turns("agent_turn")[0]["tool_calls"].as_array().unwrap().clone()
@@ -148,7 +153,7 @@ impl Project {
 pub struct Process(pub i32);
 
 impl Process {
-    /// A dead process that nobody has reaped yet does not count.
+    /// A zombie process counts as dead.
     pub fn is_alive(&self) -> bool {
         match fs::read_to_string(format!("/proc/{}/stat", self.0)) {
             Ok(stat) => !stat.contains(") Z "),
@@ -161,7 +166,7 @@ impl Process {
     }
 }
 
-/// Killed if its test ends first.
+/// A child process, which is killed if its test ends first.
 pub struct Running(Option<Child>, Arc<TempDir>);
 
 impl Running {
@@ -188,6 +193,7 @@ impl Drop for Running {
     }
 }
 
+/// The result of a finished command.
 #[derive(Debug)]
 pub struct Ran {
     pub code: Option<i32>,
@@ -237,26 +243,28 @@ impl Ran {
         self
     }
 
+    /// Asserts that the run visited these nodes, which are separated by spaces.
     #[track_caller]
     pub fn walks(&self, path: &str) -> &Self {
         assert_eq!(self.json["path"], Value::from_iter(path.split(' ')), "{}", self.stderr);
         self
     }
 
+    /// Asserts that the run's final context has this value at `key`.
     #[track_caller]
     pub fn holds(&self, key: &str, value: impl Into<Value>) -> &Self {
         assert_eq!(self.json["context"][key], value.into(), "{key}\n{}", self.stderr);
         self
     }
 
-    /// On stderr.
+    /// Asserts that stderr contains `words`.
     #[track_caller]
     pub fn says(&self, words: &str) -> &Self {
         assert!(self.stderr.contains(words), "no {words:?} in:\n{}", self.stderr);
         self
     }
 
-    /// On stdout.
+    /// Asserts that stdout contains `words`.
     #[track_caller]
     pub fn prints(&self, words: &str) -> &Self {
         assert!(self.stdout.contains(words), "no {words:?} in:\n{}{}", self.stdout, self.stderr);
@@ -271,21 +279,21 @@ impl Ran {
         self.json["dir"].as_str().unwrap().into()
     }
 
-    /// A file of the run's folder.
+    /// Reads a file in the run's folder.
     #[track_caller]
     pub fn file(&self, name: &str) -> String {
         fs::read_to_string(self.folder().join(name)).unwrap()
     }
 }
 
-/// A tool call must have ended so, with these words in its output.
+/// Asserts that a tool call has this `is_error`, and that its output contains `words`.
 #[track_caller]
 pub fn gave(call: &Value, is_error: bool, words: &str) {
     let output = call["output"].as_str().unwrap();
     assert!(call["is_error"] == is_error && output.contains(words), "no {words:?} in {call:#}");
 }
 
-/// The deadline only turns a hang into a failure.
+/// Polls until `holds` returns true. The deadline exists only to turn a hang into a failure.
 #[track_caller]
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(30);

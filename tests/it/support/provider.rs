@@ -1,5 +1,5 @@
-//! A provider on loopback that gives prepared answers, in any of the three protocols. It writes its
-//! own HTTP, so that it can break off or fall silent at any byte.
+//! A fake model provider on loopback that sends prepared answers, in any protocol. HTTP is written
+//! by hand, so that an answer can break off or stall at any byte.
 
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -13,6 +13,17 @@ use serde_json::{Value, json};
 use super::Project;
 
 pub const KEY: &str = "sk-planted-0123456789abcdef";
+
+/// The words with which an agent step's prompt asks for a verdict that no edge reads.
+pub const VERDICT_REQUEST: &str = "End your last reply with a verdict";
+
+/// Appends a `success` verdict to `text`, unless `text` is blank or already has a verdict.
+pub fn with_verdict(text: &str) -> String {
+    if text.trim().is_empty() || text.to_lowercase().contains("outcome") {
+        return text.to_owned();
+    }
+    format!("{text}\n{}", json!({"outcome": "success"}))
+}
 
 pub fn unique(prefix: &str) -> String {
     static COUNT: AtomicUsize = AtomicUsize::new(0);
@@ -85,11 +96,16 @@ impl Api {
         before.into_iter().chain(deltas).chain(after).collect()
     }
 
+    /// An answer with this text. Like a real model, it adds a verdict if the request asks for one.
     pub fn says(self, text: &str) -> Answer {
+        self.says_only(text).or_if_asked_for_a_verdict(self.says_only(&with_verdict(text)))
+    }
+
+    pub fn says_only(self, text: &str) -> Answer {
         Answer::stream(self.events(text, false))
     }
 
-    /// A reply up to the middle of its text.
+    /// The events of a reply, up to the middle of its text.
     pub fn beginning(self) -> Vec<Value> {
         let count = if self == Self::Anthropic { 3 } else { 2 };
         self.events("half of a reply", false)[..count].to_vec()
@@ -102,6 +118,7 @@ pub struct Answer {
     parts: Vec<String>,
     gap: Duration,
     hangs: bool,
+    if_asked_for_a_verdict: Option<Box<Answer>>,
 }
 
 impl Answer {
@@ -125,7 +142,7 @@ impl Answer {
         Self::json(status, json!({"error": {"type": kind, "message": message}}))
     }
 
-    /// Not even a status line.
+    /// An answer with no bytes at all, not even a status line.
     pub fn nothing() -> Self {
         Self::default()
     }
@@ -141,6 +158,19 @@ impl Answer {
     /// Keeps the connection open until the client gives up.
     pub fn then_silence(self) -> Self {
         Self { hangs: true, ..self }
+    }
+
+    pub fn or_if_asked_for_a_verdict(self, other: Self) -> Self {
+        Self { if_asked_for_a_verdict: Some(Box::new(other)), ..self }
+    }
+
+    fn in_reply_to(mut self, request: &Request) -> Self {
+        if let Some(other) = self.if_asked_for_a_verdict.take()
+            && request.holds(VERDICT_REQUEST)
+        {
+            self.parts = other.parts;
+        }
+        self
     }
 
     fn send(&self, mut stream: TcpStream) -> std::io::Result<()> {
@@ -185,13 +215,13 @@ pub struct Provider {
 }
 
 impl Provider {
-    /// One answer for each request; the last repeats.
+    /// Starts a provider that sends these answers in order, and then repeats the last.
     pub fn answering(answers: impl Into<Vec<Answer>>) -> Self {
         let answers = answers.into();
         Self::responding(move |earlier, _| answers[earlier.min(answers.len() - 1)].clone())
     }
 
-    /// `respond` is given the number of earlier requests, and this one.
+    /// Starts a provider that calls `respond` with the number of earlier requests and the request.
     pub fn responding(mut respond: impl FnMut(usize, &Request) -> Answer + Send + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = format!("http://{}", listener.local_addr().unwrap());
@@ -201,7 +231,7 @@ impl Provider {
             for stream in listener.incoming().flatten() {
                 let Some(request) = Request::read(&stream) else { continue };
                 let mut seen = seen.lock().unwrap();
-                let answer = respond(seen.len(), &request);
+                let answer = respond(seen.len(), &request).in_reply_to(&request);
                 seen.push(request);
                 std::thread::spawn(move || answer.send(stream));
             }
@@ -213,7 +243,7 @@ impl Provider {
         self.requests.lock().unwrap().clone()
     }
 
-    /// Its section of `orchestra.yaml`.
+    /// The provider's section of `orchestra.yaml`.
     pub fn section(&self, api: Api) -> Value {
         json!({
             "api": api.name(),
@@ -236,7 +266,7 @@ impl Project {
         self.file("orchestra.yaml", format!("{config:#}")).env("TEST_KEY", KEY)
     }
 
-    /// One LLM step, `ask`.
+    /// A project with one LLM step, `ask`.
     pub fn asking(config: Value) -> Self {
         Self::with(
             "ask [prompt=\"Please say something about the weather today.\"]; start -> ask -> exit",

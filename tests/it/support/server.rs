@@ -15,9 +15,9 @@ pub struct Server {
     /// `127.0.0.1:PORT`
     pub address: String,
     pub token: String,
-    /// The line on its stdout.
+    /// The JSON line that the server prints on stdout when it starts.
     pub greeting: Value,
-    /// Its OpenAPI document.
+    /// The server's OpenAPI document.
     pub description: Value,
     process: Running,
 }
@@ -51,7 +51,8 @@ pub fn each(list: &Value, field: &str) -> Vec<Value> {
 }
 
 impl Server {
-    /// Reads the reply's head alone. `headers` replace the usual ones; an empty one is not sent.
+    /// Sends a request, and reads only the reply's status and headers. `headers` replace the
+    /// default ones, and one with an empty value is not sent.
     pub fn open(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &str) -> Stream {
         let (bearer, length) = (format!("Bearer {}", self.token), body.len().to_string());
         let usual = [
@@ -67,7 +68,7 @@ impl Server {
         // The deadline only turns a hang into a failure.
         socket.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
         let request = format!("{method} {path} HTTP/1.1\r\n{}\r\n{body}", head.concat());
-        // A refusal may come before the whole body has gone.
+        // The server may reject the request before the whole body is sent.
         let _ = socket.write_all(request.as_bytes());
 
         let mut socket = BufReader::new(socket);
@@ -79,7 +80,8 @@ impl Server {
         Stream { status, headers: lines.filter_map(header).collect(), socket, unread: Vec::new() }
     }
 
-    /// The reply must be as the OpenAPI document says, if that has the route.
+    /// Sends a request, and asserts that the reply matches the OpenAPI document, if the document
+    /// has the route.
     #[track_caller]
     pub fn send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &str) -> Reply {
         let reply = self.open(method, path, headers, body).into_reply(format!("{method} {path}"));
@@ -204,7 +206,7 @@ impl Stream {
         bytes
     }
 
-    /// `None` at the body's proper end. A connection that breaks is a failure.
+    /// Returns `None` at the end of the body. Panics if the connection breaks first.
     fn chunk(&mut self) -> Option<Vec<u8>> {
         let mut line = String::new();
         self.socket.read_line(&mut line).unwrap();
@@ -225,7 +227,7 @@ impl Stream {
         Reply { request, status: self.status, headers: self.headers, json }
     }
 
-    /// The events up to the first of this type at this node, and that one.
+    /// Reads events up to and including the first of this type at this node.
     #[track_caller]
     pub fn until(&mut self, kind: &str, node: &str) -> Vec<Value> {
         let mut turns = Vec::<Value>::new();
@@ -240,7 +242,7 @@ impl Iterator for Stream {
     type Item = Value;
 
     fn next(&mut self) -> Option<Value> {
-        // Each comment keeps the connection alive, so only a count of them shows a hang.
+        // Keep-alive comments prevent a read timeout, so a hang is detected by counting them.
         for _ in 0..4 {
             let end = loop {
                 match memchr::memmem::find(&self.unread, b"\n\n") {

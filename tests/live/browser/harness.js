@@ -33,7 +33,7 @@ export class Site {
 
   spawn(program, args) {
     const child = spawn(program, args, { cwd: this.project, env: this.env, stdio: ['ignore', 'pipe', 'pipe'] });
-    child.said = text(child.stderr);
+    child.stderrText = text(child.stderr);
     child.ended = once(child, 'exit').then(() => this.#children.delete(child));
     this.#children.add(child);
     return child;
@@ -44,12 +44,12 @@ export class Site {
     return this.spawn(resolve(process.env.ORCHESTRA_BIN), [...args, '--json']);
   }
 
-  /** Runs a command until its run stops, and gives the run's id. */
+  /** Runs a command until its run stops, and returns the run's id. */
   async orchestra(...args) {
     const child = this.start(...args);
     const { run } = JSON.parse((await text(child.stdout)) || '{}');
     await child.ended;
-    assert.ok(run, await child.said);
+    assert.ok(run, await child.stderrText);
     return run;
   }
 
@@ -70,10 +70,10 @@ export class Site {
       this.url = new URL(JSON.parse(line).url).origin;
       return;
     }
-    assert.fail(await this.server.said);
+    assert.fail(await this.server.stderrText);
   }
 
-  /** A browser that has never been here. `errors` collects what it logs, and any request to another host. */
+  /** Opens a fresh browser context. `errors` collects its logged errors, and any request to another host. */
   async visitor(browser, options = {}) {
     const context = await browser.newContext({ viewport: { width: 1280, height: 900 }, ...options });
     context.setDefaultTimeout(PATIENCE_MS);
@@ -92,7 +92,7 @@ export class Site {
   }
 }
 
-/** With ORCHESTRA_WEB naming the page's folder, an edit needs no new binary. The server's CSP still applies. */
+/** Serves the page from the folder in ORCHESTRA_WEB, if set, so that an edit needs no rebuild. The server's CSP still applies. */
 function serveFromDisk(context, folder) {
   const types = { html: 'text/html', js: 'text/javascript', css: 'text/css', svg: 'image/svg+xml' };
   return context.route(({ pathname }) => pathname === '/' || pathname.startsWith('/web/'), async (route) => {

@@ -1,4 +1,4 @@
-// The web page in a real browser, against the real server. A step that must last waits for a file.
+// The web page in a real browser, against the real server. A step that must keep running waits for a file.
 
 import assert from 'node:assert/strict';
 import { join } from 'node:path';
@@ -165,7 +165,7 @@ scenario('steers, cancels and resumes a run of the command line', async ({ site,
   await reaches(page, 'Succeeded');
   await node(page, 'write', 'passed').click();
   await sees(panel(page), 'Use tabs.');
-  // There is no worktree, so this comes from the call.
+  // There is no worktree, so the diff comes from the tool call.
   await tab(page, 'Changes').click();
   await sees(page.locator('.line.added'), 'Tabbed');
 }, { expected: /status of 400.*\/resume$/ });

@@ -28,7 +28,7 @@ fn a_run_is_steered_followed_shown_forked_compared_and_removed() {
     fleet.ask("status --all").prints(&format!("it is on {worker}"));
     fleet.ask(&format!("steer {run} 'Add storks.'")).exits(0);
     fleet.allow("write");
-    following.finish().exits(0).prints("taken up by").prints("succeeded");
+    following.finish().exits(0).prints("claimed by").prints("succeeded");
 
     let ran = fleet.show(&run);
     assert_eq!(fleet.delivered(ran.succeeds(), "notes"), "herons\nstorks");

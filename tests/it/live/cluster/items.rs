@@ -36,7 +36,7 @@ fn items_run_on_several_workers_and_their_edits_are_merged() {
     let run = fleet.submit("");
     fleet.reaches("item", 3);
     assert_eq!(BTreeSet::from_iter(fleet.marks("item")).len(), 3);
-    // One that loses its worker is taken up by another.
+    // One that loses its worker is claimed by another.
     fleet.kill("w2");
     fleet.allow("item");
 

@@ -87,7 +87,7 @@ fn a_run_pauses_if_no_worker_has_its_key() {
     fleet.allow("work");
     fleet.hire_on(Project::empty(), "keyless", "");
     let paused = fleet.desk.orchestra("run p.dot --remote --json");
-    paused.exits(3).says("keyless cannot go on").says("TEST_KEY");
+    paused.exits(3).says("keyless cannot continue").says("TEST_KEY");
     assert_eq!(paused.json["pause"]["kind"], "worker");
 
     fleet.kill("keyless");

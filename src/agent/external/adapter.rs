@@ -1,0 +1,119 @@
+//! The `CliAdapter` trait, which holds every difference between CLI agents.
+
+use serde_json::Value;
+
+use super::report::AgentReport;
+use crate::store::{StageFolder, StoreError};
+use crate::tools::built_in_spec;
+
+/// Builds one CLI agent's command line and parses its JSON events.
+///
+/// The provided methods describe the most common behaviour. Override those that differ.
+pub(super) trait CliAdapter: Sync {
+    /// The provider whose `models` turn a tier, such as `worker`, into this agent's model.
+    fn provider(&self) -> &'static str;
+
+    /// Pairs of an Orchestra tool's name and the name of the agent's equivalent tool.
+    fn tools(&self) -> &'static [(&'static str, &'static str)];
+
+    /// The arguments that follow the user's own. The prompt is sent on stdin.
+    fn arguments(&self, invocation: &Invocation) -> Result<Vec<String>, StoreError>;
+
+    /// Updates `report` from one line of the agent's stdout.
+    fn read_event(&self, event: &Value, report: &mut AgentReport);
+
+    /// True if a new session accepts a system prompt in addition to the agent's own. Otherwise the
+    /// system prompt is put before the message.
+    fn accepts_system_prompt(&self) -> bool {
+        true
+    }
+
+    /// True if the agent can be given a `reasoning_effort`.
+    fn accepts_effort(&self) -> bool {
+        true
+    }
+
+    /// True if the agent has a shell even when the node's allowlist of tools leaves `shell` out.
+    fn always_has_shell(&self) -> bool {
+        false
+    }
+
+    /// True if the agent stops itself at `max_turns`. Otherwise Orchestra counts and stops it.
+    fn enforces_max_turns(&self) -> bool {
+        false
+    }
+
+    /// True if the agent reports its cost, so that a cost limit needs no price for its model.
+    fn reports_cost(&self) -> bool {
+        false
+    }
+
+    /// True if the agent reports its usage while it works, and not only when it ends.
+    fn streams_usage(&self) -> bool {
+        false
+    }
+
+    /// True if the agent must be killed at once when it is stopped, with no grace period.
+    fn needs_immediate_kill(&self) -> bool {
+        false
+    }
+
+    /// The HTTP status of the failed model call, if the agent's exit code encodes one.
+    fn http_status_from_exit_code(&self, _code: i32) -> Option<u16> {
+        None
+    }
+}
+
+/// The settings for one run of a CLI agent's program.
+pub(super) struct Invocation<'a> {
+    /// The `args` from the configuration, which come before the adapter's arguments.
+    pub user_args: &'a [String],
+    pub model: Option<&'a str>,
+    pub effort: Option<&'a str>,
+    pub system: Option<&'a str>,
+    /// The id of the session to resume.
+    pub session: Option<&'a str>,
+    /// The node's allowlist of tools. `None` allows every tool.
+    pub tools: Option<&'a [String]>,
+    pub max_turns: u32,
+    /// What is left of the run's cost budget, in US dollars.
+    pub max_cost: Option<f64>,
+    pub stage: &'a StageFolder,
+}
+
+impl Invocation<'_> {
+    pub fn allows(&self, tool: &str) -> bool {
+        self.tools.is_none_or(|tools| tools.iter().any(|allowed| allowed == tool))
+    }
+
+    pub fn may_write(&self) -> bool {
+        let writes = |name: &String| built_in_spec(name).is_some_and(|spec| !spec.is_read_only);
+        self.tools.is_none_or(|tools| tools.iter().any(writes))
+    }
+
+    /// The agent's names for the tools that are allowed.
+    pub fn allowed_tool_names(&self, names: &[(&str, &'static str)]) -> Vec<&'static str> {
+        names.iter().filter(|(ours, _)| self.allows(ours)).map(|(_, theirs)| *theirs).collect()
+    }
+
+    /// True if the user's `args` contain any of these flags.
+    pub fn user_passed(&self, flags: &[&str]) -> bool {
+        self.user_args
+            .iter()
+            .any(|argument| flags.contains(&argument.split('=').next().unwrap_or_default()))
+    }
+
+    /// Turns flags and their values into arguments. Skips a flag that has no value, or that the
+    /// user's `args` already contain.
+    pub fn options<const N: usize>(&self, options: [(&str, Option<&str>); N]) -> Vec<String> {
+        let mut arguments = Vec::new();
+        for (flag, value) in options {
+            if let Some(value) = value
+                && !self.user_passed(&[flag])
+            {
+                arguments.extend([flag.to_owned(), value.to_owned()]);
+            }
+        }
+        arguments
+    }
+}

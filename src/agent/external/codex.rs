@@ -1,0 +1,114 @@
+//! The adapter for Codex.
+
+use serde_json::{Value, json};
+
+use super::adapter::{CliAdapter, Invocation};
+use super::report::{AgentReport, FinalEvent, PermissionDenial, number, string};
+use crate::model::{ToolCall, Usage, value_text};
+use crate::store::StoreError;
+
+pub(super) struct Codex;
+
+impl CliAdapter for Codex {
+    fn provider(&self) -> &'static str {
+        "openai"
+    }
+
+    fn tools(&self) -> &'static [(&'static str, &'static str)] {
+        &[
+            ("read-file", "shell"),
+            ("write-file", "apply_patch"),
+            ("edit-file", "apply_patch"),
+            ("search-code", "shell"),
+            ("list-files", "shell"),
+            ("shell", "shell"),
+        ]
+    }
+
+    fn always_has_shell(&self) -> bool {
+        true
+    }
+
+    fn arguments(&self, invocation: &Invocation) -> Result<Vec<String>, StoreError> {
+        let has_own_sandbox =
+            invocation.user_passed(&["--sandbox", "--dangerously-bypass-approvals-and-sandbox"]);
+        let sandbox = if invocation.may_write() { "workspace-write" } else { "read-only" };
+        let stage = invocation.stage.path.display().to_string();
+        let mut arguments = ["exec", "--json", "--skip-git-repo-check"].map(String::from).to_vec();
+        arguments.extend(invocation.options([
+            ("-m", invocation.model),
+            ("-s", (!has_own_sandbox).then_some(sandbox)),
+            // The stage folder holds the status file that the agent writes.
+            ("--add-dir", invocation.may_write().then_some(&stage)),
+        ]));
+        for (key, value) in [
+            ("developer_instructions", invocation.system),
+            ("model_reasoning_effort", invocation.effort),
+        ] {
+            // Codex parses the value as TOML, and a JSON string is also a valid TOML string.
+            if let Some(value) = value {
+                arguments.extend(["-c".to_owned(), format!("{key}={}", json!(value))]);
+            }
+        }
+        arguments.extend(invocation.options([("resume", invocation.session)]));
+        arguments.push("-".to_owned());
+        Ok(arguments)
+    }
+
+    fn read_event(&self, event: &Value, report: &mut AgentReport) {
+        match event["type"].as_str().unwrap_or_default() {
+            "thread.started" => report.session = event["thread_id"].as_str().map(str::to_owned),
+            "item.started" => read_item(&event["item"], false, report),
+            "item.completed" => read_item(&event["item"], true, report),
+            "turn.completed" => {
+                let counts = &event["usage"];
+                report.totals = counts.is_object().then(|| Usage {
+                    input_tokens: number(&counts["input_tokens"]),
+                    output_tokens: number(&counts["output_tokens"]),
+                    cache_read_tokens: number(&counts["cached_input_tokens"]),
+                    cache_write_tokens: number(&counts["cache_write_input_tokens"]),
+                    cost_usd: None,
+                    estimated: false,
+                });
+                report.end = Some(FinalEvent::Done);
+            }
+            // Codex also sends `error` before a retry. A later event then replaces the error.
+            "turn.failed" | "error" => {
+                let message = string(&event["error"]["message"]) + &string(&event["message"]);
+                report.end = Some(FinalEvent::Error { status: None, message });
+            }
+            _ => {}
+        }
+    }
+}
+
+fn read_item(item: &Value, is_complete: bool, report: &mut AgentReport) {
+    // A new item shows that Codex has recovered from any earlier error.
+    report.end = None;
+    let changes = item["changes"].as_array().into_iter().flatten();
+    let paths: Vec<_> = changes.clone().map(|change| string(&change["path"])).collect();
+    let (name, arguments, output) = match item["type"].as_str().unwrap_or_default() {
+        "agent_message" if is_complete => return report.record_text(&string(&item["text"])),
+        "command_execution" => {
+            ("shell".into(), json!({"command": item["command"]}), &item["aggregated_output"])
+        }
+        "file_change" => ("apply_patch".into(), json!({"path": paths.join(", ")}), &item["status"]),
+        "mcp_tool_call" => (string(&item["tool"]), item["arguments"].clone(), &item["result"]),
+        "web_search" => ("web_search".into(), json!({"query": item["query"]}), &item["status"]),
+        _ => return,
+    };
+    let id = string(&item["id"]);
+    let writes =
+        changes.filter(|change| change["kind"] != "delete").map(|change| string(&change["path"]));
+    report.record_call(ToolCall { id: id.clone(), name, arguments }, writes.collect());
+    if is_complete {
+        let has_failed = item["status"] == "failed" || item["status"] == "declined";
+        report.record_result(&id, &value_text(output), has_failed);
+        if has_failed && !paths.is_empty() {
+            report.denials.push(PermissionDenial {
+                what: format!("apply_patch {}", paths.join(", ")),
+                is_write: true,
+            });
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! Runs a pipeline author's shell commands on this machine.
+
+use std::io::ErrorKind;
+use std::path::Path;
+
+use super::{LocalEnvironment, stage_folder};
+use crate::agent::StepError;
+use crate::env::files::{COMMAND_FILE, STDERR_FILE, STDOUT_FILE, VALUES_FILE};
+use crate::env::{CommandRequest, FinishedCommand, Step};
+use crate::lang::{aliases, shell};
+use crate::model::{Fault, FaultKind};
+use crate::process::{Capture, Job, Program, Variables};
+use crate::store::{StageFolder, StoreError};
+use crate::tools::Launcher;
+
+impl LocalEnvironment {
+    /// Runs the command in `cwd`, and keeps its code and its output in `folder`.
+    pub(super) async fn execute(
+        &self,
+        step: &Step<'_>,
+        command: &CommandRequest<'_>,
+        cwd: &Path,
+        folder: &StageFolder,
+    ) -> Result<FinishedCommand, StepError> {
+        let shell::Script { definitions, body } = self.with_checked_pipes(command, folder);
+        let prelude = match definitions.as_str() {
+            "" => String::new(),
+            // The prelude shares the first line, so that the shell's line numbers are the author's.
+            _ => format!(
+                ". {} || exit; ",
+                shell::quote(&folder.write(VALUES_FILE, &definitions)?.to_string_lossy())
+            ),
+        };
+        let file = folder.write(COMMAND_FILE, &format!("{prelude}{body}\n"))?;
+        let Launcher { supervisor, environment, .. } = &*self.launcher;
+        let job = Job {
+            variables: step_variables(step, &stage_folder(step)),
+            timeout: command.timeout,
+            ..Job::new(Program::Script(&file), cwd, environment)
+        };
+        let mut stdout = capture(step, folder, STDOUT_FILE);
+        let mut stderr = capture(step, folder, STDERR_FILE);
+        let ending = supervisor.run(job, [&mut stdout, &mut stderr], step.cancel).await;
+        let ending = ending.map_err(|source| match source.kind() {
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => {
+                StepError::from(StoreError::File { path: folder.path.clone(), source })
+            }
+            _ => {
+                Fault::error(FaultKind::System, format!("cannot run the command: {source}")).into()
+            }
+        })?;
+        Ok(FinishedCommand {
+            ending,
+            stdout: captured_text(step, folder, stdout, STDOUT_FILE),
+            stderr: captured_text(step, folder, stderr, STDERR_FILE),
+        })
+    }
+
+    /// Rewrites the command so that a filter such as `tail` hides no failure.
+    fn with_checked_pipes(
+        &self,
+        command: &CommandRequest<'_>,
+        folder: &StageFolder,
+    ) -> shell::Script {
+        let statuses = if self.launcher.supervisor.has_bash() {
+            shell::StageStatuses::Variable
+        } else {
+            shell::StageStatuses::Files(format!("{}/.pipe-status-", folder.path.display()))
+        };
+        let rules = shell::PipeRules { statuses, fail_on_sigpipe: command.fail_on_sigpipe };
+        command.code.with_checked_pipes(&rules)
+    }
+}
+
+/// The environment variables that every child process of the step gets.
+pub(super) fn step_variables(step: &Step<'_>, stage: &StageFolder) -> Variables {
+    let mut variables = vec![
+        ("ORCHESTRA_STATUS_FILE", stage.status_path().into_os_string()),
+        ("ORCHESTRA_STAGE_DIR", stage.path.clone().into()),
+        ("ORCHESTRA_RUN_DIR", step.run_context.folder.path.clone().into()),
+        ("ORCHESTRA_RUN_ID", step.driver().run.0.clone().into()),
+        ("ORCHESTRA_NODE_ID", step.node.id.as_str().replace('\0', "").into()),
+    ];
+    for (own_name, alias) in aliases::VARIABLES {
+        if let Some((_, value)) = variables.iter().find(|(name, _)| *name == own_name) {
+            variables.push((alias, value.clone()));
+        }
+    }
+    variables
+}
+
+fn capture(step: &Step<'_>, folder: &StageFolder, name: &str) -> Capture {
+    let live = step.driver().live.clone();
+    let step_id = step.pending.id.clone();
+    Capture::new(
+        folder.path.join(name),
+        step.driver().redactor.stream(),
+        Box::new(move |bytes| live(&step_id, bytes)),
+    )
+}
+
+/// The text to store. The store holds only part of a long output, so the file with all of it gets
+/// a second name that no later visit replaces.
+fn captured_text(step: &Step<'_>, folder: &StageFolder, capture: Capture, name: &str) -> String {
+    let id = &step.pending.id;
+    let permanent_name = format!("{}.{}.{name}", id.visit, id.attempt);
+    let is_linked = capture.is_cut() && {
+        let _ = std::fs::remove_file(folder.path.join(&permanent_name));
+        std::fs::hard_link(folder.path.join(name), folder.path.join(&permanent_name)).is_ok()
+    };
+    let file = if is_linked { &permanent_name } else { name };
+    capture.into_text(Some(&format!("{}/{file}", folder.name)))
+}

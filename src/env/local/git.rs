@@ -1,0 +1,242 @@
+//! Commits in the repositories of this machine.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use tokio::sync::{Mutex, MutexGuard, OwnedMutexGuard};
+use tokio_util::sync::CancellationToken;
+
+use super::merge::check_conflicts_resolved;
+use super::{LocalEnvironment, pull_request};
+use crate::agent::StepError;
+use crate::config::{RepoSection, WorkspaceSection};
+use crate::env::{OpenedPullRequest, PullRequestDraft, RepoCommit, Step, StepFiles, StepGit};
+use crate::forge::Forges;
+use crate::git::{self, Checkout, CommitHooks, Git, Tree, Workspace};
+use crate::model::{Edits, Fault, FaultKind, ScopeId};
+
+/// The git repositories and forges of a run.
+pub(crate) struct Repositories {
+    /// `None` for a run in the user's own folder.
+    pub workspace: Option<Arc<Workspace>>,
+    pub git: Git,
+    pub forges: Forges,
+    pub settings: WorkspaceSection,
+    /// The commit that `on_checkpoint` last tried to push, by repository.
+    pub(super) last_pushed: Mutex<HashMap<String, String>>,
+    /// Held by the step that is using git in the user's own checkout.
+    user_checkout_lock: Mutex<()>,
+}
+
+impl Repositories {
+    pub fn new(
+        workspace: Option<Arc<Workspace>>,
+        git: Git,
+        forges: Forges,
+        settings: WorkspaceSection,
+    ) -> Self {
+        Self {
+            workspace,
+            git,
+            forges,
+            settings,
+            last_pushed: Mutex::default(),
+            user_checkout_lock: Mutex::default(),
+        }
+    }
+
+    /// The checkout's entry under `workspace.repos`.
+    pub(super) fn section(&self, checkout: &Checkout) -> Option<&RepoSection> {
+        self.settings.repos.get(checkout.name()?)
+    }
+
+    fn pushes_at_end(&self, checkout: &Checkout) -> bool {
+        checkout.syncs_snapshots()
+            || self.section(checkout).is_some_and(|it| it.is_pushed_at_the_end())
+    }
+}
+
+/// One step's exclusive use of git.
+pub(super) enum GitLock<'a> {
+    Worktree { tree: OwnedMutexGuard<Tree>, cwd: PathBuf },
+    UserCheckout { checkout: Checkout<'a>, _guard: MutexGuard<'a, ()> },
+}
+
+impl GitLock<'_> {
+    pub fn checkouts(&self) -> Vec<Checkout<'_>> {
+        match self {
+            Self::Worktree { tree, cwd } => tree.checkouts(cwd),
+            Self::UserCheckout { checkout, .. } => vec![checkout.clone()],
+        }
+    }
+}
+
+impl LocalEnvironment {
+    /// Locks the repositories of the step's working folder, and makes them ready for a commit.
+    pub(super) async fn lock_git(&self, step: &Step<'_>) -> Result<GitLock<'_>, StepError> {
+        let cwd = self.cwd(step)?;
+        if let Some(workspace) = &self.repos.workspace {
+            return lock_tree(step, workspace, step.pending.place.tree(), cwd).await;
+        }
+        let guard = self.repos.user_checkout_lock.lock().await;
+        let home = &step.run_context.home;
+        let checkout = Checkout::here(&self.repos.git, &step.driver().run, &cwd, home).await?;
+        Ok(GitLock::UserCheckout { checkout, _guard: guard })
+    }
+
+    /// An exit that ends the run from inside a parallel branch has had no join, so this merges the
+    /// edits of that branch into the run's own tree.
+    async fn merge_into_root(&self, step: &Step<'_>) -> Result<(), StepError> {
+        let pending = step.pending;
+        let trees = &pending.place.trees;
+        for (index, &tree) in trees.iter().enumerate() {
+            let parent = trees.get(index + 1).copied().unwrap_or(ScopeId::ROOT);
+            let edits = [Edits { name: step.node.id.to_string(), tree }];
+            let conflicts = self
+                .merge_edits(step.driver(), &pending.id, &edits, parent, pending.has_had_conflicts)
+                .await?;
+            if let Some(fault) = conflicts.fault {
+                return Err(fault.into());
+            }
+        }
+        if !trees.is_empty() {
+            step.warn(
+                "only this branch's edits are kept; the others' are in their snapshots".to_owned(),
+            );
+        }
+        Ok(())
+    }
+
+    async fn commit_and_push_root(
+        &self,
+        step: &Step<'_>,
+        workspace: &Workspace,
+        cancel: &CancellationToken,
+    ) -> Result<(), StepError> {
+        let repos = &self.repos;
+        let lock =
+            lock_tree(step, workspace, ScopeId::ROOT, workspace.layout.folder.clone()).await?;
+        for checkout in lock.checkouts() {
+            if stage_changes(step, &checkout).await? {
+                // A commit that leaves this machine goes through the user's hooks.
+                let hooks = match repos.pushes_at_end(&checkout) {
+                    true => CommitHooks::Usual(cancel),
+                    false => CommitHooks::None,
+                };
+                checkout.commit(RepoCommit::DEFAULT_MESSAGE, hooks).await?;
+            }
+        }
+        for checkout in lock.checkouts() {
+            if repos.pushes_at_end(&checkout) && checkout.new_tip().await?.is_some() {
+                let section = repos.section(&checkout);
+                checkout.remote(section, &repos.forges, cancel).await?.push().await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn lock_tree<'a>(
+    step: &Step<'_>,
+    workspace: &Workspace,
+    id: ScopeId,
+    cwd: PathBuf,
+) -> Result<GitLock<'a>, StepError> {
+    let mut tree = workspace.tree(id).lock_owned().await;
+    check_conflicts_resolved(step, &mut tree).await?;
+    let lock = GitLock::Worktree { tree, cwd };
+    for checkout in lock.checkouts() {
+        if let Some(warning) = checkout.return_to_run_branch().await? {
+            step.warn(warning);
+        }
+    }
+    Ok(lock)
+}
+
+/// Stages every file that holds no key. Returns whether there is anything to commit.
+pub(super) async fn stage_changes(
+    step: &Step<'_>,
+    checkout: &Checkout<'_>,
+) -> Result<bool, StepError> {
+    let (has_changes, files_with_keys) = checkout.stage(&step.driver().redactor).await?;
+    for file in files_with_keys {
+        step.warn(format!(
+            "{file} holds a key, and is left out of the commit; take the key out, or have git \
+             ignore the file"
+        ));
+    }
+    Ok(has_changes)
+}
+
+#[async_trait]
+impl StepGit for LocalEnvironment {
+    fn workspace(&self) -> Option<&Arc<Workspace>> {
+        self.repos.workspace.as_ref()
+    }
+
+    async fn staged_diffs(&self, step: &Step<'_>) -> Result<Vec<String>, StepError> {
+        let lock = self.lock_git(step).await?;
+        let mut diffs = Vec::new();
+        for checkout in lock.checkouts() {
+            if stage_changes(step, &checkout).await? {
+                diffs.push(checkout.staged_text().await?);
+            }
+        }
+        Ok(diffs)
+    }
+
+    async fn commit(
+        &self,
+        step: &Step<'_>,
+        message: &str,
+        hooks: CommitHooks<'_>,
+    ) -> Result<Vec<RepoCommit>, StepError> {
+        let lock = self.lock_git(step).await?;
+        let mut commits = Vec::new();
+        for checkout in lock.checkouts() {
+            let has_changes = stage_changes(step, &checkout).await?;
+            if has_changes && message.trim().is_empty() {
+                let why = "the commit's message is empty";
+                return Err(Fault::error(FaultKind::Template, why).into());
+            } else if has_changes {
+                checkout.commit(message, hooks).await?;
+            }
+            let sha = checkout.head().await?;
+            let repo = checkout.name().unwrap_or_default().to_owned();
+            commits.push(RepoCommit { repo, sha, is_new: has_changes });
+        }
+        Ok(commits)
+    }
+
+    async fn open_pull_requests(
+        &self,
+        step: &Step<'_>,
+        draft: &PullRequestDraft,
+        cancel: &CancellationToken,
+    ) -> Result<Vec<OpenedPullRequest>, StepError> {
+        let lock = self.lock_git(step).await?;
+        let mut opened = Vec::new();
+        for checkout in lock.checkouts() {
+            opened.extend(pull_request::open(step, &self.repos, &checkout, draft, cancel).await?);
+        }
+        Ok(opened)
+    }
+
+    async fn finish_run(&self, step: &Step<'_>) -> Result<(), StepError> {
+        let Some(workspace) = &self.repos.workspace else { return Ok(()) };
+        self.merge_into_root(step).await?;
+        let cancel = step.cancel.child_token();
+        let work = self.commit_and_push_root(step, workspace, &cancel);
+        let result = step.with_timeout(&cancel, work).await;
+        step.driver().snapshot(Some(&workspace.tree(ScopeId::ROOT)), &step.pending.id).await;
+        result
+    }
+}
+
+impl From<git::Error> for StepError {
+    fn from(error: git::Error) -> Self {
+        Self::Fault(error.into())
+    }
+}

@@ -1,0 +1,163 @@
+//! The real [`Environment`]: processes, files and git on this machine.
+
+mod command;
+mod files;
+mod git;
+mod merge;
+mod pull_request;
+mod required_outputs;
+mod worktrees;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+pub(crate) use git::Repositories;
+
+use super::{
+    Clock, CommandRequest, Environment, FinishedCommand, GateState, MergeConflicts, RunContext,
+    Step, StepFiles, StepGit, StepHandler,
+};
+use crate::agent::{Backend, StepError, Suspend};
+use crate::machine::PendingMerge;
+use crate::model::{Fault, FaultKind, NodeId, StepResult};
+use crate::store::StageFolder;
+use crate::tools::{Folder, Launcher, ToolRuntime};
+
+/// The backend of every LLM step, by pipeline file and then by node.
+pub(crate) type BackendsByNode = HashMap<String, HashMap<NodeId, Arc<dyn Backend>>>;
+
+pub(crate) struct LocalEnvironment {
+    pub clock: Arc<dyn Clock>,
+    pub launcher: Arc<Launcher>,
+    pub repos: Repositories,
+    pub backends: BackendsByNode,
+    /// Ignore `creates`, `must_write`, `history`, the workspace's `setup`, and an agent's `cwd`.
+    pub ignores_files: bool,
+}
+
+fn stage_folder(step: &Step<'_>) -> StageFolder {
+    step.run_context.folder.stage_of(&step.pending.id, step.pending.apart)
+}
+
+#[async_trait]
+impl Environment for LocalEnvironment {
+    fn clock(&self) -> &Arc<dyn Clock> {
+        &self.clock
+    }
+
+    fn files(&self) -> &dyn StepFiles {
+        self
+    }
+
+    fn git(&self) -> &dyn StepGit {
+        self
+    }
+
+    fn backend(&self, step: &Step<'_>) -> Result<&dyn Backend, Fault> {
+        let by_node = self.backends.get(&*step.pending.place.pipeline);
+        match by_node.and_then(|by_node| by_node.get(&step.node.id)) {
+            Some(backend) => Ok(&**backend),
+            None => Err(Fault::error(FaultKind::System, "the step has no backend")),
+        }
+    }
+
+    fn tool_runtime(&self, step: &Step<'_>) -> Result<ToolRuntime, Fault> {
+        let (driver, place) = (step.driver(), &step.pending.place);
+        let has_own_folder =
+            !self.ignores_files && (step.node.cwd.is_some() || place.folder.is_some());
+        let stage = stage_folder(step);
+        let live = driver.live.clone();
+        let step_id = step.pending.id.clone();
+        Ok(ToolRuntime {
+            folder: Folder {
+                workspace: self.workspace_root(step),
+                cwd: if has_own_folder { self.cwd(step)? } else { self.workspace_root(step) },
+                home: step.run_context.home.clone(),
+                redactor: driver.redactor.clone(),
+                cancel: step.cancel.child_token(),
+            },
+            variables: command::step_variables(step, &stage),
+            stage,
+            launcher: self.launcher.clone(),
+            tree: self.tree(step),
+            owner: format!("{}/{}", driver.run, place.tree()),
+            repos: self.repo_folders(step),
+            live: Arc::new(move |bytes| live(&step_id, bytes)),
+        })
+    }
+
+    fn uses_placeholders(&self) -> bool {
+        false
+    }
+
+    fn gate_state(&self, step: &Step<'_>) -> GateState {
+        match step.pending.answers.front() {
+            Some(Some(answer)) => GateState::Answered(answer.clone()),
+            Some(None) => GateState::TimedOut,
+            None => GateState::Unanswered,
+        }
+    }
+
+    async fn run_command(
+        &self,
+        step: &Step<'_>,
+        command: &CommandRequest<'_>,
+    ) -> Result<FinishedCommand, StepError> {
+        self.execute(step, command, &self.cwd(step)?, &stage_folder(step)).await
+    }
+
+    async fn wait_for_backoff(&self, step: &Step<'_>) -> Result<(), Suspend> {
+        match step.pending.not_before {
+            Some(time) => step.sleep_until(time).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn prepare_step(&self, step: &Step<'_>) -> Result<(), StepError> {
+        self.prepare_tree(step).await
+    }
+
+    async fn run_step(
+        &self,
+        step: &Step<'_>,
+        handler: &dyn StepHandler,
+    ) -> Result<StepResult, StepError> {
+        let stash_before = self.stash_entries(step).await;
+        let result = required_outputs::run_and_check(self, step, handler).await;
+        let keeps_edits = match &result {
+            Err(StepError::Suspend(Suspend::Waiting)) => false,
+            // The step will run again from the last snapshot, which must not hold half-done edits.
+            Err(StepError::Suspend(Suspend::Disk(_))) => false,
+            Err(StepError::Suspend(Suspend::Cancelled)) => {
+                !step.run_context.process_exiting.is_cancelled()
+            }
+            _ => true,
+        };
+        if step.pending.handler.does_work() && keeps_edits {
+            self.save_tree(step, stash_before).await;
+        }
+        result
+    }
+
+    async fn merge(
+        &self,
+        run_context: &RunContext,
+        merge: &PendingMerge,
+    ) -> Result<MergeConflicts, Fault> {
+        let PendingMerge { id, tree, edits, has_had_conflicts, .. } = merge;
+        Ok(self.merge_edits(&run_context.driver, id, edits, *tree, *has_had_conflicts).await?)
+    }
+
+    async fn stop_processes(&self, keep_background: bool) {
+        let Launcher { supervisor, agent_supervisor, .. } = &*self.launcher;
+        // Without a release, the watchdog kills whatever could not be ended here.
+        if agent_supervisor.end_all().await.is_ok() {
+            agent_supervisor.release();
+        }
+        if keep_background || supervisor.end_all().await.is_ok() {
+            supervisor.release();
+        }
+    }
+}

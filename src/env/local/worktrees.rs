@@ -1,0 +1,204 @@
+//! What happens in a run's worktrees before and after a step: `setup`, snapshots and pushes.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::LocalEnvironment;
+use crate::agent::{StepError, Suspend};
+use crate::config::{Push, RepoSection};
+use crate::env::{CommandRequest, Step};
+use crate::git::{self, SharedTree, Tree, Workspace};
+use crate::lang::shell::Script;
+use crate::model::{Event, Fault, FaultKind, ScopeId, text};
+use crate::process::Ending;
+
+const SETUP_TIMEOUT: Duration = Duration::from_secs(3600);
+
+struct SetupCommand {
+    code: Script,
+    cwd: PathBuf,
+}
+
+impl SetupCommand {
+    /// A command from the configuration, which is not a template.
+    fn literal(code: &str, cwd: PathBuf) -> Self {
+        Self { code: Script { definitions: String::new(), body: code.to_owned() }, cwd }
+    }
+}
+
+impl LocalEnvironment {
+    /// The step's worktrees. `None` for a run in the user's own folder.
+    pub(super) fn tree(&self, step: &Step<'_>) -> Option<SharedTree> {
+        Some(self.repos.workspace.as_ref()?.tree(step.pending.place.tree()))
+    }
+
+    /// Creates the step's tree and sets it up, unless that has been done.
+    pub(super) async fn prepare_tree(&self, step: &Step<'_>) -> Result<(), StepError> {
+        let Some(workspace) = &self.repos.workspace else { return Ok(()) };
+        let place = &step.pending.place;
+        let shared = workspace.tree(place.tree());
+        let mut parent_snapshot = None;
+        let mut dependencies = Vec::new();
+        if !place.trees.is_empty() && !shared.lock().await.is_recorded() {
+            workspace.sweep().await;
+            let parent = workspace.tree(place.trees.get(1).copied().unwrap_or(ScopeId::ROOT));
+            parent_snapshot = parent.lock().await.current().await?.map(|record| record.latest);
+            dependencies = workspace.sources(&step.pending.needed_edits).await?;
+        }
+        let mut tree = shared.lock().await;
+        if !tree.is_in_place() {
+            for warning in tree.make(parent_snapshot.as_ref(), &dependencies).await? {
+                step.warn(warning);
+            }
+            if tree.is_recorded() {
+                save_new_tree(step, workspace, &mut tree).await?;
+            }
+        }
+        self.set_up(step, &mut tree, &workspace.layout.workdir(place.tree())).await?;
+        if !tree.is_recorded() {
+            save_new_tree(step, workspace, &mut tree).await?;
+        }
+        Ok(())
+    }
+
+    /// Runs each repository's `setup` in its worktree, then the configuration's, then the graph's.
+    async fn set_up(
+        &self,
+        step: &Step<'_>,
+        tree: &mut Tree,
+        workdir: &Path,
+    ) -> Result<(), StepError> {
+        let new_worktrees = tree.not_set_up();
+        if new_worktrees.is_empty() || self.ignores_files {
+            return Ok(());
+        }
+        let settings = &self.repos.settings;
+        let mut commands = Vec::new();
+        for (repo, path) in &new_worktrees {
+            if let Some(code) = settings.repos.get(&repo.name).and_then(|it| it.setup.as_ref()) {
+                commands.push(SetupCommand::literal(code, path.join(&repo.prefix)));
+            }
+        }
+        if let Some(code) = &settings.setup {
+            commands.push(SetupCommand::literal(code, workdir.to_owned()));
+        }
+        if let Some(source) = &step.run_context.pipeline.workspace.setup {
+            let rendered = step.templates().command(source);
+            let code = rendered.map_err(|fault| fault.within("workspace.setup"))?.script;
+            commands.push(SetupCommand { code, cwd: workdir.to_owned() });
+        }
+        for command in &commands {
+            self.run_setup_command(step, command).await?;
+        }
+        if !commands.is_empty() {
+            tree.undo_setup().await?;
+        }
+        Ok(tree.mark_set_up()?)
+    }
+
+    async fn run_setup_command(
+        &self,
+        step: &Step<'_>,
+        SetupCommand { code, cwd }: &SetupCommand,
+    ) -> Result<(), StepError> {
+        let folder = step.run_context.folder.setup_folder(step.pending.place.tree());
+        folder.prepare(&[])?;
+        let command = CommandRequest { code, timeout: SETUP_TIMEOUT, fail_on_sigpipe: false };
+        let finished = self.execute(step, &command, cwd, &folder).await?;
+        let problem = match finished.ending {
+            Ending::Exited(0) => return Ok(()),
+            Ending::Cancelled => return Err(Suspend::Cancelled.into()),
+            Ending::Exited(code) => format!("exited with {code}"),
+            Ending::TimedOut => {
+                format!("was still running after {}", text::duration(SETUP_TIMEOUT))
+            }
+        };
+        let last_lines = [&finished.stderr, &finished.stdout]
+            .map(|output| text::one_line(text::last_line(output), 200));
+        let detail = match last_lines.iter().find(|line| !line.is_empty()) {
+            Some(line) => format!(": {line}"),
+            None => String::new(),
+        };
+        let message = format!(
+            "the workspace's setup {problem}{detail} (its output is in {})",
+            folder.path.display()
+        );
+        Err(Fault::error(FaultKind::Setup, message).into())
+    }
+
+    /// The commits in git's stash.
+    pub(super) async fn stash_entries(&self, step: &Step<'_>) -> BTreeSet<String> {
+        match self.tree(step) {
+            Some(tree) => tree.lock().await.stashed(),
+            None => BTreeSet::new(),
+        }
+    }
+
+    /// Saves the step's edits. The snapshot comes last, so that the store commits it together with
+    /// the step's end.
+    pub(super) async fn save_tree(&self, step: &Step<'_>, stash_before: BTreeSet<String>) {
+        for commit in stash_before.difference(&self.stash_entries(step).await) {
+            step.warn(format!(
+                "an entry left the repository's stash during this step; `git stash store \
+                 {commit}` puts it back"
+            ));
+        }
+        if step.pending.place.trees.is_empty()
+            && !step.cancel.is_cancelled()
+            && let Err(error) = self.push_checkpoint(step).await
+        {
+            step.warn(error.to_string());
+        }
+        step.driver().snapshot(self.tree(step).as_ref(), &step.pending.id).await;
+    }
+
+    /// Pushes the new commits of each repository that has `push: on_checkpoint`.
+    async fn push_checkpoint(&self, step: &Step<'_>) -> Result<(), git::Error> {
+        let repos = &self.repos;
+        let is_wanted = |section: &RepoSection| section.push == Some(Push::OnCheckpoint);
+        let Some(workspace) = &repos.workspace else { return Ok(()) };
+        if !repos.settings.repos.values().any(is_wanted) {
+            return Ok(());
+        }
+        let tree = workspace.tree(ScopeId::ROOT);
+        let tree = tree.lock().await;
+        let mut last_pushed = repos.last_pushed.lock().await;
+        for checkout in tree.checkouts(&workspace.layout.folder) {
+            let section = repos.section(&checkout);
+            if let Some(tip) = checkout.new_tip().await?
+                && let Some(name) = checkout.name()
+                && section.is_some_and(is_wanted)
+                && last_pushed.insert(name.to_owned(), tip.clone()) != Some(tip)
+            {
+                checkout.remote(section, &repos.forges, step.cancel).await?.push().await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Records a new tree's snapshot, and waits until that is durable. Otherwise a crash could lose it
+/// after a step has begun to edit, and `resume` would take those edits for the tree's first state.
+/// The caller keeps the tree locked, so that other steps in it wait too.
+///
+/// An unreachable remote is not the step's failure, so on a worker the run pauses instead.
+async fn save_new_tree(
+    step: &Step<'_>,
+    workspace: &Workspace,
+    tree: &mut Tree,
+) -> Result<(), StepError> {
+    let event = match workspace.layout.syncs_snapshots() {
+        true => tree.snapshot().await,
+        false => tree.try_snapshot().await?,
+    };
+    if let Some(event) = event {
+        let has_failed = matches!(event, Event::SnapshotFailed { .. });
+        step.driver().record(event);
+        if has_failed {
+            return Err(Suspend::Cancelled.into());
+        }
+    }
+    step.driver().wait_until_durable().await?;
+    Ok(())
+}

@@ -1,0 +1,5 @@
+//! Exporters, which copy a run's log to other systems.
+
+mod cxdb;
+
+pub(crate) use cxdb::{CxdbTarget, Exported, Mirror, export};

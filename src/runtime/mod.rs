@@ -1,0 +1,41 @@
+//! Builds runs and drives them.
+//!
+//! [`Engine`] is the entry point. `open` and `fork` check the input, `builder` makes a [`Run`] of
+//! it, and the `driver` loops: the machine decides, the `journal` commits, and `dispatch` runs steps.
+
+pub(crate) mod answers;
+pub(crate) mod artifacts;
+pub(crate) mod backends;
+pub(crate) mod builder;
+pub(crate) mod child_runs;
+mod dispatch;
+mod driver;
+mod engine;
+mod error;
+pub(crate) mod fork;
+mod half_done;
+mod history;
+pub(crate) mod interviews;
+pub(crate) mod journal;
+pub(crate) mod load;
+pub(crate) mod open;
+mod options;
+mod preflight;
+pub(crate) mod remote;
+mod run;
+mod stop_tokens;
+#[cfg(test)]
+pub(crate) mod tests;
+pub(crate) mod wiring;
+pub(crate) mod workspace_setup;
+
+pub(crate) use driver::Observer;
+pub(crate) use engine::{Engine, Extensions};
+pub(crate) use error::Error;
+pub(crate) use fork::ForkOptions;
+pub(crate) use history::History;
+pub(crate) use load::LoadedPipeline;
+pub(crate) use options::Options;
+pub(crate) use run::{Finished, Run, on_its_own_thread};
+
+pub(crate) use crate::env::now;

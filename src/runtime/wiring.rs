@@ -1,0 +1,278 @@
+//! Gives a pipeline all that its steps need: keys, tools, backends and handlers.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+
+use crate::config::{BadInput, Config, Discovery, Keys, Resolver, files};
+use crate::env::{Environment, LocalEnvironment};
+use crate::export;
+use crate::git::Workspace;
+use crate::human::Interviewer;
+use crate::lang::tool_of_server;
+use crate::machine::Editors;
+use crate::model::{
+    BackendKind, NodeType, Pipeline, Redactor, RunId, ScopeId, Settings, SourceFile,
+};
+use crate::process::Supervisor;
+use crate::runtime::backends::{BackendSelector, backend_kind};
+use crate::runtime::preflight::preflight;
+use crate::runtime::remote::{self, Scheduler};
+use crate::runtime::workspace_setup::{self, RunLocation, discard};
+use crate::runtime::{Engine, Observer};
+use crate::steps::CustomHandler;
+use crate::tools::{Launcher, McpClient};
+
+/// Everything that a run needs before its first step.
+pub(crate) struct PreparedRun {
+    pub pipeline: Arc<Pipeline>,
+    pub redactor: Redactor,
+    /// Warnings for the user to read before the first step.
+    pub notices: Vec<String>,
+    /// The observers that a program has added through the library.
+    pub observers: Vec<Arc<dyn Observer>>,
+    pub target: ExecutionTarget,
+}
+
+/// Where the run's steps execute.
+pub(crate) enum ExecutionTarget {
+    Local(Box<LocalResources>),
+    Workers(Box<dyn Scheduler>),
+}
+
+/// What this process needs to execute a run's steps itself.
+pub(crate) struct LocalResources {
+    pub editors: Editors,
+    pub env: Arc<dyn Environment>,
+    pub custom_handler: CustomHandler,
+    pub servers: McpServers,
+    pub home: PathBuf,
+    pub interviewer: Option<Arc<dyn Interviewer>>,
+    pub cxdb: Option<export::CxdbTarget>,
+}
+
+impl ExecutionTarget {
+    /// The run's worktrees, if it has any on this machine.
+    pub fn workspace(&self) -> Option<&Workspace> {
+        match self {
+            ExecutionTarget::Local(resources) => {
+                resources.env.git().workspace().map(|workspace| &**workspace)
+            }
+            ExecutionTarget::Workers(_) => None,
+        }
+    }
+}
+
+/// The MCP servers that a run uses. If they are never closed, the watchdog ends them.
+pub(crate) struct McpServers(Vec<Arc<McpClient>>);
+
+impl McpServers {
+    pub async fn close(&self) {
+        join_all(self.0.iter().map(|server| server.close())).await;
+    }
+}
+
+/// Loads the run's keys. A worker reads its own `.env` files instead of the run's.
+pub(crate) fn load_keys(
+    engine: &Engine,
+    config: &Config,
+    settings: &Settings,
+) -> Result<Keys, BadInput> {
+    let mut keys = Keys::load(
+        config,
+        engine.worker_context.as_ref().map_or(&settings.env_files, |it| &it.env_files),
+    )?;
+    let services = engine.services()?;
+    keys.redact_also(&engine.extensions.secrets);
+    keys.redact_also(&services.secrets());
+    for name in services.temporal.iter().flat_map(|temporal| &temporal.api_key_env) {
+        keys.withhold(name);
+    }
+    Ok(keys)
+}
+
+/// Builds the run's environment, tools and backends. If a new run is refused, none of its
+/// worktrees or git branches is left behind.
+pub(crate) async fn prepare_run(
+    engine: &Engine,
+    run: &RunId,
+    pipeline: Pipeline,
+    settings: &mut Settings,
+    location: RunLocation<'_>,
+    is_new: bool,
+) -> Result<PreparedRun, BadInput> {
+    let (config, setup) = (config_of(settings)?, location.setup);
+    let mut keys = load_keys(engine, &config, settings)?;
+    let redactor = keys.redactor();
+    refuse_secret_commands(&pipeline, &redactor)?;
+    let observers = engine.extensions.observers.clone();
+    if settings.remote.is_some() && engine.worker_context.is_none() {
+        // Only the script can be checked here: the keys, programs and files are the workers'.
+        engine.environments.builder(settings, &pipeline).map_err(|bad| bad.masked(&redactor))?;
+        let target = ExecutionTarget::Workers(remote::connect(engine).await?);
+        return Ok(PreparedRun {
+            pipeline: Arc::new(pipeline),
+            redactor,
+            notices: Vec::new(),
+            observers,
+            target,
+        });
+    }
+    let restrictions = engine.environments.restrictions();
+    let repos = workspace_setup::repositories(engine, run, location, &config, &mut keys).await?;
+    let uses_services = !settings.simulate && !restrictions.no_services;
+    let mut notices = match is_new && uses_services {
+        true => preflight(engine, &pipeline, setup, &repos).await?,
+        false => Vec::new(),
+    };
+    let resolver = Resolver { config: &config, keys: &keys };
+    settings.budget = settings.budget.or(config.budget.into());
+    settings.keyed_provider = settings.keyed_provider.take().or_else(|| resolver.keyed_provider());
+    let builder =
+        engine.environments.builder(settings, &pipeline).map_err(|bad| bad.masked(&redactor))?;
+    let has_agents = pipeline.all_nodes().any(|(_, node)| {
+        node.asks_a_model() && backend_kind(node, settings, &config) == BackendKind::Agent
+    });
+    let sandbox = match settings.simulate || restrictions.no_workspace {
+        true => None,
+        false => workspace_setup::sandbox(engine, &config, setup, has_agents, &mut notices)?,
+    };
+
+    let [supervisor, agent_supervisor] = [(); 2]
+        .map(|()| Supervisor::new(run))
+        .map(|it| Arc::new(if restrictions.no_network { it.offline() } else { it }));
+    let workdir = setup.step_workdir();
+    // A test or a replay starts only the local MCP servers whose tools its script calls.
+    let mock_tools = builder.mock_tool_names();
+    let is_called =
+        |server: &str| mock_tools.iter().any(|tool| tool_of_server(tool, server).is_some());
+    let (wanted, absent): (Vec<_>, Vec<_>) = config.mcp.iter().partition(|(name, server)| {
+        let is_reachable = !restrictions.no_services || (server.url.is_none() && is_called(name));
+        is_reachable && is_server_used(name, &pipeline, settings, &config)
+    });
+    let wanted = wanted.into_iter();
+    let clients = wanted
+        .map(|server| McpClient::new(server, &keys, workdir.clone(), agent_supervisor.clone()));
+    let servers = McpServers(clients.map(|client| client.map(Arc::new)).collect::<Result<_, _>>()?);
+    let selected = async {
+        let mut tools = engine.tools.configured(&config)?;
+        tools.absent_servers = absent.into_iter().map(|(name, _)| name.clone()).collect();
+        // The servers run in the worktree, which is otherwise made by the first step.
+        if !servers.0.is_empty()
+            && let Some(workspace) = &repos.workspace
+        {
+            notices.extend(workspace.tree(ScopeId::ROOT).lock().await.make(None, &[]).await?);
+        }
+        tools.add_servers(&servers.0).await?;
+        let (client, notices) = (Arc::default(), &mut notices);
+        BackendSelector {
+            settings,
+            resolver,
+            environment: &*builder,
+            tools: &tools,
+            custom: &engine.extensions.backends,
+            client,
+            notices,
+        }
+        .choose_all(&pipeline)
+    };
+    let (backends, editors) = match selected.await {
+        Ok(selected) => selected,
+        Err(bad) => {
+            servers.close().await;
+            if is_new {
+                discard(repos.workspace.as_deref()).await;
+            }
+            return Err(bad.masked(&redactor));
+        }
+    };
+    notices.sort();
+    notices.dedup();
+    let (environment, agent_environment) =
+        (keys.child_environment(), keys.agent_environment(&[], &Default::default()));
+    let resources = LocalResources {
+        cxdb: if uses_services { export::CxdbTarget::of(&config) } else { None },
+        editors,
+        env: builder.build(LocalEnvironment {
+            clock: engine.environments.clock(),
+            launcher: Arc::new(Launcher {
+                supervisor,
+                environment,
+                agent_supervisor,
+                agent_environment,
+                sandbox,
+            }),
+            repos,
+            backends,
+            ignores_files: restrictions.ignores_files,
+        }),
+        custom_handler: CustomHandler(engine.extensions.handlers.clone()),
+        servers,
+        home: engine.home.clone(),
+        interviewer: engine.extensions.interviewer.clone(),
+    };
+    Ok(PreparedRun {
+        pipeline: Arc::new(pipeline),
+        redactor,
+        notices,
+        observers,
+        target: ExecutionTarget::Local(Box::new(resources)),
+    })
+}
+
+/// Whether some agent may call a tool of this MCP server.
+fn is_server_used(server: &str, pipeline: &Pipeline, settings: &Settings, config: &Config) -> bool {
+    let steps = pipeline.all_nodes().map(|(_, node)| node).filter(|node| node.asks_a_model());
+    let mut agents =
+        steps.filter(|node| backend_kind(node, settings, config) == BackendKind::Agent);
+    let names_server =
+        |tools: &Vec<String>| tools.iter().any(|it| tool_of_server(it, server).is_some());
+    agents.any(|node| node.agent.tools.as_ref().is_none_or(names_server))
+}
+
+/// A warning, if any of the texts holds the value of a key.
+pub(crate) fn secrets_in<'a>(
+    redactor: &Redactor,
+    texts: impl IntoIterator<Item = &'a String>,
+) -> Option<String> {
+    let is_altered = texts.into_iter().any(|text| redactor.text(text) != *text);
+    is_altered.then(|| {
+        "the pipeline or an input holds the value of a key, which steps will see as [redacted]"
+            .to_owned()
+    })
+}
+
+/// Refuses a command that holds a key: once redacted, it would do what its author never wrote.
+fn refuse_secret_commands(pipeline: &Pipeline, redactor: &Redactor) -> Result<(), BadInput> {
+    let mut tools = pipeline
+        .all_nodes()
+        .map(|(_, node)| node)
+        .filter(|node| node.node_type() == NodeType::Tool);
+    match tools.find(|node| node.body().is_some_and(|command| redactor.text(command) != command)) {
+        None => Ok(()),
+        Some(node) => Err(BadInput::new(
+            format!("the command of `{}` holds the value of a key, which is never stored", node.id),
+            "name its variable in `pass_env` and write $NAME; if the key is a placeholder, pick another word",
+        )),
+    }
+}
+
+/// The configuration that the run has recorded.
+pub(crate) fn config_of(settings: &Settings) -> Result<Config, BadInput> {
+    serde::Deserialize::deserialize(&settings.config).map_err(|error| {
+        BadInput::bare(format!("the run's recorded configuration is unreadable: {error}"))
+    })
+}
+
+/// Reads the file of `--script`: a path from the current folder, or else a name that is searched for
+/// as an `@file` is.
+pub(crate) fn find_script(name: &str, discovery: &Discovery) -> Result<SourceFile, BadInput> {
+    const MAX_SCRIPT_BYTES: u64 = 64 * 1024 * 1024;
+    if Path::new(name).exists() {
+        return files::read(Path::new(name), MAX_SCRIPT_BYTES);
+    }
+    discovery.find(name, MAX_SCRIPT_BYTES)?.ok_or_else(|| {
+        BadInput::new(format!("there is no script `{name}`"), "name a YAML file with a `nodes` key")
+    })
+}

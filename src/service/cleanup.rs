@@ -1,0 +1,207 @@
+//! Frees the disk space of finished runs, without losing work.
+
+use std::path::Path;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::{Error, History, Service};
+use crate::config::BadInput;
+use crate::git::{self, Workspace};
+use crate::machine::State;
+use crate::model::{RunId, RunStatus};
+use crate::report::Summary;
+use crate::runtime::workspace_setup::git_for;
+use crate::runtime::{now, open};
+use crate::store::RunEntry;
+
+pub(crate) struct CleanupRequest {
+    /// The runs to clean up. Empty for all runs of this project.
+    pub runs: Vec<String>,
+    pub all_projects: bool,
+    /// Also deletes whole runs whose latest event is at least this old.
+    pub older_than: Option<Duration>,
+    /// Only reports what would be removed.
+    pub dry_run: bool,
+    /// Removes uncommitted and unmerged work too.
+    pub force: bool,
+}
+
+#[derive(Serialize)]
+pub(crate) struct CleanedRun {
+    pub run: RunId,
+    pub removed: Option<Removed>,
+    /// Why the run, or the rest of it, was kept.
+    pub kept_for: Option<String>,
+    /// An error from git or the disk.
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Removed {
+    Worktree,
+    /// The whole run: its worktree, git branch, refs, folder and log.
+    Run,
+}
+
+impl Service {
+    /// Returns an entry for each run that had something to remove.
+    pub async fn cleanup(&self, request: &CleanupRequest) -> Result<Vec<CleanedRun>, Error> {
+        let history = if request.runs.is_empty() {
+            self.engine.history_if_any()?
+        } else {
+            Some(self.engine.history()?)
+        };
+        match history {
+            Some(history) => Cleaner { history, home: &self.engine.home }.clean(request).await,
+            None => Ok(Vec::new()),
+        }
+    }
+}
+
+struct Cleaner<'a> {
+    history: History,
+    home: &'a Path,
+}
+
+impl Cleaner<'_> {
+    async fn clean(&self, request: &CleanupRequest) -> Result<Vec<CleanedRun>, Error> {
+        let (history, store) = (&self.history, &self.history.store);
+        let named =
+            request.runs.iter().map(|name| history.find(name)).collect::<Result<Vec<_>, _>>()?;
+        let mut all = Vec::new();
+        for RunEntry { id, summary, .. } in
+            history.runs(request.all_projects || !named.is_empty())?
+        {
+            let is_selected = named.is_empty() || named.contains(&id);
+            let is_child_run = summary.as_ref().is_some_and(Summary::is_item_run);
+            let has_worktree = summary.as_ref().is_some_and(|it| it.workspace.is_some());
+            if !is_selected || is_child_run || !(has_worktree || request.older_than.is_some()) {
+                continue;
+            }
+            let lock = if store.is_held(&id) { None } else { store.try_lock(&id)? };
+            let mut cleaned = CleanedRun { run: id, removed: None, kept_for: None, error: None };
+            match lock {
+                Some(_held) => cleaned.error = self.clean_one(request, &mut cleaned).await.err(),
+                None if named.is_empty() => {}
+                None => cleaned.kept_for = Some("it is running".to_owned()),
+            }
+            if cleaned.removed.is_some() || cleaned.kept_for.is_some() || cleaned.error.is_some() {
+                all.push(cleaned);
+            }
+        }
+        if !request.dry_run && all.iter().any(|it| it.removed == Some(Removed::Run)) {
+            store.compact()?;
+        }
+        Ok(all)
+    }
+
+    /// Removes a run that workers drove. Such a run has no worktree, and its git branch on the
+    /// remote belongs to the user, so that stays.
+    async fn remove_remote_run(
+        &self,
+        request: &CleanupRequest,
+        state: &State,
+        cleaned: &mut CleanedRun,
+    ) -> Result<(), String> {
+        if !(state.has_succeeded() || request.force)
+            && state.trees.values().any(|it| it.first != it.latest)
+        {
+            cleaned.kept_for = Some("its work is only in its snapshots".to_owned());
+            return Ok(());
+        }
+        if !request.dry_run {
+            if let Some(layout) = &state.setup.workspace {
+                git_for(&cleaned.run, state)
+                    .remove_remote_refs(layout, self.home)
+                    .await
+                    .map_err(|error| error.to_string())?;
+            }
+            let store = &self.history.store;
+            let items = store
+                .runs(Some(&cleaned.run.project_of_items()), None)
+                .map_err(|error| error.to_string())?;
+            for run in items.iter().map(|item| &item.id).chain([&cleaned.run]) {
+                store.remove(run).map_err(|error| error.to_string())?;
+            }
+        }
+        cleaned.removed = Some(Removed::Run);
+        Ok(())
+    }
+
+    async fn clean_one(
+        &self,
+        request: &CleanupRequest,
+        cleaned: &mut CleanedRun,
+    ) -> Result<(), String> {
+        let run = &cleaned.run;
+        let (state, _) = self.history.fold(run, |_| {}).map_err(|error| error.to_string())?;
+        let status = state.stop.as_ref().map_or(RunStatus::Interrupted, |stop| stop.status);
+        let is_old = request.older_than.is_some_and(|age| now().since(state.latest_time()) >= age);
+        if !(state.has_ended() || (is_old && request.force)) {
+            cleaned.kept_for = (is_old || !request.runs.is_empty())
+                .then(|| format!("it is {status}, not finished"));
+            return Ok(());
+        }
+        if state.settings.remote.is_some() {
+            return if is_old {
+                self.remove_remote_run(request, &state, cleaned).await
+            } else {
+                Ok(())
+            };
+        }
+        let git = git_for(run, &state);
+        let layout = state.setup.workspace.clone();
+        let workspace =
+            layout.map(|layout| Workspace::open(run, layout, git.clone(), state.trees.clone()));
+        let is_on_disk = workspace.as_ref().is_some_and(Workspace::is_on_disk);
+        let describe = |error: git::Error| error.to_string();
+        if let Some(workspace) = &workspace
+            && !request.force
+            && (is_on_disk || is_old)
+        {
+            // If one scope ended the whole run, the other scopes may still hold unmerged work.
+            let stopped_in_a_scope = state.stop.as_ref().is_some_and(|stop| stop.scope.is_some());
+            let is_wanted = |tree| {
+                (status != RunStatus::Succeeded || stopped_in_a_scope) && !state.is_merged(tree)
+            };
+            cleaned.kept_for = workspace.uncommitted_work(is_wanted).await.map_err(describe)?;
+            if cleaned.kept_for.is_some() {
+                return Ok(());
+            } else if is_old {
+                cleaned.kept_for = workspace
+                    .unmerged_commits(status == RunStatus::Succeeded)
+                    .await
+                    .map_err(describe)?;
+            }
+        }
+        let removes_whole_run = is_old && cleaned.kept_for.is_none();
+        if !request.dry_run {
+            if state.has_crashed() {
+                open::kill_leftovers(run)
+                    .await
+                    .map_err(|_: BadInput| "one of its commands is still working".to_owned())?;
+            }
+            match &workspace {
+                Some(workspace) => workspace.remove_worktrees().await.map_err(describe)?,
+                None if removes_whole_run => {
+                    git.remove_checkout_refs(run, &state.setup.workdir).await
+                }
+                None => {}
+            }
+            if removes_whole_run {
+                if let Some(workspace) = &workspace {
+                    workspace.remove_refs().await.map_err(describe)?;
+                }
+                self.history.store.remove(run).map_err(|error| error.to_string())?;
+            }
+        }
+        cleaned.removed = if removes_whole_run {
+            Some(Removed::Run)
+        } else {
+            is_on_disk.then_some(Removed::Worktree)
+        };
+        Ok(())
+    }
+}
