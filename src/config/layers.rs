@@ -49,6 +49,8 @@ pub(crate) fn load(
             .paths
             .iter_mut()
             .chain(&mut layer.sandbox.writable)
+            .chain(&mut layer.sandbox.readable)
+            .chain(&mut layer.sandbox.sockets)
             .chain(repo_paths)
             .chain(ca_file_paths)
         {

@@ -30,7 +30,8 @@ pub(crate) use resolve::{Endpoint, Resolver};
 pub(crate) use schema::{Api, Config, Price};
 pub(crate) use services::{Services, TemporalSection};
 pub(crate) use workspace::{
-    ForgeKind, ForgeSection, Push, RepoSection, SandboxMode, SandboxSection, WorkspaceSection,
+    ForgeKind, ForgeSection, Push, RepoSection, SandboxMode, SandboxSection, Switch,
+    WorkspaceSection,
 };
 
 use crate::model::{Diagnostic, Redactor};

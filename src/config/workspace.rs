@@ -18,6 +18,9 @@ pub(crate) struct WorkspaceSection {
     #[serde(deserialize_with = "or_default")]
     pub tools: BTreeMap<String, BTreeMap<String, RepoTool>>,
     pub setup: Option<String>,
+    /// Whether the `setup` commands of this section run in the sandbox. They do by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub setup_sandbox: Option<Switch>,
     #[serde(deserialize_with = "or_default")]
     pub include: Vec<String>,
 }
@@ -75,7 +78,8 @@ impl WorkspaceSection {
             false => (self.repos, self.tools),
         };
         let include = [base.include, self.include].concat();
-        Self { repos, tools, setup: self.setup.or(base.setup), include }
+        let setup_sandbox = self.setup_sandbox.or(base.setup_sandbox);
+        Self { repos, tools, setup: self.setup.or(base.setup), setup_sandbox, include }
     }
 }
 
@@ -137,7 +141,23 @@ pub(crate) struct SandboxSection {
     pub mode: Option<SandboxMode>,
     #[serde(deserialize_with = "or_default")]
     pub writable: Vec<PathBuf>,
+    /// Exceptions to the hidden credential stores.
+    #[serde(deserialize_with = "or_default")]
+    pub readable: Vec<PathBuf>,
+    /// The Unix sockets of outside services that stay in reach, or folders that hold them.
+    #[serde(deserialize_with = "or_default")]
+    pub sockets: Vec<PathBuf>,
     pub network: Option<bool>,
+    /// The container image to run in, in place of this machine's own programs.
+    #[serde(deserialize_with = "image")]
+    pub image: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Switch {
+    On,
+    Off,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -154,9 +174,21 @@ impl SandboxSection {
         Self {
             mode: self.mode.or(base.mode),
             writable: [self.writable, base.writable].concat(),
+            readable: [self.readable, base.readable].concat(),
+            sockets: [self.sockets, base.sockets].concat(),
             network: self.network.or(base.network),
+            image: self.image.or(base.image),
         }
     }
+}
+
+fn image<'de, D: Deserializer<'de>>(d: D) -> Result<Option<String>, D::Error> {
+    checked(d, |text| {
+        if text.is_empty() || text.starts_with('-') || text.contains(char::is_whitespace) {
+            return Err("the name of a container image");
+        }
+        Ok(text.to_owned())
+    })
 }
 
 /// Rejects an address with a password, because a run records its configuration.

@@ -55,6 +55,8 @@ pub(crate) struct Restrictions {
     pub no_workspace: bool,
     /// No command may use TCP.
     pub no_network: bool,
+    /// Commands are confined even if no agent can write.
+    pub confines_commands: bool,
     /// As in [`LocalEnvironment::ignores_files`].
     pub ignores_files: bool,
 }

@@ -34,6 +34,7 @@ const TABLE: &[AttributeSpec] = &[
     graph("workspace"),
     graph("workspace.include").template(Text, Always),
     graph("workspace.setup").template(Command, Always),
+    graph("workspace.setup_sandbox"),
     graph("tool_hooks.pre"),
     graph("tool_hooks.post"),
     graph("llm_model"),
@@ -49,6 +50,7 @@ const TABLE: &[AttributeSpec] = &[
     node("tool_command").on(TOOLS).template(Command, WhereItApplies),
     node("timeout"),
     node("cwd").on(CWD_USERS).template(Text, Always),
+    node("sandbox").on(PROCESS_STARTERS),
     node("goal_gate").on(GOAL_GATES),
     node("auto_status"),
     node("allow_partial"),
@@ -138,6 +140,8 @@ const CHAT_USERS: NodeSet = of_types(&[Codergen], LLM_STEP);
 const AGENTS: NodeSet = of_types(&[Codergen, FanIn], LLM_STEP);
 const CWD_USERS: NodeSet =
     of_types(&[Codergen, FanIn, Tool, Commit, PullRequest], LLM_STEP_OR_TOOL);
+const PROCESS_STARTERS: NodeSet =
+    of_types(&[Codergen, FanIn, Tool, Commit, PullRequest], "each LLM step or tool that needs it");
 const SCHEMA_USERS: NodeSet = of_types(&[Codergen, FanIn, Tool], LLM_STEP_OR_TOOL);
 const TOOLS: NodeSet = of_types(&[Tool], "a tool (`shape=parallelogram`)");
 const GATES: NodeSet = of_types(&[Human], "a gate (`shape=hexagon`)");

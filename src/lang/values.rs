@@ -30,6 +30,14 @@ pub(super) fn boolean(text: &str) -> Parsed<bool> {
     text.trim().to_ascii_lowercase().parse().map_err(|_| "true or false")
 }
 
+pub(super) fn switch(text: &str) -> Parsed<bool> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "on" => Ok(true),
+        "off" => Ok(false),
+        _ => Err("on or off"),
+    }
+}
+
 pub(super) fn count(text: &str) -> Parsed<u32> {
     text.trim().parse().map_err(|_| "a whole number, 0 or more")
 }

@@ -238,6 +238,8 @@ pub(crate) struct Node {
     pub default_thread: Option<String>,
     pub goal_gate: bool,
     pub auto_status: bool,
+    /// `sandbox=off`: the step's processes have the user's rights and the full environment.
+    pub is_unconfined: bool,
     /// The node's own `on_failure`, if it has one.
     pub continue_on_failure: Option<bool>,
     pub retry: RetryRules,

@@ -93,6 +93,8 @@ pub(crate) struct WorkspaceRules {
     pub uses_worktree: Option<bool>,
     pub include: Option<String>,
     pub setup: Option<String>,
+    /// `workspace.setup_sandbox=off`.
+    pub is_setup_unconfined: bool,
 }
 
 #[derive(Debug, PartialEq)]

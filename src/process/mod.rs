@@ -2,10 +2,10 @@
 //! that it can be stopped together with its descendants.
 
 mod capture;
+mod host;
 mod landlock;
 pub(crate) mod open_files;
 mod process_tree;
-
 mod sandbox;
 mod server;
 mod watchdog;
@@ -26,8 +26,10 @@ use tokio::process::Child;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use capture::Capture;
+use host::Confinement;
+pub(crate) use host::HostSandbox;
 use process_tree::ProcessTree;
-pub(crate) use sandbox::{Confinement, Sandbox};
+pub(crate) use sandbox::{Access, Sandbox};
 pub(crate) use server::ServerProcess;
 use watchdog::Watchdog;
 

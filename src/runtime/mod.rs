@@ -23,6 +23,7 @@ mod options;
 mod preflight;
 pub(crate) mod remote;
 mod run;
+mod sandbox_setup;
 mod stop_tokens;
 #[cfg(test)]
 pub(crate) mod tests;

@@ -19,6 +19,7 @@ use crate::process::Supervisor;
 use crate::runtime::backends::{BackendSelector, backend_kind};
 use crate::runtime::preflight::preflight;
 use crate::runtime::remote::{self, Scheduler};
+use crate::runtime::sandbox_setup::{self, SandboxNeed};
 use crate::runtime::workspace_setup::{self, RunLocation, discard};
 use crate::runtime::{Engine, Observer};
 use crate::steps::CustomHandler;
@@ -134,10 +135,6 @@ pub(crate) async fn prepare_run(
     let has_agents = pipeline.all_nodes().any(|(_, node)| {
         node.asks_a_model() && backend_kind(node, settings, &config) == BackendKind::Agent
     });
-    let sandbox = match settings.simulate || restrictions.no_workspace {
-        true => None,
-        false => workspace_setup::sandbox(engine, &config, setup, has_agents, &mut notices)?,
-    };
 
     let [supervisor, agent_supervisor] = [(); 2]
         .map(|()| Supervisor::new(run))
@@ -165,19 +162,32 @@ pub(crate) async fn prepare_run(
             notices.extend(workspace.tree(ScopeId::ROOT).lock().await.make(None, &[]).await?);
         }
         tools.add_servers(&servers.0).await?;
-        let (client, notices) = (Arc::default(), &mut notices);
-        BackendSelector {
+        let client = Arc::default();
+        let (backends, editors) = BackendSelector {
             settings,
             resolver,
             environment: &*builder,
             tools: &tools,
             custom: &engine.extensions.backends,
             client,
-            notices,
+            notices: &mut notices,
         }
-        .choose_all(&pipeline)
+        .choose_all(&pipeline)?;
+        let confines_authors = !editors.is_empty() || restrictions.confines_commands;
+        let need = match (confines_authors, has_agents) {
+            (true, _) => SandboxNeed::Required,
+            (false, true) => SandboxNeed::Optional,
+            (false, false) => SandboxNeed::None,
+        };
+        let sandbox = match settings.simulate || restrictions.no_workspace {
+            true => None,
+            false => sandbox_setup::sandbox(engine, &config, setup, need, &mut notices).await?,
+        };
+        let supervisors = [supervisor, agent_supervisor];
+        let launcher = Launcher::new(supervisors, &keys, sandbox, confines_authors);
+        Ok::<_, BadInput>((backends, editors, launcher))
     };
-    let (backends, editors) = match selected.await {
+    let (backends, editors, launcher) = match selected.await {
         Ok(selected) => selected,
         Err(bad) => {
             servers.close().await;
@@ -189,20 +199,12 @@ pub(crate) async fn prepare_run(
     };
     notices.sort();
     notices.dedup();
-    let (environment, agent_environment) =
-        (keys.child_environment(), keys.agent_environment(&[], &Default::default()));
     let resources = LocalResources {
         cxdb: if uses_services { export::CxdbTarget::of(&config) } else { None },
         editors,
         env: builder.build(LocalEnvironment {
             clock: engine.environments.clock(),
-            launcher: Arc::new(Launcher {
-                supervisor,
-                environment,
-                agent_supervisor,
-                agent_environment,
-                sandbox,
-            }),
+            launcher: Arc::new(launcher),
             repos,
             backends,
             ignores_files: restrictions.ignores_files,

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::config::{BadInput, Config, Keys, SandboxMode, files};
+use crate::config::{BadInput, Config, Keys};
 use crate::env::Repositories;
 use crate::forge::Forges;
 use crate::git::{Git, LayoutPlanner, Workspace};
@@ -13,7 +13,6 @@ use crate::machine::State;
 use crate::model::{
     Context, Event, Pipeline, RunId, ScopeId, Settings, Setup, WorkspaceLayout, text,
 };
-use crate::process::Sandbox;
 use crate::runtime::wiring::config_of;
 use crate::runtime::{Engine, Error, Options};
 use crate::store::StoreError;
@@ -135,27 +134,6 @@ pub(super) async fn repositories(
         workspace = Some(Arc::new(Workspace::open(run, layout.clone(), git.clone(), records)));
     }
     Ok(Repositories::new(workspace, git, forges, config.workspace.clone()))
-}
-
-/// Builds the sandbox for agents' commands. `is_used` means that some agent could run a command.
-pub(super) fn sandbox(
-    engine: &Engine,
-    config: &Config,
-    setup: &Setup,
-    is_used: bool,
-    notices: &mut Vec<String>,
-) -> Result<Option<Sandbox>, BadInput> {
-    let is_on = config.sandbox.mode != Some(SandboxMode::Off);
-    if !is_used && config.sandbox.mode != Some(SandboxMode::Required) {
-        return Ok(None);
-    }
-    if is_on && let Some(limitation) = Sandbox::missing_support(&config.sandbox) {
-        notices.push(limitation.to_owned());
-    }
-    let repos =
-        setup.workspace.iter().flat_map(|it| &it.repos).flat_map(|it| [&it.checkout, &it.git_dir]);
-    let guarded = repos.map(PathBuf::as_path).chain([files::project(&setup.workdir), &engine.home]);
-    Sandbox::new(&config.sandbox, &guarded.map(resolve_links).collect::<Vec<_>>())
 }
 
 /// Git for a run, with the forges' tokens and without the other keys.

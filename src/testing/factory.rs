@@ -43,11 +43,14 @@ impl EnvironmentFactory for RunMode {
     fn restrictions(&self) -> Restrictions {
         match self {
             Self::Normal => Restrictions::default(),
-            Self::Test { restrictions, .. } => Restrictions { no_services: true, ..*restrictions },
+            Self::Test { restrictions, .. } => {
+                Restrictions { no_services: true, confines_commands: true, ..*restrictions }
+            }
             Self::Replay { .. } => Restrictions {
                 no_services: true,
                 no_workspace: true,
                 no_network: false,
+                confines_commands: false,
                 ignores_files: true,
             },
         }

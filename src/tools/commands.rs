@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::tool_runtime::ToolCommand;
-use super::{CallFailure, ToolEntry, ToolRunner, ToolRuntime, arguments, parameters};
+use super::{CallFailure, Origin, ToolEntry, ToolRunner, ToolRuntime, arguments, parameters};
 use crate::config::CommandTool;
 use crate::lang::shell::Placeholders;
 use crate::lang::values;
@@ -48,7 +48,7 @@ async fn run(
         .run(ToolCommand {
             label,
             code,
-            is_from_model: true,
+            origin: Origin::Agent,
             variables: Vec::new(),
             stdin: None,
             timeout,

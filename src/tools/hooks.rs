@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::commands::DEFAULT_TIMEOUT;
 use super::tool_runtime::ToolCommand;
-use super::{CallFailure, ToolRuntime};
+use super::{CallFailure, Origin, ToolRuntime};
 use crate::model::{ToolCall, ToolResult};
 
 /// Runs a hook with the call as JSON on its stdin. Only the `post` hook has a `result`.
@@ -23,7 +23,7 @@ pub(super) async fn run(
     let command = ToolCommand {
         label,
         code,
-        is_from_model: false,
+        origin: Origin::Hook,
         variables: vec![("ORCHESTRA_TOOL_NAME", call.name.as_str().into())],
         stdin: Some(&format!("{payload}\n")),
         timeout: DEFAULT_TIMEOUT,

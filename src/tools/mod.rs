@@ -9,6 +9,7 @@ mod hooks;
 mod library;
 mod mcp;
 mod registry;
+mod runner;
 mod search;
 mod tool_runtime;
 mod toolbox;
@@ -24,7 +25,8 @@ pub(crate) use folder::Folder;
 pub use library::{Tool, ToolContext, ToolError};
 pub(crate) use mcp::McpClient;
 pub(crate) use registry::{ToolRegistry, built_in_spec};
-pub(crate) use tool_runtime::{Launcher, ToolRuntime};
+pub(crate) use runner::{Launcher, Origin, Runner};
+pub(crate) use tool_runtime::ToolRuntime;
 pub(crate) use toolbox::Toolbox;
 pub(crate) use tracker::WriteTracker;
 

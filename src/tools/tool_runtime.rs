@@ -5,35 +5,23 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{CallFailure, Folder};
-use crate::config::{ChildVariables, files};
-use crate::git::{SharedTree, writable_for_git};
+use super::{CallFailure, Folder, Origin, Runner};
+use crate::config::files;
+use crate::git::SharedTree;
 use crate::lang::MAX_SOURCE_BYTES;
 use crate::model::text;
-use crate::process::{Capture, Confinement, Ending, Job, Program, Sandbox, Supervisor, Variables};
+use crate::process::{Capture, Ending, Job, Program, Variables};
 use crate::store::StageFolder;
 
 type LiveOutput = Arc<dyn Fn(&[u8]) + Send + Sync>;
-
-/// Starts the child processes of a run.
-pub(crate) struct Launcher {
-    /// Runs the pipeline author's commands, whose background processes may outlive the run.
-    pub supervisor: Arc<Supervisor>,
-    /// The variables of the author's commands and hooks.
-    pub environment: ChildVariables,
-    /// Runs the processes of agents, which all end when the run stops.
-    pub agent_supervisor: Arc<Supervisor>,
-    /// The variables of commands that a model writes, which include no secrets.
-    pub agent_environment: ChildVariables,
-    pub sandbox: Option<Sandbox>,
-}
 
 /// The folders, processes and variables that one step's tools use.
 #[derive(Clone)]
 pub(crate) struct ToolRuntime {
     pub folder: Folder,
     pub stage: StageFolder,
-    pub launcher: Arc<Launcher>,
+    /// Use [`Self::runner`] to start a process.
+    pub step_runner: Runner,
     pub variables: Variables,
     pub live: LiveOutput,
     /// The step's worktrees. `None` for a run in the user's own folder.
@@ -48,14 +36,22 @@ pub(super) struct ToolCommand<'a> {
     /// The base name of the command's files in the stage folder.
     pub label: &'a str,
     pub code: &'a str,
-    /// A command that a model chose gets no secrets, and runs in the sandbox.
-    pub is_from_model: bool,
+    pub origin: Origin,
     pub variables: Variables,
     pub stdin: Option<&'a str>,
     pub timeout: Duration,
 }
 
 impl ToolRuntime {
+    /// Starts the step's processes. An agent's may write only in its `cwd`.
+    pub fn runner(&self, origin: Origin) -> Runner {
+        let mut runner = self.step_runner.clone().with_origin(origin);
+        if origin == Origin::Agent {
+            runner.access.work = self.folder.cwd.clone();
+        }
+        runner
+    }
+
     /// The text of the attempt's status file, if it has written one.
     pub fn status_file(&self) -> Option<String> {
         let path = self.stage.written_status_files().into_iter().next()?;
@@ -71,24 +67,17 @@ impl ToolRuntime {
     /// Runs the command, and returns its stdout and stderr interleaved. A non-zero exit is a failure.
     pub(super) async fn run(&self, command: ToolCommand<'_>) -> Result<String, CallFailure> {
         let names = ["sh", "in", "log", "err"].map(|ending| format!("{}.{ending}", command.label));
-        let ran = self.execute(&command, &names).await;
+        let runner = self.runner(command.origin);
+        let ran = self.execute(&runner, &command, &names).await;
         for name in &names {
             let _ = std::fs::remove_file(self.stage.path.join(name));
         }
         let (ending, output) = ran.map_err(|error| format!("Cannot run the command: {error}."))?;
         let output =
             output.replace(&format!("{}: ", self.stage.path.join(&names[0]).display()), "");
-        let sandboxed_tree = if command.is_from_model && self.launcher.sandbox.is_some() {
-            self.tree.as_ref()
-        } else {
-            None
-        };
-        if let Some(tree) = sandboxed_tree {
-            tree.lock().await.remove_stale_markers();
-        }
         let how = match ending {
             // In the sandbox, git prints this on every commit, about markers that were just removed.
-            Ending::Exited(0) if sandboxed_tree.is_some() => {
+            Ending::Exited(0) if runner.is_sandboxed() => {
                 let lines = output
                     .lines()
                     .filter(|it| !it.ends_with("/packed-refs.lock': Permission denied"));
@@ -117,18 +106,9 @@ impl ToolRuntime {
         Ok(Self { folder: Folder { cwd, ..self.folder.clone() }, ..self.clone() })
     }
 
-    async fn confinement(&self) -> Option<Confinement> {
-        let (sandbox, run_folder) = (self.launcher.sandbox.as_ref()?, self.stage.path.parent()?);
-        let mut own = match &self.tree {
-            Some(tree) => tree.lock().await.writable_for_git(),
-            None => writable_for_git(&self.folder.cwd),
-        };
-        own.extend([self.folder.cwd.clone(), run_folder.to_owned()]);
-        Some(sandbox.confinement(own, run_folder.join(".tmp")))
-    }
-
     async fn execute(
         &self,
+        runner: &Runner,
         command: &ToolCommand<'_>,
         [code, input, log, errors]: &[String; 4],
     ) -> io::Result<(Ending, String)> {
@@ -144,24 +124,13 @@ impl ToolRuntime {
             self.capture(name, move |bytes| live(bytes))
         };
         let (mut stdout, mut stderr) = (capture(log), capture(errors));
-        let Launcher { environment, agent_environment, .. } = &*self.launcher;
-        let (environment, confinement) = match command.is_from_model {
-            true => (agent_environment, self.confinement().await),
-            false => (environment, None),
-        };
         let job = Job {
-            confinement,
             variables: [self.variables.clone(), command.variables.clone()].concat(),
             stdin: stdin.as_deref(),
             timeout: command.timeout,
-            ..Job::new(Program::Script(&file), &self.folder.cwd, environment)
+            ..Job::new(Program::Script(&file), &self.folder.cwd, runner.environment())
         };
-        let ending = self.launcher.agent_supervisor.run(
-            job,
-            [&mut stdout, &mut stderr],
-            &self.folder.cancel,
-        );
-        let ending = ending.await?;
+        let ending = runner.run(job, [&mut stdout, &mut stderr], &self.folder.cancel).await?;
         // A syntax error on the first line comes before the streams are merged.
         Ok((ending, stdout.into_text(None) + &stderr.into_text(None)))
     }

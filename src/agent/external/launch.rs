@@ -18,6 +18,7 @@ use crate::model::{
 };
 use crate::process::{Ending, Job, Program};
 use crate::store::StageFolder;
+use crate::tools::Origin;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(2 * 3600);
 /// Linux limits one argument to 128 KiB.
@@ -95,11 +96,8 @@ impl Launch<'_> {
             cancel: cancel.clone(),
         };
         let ending = {
-            let running = tool_runtime.launcher.agent_supervisor.run(
-                job,
-                [&mut stdout, &mut stderr],
-                &cancel,
-            );
+            let runner = tool_runtime.runner(Origin::Agent).without_sandbox();
+            let running = runner.run(job, [&mut stdout, &mut stderr], &cancel);
             let (mut running, mut snapshotted_calls) = (std::pin::pin!(running), 0);
             loop {
                 tokio::select! {

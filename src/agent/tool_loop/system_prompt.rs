@@ -7,7 +7,7 @@ use crate::config::files;
 use crate::lang::MAX_SOURCE_BYTES;
 use crate::model::{Message, Node, Role, text};
 use crate::prompt::ASK_FOR_A_VERDICT;
-use crate::tools::Toolbox;
+use crate::tools::{Origin, Toolbox};
 
 const HOW_TO_WORK: &str = include_str!("../../../prompts/agent/system.md");
 const UNATTENDED: &str = include_str!("../../../prompts/agent/alone.md");
@@ -23,11 +23,12 @@ pub(super) fn build(node: &Node, toolbox: &Toolbox, conversation: &Conversation)
         (false, false) => UNATTENDED.to_owned(),
     };
     let has_a_shell = toolbox.specs.iter().any(|spec| spec.name.ends_with("shell"));
-    let sandbox_notice = if has_a_shell && conversation.tool_runtime.launcher.sandbox.is_some() {
-        format!("{SANDBOX}\n")
-    } else {
-        String::new()
-    };
+    let sandbox_notice =
+        if has_a_shell && conversation.tool_runtime.runner(Origin::Agent).is_sandboxed() {
+            format!("{SANDBOX}\n")
+        } else {
+            String::new()
+        };
     let general =
         (!toolbox.specs.is_empty()).then(|| format!("{HOW_TO_WORK}\n{sandbox_notice}{ending}"));
     let parts = general

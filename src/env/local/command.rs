@@ -5,24 +5,49 @@ use std::path::Path;
 
 use super::{LocalEnvironment, stage_folder};
 use crate::agent::StepError;
+use crate::config::files;
 use crate::env::files::{COMMAND_FILE, STDERR_FILE, STDOUT_FILE, VALUES_FILE};
 use crate::env::{CommandRequest, FinishedCommand, Step};
 use crate::lang::{aliases, shell};
-use crate::model::{Fault, FaultKind};
-use crate::process::{Capture, Job, Program, Variables};
+use crate::model::{Fault, FaultKind, ScopeId};
+use crate::process::{Access, Capture, Job, Program, Variables};
 use crate::store::{StageFolder, StoreError};
-use crate::tools::Launcher;
+use crate::tools::Runner;
 
 impl LocalEnvironment {
+    /// Starts the processes of a step.
+    pub(super) fn runner(&self, step: &Step<'_>) -> Runner {
+        let (tree, run) = (step.pending.place.tree(), step.run_context);
+        let runner = self.runner_in(tree, &run.workdir, &run.folder.path);
+        if step.node.is_unconfined { runner.without_sandbox() } else { runner }
+    }
+
+    /// Starts processes in a tree. `workdir` is the folder that the user started the run in.
+    pub(super) fn runner_in(&self, tree: ScopeId, workdir: &Path, run_folder: &Path) -> Runner {
+        let workspace = self.repos.workspace.as_ref();
+        let root = match workspace {
+            Some(workspace) => workspace.layout.path(tree),
+            None => files::project(workdir).to_owned(),
+        };
+        let access = Access {
+            tree: root.clone(),
+            work: root,
+            run_folder: run_folder.to_owned(),
+            ..Access::default()
+        };
+        self.launcher.runner(access, workspace.map(|it| it.tree(tree)))
+    }
+
     /// Runs the command in `cwd`, and keeps its code and its output in `folder`.
     pub(super) async fn execute(
         &self,
         step: &Step<'_>,
+        runner: &Runner,
         command: &CommandRequest<'_>,
         cwd: &Path,
         folder: &StageFolder,
     ) -> Result<FinishedCommand, StepError> {
-        let shell::Script { definitions, body } = self.with_checked_pipes(command, folder);
+        let shell::Script { definitions, body } = with_checked_pipes(runner, command, folder);
         let prelude = match definitions.as_str() {
             "" => String::new(),
             // The prelude shares the first line, so that the shell's line numbers are the author's.
@@ -32,15 +57,14 @@ impl LocalEnvironment {
             ),
         };
         let file = folder.write(COMMAND_FILE, &format!("{prelude}{body}\n"))?;
-        let Launcher { supervisor, environment, .. } = &*self.launcher;
         let job = Job {
             variables: step_variables(step, &stage_folder(step)),
             timeout: command.timeout,
-            ..Job::new(Program::Script(&file), cwd, environment)
+            ..Job::new(Program::Script(&file), cwd, runner.environment())
         };
         let mut stdout = capture(step, folder, STDOUT_FILE);
         let mut stderr = capture(step, folder, STDERR_FILE);
-        let ending = supervisor.run(job, [&mut stdout, &mut stderr], step.cancel).await;
+        let ending = runner.run(job, [&mut stdout, &mut stderr], step.cancel).await;
         let ending = ending.map_err(|source| match source.kind() {
             ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => {
                 StepError::from(StoreError::File { path: folder.path.clone(), source })
@@ -55,21 +79,21 @@ impl LocalEnvironment {
             stderr: captured_text(step, folder, stderr, STDERR_FILE),
         })
     }
+}
 
-    /// Rewrites the command so that a filter such as `tail` hides no failure.
-    fn with_checked_pipes(
-        &self,
-        command: &CommandRequest<'_>,
-        folder: &StageFolder,
-    ) -> shell::Script {
-        let statuses = if self.launcher.supervisor.has_bash() {
-            shell::StageStatuses::Variable
-        } else {
-            shell::StageStatuses::Files(format!("{}/.pipe-status-", folder.path.display()))
-        };
-        let rules = shell::PipeRules { statuses, fail_on_sigpipe: command.fail_on_sigpipe };
-        command.code.with_checked_pipes(&rules)
-    }
+/// Rewrites the command so that a filter such as `tail` hides no failure.
+fn with_checked_pipes(
+    runner: &Runner,
+    command: &CommandRequest<'_>,
+    folder: &StageFolder,
+) -> shell::Script {
+    let statuses = if runner.has_bash() {
+        shell::StageStatuses::Variable
+    } else {
+        shell::StageStatuses::Files(format!("{}/.pipe-status-", folder.path.display()))
+    };
+    let rules = shell::PipeRules { statuses, fail_on_sigpipe: command.fail_on_sigpipe };
+    command.code.with_checked_pipes(&rules)
 }
 
 /// The environment variables that every child process of the step gets.

@@ -80,7 +80,7 @@ impl Environment for LocalEnvironment {
             },
             variables: command::step_variables(step, &stage),
             stage,
-            launcher: self.launcher.clone(),
+            step_runner: self.runner(step),
             tree: self.tree(step),
             owner: format!("{}/{}", driver.run, place.tree()),
             repos: self.repo_folders(step),
@@ -105,7 +105,7 @@ impl Environment for LocalEnvironment {
         step: &Step<'_>,
         command: &CommandRequest<'_>,
     ) -> Result<FinishedCommand, StepError> {
-        self.execute(step, command, &self.cwd(step)?, &stage_folder(step)).await
+        self.execute(step, &self.runner(step), command, &self.cwd(step)?, &stage_folder(step)).await
     }
 
     async fn wait_for_backoff(&self, step: &Step<'_>) -> Result<(), Suspend> {
@@ -151,13 +151,6 @@ impl Environment for LocalEnvironment {
     }
 
     async fn stop_processes(&self, keep_background: bool) {
-        let Launcher { supervisor, agent_supervisor, .. } = &*self.launcher;
-        // Without a release, the watchdog kills whatever could not be ended here.
-        if agent_supervisor.end_all().await.is_ok() {
-            agent_supervisor.release();
-        }
-        if keep_background || supervisor.end_all().await.is_ok() {
-            supervisor.release();
-        }
+        self.launcher.stop(keep_background).await;
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::LocalEnvironment;
 use crate::agent::{StepError, Suspend};
-use crate::config::{Push, RepoSection};
+use crate::config::{Push, RepoSection, Switch, WorkspaceSection};
 use crate::env::{CommandRequest, Step};
 use crate::git::{self, SharedTree, Tree, Workspace};
 use crate::lang::shell::Script;
@@ -18,12 +18,14 @@ const SETUP_TIMEOUT: Duration = Duration::from_secs(3600);
 struct SetupCommand {
     code: Script,
     cwd: PathBuf,
+    is_unconfined: bool,
 }
 
 impl SetupCommand {
     /// A command from the configuration, which is not a template.
-    fn literal(code: &str, cwd: PathBuf) -> Self {
-        Self { code: Script { definitions: String::new(), body: code.to_owned() }, cwd }
+    fn literal(code: &str, cwd: PathBuf, settings: &WorkspaceSection) -> Self {
+        let code = Script { definitions: String::new(), body: code.to_owned() };
+        Self { code, cwd, is_unconfined: settings.setup_sandbox == Some(Switch::Off) }
     }
 }
 
@@ -77,19 +79,20 @@ impl LocalEnvironment {
         let mut commands = Vec::new();
         for (repo, path) in &new_worktrees {
             if let Some(code) = settings.repos.get(&repo.name).and_then(|it| it.setup.as_ref()) {
-                commands.push(SetupCommand::literal(code, path.join(&repo.prefix)));
+                commands.push(SetupCommand::literal(code, path.join(&repo.prefix), settings));
             }
         }
         if let Some(code) = &settings.setup {
-            commands.push(SetupCommand::literal(code, workdir.to_owned()));
+            commands.push(SetupCommand::literal(code, workdir.to_owned(), settings));
         }
         if let Some(source) = &step.run_context.pipeline.workspace.setup {
             let rendered = step.templates().command(source);
             let code = rendered.map_err(|fault| fault.within("workspace.setup"))?.script;
-            commands.push(SetupCommand { code, cwd: workdir.to_owned() });
+            let is_unconfined = step.run_context.pipeline.workspace.is_setup_unconfined;
+            commands.push(SetupCommand { code, cwd: workdir.to_owned(), is_unconfined });
         }
         for command in &commands {
-            self.run_setup_command(step, command).await?;
+            self.run_setup_command(step, tree, command).await?;
         }
         if !commands.is_empty() {
             tree.undo_setup().await?;
@@ -100,12 +103,17 @@ impl LocalEnvironment {
     async fn run_setup_command(
         &self,
         step: &Step<'_>,
-        SetupCommand { code, cwd }: &SetupCommand,
+        tree: &Tree,
+        SetupCommand { code, cwd, is_unconfined }: &SetupCommand,
     ) -> Result<(), StepError> {
         let folder = step.run_context.folder.setup_folder(step.pending.place.tree());
         folder.prepare(&[])?;
         let command = CommandRequest { code, timeout: SETUP_TIMEOUT, fail_on_sigpipe: false };
-        let finished = self.execute(step, &command, cwd, &folder).await?;
+        // Any step may be the first in a tree, so its own `sandbox` must not apply to the setup.
+        let (id, run) = (step.pending.place.tree(), step.run_context);
+        let runner = self.runner_in(id, &run.workdir, &run.folder.path).with_locked_tree(tree);
+        let runner = if *is_unconfined { runner.without_sandbox() } else { runner };
+        let finished = self.execute(step, &runner, &command, cwd, &folder).await?;
         let problem = match finished.ending {
             Ending::Exited(0) => return Ok(()),
             Ending::Cancelled => return Err(Suspend::Cancelled.into()),

@@ -185,6 +185,7 @@ impl PipelineBuilder<'_> {
                 .or_else(|| node.subgraph_classes.first().cloned()),
             goal_gate: self.flag(own, "goal_gate"),
             auto_status: self.flag(own, "auto_status"),
+            is_unconfined: self.read(own, "sandbox", values::switch) == Some(false),
             continue_on_failure: self.read(own, "on_failure", values::on_failure),
             retry: self.retry(own, inherited),
             retry_targets: self.retry_targets(own),
@@ -208,6 +209,8 @@ impl PipelineBuilder<'_> {
             uses_worktree: self.read(own, "workspace", values::workspace),
             include: own.text("workspace.include").map(str::to_owned),
             setup: own.text("workspace.setup").map(str::to_owned),
+            is_setup_unconfined: self.read(own, "workspace.setup_sandbox", values::switch)
+                == Some(false),
         }
     }
 

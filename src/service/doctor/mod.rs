@@ -13,7 +13,7 @@ use super::Service;
 use crate::config::{BadInput, Config, Keys, Resolver, SandboxMode};
 use crate::git::Git;
 use crate::model::{BackendKind, ModelChoice, RunId, text};
-use crate::process::{Sandbox, find_program};
+use crate::process::{HostSandbox, find_program};
 use crate::store::{Store, StoreError};
 
 pub(crate) struct DoctorRequest {
@@ -228,14 +228,10 @@ fn programs(config: &Config, keys: &Keys) -> Vec<Check> {
 
 fn sandbox(config: &Config) -> Check {
     let mode = config.sandbox.mode.unwrap_or_default();
-    match Sandbox::missing_support(&config.sandbox) {
+    match HostSandbox::check_support(&config.sandbox) {
         _ if mode == SandboxMode::Off => Check::ok("sandbox", "it is turned off"),
-        None => Check::ok("sandbox", "Landlock confines an agent's shell"),
-        Some(lack) => Check::problem(
-            "sandbox",
-            lack,
-            "run on a newer Linux, or in a container of your own with `sandbox: {mode: off}`",
-        )
-        .required_if(mode == SandboxMode::Required),
+        Ok(()) => Check::ok("sandbox", "Landlock confines agents and the code that they write"),
+        Err(lack) => Check::problem("sandbox", lack.what, lack.fix)
+            .required_if(mode == SandboxMode::Required),
     }
 }
