@@ -97,7 +97,7 @@ async fn fetch(
         }
         repos.push(git.fetch_commits(repo, &engine.home, &commits).await?);
     }
-    let layout = Arc::new(WorkspaceLayout { folder: folder.to_owned(), repos });
+    let layout = Arc::new(WorkspaceLayout { folder: folder.to_owned(), repos, is_in_place: false });
     let workspace = Workspace::open(run, layout, git, trees.clone());
     let is_child_run = state.item_of().is_some();
     workspace.remove_from_worker(is_child_run).await?;

@@ -23,6 +23,12 @@ pub(crate) struct WorkspaceSection {
     pub setup_sandbox: Option<Switch>,
     #[serde(deserialize_with = "or_default")]
     pub include: Vec<String>,
+    /// `false` lets an agent write in the current folder with no snapshots.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub snapshots: Option<bool>,
+    /// The size of the largest current folder that a run takes snapshots of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub snapshot_limit_mb: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -79,7 +85,15 @@ impl WorkspaceSection {
         };
         let include = [base.include, self.include].concat();
         let setup_sandbox = self.setup_sandbox.or(base.setup_sandbox);
-        Self { repos, tools, setup: self.setup.or(base.setup), setup_sandbox, include }
+        Self {
+            repos,
+            tools,
+            setup: self.setup.or(base.setup),
+            setup_sandbox,
+            include,
+            snapshots: self.snapshots.or(base.snapshots),
+            snapshot_limit_mb: self.snapshot_limit_mb.or(base.snapshot_limit_mb),
+        }
     }
 }
 

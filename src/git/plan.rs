@@ -101,7 +101,7 @@ impl LayoutPlanner<'_> {
         if folder.to_str().is_none() {
             return Err(Error::new("ORCHESTRA_HOME is not UTF-8").fix("name another folder"));
         }
-        Ok(WorkspaceLayout { folder, repos })
+        Ok(WorkspaceLayout { folder, repos, is_in_place: false })
     }
 
     async fn repo(&self, name: Option<&str>, folder: &Path, base: Option<&str>) -> Result<Repo> {
@@ -160,6 +160,7 @@ impl LayoutPlanner<'_> {
             included: Vec::new(),
             borrowed: Vec::new(),
             relay: None,
+            has_exact_snapshots: false,
         })
     }
 

@@ -44,6 +44,10 @@ impl Tree {
         self.worktrees.iter_mut().all(Worktree::is_in_place)
     }
 
+    pub fn is_user_folder(&self) -> bool {
+        self.layout.is_user_folder(self.id)
+    }
+
     pub fn is_recorded(&self) -> bool {
         self.record.is_some()
     }

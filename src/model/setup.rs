@@ -22,6 +22,9 @@ pub(crate) struct Setup {
     /// `None` for a run that works directly in `workdir`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workspace: Option<Arc<WorkspaceLayout>>,
+    /// Set in place of `workspace` if the run works directly in `workdir`, and takes snapshots there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub in_place: Option<Arc<WorkspaceLayout>>,
     pub start: NodeId,
     /// The graph's attributes, the goal and the inputs.
     pub context: Values,
@@ -29,6 +32,11 @@ pub(crate) struct Setup {
 }
 
 impl Setup {
+    /// Where the run's trees and repositories are. `None` for a run that takes no snapshots.
+    pub fn layout(&self) -> Option<&Arc<WorkspaceLayout>> {
+        self.workspace.as_ref().or(self.in_place.as_ref())
+    }
+
     /// The working folder of the steps in the root scope.
     pub fn step_workdir(&self) -> PathBuf {
         self.workspace.as_ref().map_or(self.workdir.clone(), |it| it.workdir(ScopeId::ROOT))

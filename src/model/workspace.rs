@@ -16,6 +16,10 @@ pub(crate) struct WorkspaceLayout {
     /// The folder of the run's own tree. The other trees are its siblings.
     pub folder: PathBuf,
     pub repos: Vec<Repo>,
+    /// The run's own tree is the user's folder, and nothing is stored at `folder`. The first
+    /// repository holds the steps' working folder.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_in_place: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,6 +44,10 @@ pub(crate) struct Repo {
     /// Set for a run on workers. `checkout` and `git_dir` then refer to the latest worker's clone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub relay: Option<SnapshotRemote>,
+    /// Snapshots hold each file's bytes as they are on disk, without git's conversions. Set for a
+    /// run in the user's folder, and for its forks.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_exact_snapshots: bool,
 }
 
 /// The remote through which a repository's snapshots pass from one machine to another.
@@ -57,6 +65,11 @@ impl WorkspaceLayout {
         self.repos.iter().any(|repo| repo.relay.is_some())
     }
 
+    pub fn is_user_folder(&self, tree: ScopeId) -> bool {
+        self.is_in_place && tree == ScopeId::ROOT
+    }
+
+    /// The folder that Orchestra makes for the tree. It is never the user's.
     pub fn folder_of(&self, tree: ScopeId) -> PathBuf {
         let mut folder = self.folder.clone().into_os_string();
         if tree != ScopeId::ROOT {
@@ -66,12 +79,16 @@ impl WorkspaceLayout {
     }
 
     pub fn worktree(&self, tree: ScopeId, repo: &Repo) -> PathBuf {
-        self.folder_of(tree).join(&repo.name)
+        match self.is_user_folder(tree) {
+            true => repo.checkout.clone(),
+            false => self.folder_of(tree).join(&repo.name),
+        }
     }
 
     /// The tree's only worktree, or the folder that contains its worktrees if there are several.
     pub fn path(&self, tree: ScopeId) -> PathBuf {
         match self.repos.as_slice() {
+            [first, ..] if self.is_in_place => self.worktree(tree, first),
             [only] => self.worktree(tree, only),
             _ => self.folder_of(tree),
         }
@@ -80,7 +97,9 @@ impl WorkspaceLayout {
     /// The working folder of the steps that run in the tree.
     pub fn workdir(&self, tree: ScopeId) -> PathBuf {
         match self.repos.as_slice() {
-            [only] => self.worktree(tree, only).iter().chain(&only.prefix).collect(),
+            [first, others @ ..] if self.is_in_place || others.is_empty() => {
+                self.worktree(tree, first).iter().chain(&first.prefix).collect()
+            }
             _ => self.folder_of(tree),
         }
     }
@@ -128,6 +147,10 @@ pub(crate) struct RepoSnapshot {
     pub empty: Vec<String>,
     #[serde(default, skip_serializing_if = "UnmarkedConflicts::is_empty")]
     pub conflicts: UnmarkedConflicts,
+    /// A commit with the ignored files that are kept. It is apart from `commit`, so that they are
+    /// never pushed or shown in a diff.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ignored: Option<String>,
 }
 
 /// The unresolved merge conflicts that have no markers: each path, with the version that the merge

@@ -58,6 +58,7 @@ pub(crate) async fn start(
         custom_types: engine.extensions.handlers.keys().cloned().collect(),
         workdir: engine.cwd.clone(),
         workspace: None,
+        in_place: None,
         start: pipeline.start.clone(),
         context,
         settings: Arc::default(),

@@ -62,6 +62,7 @@ fn first_record(context: Value) -> (EventRecord, Summary) {
         custom_types: Vec::new(),
         workdir: "/".into(),
         workspace: None,
+        in_place: None,
         start: "start".into(),
         context: serde_json::from_value(context).unwrap(),
         settings: Arc::default(),

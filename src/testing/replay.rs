@@ -171,6 +171,7 @@ async fn replay_from_start(
             if is_edited {
                 origin.setup = Arc::new(Setup {
                     workspace: origin.setup.workspace.clone(),
+                    in_place: origin.setup.in_place.clone(),
                     ..Setup::clone(&state.setup)
                 });
             }

@@ -19,7 +19,7 @@ use crate::model::{Edits, Fault, FaultKind, ScopeId};
 
 /// The git repositories and forges of a run.
 pub(crate) struct Repositories {
-    /// `None` for a run in the user's own folder.
+    /// `None` for a run that takes no snapshots.
     pub workspace: Option<Arc<Workspace>>,
     pub git: Git,
     pub forges: Forges,
@@ -45,6 +45,11 @@ impl Repositories {
             last_pushed: Mutex::default(),
             user_checkout_lock: Mutex::default(),
         }
+    }
+
+    /// The run's worktrees. `None` for a run in the user's own folder.
+    pub fn worktrees(&self) -> Option<&Arc<Workspace>> {
+        self.workspace.as_ref().filter(|it| !it.layout.is_in_place)
     }
 
     /// The checkout's entry under `workspace.repos`.
@@ -77,7 +82,9 @@ impl LocalEnvironment {
     /// Locks the repositories of the step's working folder, and makes them ready for a commit.
     pub(super) async fn lock_git(&self, step: &Step<'_>) -> Result<GitLock<'_>, StepError> {
         let cwd = self.cwd(step)?;
-        if let Some(workspace) = &self.repos.workspace {
+        if let Some(workspace) = &self.repos.workspace
+            && !workspace.layout.is_user_folder(step.pending.place.tree())
+        {
             return lock_tree(step, workspace, step.pending.place.tree(), cwd).await;
         }
         let guard = self.repos.user_checkout_lock.lock().await;

@@ -165,7 +165,7 @@ impl LocalEnvironment {
     async fn push_checkpoint(&self, step: &Step<'_>) -> Result<(), git::Error> {
         let repos = &self.repos;
         let is_wanted = |section: &RepoSection| section.push == Some(Push::OnCheckpoint);
-        let Some(workspace) = &repos.workspace else { return Ok(()) };
+        let Some(workspace) = repos.worktrees() else { return Ok(()) };
         if !repos.settings.repos.values().any(is_wanted) {
             return Ok(());
         }

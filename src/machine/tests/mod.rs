@@ -69,6 +69,7 @@ impl TestRun {
             custom_types: Vec::new(),
             workdir: Default::default(),
             workspace: None,
+            in_place: None,
             start: pipeline.start.clone(),
             context: Default::default(),
             settings: Arc::new(settings),

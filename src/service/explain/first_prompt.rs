@@ -62,6 +62,7 @@ impl Service {
             custom_types,
             workdir,
             workspace,
+            in_place: None,
             start,
             context,
             settings,
