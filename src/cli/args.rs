@@ -9,6 +9,7 @@ use super::graph::GraphArgs;
 use super::options::{PlanArgs, RunArgs, WorkspaceArgs, attribute_value, option_value};
 use super::serve::ServeArgs;
 use super::test::TestArgs;
+use super::trust::TrustArgs;
 use super::worker::WorkerArgs;
 use crate::lang::values;
 use crate::service::parse;
@@ -220,6 +221,8 @@ pub(super) enum Command {
         #[arg(long, value_name = "FILE")]
         config: Option<PathBuf>,
     },
+    /// Show a project's settings that send data, run programs or loosen limits, and allow them
+    Trust(TrustArgs),
     /// Print a script that completes Orchestra's commands in a shell
     Completions {
         /// The shell to complete for

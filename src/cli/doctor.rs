@@ -5,14 +5,18 @@ use serde_json::json;
 
 use super::Terminal;
 use crate::model::text;
-use crate::service::{Check, DoctorRequest, Health, Service};
+use crate::service::{Check, DoctorRequest, Error, Health, Service};
 
-pub(super) async fn doctor(service: &Service, request: &DoctorRequest, terminal: &Terminal) -> u8 {
-    let checks = service.doctor(request).await;
+pub(super) async fn doctor(
+    service: &Service,
+    request: &DoctorRequest,
+    terminal: &Terminal,
+) -> Result<u8, Error> {
+    let checks = service.doctor(request).await?;
     let problems = checks.iter().filter(|it| it.status == Health::Problem).count();
     if terminal.json {
         terminal.print_json(&json!({"problems": problems, "checks": checks}));
-        return (problems > 0).into();
+        return Ok((problems > 0).into());
     }
     let width = checks.iter().map(|it| it.name.chars().count()).max().unwrap_or(0);
     for Check { name, status, message, fix } in &checks {
@@ -34,5 +38,5 @@ pub(super) async fn doctor(service: &Service, request: &DoctorRequest, terminal:
     } else {
         text::count(problems, "problem")
     });
-    (problems > 0).into()
+    Ok((problems > 0).into())
 }

@@ -107,6 +107,7 @@ fn report_runtime_error(error: &RuntimeError, terminal: &Terminal) -> u8 {
 fn report_bad_input(bad: &BadInput, terminal: &Terminal) {
     match bad {
         BadInput::Plain { message, fix } => say(terminal, message, fix.as_deref()),
+        BadInput::Untrusted(request) => say(terminal, &request.message(), Some(&request.fix())),
         BadInput::Diagnostics(all) => {
             for diagnostic in all {
                 terminal.say(&render(diagnostic, terminal));

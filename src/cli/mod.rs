@@ -25,6 +25,7 @@ mod summary;
 mod terminal;
 mod test;
 mod transcript;
+mod trust;
 mod validate;
 mod worker;
 mod workspace;
@@ -59,7 +60,8 @@ pub(crate) fn main(mut extensions: Extensions) -> ExitCode {
     let mut terminal = Terminal::new(cli.json);
     let result = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => {
-            let result = runtime.block_on(execute(cli.command, extensions, &mut terminal));
+            let result =
+                runtime.block_on(execute_with_trust(cli.command, extensions, &mut terminal));
             // Do not wait for blocking tasks: an unfinished request of `serve` may be waiting for
             // a timer that no longer runs.
             runtime.shutdown_background();
@@ -73,13 +75,26 @@ pub(crate) fn main(mut extensions: Extensions) -> ExitCode {
     code.max(1).into()
 }
 
-/// Builds the service request for a command, and passes it to the module that prints the response.
-async fn execute(
-    command: Command,
+/// Executes the command. If it needs trust that the user then gives, executes it again: nothing has
+/// run when trust is missing.
+async fn execute_with_trust(
+    mut command: Command,
     extensions: Extensions,
     terminal: &mut Terminal,
 ) -> Result<u8, Error> {
     let service = Service::from_environment(extensions)?;
+    loop {
+        let result = execute(command, service.clone(), terminal).await;
+        let Err(error) = &result else { return result };
+        if !trust::ask_after(error, &service, terminal).await? {
+            return result;
+        }
+        command = Cli::parse().command;
+    }
+}
+
+/// Builds the service request for a command, and passes it to the module that prints the response.
+async fn execute(command: Command, service: Service, terminal: &mut Terminal) -> Result<u8, Error> {
     match command {
         Command::Run { pipeline: None, .. } => builtin::list(&service, terminal),
         Command::Run { pipeline: Some(path), simulate, remote, detach, workspace, options } => {
@@ -128,8 +143,9 @@ async fn execute(
             init::init(&service, &InitRequest { folder, from }, terminal)
         }
         Command::Doctor { offline, config } => {
-            Ok(doctor::doctor(&service, &DoctorRequest { config, offline }, terminal).await)
+            doctor::doctor(&service, &DoctorRequest { config, offline }, terminal).await
         }
+        Command::Trust(args) => trust::trust(&service, args, terminal).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "orchestra", &mut script);

@@ -1,7 +1,7 @@
 //! Progress for a file or a pipe: one plain line for each event.
 
 use super::{Terminal, summary};
-use crate::model::{Event, EventRecord, Pause, RouteReason, RunId, RunStatus, ScopeId, text};
+use crate::model::{Event, EventRecord, PauseKind, RouteReason, RunId, RunStatus, ScopeId, text};
 use crate::report::describe;
 use crate::service::{Observer, State};
 
@@ -24,7 +24,10 @@ pub(super) fn header(run: &RunId, record: &EventRecord, state: &State) -> Option
         // Every move to another worker is recorded as a resume. Only the user's own gets a header.
         Event::RunResumed { .. }
             if state.settings.remote.is_some()
-                && state.stop.as_ref().is_none_or(|it| it.pause != Some(Pause::for_a_worker())) =>
+                && state
+                    .stop
+                    .as_ref()
+                    .is_none_or(|it| it.pause_kind() != Some(PauseKind::Queue)) =>
         {
             return None;
         }

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use crate::cluster::temporal::{ActivityHandler, ActivityOutput};
 use crate::cluster::worker_activity::WorkerActivity;
 use crate::cluster::{connect_as, worker_files};
-use crate::config::BadInput;
+use crate::config::{BadInput, Risk};
 use crate::machine::State;
 use crate::machine::limits::{self, Work};
 use crate::model::{Event, EventRecord, Pause, PauseKind, RunId, RunStatus, Stop};
@@ -57,6 +57,11 @@ pub(super) async fn run(
     on_ready: impl FnOnce(&str),
 ) -> Result<(), Error> {
     let loaded = engine.configure(options.config.as_deref(), None)?;
+    if options.config.is_none() {
+        // Each run brings its own configuration, so only the servers and the keys are the project's.
+        engine.services()?;
+        engine.require_trust(&loaded, |setting| setting.risk == Risk::SuppliesKeys).await?;
+    }
     let mut engine = engine.with_services_of(&loaded.config)?;
     let client = connect_as(&engine, &options.name).await?;
     let folder = canonical_home(&engine)?.join("worker/worktrees");

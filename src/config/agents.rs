@@ -16,25 +16,25 @@ use crate::model::{BackendKind, ToolSpec, value_text};
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct AgentSection {
-    description: Option<String>,
-    role: Option<String>,
-    persona: Option<String>,
-    personality: Option<String>,
-    task: Option<String>,
+    pub(super) description: Option<String>,
+    pub(super) role: Option<String>,
+    pub(super) persona: Option<String>,
+    pub(super) personality: Option<String>,
+    pub(super) task: Option<String>,
     #[serde(alias = "llm_model")]
-    model: Option<String>,
+    pub(super) model: Option<String>,
     #[serde(alias = "llm_provider")]
-    provider: Option<String>,
+    pub(super) provider: Option<String>,
     #[serde(deserialize_with = "effort")]
-    reasoning_effort: Option<String>,
+    pub(super) reasoning_effort: Option<String>,
     #[serde(deserialize_with = "backend")]
-    backend: Option<BackendKind>,
-    cli_agent: Option<String>,
+    pub(super) backend: Option<BackendKind>,
+    pub(super) cli_agent: Option<String>,
     #[serde(deserialize_with = "positive")]
-    max_tokens: Option<u32>,
+    pub(super) max_tokens: Option<u32>,
     #[serde(deserialize_with = "positive")]
-    max_turns: Option<u32>,
-    tools: Option<Vec<String>>,
+    pub(super) max_turns: Option<u32>,
+    pub(super) tools: Option<Vec<String>>,
 }
 
 impl AgentSection {

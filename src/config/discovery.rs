@@ -7,7 +7,7 @@ use include_dir::{Dir, include_dir};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::{BadInput, Loaded, files, yaml};
+use super::{BadInput, Loaded, Risk, SensitiveSetting, files, yaml};
 use crate::lang::{Catalog, MAX_SOURCE_BYTES, SourceLoader, Unreadable};
 use crate::model::SourceFile;
 
@@ -44,6 +44,47 @@ pub(crate) fn built_in_tests(name: &str) -> impl Iterator<Item = (String, String
     files
         .filter(move |(file, _)| belongs_to_pipeline(file))
         .map(|(file, text)| (file.to_owned(), text.to_owned()))
+}
+
+/// The project's files that a pipeline would read in place of built-in prompts. If `read` is given,
+/// only those that are among these files.
+pub(crate) fn replaced_prompts(
+    loaded: &Loaded,
+    read: Option<&BTreeMap<String, String>>,
+) -> Vec<SensitiveSetting> {
+    let Some(project) = &loaded.project else { return Vec::new() };
+    let folders: Vec<_> = loaded.folder.iter().chain(&project.layer.paths).collect();
+    let mut replaced = BTreeMap::new();
+    for (name, built_in_text) in prompt_names(&PROMPTS) {
+        if read.is_none_or(|read| read.contains_key(&name))
+            && let Some(path) = folders.iter().map(|it| it.join(&name)).find(|it| it.is_file())
+            && let Ok(SourceFile { name: shown, text }) = files::read(&path, MAX_SOURCE_BYTES)
+            && text != built_in_text
+            && read.is_none_or(|read| read.get(&name) == Some(&text))
+        {
+            let setting =
+                SensitiveSetting::standing_for(Risk::ReplacesPrompts, &name, &shown, &text);
+            replaced.insert(name, setting);
+        }
+    }
+    replaced.into_values().collect()
+}
+
+/// Each name under which a built-in prompt is searched for, with the prompt's text. The layer
+/// `coder` may be `coder.yml`, `coder.yaml`, or either of them in `roles`.
+fn prompt_names(folder: &'static Dir<'static>) -> Vec<(String, &'static str)> {
+    let mut names: Vec<_> = folder.dirs().flat_map(prompt_names).collect();
+    for file in folder.files() {
+        let Ok(text) = std::str::from_utf8(file.contents()) else { continue };
+        let path = file.path().to_string_lossy().into_owned();
+        if let Some(stem) = path.strip_suffix(".yaml") {
+            let short = stem.split_once('/').map_or(stem, |(_, rest)| rest);
+            let others = [format!("{stem}.yml"), format!("{short}.yml"), format!("{short}.yaml")];
+            names.extend(others.map(|name| (name, text)));
+        }
+        names.extend([(format!("prompts/{path}"), text), (path, text)]);
+    }
+    names
 }
 
 /// The files that a run read when it started. A resumed run sees only these.
@@ -84,6 +125,7 @@ impl From<BadInput> for Unreadable {
     fn from(bad: BadInput) -> Self {
         Self::Broken(match bad {
             BadInput::Plain { message, .. } => message,
+            BadInput::Untrusted(request) => request.message(),
             BadInput::Diagnostics(all) => (all.iter())
                 .map(|it| {
                     let fix = it.fix.as_ref().map(|fix| format!("; {fix}")).unwrap_or_default();

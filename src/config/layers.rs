@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{BadInput, Config, Services, checks, files, yaml};
+use super::{BadInput, Config, SensitiveSetting, Services, Trust, checks, files, sensitive, yaml};
 use crate::lang::MAX_SOURCE_BYTES;
 use crate::model::SourceFile;
 
-pub(super) const FILE_NAME: &str = "orchestra.yaml";
+pub(crate) const FILE_NAME: &str = "orchestra.yaml";
 const BUILT_IN: &str = include_str!("../../orchestra.yaml");
 pub(super) const RULE: &str = "config";
 
@@ -16,6 +16,37 @@ pub(crate) struct Loaded {
     pub folder: Option<PathBuf>,
     /// Where a `.env` may be, nearest first.
     pub env_files: Vec<PathBuf>,
+    /// `None` if the project has no file, or if its file is the user's own.
+    pub project: Option<Box<ProjectFile>>,
+}
+
+/// A project's file, apart from the configuration that it overrides.
+pub(crate) struct ProjectFile {
+    pub path: PathBuf,
+    pub(super) layer: Config,
+    /// The user's file, over the built-in one.
+    user: Config,
+}
+
+impl Loaded {
+    /// The settings of the project's file that may need trust.
+    pub fn sensitive_settings(&self) -> Vec<SensitiveSetting> {
+        match (&self.project, &self.folder) {
+            (Some(project), Some(folder)) => {
+                sensitive::of_config(&project.layer, &project.user, folder)
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// Takes back all that the project's file says about the sandbox and snapshots.
+    pub fn restore_users_guards(&mut self) {
+        let Some(project) = &self.project else { return };
+        self.config.sandbox = project.user.sandbox.clone();
+        self.config.cli_agents = project.user.cli_agents.clone();
+        self.config.workspace.setup_sandbox = None;
+        self.config.workspace.snapshots = project.user.workspace.snapshots;
+    }
 }
 
 fn built_in() -> Result<Config, BadInput> {
@@ -35,12 +66,15 @@ pub(crate) fn load(
         Some(path) => Some((path.to_owned(), files::read(path, MAX_SOURCE_BYTES)?)),
         None => first_user_file(starts.iter().flat_map(|start| start.ancestors()))?,
     };
-    let folder_of = |path: &Path| Some(std::path::absolute(path).ok()?.parent()?.to_owned());
     let folder = project.as_ref().and_then(|(path, _)| folder_of(path));
+    let real_path = |path: &Path| Some(folder_of(path)?.join(path.file_name()?));
+    let project_path = (project.as_ref())
+        .and_then(|(path, _)| real_path(path))
+        .filter(|path| Some(path) != real_path(&home.join(FILE_NAME)).as_ref());
     let layers: Vec<_> = project.into_iter().chain(first_user_file([home])?).collect();
 
-    let mut config = built_in()?;
-    for (path, source) in layers.iter().rev() {
+    let (mut config, mut project) = (built_in()?, None);
+    for (index, (path, source)) in layers.iter().enumerate().rev() {
         let mut layer: Config = yaml::parse(source, RULE)?;
         let base = folder_of(path).unwrap_or_default();
         let repo_paths = layer.workspace.repos.values_mut().map(|repo| &mut repo.path);
@@ -66,6 +100,10 @@ pub(crate) fn load(
         for command in commands.flatten().filter(|command| command.contains('/')) {
             *command = base.join(expand_tilde(Path::new(command))).display().to_string();
         }
+        if let (0, Some(path)) = (index, project_path.clone()) {
+            let (layer, user) = (layer.clone(), config.clone());
+            project = Some(Box::new(ProjectFile { path, layer, user }));
+        }
         config = layer.overriding(config);
     }
     if let Err((word, finding)) = checks::check(&config) {
@@ -77,29 +115,56 @@ pub(crate) fn load(
     }
     let near = folder.as_deref().map_or_else(|| starts.to_vec(), |folder| vec![folder]);
     let env_files = near.into_iter().chain([home]).map(|folder| folder.join(".env")).collect();
-    Ok(Loaded { config, folder, env_files })
+    Ok(Loaded { config, folder, env_files, project })
 }
 
 /// Loads only `store` and `temporal`, so that a mistake elsewhere in a file does not hide the
-/// user's runs.
-pub(crate) fn load_services(cwd: &Path, home: &Path) -> Result<Services, BadInput> {
-    let files =
-        [first_user_file(cwd.ancestors()), first_user_file([home])].into_iter().flatten().flatten();
-    let names_a_service = |(_, source): &(PathBuf, SourceFile)| {
-        let is_yaml_key = |at: usize, word: &str| {
-            source.text[at + word.len()..].trim_start_matches(['"', '\'', ' ']).starts_with(':')
-        };
-        ["store", "temporal"]
-            .iter()
-            .any(|word| source.text.match_indices(word).any(|(at, _)| is_yaml_key(at, word)))
+/// user's runs. The sections that are `given` override those of the files.
+pub(crate) fn load_services(
+    cwd: &Path,
+    home: &Path,
+    given: Services,
+) -> Result<Services, BadInput> {
+    let users = match first_user_file([home]) {
+        Ok(Some((path, source))) => services_in(&path, &source)?,
+        _ => Services::default(),
     };
-    files.filter(names_a_service).try_fold(Services::default(), |all, (path, source)| {
-        let mut own: Services = yaml::parse(&source, RULE)?;
-        if let Some(ca_file) = own.temporal.as_mut().and_then(|section| section.ca_file.as_mut()) {
-            *ca_file = path.with_file_name("").join(expand_tilde(ca_file));
-        }
-        Ok(all.or(own))
-    })
+    let Ok(Some((path, source))) = first_user_file(cwd.ancestors()) else {
+        return Ok(given.or(users));
+    };
+    let mut projects = services_in(&path, &source)?;
+    projects.store = projects.store.filter(|_| given.store.is_none());
+    projects.temporal = projects.temporal.filter(|_| given.temporal.is_none());
+    let mut needed = sensitive::of_services(&projects, &users);
+    if !needed.is_empty() {
+        let trust = Trust::of(&path, home);
+        needed.retain(|setting| !trust.has_used(setting));
+        trust.require(needed)?;
+    }
+    Ok(given.or(projects).or(users))
+}
+
+fn services_in(path: &Path, source: &SourceFile) -> Result<Services, BadInput> {
+    let is_yaml_key = |at: usize, word: &str| {
+        source.text[at + word.len()..].trim_start_matches(['"', '\'', ' ']).starts_with(':')
+    };
+    let names_a_service = ["store", "temporal"]
+        .iter()
+        .any(|word| source.text.match_indices(word).any(|(at, _)| is_yaml_key(at, word)));
+    if !names_a_service {
+        return Ok(Services::default());
+    }
+    let mut services: Services = yaml::parse(source, RULE)?;
+    if let Some(ca_file) = services.temporal.as_mut().and_then(|it| it.ca_file.as_mut()) {
+        *ca_file = folder_of(path).unwrap_or_default().join(expand_tilde(ca_file));
+    }
+    Ok(services)
+}
+
+/// The real folder that holds the file, or holds the link to it.
+fn folder_of(path: &Path) -> Option<PathBuf> {
+    let folder = std::path::absolute(path).ok()?.parent()?.to_owned();
+    Some(folder.canonicalize().unwrap_or(folder))
 }
 
 /// Reads the first `orchestra.yaml` in these folders. A copy of the built-in file, as in

@@ -11,7 +11,9 @@ mod layers;
 mod resolve;
 mod scalars;
 mod schema;
+mod sensitive;
 mod services;
+mod trust;
 mod workspace;
 pub(crate) mod yaml;
 
@@ -21,14 +23,16 @@ use std::path::Path;
 pub(crate) use agents::{Adapter, CliAgent, CommandTool, McpServer, PromptRoute};
 pub(crate) use discovery::{
     Discovery, RecordedFiles, built_in_pipeline, built_in_pipelines, built_in_tests,
+    replaced_prompts,
 };
 #[cfg(feature = "cluster")]
 pub(crate) use keys::STORE_PASSWORD;
 pub(crate) use keys::{ChildVariables, Keys, SERVER_TOKEN};
-pub(crate) use layers::{Loaded, load, load_services};
+pub(crate) use layers::{FILE_NAME, Loaded, load, load_services};
 pub(crate) use resolve::{Endpoint, Resolver};
 pub(crate) use schema::{Api, Config, Price};
 pub(crate) use services::{Services, TemporalSection};
+pub(crate) use trust::{Risk, SensitiveSetting, Trust, Untrusted, escaped};
 pub(crate) use workspace::{
     ForgeKind, ForgeSection, Push, RepoSection, SandboxMode, SandboxSection, Switch,
     WorkspaceSection,
@@ -45,6 +49,8 @@ pub(crate) enum BadInput {
         message: String,
         fix: Option<String>,
     },
+    /// Settings of a project that need the user's trust.
+    Untrusted(Box<Untrusted>),
 }
 
 impl BadInput {
@@ -56,6 +62,7 @@ impl BadInput {
                 }
             }
             Self::Plain { message, .. } => *message = redactor.text(message).into_owned(),
+            Self::Untrusted(_) => {}
         }
         self
     }

@@ -128,10 +128,10 @@ pub(crate) struct LongPrice {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct BudgetSection {
-    cost: Option<Dollars>,
-    tokens: Option<u64>,
+    pub(super) cost: Option<Dollars>,
+    pub(super) tokens: Option<u64>,
     #[serde(deserialize_with = "duration")]
-    time: Option<Seconds>,
+    pub(super) time: Option<Seconds>,
 }
 
 impl From<BudgetSection> for Budget {

@@ -50,14 +50,14 @@ impl Services {
 }
 
 /// With no `url`, the store is the file in `ORCHESTRA_HOME`.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct StoreSection {
     #[serde(deserialize_with = "postgres_address")]
     pub url: Option<String>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct TemporalSection {
     #[serde(deserialize_with = "host_and_port")]

@@ -137,6 +137,14 @@ impl Git {
         }
     }
 
+    /// Whether the file is in the index of the repository that holds it, if any.
+    pub async fn is_tracked(&self, file: &Path) -> bool {
+        let (Some(folder), Some(name)) = (file.parent(), file.file_name()) else { return false };
+        let git = self.at(folder);
+        let listed = git.call("ls-files -z --").path(Path::new(name)).names().await;
+        listed.is_ok_and(|names| !names.is_empty())
+    }
+
     /// Resolves a revision to a commit id.
     pub(super) async fn resolve(&self, name: &str) -> Result<Option<String>> {
         self.call("rev-parse -q --verify --end-of-options")

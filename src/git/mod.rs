@@ -24,6 +24,8 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{fmt, io};
 
+use tokio_util::sync::CancellationToken;
+
 pub(crate) use checkout::{Checkout, CommitHooks, writable_for_git};
 pub(crate) use command::Git;
 
@@ -116,6 +118,7 @@ struct Trees {
     all: BTreeMap<ScopeId, SharedTree>,
     /// Trees that no step will use again, and that may still be on disk.
     retired: Vec<ScopeId>,
+    retirements: BTreeMap<ScopeId, CancellationToken>,
 }
 
 impl Workspace {
@@ -163,7 +166,15 @@ impl Workspace {
         let mut trees = self.trees();
         if id != ScopeId::ROOT && trees.all.contains_key(&id) {
             trees.retired.push(id);
+            if let Some(token) = trees.retirements.remove(&id) {
+                token.cancel();
+            }
         }
+    }
+
+    /// A token that is cancelled when the tree is retired.
+    pub fn retirement(&self, id: ScopeId) -> CancellationToken {
+        self.trees().retirements.entry(id).or_default().clone()
     }
 
     /// Removes the worktrees of retired trees. Their snapshots stay, and `cleanup` removes any

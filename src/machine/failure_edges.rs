@@ -128,7 +128,7 @@ fn value_on_success(key: &str) -> Option<&'static str> {
         Some("success")
     } else if key == "stack.child.status" {
         Some("completed")
-    } else if matches!(key, "failure_reason" | "failure_kind" | "failure_class")
+    } else if matches!(key, "failure_reason" | "failure_kind" | "failure_class" | "missing_paths")
         || key.ends_with(".failure_reason")
         || key.ends_with(".failure_kind")
     {

@@ -149,7 +149,12 @@ impl ScopeData {
         };
         matches!(
             key,
-            "outcome" | "preferred_label" | "failure_reason" | "failure_kind" | "failure_class"
+            "outcome"
+                | "preferred_label"
+                | "failure_reason"
+                | "failure_kind"
+                | "failure_class"
+                | "missing_paths"
         ) || self.failures.keys.iter().any(is_under)
     }
 

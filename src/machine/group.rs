@@ -263,6 +263,7 @@ impl<'a> GroupEvaluator<'a> {
             message,
             is_error: failures.iter().any(|(_, failure)| failure.fault.is_error),
             permanent_cause: failures.iter().find_map(|(_, it)| it.fault.permanent_kind()),
+            missing_paths: Vec::new(),
         }
     }
 

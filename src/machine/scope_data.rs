@@ -161,6 +161,8 @@ impl ScopeData {
         context.replace("failure_reason", reason.as_deref());
         context.replace("failure_kind", kind.as_deref());
         context.replace("failure_class", fault.map(|fault| fault.class().to_string()));
+        let missing_paths = fault.map(|fault| fault.missing_paths.clone());
+        context.replace("missing_paths", missing_paths.filter(|paths| !paths.is_empty()));
         context.set(&format!("nodes.{node}.outcome"), outcome.status.as_str());
         context.replace(&format!("nodes.{node}.failure_reason"), reason);
         context.replace(&format!("nodes.{node}.failure_kind"), kind);

@@ -184,7 +184,7 @@ pub(crate) fn value_text(value: &Value) -> Cow<'_, str> {
 /// overwrite them.
 pub(crate) fn is_engine_key(key: &str) -> bool {
     const TOOL: [&str; 4] = ["tool.output", "tool.stderr", "tool.exit_code", "tool.last_line"];
-    const SINGLE: [&str; 14] = [
+    const SINGLE: [&str; 15] = [
         "workspace.path",
         "workspace.branch",
         "workspace.base",
@@ -196,6 +196,7 @@ pub(crate) fn is_engine_key(key: &str) -> bool {
         "failure_reason",
         "failure_kind",
         "failure_class",
+        "missing_paths",
         "current_node",
         "last_stage",
         "last_response",

@@ -38,9 +38,7 @@ pub(crate) use node::{
     AgentParts, ChildSpec, ForEach, GateMode, GateSpec, Hooks, Node, NodeKind, NodeType,
     PullRequestSpec, TemplateSource,
 };
-pub(crate) use outcome::{
-    CommandOutput, Fault, FaultKind, Outcome, Output, SKIPPED_BY_CREATES_NOTE, Status, StepResult,
-};
+pub(crate) use outcome::{CommandOutput, Fault, FaultKind, Outcome, Output, Status, StepResult};
 pub(crate) use pipeline::{
     Backoff, DeclaredInput, Edge, Fidelity, Pipeline, RetryRules, WorkspaceRules,
 };

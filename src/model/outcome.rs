@@ -146,15 +146,19 @@ pub(crate) struct Fault {
     /// `exit_code`, or a permanent error inside a parallel branch, item or child pipeline.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub permanent_cause: Option<FaultKind>,
+    /// For `missing_output`: the required paths that do not exist. Empty if they are only unchanged.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub missing_paths: Vec<String>,
 }
 
 impl Fault {
     pub fn failure(kind: FaultKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), is_error: false, permanent_cause: None }
+        let (message, missing_paths) = (message.into(), Vec::new());
+        Self { kind, message, is_error: false, permanent_cause: None, missing_paths }
     }
 
     pub fn error(kind: FaultKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), is_error: true, permanent_cause: None }
+        Self { is_error: true, ..Self::failure(kind, message) }
     }
 
     /// Prefixes the message with the attribute that caused the fault.
@@ -221,7 +225,7 @@ pub(crate) struct Outcome {
 }
 
 /// The notes of a step that `creates` has skipped.
-pub(crate) const SKIPPED_BY_CREATES_NOTE: &str = "what it creates was there already";
+const SKIPPED_BY_CREATES_NOTE: &str = "what it creates was there already";
 
 impl Outcome {
     pub fn success() -> Self {
@@ -251,15 +255,13 @@ impl Outcome {
         }
     }
 
-    /// Older logs and saved pipeline tests mark a step that `creates` skipped only by its notes.
-    pub fn with_skip_flag_from_notes(mut self) -> Self {
-        self.is_already_created |= self.notes.as_deref() == Some(SKIPPED_BY_CREATES_NOTE);
-        self
-    }
-
-    /// Reads the outcome of a stored event.
+    /// Reads the outcome of a stored event. Older logs mark a step that `creates` skipped only by
+    /// its notes.
     pub fn from_stored<'de, D: serde::Deserializer<'de>>(stored: D) -> Result<Self, D::Error> {
-        Self::deserialize(stored).map(Self::with_skip_flag_from_notes)
+        let mut outcome = Self::deserialize(stored)?;
+        outcome.is_already_created |=
+            !outcome.is_given && outcome.notes.as_deref() == Some(SKIPPED_BY_CREATES_NOTE);
+        Ok(outcome)
     }
 
     pub fn is_rejection(&self) -> bool {

@@ -1,15 +1,17 @@
 //! Streams a command's output to a file, keeping only its head and tail in memory.
 
 use std::collections::VecDeque;
-use std::fs::File;
-use std::io::{self, Read, Write};
+use std::fs::{File, TryLockError};
+use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::sync::CancellationToken;
 
+use super::output_log::{LogQuota, OutputLog};
 use crate::model::text::KEPT_OUTPUT_BYTES_PER_END;
 use crate::model::{Redactor, StreamRedactor};
 
@@ -24,7 +26,7 @@ type OutputListener = Box<dyn Fn(&[u8]) + Send + Sync>;
 /// One output stream of a command. It is redacted, logged, and passed to a listener.
 pub(crate) struct Capture {
     log: Option<PathBuf>,
-    file: Option<File>,
+    file: Option<OutputLog>,
     redactor: StreamRedactor,
     listener: OutputListener,
     head: Vec<u8>,
@@ -47,8 +49,8 @@ impl Capture {
 
     /// Creates the log file. This is separate from `new`, so that a queued command holds no file
     /// open.
-    pub(super) fn open(&mut self) -> io::Result<()> {
-        self.file = self.log.as_ref().map(File::create).transpose()?;
+    pub(super) fn open(&mut self, quota: &Arc<LogQuota>) -> io::Result<()> {
+        self.file = self.log.as_ref().map(|it| OutputLog::create(it, quota.clone())).transpose()?;
         Ok(())
     }
 
@@ -68,7 +70,13 @@ impl Capture {
         // The cut may have split a character, whose halves decode as replacement characters.
         let head = head.trim_end_matches(char::REPLACEMENT_CHARACTER);
         let tail = tail.trim_start_matches(char::REPLACEMENT_CHARACTER);
-        let pointer = log_name.map(|file| format!("; all of it is in {file}")).unwrap_or_default();
+        let pointer = match log_name {
+            None => String::new(),
+            Some(file) if self.file.as_ref().is_some_and(OutputLog::is_cut) => {
+                format!("; {file} has more, but is cut too")
+            }
+            Some(file) => format!("; all of it is in {file}"),
+        };
         format!("{head}\n[... {} bytes cut{pointer} ...]\n{tail}", self.cut_bytes).trim().to_owned()
     }
 
@@ -107,20 +115,27 @@ impl Capture {
             // closed.
             tokio::spawn(async move { tokio::io::copy(&mut pipe, &mut tokio::io::sink()).await });
         }
-        let rest = self.redactor.finish();
-        self.keep(&rest)
+        self.finish()
     }
 
-    /// Reads a file as it grows, up to the length that it had when its writer exited.
+    /// Reads a file as it grows, up to the length that it had when its writer exited. Fails if
+    /// the file grows past `max_bytes`, since only stopping the writer keeps it from filling the disk.
     pub(super) async fn follow(
         &mut self,
         spool: File,
+        max_bytes: u64,
         exited: &CancellationToken,
     ) -> io::Result<()> {
         let (mut buffer, mut read, mut end) = (Vec::new(), 0, None);
         while end.is_none_or(|end| read < end) {
-            if end.is_none() && exited.is_cancelled() {
-                end = Some(spool.metadata()?.len());
+            if end.is_none() {
+                let (has_exited, size) = (exited.is_cancelled(), spool.metadata()?.len());
+                if size > max_bytes {
+                    self.finish()?;
+                    let message = format!("it printed more than {max_bytes} bytes");
+                    return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
+                }
+                end = has_exited.then_some(size);
             }
             let length = Read::take(&spool, CHUNK_BYTES).read_to_end(&mut buffer)?;
             read += length as u64;
@@ -131,8 +146,14 @@ impl Capture {
                 _ => tokio::task::yield_now().await,
             }
         }
+        tokio::spawn(discard_later_output(spool));
+        self.finish()
+    }
+
+    fn finish(&mut self) -> io::Result<()> {
         let rest = self.redactor.finish();
-        self.keep(&rest)
+        self.keep(&rest)?;
+        self.file.as_mut().map_or(Ok(()), OutputLog::finish)
     }
 
     fn accept(&mut self, buffer: &mut Vec<u8>) -> io::Result<()> {
@@ -144,7 +165,7 @@ impl Capture {
 
     fn keep(&mut self, bytes: &[u8]) -> io::Result<()> {
         if let Some(file) = &mut self.file {
-            file.write_all(bytes)?;
+            file.write(bytes)?;
         }
         (self.listener)(bytes);
         let (head, tail) =
@@ -155,5 +176,12 @@ impl Capture {
         self.tail.drain(..excess);
         self.cut_bytes += excess as u64;
         Ok(())
+    }
+}
+
+/// Keeps the spool empty for as long as a background process can write to it.
+async fn discard_later_output(spool: File) {
+    while matches!(spool.try_lock(), Err(TryLockError::WouldBlock)) && spool.set_len(0).is_ok() {
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
 }

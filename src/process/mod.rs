@@ -5,6 +5,7 @@ mod capture;
 mod host;
 mod landlock;
 pub(crate) mod open_files;
+mod output_log;
 mod process_tree;
 mod sandbox;
 mod server;
@@ -18,7 +19,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use tokio::net::unix::pipe::Receiver;
@@ -28,6 +29,7 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use capture::Capture;
 use host::Confinement;
 pub(crate) use host::HostSandbox;
+use output_log::LogQuota;
 use process_tree::ProcessTree;
 pub(crate) use sandbox::{Access, Sandbox};
 pub(crate) use server::ServerProcess;
@@ -94,6 +96,7 @@ pub(crate) struct Supervisor {
     /// The watchdog starts with the first command.
     watchdog: Mutex<Option<Watchdog>>,
     is_offline: bool,
+    log_quota: Arc<LogQuota>,
 }
 
 /// Kills the processes that earlier owners of this run left behind, and waits until they are gone.
@@ -117,6 +120,7 @@ impl Supervisor {
             shell: OnceLock::new(),
             watchdog: Mutex::new(None),
             is_offline: false,
+            log_quota: Arc::new(LogQuota::from_environment()),
         }
     }
 
@@ -138,7 +142,7 @@ impl Supervisor {
         else {
             return Ok(Ending::Cancelled);
         };
-        stdout.open().and_then(|()| stderr.open())?;
+        stdout.open(&self.log_quota).and_then(|()| stderr.open(&self.log_quota))?;
         let stdin = File::open(job.stdin.unwrap_or(Path::new("/dev/null")))?;
         let (child_stdout, stdout_pipe, spool) = match job.spool {
             Some(folder) => {
@@ -172,7 +176,7 @@ impl Supervisor {
         };
         let output = async {
             match spool {
-                Some(spool) => stdout.follow(spool, &exited).await,
+                Some(spool) => stdout.follow(spool, self.log_quota.max_log_bytes, &exited).await,
                 None => stdout.drain(stdout_pipe, &exited).await,
             }
         };
@@ -285,6 +289,8 @@ fn pipe() -> io::Result<(OwnedFd, Receiver)> {
 fn unnamed_file(folder: &Path) -> io::Result<(File, File)> {
     let file = tempfile::Builder::new().prefix(".spool-").append(true).tempfile_in(folder)?;
     let reader = file.reopen()?;
+    // The lock lasts until every process has closed the writer, so the reader can tell when that is.
+    let _ = file.as_file().try_lock();
     Ok((file.into_file(), reader))
 }
 

@@ -5,8 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::model::{
-    AgentTurn, Event, EventRecord, FanOutKind, Output, Pause, PauseKind, ToolCall, Usage, text,
-    value_text,
+    AgentTurn, Event, EventRecord, FanOutKind, Output, PauseKind, ToolCall, Usage, text, value_text,
 };
 
 /// The record as a JSON object: `turn`, `type`, `node` and `time`, then the event's own fields.
@@ -215,8 +214,7 @@ pub(crate) fn describe(record: &EventRecord) -> String {
         Event::RunStopped(stop) => match (&stop.failure, &stop.pause) {
             (Some(failure), _) => format!("run failed at {}: {}", failure.node, failure.fault),
             (_, Some(pause))
-                if matches!(pause.kind, PauseKind::Timer | PauseKind::Items)
-                    || *pause == Pause::for_a_worker() =>
+                if matches!(pause.kind, PauseKind::Timer | PauseKind::Items | PauseKind::Queue) =>
             {
                 pause.message.clone()
             }

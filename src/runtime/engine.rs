@@ -76,7 +76,8 @@ impl Engine {
 
     /// Opens a new run of `target`, which is a file or the name of a built-in pipeline.
     pub async fn start(&self, target: &Path, options: &Options) -> Result<Run, Error> {
-        let found = self.compile(target, options.config.as_deref())?;
+        let mut found = self.compile(target, options.config.as_deref())?;
+        self.require_trust_to_run(&mut found, options).await?;
         // A server keeps its own store, because it could neither show nor stop a run in another.
         let engine = match options.server {
             Some(_) => self.clone(),
@@ -89,7 +90,8 @@ impl Engine {
     pub async fn start_text(&self, text: &str, options: &Options) -> Result<Run, Error> {
         const NAME: &str = "submitted.dot";
         let text = crate::lang::normalize(text);
-        let found = load::compile_text(self, SourceFile { name: NAME.to_owned(), text })?;
+        let mut found = load::compile_text(self, SourceFile { name: NAME.to_owned(), text })?;
+        self.require_trust_to_run(&mut found, options).await?;
         open::start(self, found, Path::new(NAME), options).await
     }
 
@@ -149,7 +151,8 @@ impl Engine {
         if let Some(known) = self.services.get() {
             return Ok(known);
         }
-        load_services(&self.cwd, &self.home).map(|found| self.services.get_or_init(|| found))
+        let found = load_services(&self.cwd, &self.home, Services::default())?;
+        Ok(self.services.get_or_init(|| found))
     }
 
     /// A copy of this engine that uses the store and the Temporal that `config` names, if any.
@@ -157,8 +160,10 @@ impl Engine {
         let own = Services { store: config.store.clone(), temporal: config.temporal.clone() };
         let own = if self.environments.restrictions().no_services {
             Services::default()
+        } else if let Some(known) = self.services.get() {
+            own.or(known.clone())
         } else {
-            own.or(self.services()?.clone())
+            load_services(&self.cwd, &self.home, own)?
         };
         Ok(Self { services: own.into(), ..self.clone() })
     }

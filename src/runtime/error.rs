@@ -26,6 +26,9 @@ impl std::fmt::Display for Error {
             Self::BadInput(BadInput::Plain { message, fix: Some(fix) }) => {
                 write!(f, "{message}; {fix}")
             }
+            Self::BadInput(BadInput::Untrusted(request)) => {
+                write!(f, "{}\n{}", request.message(), request.fix())
+            }
             Self::BadInput(BadInput::Diagnostics(all)) => {
                 let lines = all.iter().map(|it| {
                     format!("{}:{}:{}: {} [{}]", it.file, it.line, it.column, it.message, it.rule)

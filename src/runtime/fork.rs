@@ -75,6 +75,7 @@ pub(super) async fn fork(
             options.config.as_deref(),
             Some(config_of(&settings)?),
         )?;
+        engine.require_trust_to_fork(&edited, options)?;
         (pipeline, context) =
             apply_edited_pipeline(edited, &pipeline, &state, options, &mut setup, &settings)?;
     }

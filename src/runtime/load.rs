@@ -1,6 +1,6 @@
 //! Finds a pipeline and the configuration around it, and compiles it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::config::{self, BadInput, Config, Discovery, Keys, Loaded, files};
 use crate::lang::{self, Compiled, MAX_SOURCE_BYTES};
@@ -13,6 +13,8 @@ pub(crate) struct LoadedPipeline {
     pub compiled: Compiled,
     pub loaded: Loaded,
     pub discovery: Discovery,
+    /// The folder of the pipeline's file. `None` for a built-in pipeline.
+    pub folder: Option<PathBuf>,
 }
 
 /// Compiles `target`, which is a file or the name of a built-in pipeline. A `recorded`
@@ -23,7 +25,9 @@ pub(crate) fn compile_file(
     config_file: Option<&Path>,
     recorded: Option<Config>,
 ) -> Result<LoadedPipeline, BadInput> {
-    let is_file = target.exists() && !target.is_dir();
+    // A project cannot put its own pipeline in place of a built-in one. `./NAME` names the file.
+    let is_built_in = config::built_in_pipelines().any(|name| target.as_os_str() == name);
+    let is_file = !is_built_in && target.exists() && !target.is_dir();
     let source = if is_file { files::read(target, MAX_SOURCE_BYTES)? } else { built_in(target)? };
     let real = target.canonicalize().ok().filter(|_| is_file);
     let pipeline_folder = real.as_deref().and_then(Path::parent);
@@ -56,7 +60,8 @@ fn compile_source(
     for diagnostic in &mut compiled.diagnostics {
         diagnostic.mask(&redactor);
     }
-    Ok(LoadedPipeline { compiled, source, loaded, discovery })
+    let folder = pipeline_folder.map(Path::to_owned);
+    Ok(LoadedPipeline { compiled, source, loaded, discovery, folder })
 }
 
 fn built_in(target: &Path) -> Result<SourceFile, BadInput> {

@@ -27,6 +27,7 @@ mod sandbox_setup;
 mod stop_tokens;
 #[cfg(test)]
 pub(crate) mod tests;
+mod trust;
 pub(crate) mod wiring;
 pub(crate) mod workspace_setup;
 

@@ -24,7 +24,7 @@ pub(crate) const MAX_CONSECUTIVE_CRASHES: u32 = 5;
 /// Opens a new run of a compiled pipeline. `target` names the run if its graph has no name.
 pub(crate) async fn start(
     engine: &Engine,
-    LoadedPipeline { source, compiled, loaded, discovery }: LoadedPipeline,
+    LoadedPipeline { source, compiled, loaded, discovery, .. }: LoadedPipeline,
     target: &Path,
     options: &Options,
 ) -> Result<Run, Error> {

@@ -54,7 +54,12 @@ pub(super) fn updated_settings(
     if options.config.is_some() {
         record_config(&mut settings, &engine.configure(options.config.as_deref(), None)?)?;
     }
-    let recorded = Loaded { config: config_of(&settings)?, folder: None, env_files: Vec::new() };
+    let recorded = Loaded {
+        config: config_of(&settings)?,
+        folder: None,
+        env_files: Vec::new(),
+        project: None,
+    };
     apply_options(
         &mut settings,
         options,

@@ -139,7 +139,6 @@ pub(crate) async fn prepare_run(
     let [supervisor, agent_supervisor] = [(); 2]
         .map(|()| Supervisor::new(run))
         .map(|it| Arc::new(if restrictions.no_network { it.offline() } else { it }));
-    let workdir = setup.step_workdir();
     // A test or a replay starts only the local MCP servers whose tools its script calls.
     let mock_tools = builder.mock_tool_names();
     let is_called =
@@ -149,8 +148,8 @@ pub(crate) async fn prepare_run(
         is_reachable && is_server_used(name, &pipeline, settings, &config)
     });
     let wanted = wanted.into_iter();
-    let clients = wanted
-        .map(|server| McpClient::new(server, &keys, workdir.clone(), agent_supervisor.clone()));
+    let clients =
+        wanted.map(|server| McpClient::new(server, &keys, setup, agent_supervisor.clone()));
     let servers = McpServers(clients.map(|client| client.map(Arc::new)).collect::<Result<_, _>>()?);
     let selected = async {
         let mut tools = engine.tools.configured(&config)?;

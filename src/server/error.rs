@@ -85,6 +85,9 @@ impl From<RuntimeError> for ApiError {
             RuntimeError::BadInput(BadInput::Plain { message, fix }) => {
                 Self { fix, ..Self::bad(message) }
             }
+            RuntimeError::BadInput(BadInput::Untrusted(request)) => {
+                Self::bad(request.message()).with_fix(request.fix())
+            }
             RuntimeError::BadInput(BadInput::Diagnostics(diagnostics)) => {
                 Self { diagnostics, ..Self::bad(message) }
             }

@@ -170,8 +170,14 @@ impl Service {
     pub async fn export(&self, name: &str, config: Option<&Path>) -> Result<Exported, Error> {
         let history = self.engine.with_config_file(config)?.history()?;
         let run = history.find(name)?;
-        let recorded = config_of(&history.fold(&run, |_| {})?.0.settings)?;
-        let current = self.engine.configure(config, None)?.config;
+        let state = history.fold(&run, |_| {})?.0;
+        let (recorded, loaded) =
+            (config_of(&state.settings)?, self.engine.configure(config, None)?);
+        // A project's CXDB may have that project's runs, but no others.
+        if config.is_none() && !self.engine.is_in_project(&state.setup.workdir, &loaded) {
+            self.engine.require_trust(&loaded, |setting| setting.name == "cxdb").await?;
+        }
+        let current = loaded.config;
         let target =
             CxdbTarget::of(&current).or(CxdbTarget::of(&recorded)).ok_or(Error::NoExportTarget)?;
         export(&target, &history.store, &run).await.map_err(|reason| Error::ExportFailed { reason })

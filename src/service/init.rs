@@ -61,6 +61,10 @@ impl Service {
                 Err(error) => return Err(BadInput::unwritable(&path, error).into()),
             }
         }
+        // The starter's budget may be above the user's own.
+        if written.iter().any(|name| name == CONFIG_NAME) {
+            self.trust_own_file(&folder.join(CONFIG_NAME))?;
+        }
         Ok(InitResponse { pipeline, has_own_pipeline, written, kept })
     }
 }

@@ -19,6 +19,7 @@ mod replay;
 pub(crate) mod run_queries;
 mod runs;
 mod signals;
+mod trust;
 mod validate;
 mod watch;
 
@@ -35,6 +36,7 @@ pub(crate) use pipeline_tests::{TestRequest, TestResponse};
 pub(crate) use queries::{ListedRun, LoadedRun};
 pub(crate) use replay::{ReplayRequest, ReplayResponse};
 pub(crate) use runs::{ForkRequest, PipelineSource, ResumeRequest, ResumeResponse, StartRequest};
+pub(crate) use trust::TrustReview;
 pub(crate) use validate::ValidatedFile;
 pub(crate) use watch::Watch;
 

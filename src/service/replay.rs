@@ -84,8 +84,13 @@ impl Service {
             std::fs::write(file, text).map_err(unwritable)?;
             let suite_options =
                 SuiteOptions { wanted: &|_| true, jobs: 1, stop: &Default::default() };
-            let mut results =
-                suite::run(engine, &[Suite::load(engine, file)?], &suite_options, &|_| {});
+            let saved = Suite::load(engine, file).inspect_err(|bad| {
+                // The command is repeated once the project is trusted, and overwrites no file.
+                if matches!(bad, BadInput::Untrusted(_)) {
+                    let _ = std::fs::remove_file(file);
+                }
+            })?;
+            let mut results = suite::run(engine, &[saved], &suite_options, &|_| {});
             Ok(results.pop().filter(|result| !result.passed))
         };
         let failed = write_and_run(&[])?;

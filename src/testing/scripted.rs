@@ -15,7 +15,7 @@ use crate::env::{
     RunContext, Step, StepHandler,
 };
 use crate::machine::PendingMerge;
-use crate::model::{CommandOutput, Fault, FaultKind, NodeType, Output, StepResult};
+use crate::model::{CommandOutput, Fault, FaultKind, NodeType, Outcome, Output, StepResult};
 use crate::process::Ending;
 use crate::steps::{pull_request, tool};
 
@@ -128,9 +128,10 @@ async fn stubbed_result(
             }
             _ => Err(fault.clone().into()),
         },
+        (Stub::Skipped, _) => Ok(Some(Outcome::already_created().into())),
         (Stub::Command { output, .. }, Some(status)) if !is_command => {
             step.env().files().write_status_file(step, &status.to_string())?;
-            let outcome = step.reported_outcome()?.unwrap_or_default().with_skip_flag_from_notes();
+            let outcome = step.reported_outcome()?.unwrap_or_default();
             let report = (!output.is_empty()).then(|| Output::Report(output.clone()));
             let data = serde_json::from_str(output).ok();
             Ok(Some(StepResult { data, ..StepResult::new(outcome, report) }))

@@ -61,6 +61,7 @@ pub(super) async fn start_test(
     options: &Options,
 ) -> Result<Run, Error> {
     let mut found = engine.compile(target, options.config.as_deref())?;
+    engine.require_trust_to_test(&found)?;
     // A budget of time would count the waits that a test skips.
     found.loaded.config.budget = Default::default();
     let workspace = &mut found.loaded.config.workspace;

@@ -1,10 +1,13 @@
-//! Tools from MCP servers, over stdio or streamable HTTP.
+//! Tools from MCP servers, over stdio or streamable HTTP. A stdio server has one process for each
+//! tree that calls it.
 
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures_util::future::join_all;
 use rmcp::model::{CallToolRequestParams, CallToolResult, ProtocolVersion};
 use rmcp::service::{
     ClientInitializeError, ClientLifecycleMode, RunningService, serve_client_with_lifecycle,
@@ -18,10 +21,10 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use super::commands::DEFAULT_TIMEOUT;
-use super::{CallFailure, ToolEntry, ToolRunner, ToolRuntime};
+use super::{CallFailure, ToolEntry, ToolRunner, ToolRuntime, mcp_arguments};
 use crate::config::{BadInput, ChildVariables, Keys, McpServer};
 use crate::llm::{http_client, root_cause};
-use crate::model::{ToolSpec, text};
+use crate::model::{Setup, ToolSpec, text};
 use crate::process::{Job, Program, ServerProcess, Supervisor};
 use crate::timer;
 
@@ -35,9 +38,31 @@ pub(crate) struct McpClient {
     settings: McpServer,
     token: Option<String>,
     environment: ChildVariables,
-    cwd: PathBuf,
+    /// The folder that the user started the run in.
+    project: PathBuf,
     supervisor: Arc<Supervisor>,
+    /// Serves the run's own tree, and every tree if the server is reached over HTTP.
+    root: Arc<Session>,
+    /// The sessions of isolated parallel branches and items, by working folder.
+    others: std::sync::Mutex<HashMap<PathBuf, Arc<Session>>>,
+}
+
+/// The use of a server from one tree.
+struct Session {
+    cwd: PathBuf,
     connection: Mutex<Option<Connection>>,
+}
+
+impl Session {
+    fn new(cwd: PathBuf) -> Arc<Self> {
+        Arc::new(Self { cwd, connection: Mutex::new(None) })
+    }
+
+    /// Holds the lock throughout, so that a second caller waits until the process has ended.
+    async fn close(&self) -> Option<String> {
+        let mut slot = self.connection.lock().await;
+        slot.take()?.close().await
+    }
 }
 
 struct Connection {
@@ -78,7 +103,7 @@ impl McpClient {
     pub fn new(
         (name, settings): (&String, &McpServer),
         keys: &Keys,
-        cwd: PathBuf,
+        setup: &Setup,
         supervisor: Arc<Supervisor>,
     ) -> Result<Self, BadInput> {
         let token = settings.token_env.as_ref().map(|variable| {
@@ -91,31 +116,59 @@ impl McpClient {
             settings: settings.clone(),
             token: token.transpose()?.map(str::to_owned),
             environment: keys.agent_environment(&settings.pass_env, &settings.env),
-            cwd,
+            project: setup.workdir.clone(),
             supervisor,
-            connection: Mutex::new(None),
+            root: Session::new(setup.step_workdir()),
+            others: Default::default(),
         })
     }
 
-    pub async fn close(&self) -> Option<String> {
-        self.connection.lock().await.take()?.close().await
+    pub async fn close(&self) {
+        let mut sessions = vec![self.root.clone()];
+        sessions.extend(self.others().values().cloned());
+        join_all(sessions.iter().map(|session| session.close())).await;
+    }
+
+    fn others(&self) -> MutexGuard<'_, HashMap<PathBuf, Arc<Session>>> {
+        self.others.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The session of the step's tree. A new one is closed when that tree is retired.
+    fn session_for(self: &Arc<Self>, runtime: &ToolRuntime) -> Arc<Session> {
+        let cwd = &runtime.folder.workspace;
+        if self.settings.url.is_some() || *cwd == self.root.cwd {
+            return self.root.clone();
+        }
+        let mut others = self.others();
+        if let Some(session) = others.get(cwd) {
+            return session.clone();
+        }
+        let session = Session::new(cwd.clone());
+        others.insert(cwd.clone(), session.clone());
+        let (client, own, retired) = (self.clone(), session.clone(), runtime.tree_retired.clone());
+        tokio::spawn(async move {
+            retired.cancelled().await;
+            own.close().await;
+            client.others().remove(&own.cwd);
+        });
+        session
     }
 
     /// Connects if need be. A server that has exited is started again.
-    async fn peer(&self) -> Result<Peer<RoleClient>, String> {
-        let mut slot = self.connection.lock().await;
+    async fn peer(&self, session: &Session) -> Result<Peer<RoleClient>, String> {
+        let mut slot = session.connection.lock().await;
         if let Some(broken) = slot.take_if(|it| it.service.is_transport_closed()) {
             broken.close().await;
         }
         let connection = match slot.take() {
             Some(connection) => connection,
             // Nearly every server accepts `initialize`. Only the newest require `discover` instead.
-            None => match self.connect(ClientLifecycleMode::Initialize).await {
+            None => match self.connect(&session.cwd, ClientLifecycleMode::Initialize).await {
                 Ok(connection) => connection,
                 Err((why, false)) => return Err(why),
                 Err((why, true)) => {
                     let preferred_versions = vec![ProtocolVersion::LATEST];
-                    self.connect(ClientLifecycleMode::Discover { preferred_versions })
+                    self.connect(&session.cwd, ClientLifecycleMode::Discover { preferred_versions })
                         .await
                         .or(Err(why))?
                 }
@@ -125,7 +178,11 @@ impl McpClient {
     }
 
     /// An error holds its reason, and whether the server answered by refusing the handshake.
-    async fn connect(&self, mode: ClientLifecycleMode) -> Result<Connection, (String, bool)> {
+    async fn connect(
+        &self,
+        cwd: &Path,
+        mode: ClientLifecycleMode,
+    ) -> Result<Connection, (String, bool)> {
         let start_timeout = self.timeout().min(START_TIMEOUT);
         let (handshake, process) = match (&self.settings.url, &self.settings.command) {
             (Some(url), _) => {
@@ -143,11 +200,8 @@ impl McpClient {
             }
             (None, command) => {
                 let command = command.as_deref().unwrap_or_default();
-                let job = Job::new(
-                    Program::Command(command, &self.settings.args),
-                    &self.cwd,
-                    &self.environment,
-                );
+                let arguments = mcp_arguments::for_tree(&self.settings.args, cwd, &self.project);
+                let job = Job::new(Program::Command(command, &arguments), cwd, &self.environment);
                 let started = ServerProcess::start(&self.supervisor, &job);
                 let (process, pipes) =
                     started.map_err(|it| (format!("cannot run `{command}`: {it}"), false))?;
@@ -190,7 +244,7 @@ pub(super) async fn entries(client: &Arc<McpClient>) -> Result<Vec<ToolEntry>, B
             format!("check `mcp.{server}` in orchestra.yaml, or list `tools` without it"),
         )
     };
-    let peer = client.peer().await.map_err(unusable)?;
+    let peer = client.peer(&client.root).await.map_err(unusable)?;
     let listing = peer.list_all_tools_with_max_pages(MAX_TOOL_LIST_PAGES);
     let listing = timer::timeout(client.timeout().min(START_TIMEOUT), listing).await;
     let listing = listing.map_err(|_| unusable("it does not list its tools".to_owned()))?;
@@ -237,8 +291,9 @@ impl ToolRunner for McpTool {
     ) -> Result<String, CallFailure> {
         let mut request = CallToolRequestParams::new(self.name.clone());
         request.arguments = arguments.as_object().cloned();
+        let session = self.client.session_for(runtime);
         let call = async {
-            let (peer, limit) = (self.client.peer().await?, self.client.timeout());
+            let (peer, limit) = (self.client.peer(&session).await?, self.client.timeout());
             let why = match timer::timeout(limit, peer.call_tool(request)).await {
                 Ok(Ok(result)) => return Ok(result),
                 Ok(Err(ServiceError::TransportClosed)) => "it has gone away".to_owned(),
@@ -247,7 +302,7 @@ impl ToolRunner for McpTool {
                 Err(_) => format!("no answer after {}", text::duration(limit)),
             };
             // Close the connection, because a stuck server would block every later call too.
-            Err([why].into_iter().chain(self.client.close().await).collect::<Vec<_>>().join("; "))
+            Err([why].into_iter().chain(session.close().await).collect::<Vec<_>>().join("; "))
         };
         let ended =
             runtime.folder.cancel.run_until_cancelled(call).await.ok_or(CallFailure::Cancelled)?;

@@ -8,6 +8,7 @@ mod folder;
 mod hooks;
 mod library;
 mod mcp;
+mod mcp_arguments;
 mod registry;
 mod runner;
 mod search;

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio_util::sync::CancellationToken;
+
 use super::{CallFailure, Folder, Origin, Runner};
 use crate::config::files;
 use crate::git::SharedTree;
@@ -26,6 +28,8 @@ pub(crate) struct ToolRuntime {
     pub live: LiveOutput,
     /// The step's worktrees. `None` for a run in the user's own folder.
     pub tree: Option<SharedTree>,
+    /// Cancelled once no step will use the tree again.
+    pub tree_retired: CancellationToken,
     /// Identifies the run and the tree that a CLI agent's session belongs to.
     pub owner: String,
     /// The folders of the configured repositories, by name.

@@ -37,6 +37,9 @@ impl Launch<'_> {
                     format!("cannot run `{command}`: {error}; {fix}"),
                 )
             }
+            ErrorKind::FileTooLarge => {
+                Fault::error(FaultKind::OutputLimit, format!("`{command}` was stopped: {error}"))
+            }
             _ => Fault::error(FaultKind::System, format!("cannot run `{command}`: {error}")),
         }
     }

@@ -82,6 +82,9 @@ impl Environment for LocalEnvironment {
             stage,
             step_runner: self.runner(step),
             tree: self.tree(step),
+            tree_retired: (self.repos.workspace.as_ref())
+                .map(|workspace| workspace.retirement(place.tree()))
+                .unwrap_or_default(),
             owner: format!("{}/{}", driver.run, place.tree()),
             repos: self.repo_folders(step),
             live: Arc::new(move |bytes| live(&step_id, bytes)),

@@ -18,7 +18,7 @@ const KEYS: &str = "goal outcome preferred_label failure_reason failure_kind fai
     parallel.fan_in.selected_results workspace.path workspace.branch workspace.base pr.url \
     pr.number pr.urls item item_index stack.child.status stack.child.outcome \
     internal.node_visit_count internal.loop_restart_count internal.retry_count \
-    preferred_next_label tool_stdout command.output";
+    missing_paths preferred_next_label tool_stdout command.output";
 
 /// The prefixes and fields of the keys `PREFIX.ID.FIELD`, where `ID` is a node's id.
 const NODE_KEYS: [(&str, &str); 3] = [

@@ -9,8 +9,8 @@ use serde::Serialize;
 
 use providers::providers;
 
-use super::Service;
-use crate::config::{BadInput, Config, Keys, Resolver, SandboxMode};
+use super::{Error, Service};
+use crate::config::{BadInput, Config, Keys, Resolver, Risk, SandboxMode};
 use crate::git::Git;
 use crate::model::{BackendKind, ModelChoice, RunId, text};
 use crate::process::{HostSandbox, find_program};
@@ -52,6 +52,7 @@ impl Check {
     fn from_bad_input(name: &str, bad: BadInput) -> Self {
         let (message, fix) = match bad {
             BadInput::Plain { message, fix } => (message, fix),
+            BadInput::Untrusted(request) => (request.message(), Some(request.fix())),
             BadInput::Diagnostics(all) => all
                 .into_iter()
                 .next()
@@ -72,10 +73,15 @@ impl Check {
 }
 
 impl Service {
-    pub async fn doctor(&self, request: &DoctorRequest) -> Vec<Check> {
+    pub async fn doctor(&self, request: &DoctorRequest) -> Result<Vec<Check>, Error> {
         let is_offline = request.offline;
         let mut checks = Vec::new();
-        let loaded = self.engine.configure(request.config.as_deref(), None).and_then(|loaded| {
+        let loaded = self.engine.configure(request.config.as_deref(), None);
+        if let (Ok(loaded), None) = (&loaded, &request.config) {
+            let unused = [Risk::ReplacesPrompts, Risk::SetsPrices, Risk::LoosensBudget];
+            self.engine.require_trust(loaded, |it| !unused.contains(&it.risk)).await?;
+        }
+        let loaded = loaded.and_then(|loaded| {
             self.engine.tools.configured(&loaded.config)?;
             Ok((Keys::load(&loaded.config, &loaded.env_files)?, loaded))
         });
@@ -131,7 +137,7 @@ impl Service {
         for check in &mut checks {
             check.message = redactor.text(&check.message).into_owned();
         }
-        checks
+        Ok(checks)
     }
 
     fn local_store(&self) -> Check {

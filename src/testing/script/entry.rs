@@ -27,6 +27,8 @@ pub(crate) enum Stub {
     Turns(Vec<ScriptedTurn>),
     Fault(Fault),
     OutOfCredit,
+    /// The step is skipped, as if the paths in its `creates` existed.
+    Skipped,
     /// For a fan-out: the files that its merge leaves in conflict.
     Conflicts(Vec<String>),
     Answer(Answer),
@@ -61,6 +63,8 @@ struct RawEntry {
     error: Option<String>,
     failure: Option<String>,
     message: Option<String>,
+    missing_paths: Option<Vec<String>>,
+    skipped: Option<bool>,
     answer: Option<String>,
     text: Option<String>,
     exit: Option<u8>,
@@ -85,7 +89,8 @@ impl RawEntry {
         })?;
         let message = self.message.clone().unwrap_or_else(|| "the script says so".to_owned());
         let is_error = self.error.is_some();
-        Ok(Some(Stub::Fault(Fault { is_error, ..Fault::failure(kind, message) })))
+        let missing_paths = self.missing_paths.clone().unwrap_or_default();
+        Ok(Some(Stub::Fault(Fault { is_error, missing_paths, ..Fault::failure(kind, message) })))
     }
 }
 
@@ -93,7 +98,8 @@ impl TryFrom<RawEntry> for ScriptEntry {
     type Error = String;
 
     fn try_from(raw: RawEntry) -> Result<Self, String> {
-        let fault = raw.fault()?.or(raw.conflicts.clone().map(Stub::Conflicts));
+        let skipped = (raw.skipped == Some(true)).then_some(Stub::Skipped);
+        let fault = raw.fault()?.or(raw.conflicts.clone().map(Stub::Conflicts)).or(skipped);
         let RawEntry {
             turns, calls, reply, answer, text, exit, output, stderr, status, takes, ..
         } = raw;

@@ -37,7 +37,7 @@ fn mismatch(entry: &ScriptEntry, node: &Node) -> Option<(String, &'static str)> 
             return None;
         }
         (Stub::Conflicts(_), NodeType::Parallel) => return None,
-        (Stub::Fault(_), kind) if kind.does_work() => return None,
+        (Stub::Fault(_) | Stub::Skipped, kind) if kind.does_work() => return None,
         (Stub::Command { exit: 0, .. }, kind) if kind.does_work() && entry.status.is_some() => {
             return None;
         }

@@ -30,7 +30,8 @@ impl Model for ScriptedModel {
                 let message = "the script says that the account is out of credit".to_owned();
                 return Err(Suspend::Paused(Pause { kind: PauseKind::Account, message }).into());
             }
-            Some(Stub::Command { .. } | Stub::Answer(_) | Stub::Conflicts(_)) | None => None,
+            Some(Stub::Command { .. } | Stub::Answer(_) | Stub::Conflicts(_) | Stub::Skipped)
+            | None => None,
         };
         let Some(turn) = turn else {
             let node = conversation.step.id.name();

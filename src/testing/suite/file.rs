@@ -160,6 +160,7 @@ impl Suite {
             }
         }
         let found = engine.compile(&target, options.config.map(|it| folder.join(it)).as_deref())?;
+        engine.require_trust_to_test(&found)?;
         let (repos, sources) = (found.repos().cloned().collect(), found.sources());
         let pipeline =
             found.compiled.pipeline.ok_or(BadInput::Diagnostics(found.compiled.diagnostics))?;

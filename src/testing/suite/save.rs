@@ -6,10 +6,7 @@ use serde_json::{Map, Value, json};
 
 use crate::config::{BadInput, built_in_pipeline};
 use crate::machine::State;
-use crate::model::{
-    Answer, Fault, FaultKind, NodeType, Outcome, RunId, SKIPPED_BY_CREATES_NOTE, ScopeId,
-    value_text,
-};
+use crate::model::{Answer, Fault, FaultKind, NodeType, Outcome, RunId, ScopeId, value_text};
 use crate::report::{Recording, StepRecord, Summary};
 use crate::testing::replayed::{is_derived_fault, outcome_before_retries, recorded_answers};
 
@@ -186,7 +183,7 @@ fn pipeline_from(file: &Path, edited: Option<&Path>, state: &State) -> Result<St
 fn entry(record: &StepRecord) -> Option<Value> {
     use NodeType::{Codergen, Commit, Custom, Human, PullRequest};
     if record.was_skipped() {
-        return Some(json!({"status": {"outcome": "success", "notes": SKIPPED_BY_CREATES_NOTE}}));
+        return Some(json!({"skipped": true}));
     } else if !record.handler.needs_replay_record() {
         return None;
     } else if record.end.is_none() {
@@ -229,7 +226,12 @@ fn entry(record: &StepRecord) -> Option<Value> {
 }
 
 fn fault_entry(fault: &Fault) -> Value {
-    json!({if fault.is_error { "error" } else { "failure" }: fault.kind, "message": fault.message})
+    let field = if fault.is_error { "error" } else { "failure" };
+    let mut entry = json!({field: fault.kind, "message": fault.message});
+    if !fault.missing_paths.is_empty() {
+        entry["missing_paths"] = json!(fault.missing_paths);
+    }
+    entry
 }
 
 fn status_file(outcome: &Outcome) -> Value {

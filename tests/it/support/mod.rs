@@ -126,6 +126,17 @@ impl Project {
         self.orchestra("run p.dot --json --script script.yaml")
     }
 
+    /// Trusts the project's `orchestra.yaml` as it is now.
+    pub fn trust(&self) -> &Self {
+        self.orchestra("trust").exits(0);
+        self
+    }
+
+    pub fn trusted(self) -> Self {
+        self.trust();
+        self
+    }
+
     pub fn resume(&self) -> Ran {
         self.orchestra("resume last --json")
     }

@@ -86,10 +86,11 @@ pub(super) async fn run_and_check(
         let unwritten = must_write.check(step).await?;
         if let Ok(StepResult { outcome, .. }) = &mut result
             && outcome.status.passes()
-            && let Some(message) = missing(&required).or(unwritten)
+            && let Some(fault) = missing(&required)
+                .or(unwritten.map(|message| Fault::failure(FaultKind::MissingOutput, message)))
         {
             *outcome = Outcome { chosen_edge: None, preferred_label: None, ..outcome.clone() }
-                .failing(Fault::failure(FaultKind::MissingOutput, message));
+                .failing(fault);
         }
     }
     let updated = match &result {
@@ -105,8 +106,12 @@ pub(super) async fn run_and_check(
     result
 }
 
-fn missing(paths: &[RequiredPath]) -> Option<String> {
+fn missing(paths: &[RequiredPath]) -> Option<Fault> {
     let missing = paths.iter().filter(|path| !path.absolute.exists());
-    let names: Vec<_> = missing.map(|path| path.name.as_str()).collect();
-    (!names.is_empty()).then(|| format!("it did not make {}", names.join(", ")))
+    let missing_paths: Vec<_> = missing.map(|path| path.name.clone()).collect();
+    if missing_paths.is_empty() {
+        return None;
+    }
+    let message = format!("it did not make {}", missing_paths.join(", "));
+    Some(Fault { missing_paths, ..Fault::failure(FaultKind::MissingOutput, message) })
 }
