@@ -49,6 +49,8 @@ pub(crate) struct Keys {
     tokens: BTreeSet<String>,
     /// Variables to set for every child, or to unset if the value is `None`.
     overlay: Vec<(String, Option<OsString>)>,
+    /// Git settings that only the processes with the user's rights get.
+    git_credentials: Vec<(String, String)>,
 }
 
 impl Keys {
@@ -128,6 +130,22 @@ impl Keys {
     /// The environment for command steps: Orchestra's own, without the secrets or any copy of them
     /// under another name, but with the variables of `pass_env`.
     pub fn child_environment(&self) -> ChildVariables {
+        let mut environment = self.common_environment();
+        let count = environment.get(OsStr::new("GIT_CONFIG_COUNT"));
+        let count = count.and_then(|it| it.to_str()?.parse::<u16>().ok()).unwrap_or(0);
+        for (at, (key, value)) in (usize::from(count)..).zip(&self.git_credentials) {
+            environment.insert(format!("GIT_CONFIG_KEY_{at}").into(), key.into());
+            environment.insert(format!("GIT_CONFIG_VALUE_{at}").into(), value.into());
+            environment.insert("GIT_CONFIG_COUNT".into(), (at + 1).to_string().into());
+        }
+        environment
+    }
+
+    pub fn set_git_credentials(&mut self, settings: Vec<(String, String)>) {
+        self.git_credentials = settings;
+    }
+
+    fn common_environment(&self) -> ChildVariables {
         let withheld = self
             .values
             .iter()
@@ -161,7 +179,7 @@ impl Keys {
         granted: &[String],
         plain: &BTreeMap<String, String>,
     ) -> ChildVariables {
-        let mut environment = self.child_environment();
+        let mut environment = self.common_environment();
         environment.retain(|name, _| {
             let name = name.to_string_lossy();
             !(looks_secret(&name) || self.tokens.contains(&*name)) || self.passed.contains(&*name)

@@ -35,6 +35,14 @@ impl<'a> Checkout<'a> {
         let git = worktree.shared.at(&worktree.path);
         let git =
             git.with("GIT_CEILING_DIRECTORIES", worktree.path.parent().unwrap_or(&worktree.path));
+        // In a private repository, git would discover the settings that steps can write.
+        let git = match worktree.repo.is_private {
+            true => {
+                let admin_folder = worktree.admin_folder().unwrap_or(&worktree.repo.git_dir);
+                git.with("GIT_DIR", admin_folder).with("GIT_COMMON_DIR", &worktree.repo.git_dir)
+            }
+            false => git,
+        };
         Self { git, worktree: Some(worktree), refs: worktree.refs.clone(), paths: Vec::new() }
     }
 

@@ -111,6 +111,14 @@ impl Git {
         self.at(git_dir).with("GIT_DIR", git_dir)
     }
 
+    /// Lets git also read the objects of another repository.
+    pub(super) fn with_objects_of(self, git_dir: &Path) -> Self {
+        // The quotes keep a colon in the path from splitting it.
+        let path =
+            git_dir.join("objects").to_string_lossy().replace('\\', r"\\").replace('"', "\\\"");
+        self.with("GIT_ALTERNATE_OBJECT_DIRECTORIES", format!("\"{path}\""))
+    }
+
     pub(super) fn with(mut self, name: &'static str, value: impl Into<OsString>) -> Self {
         self.variables.push((name, value.into()));
         self

@@ -28,9 +28,11 @@ impl Tree {
 }
 
 impl Git {
+    /// The patch between two snapshots. `after` belongs to the run with the layout `other`, if any.
     pub async fn patch(
         &self,
         layout: &WorkspaceLayout,
+        other: Option<&WorkspaceLayout>,
         home: &Path,
         [before, after]: [&Snapshot; 2],
     ) -> Result<String> {
@@ -41,6 +43,11 @@ impl Git {
             };
             let local = self.fetch_commits(repo, home, &[&before.commit, &after.commit]).await?;
             let (git, name) = (self.of_repository(&local.git_dir), layout.name_of(repo, ""));
+            let other = other.and_then(|it| it.repos.iter().find(|it| it.name == repo.name));
+            let git = match other.filter(|it| it.relay.is_none()) {
+                Some(other) => git.with_objects_of(&other.git_dir),
+                None => git,
+            };
             let diff = git.call("diff-tree -r -p --no-renames --no-ext-diff --no-textconv");
             let diff =
                 diff.args([format!("--src-prefix=a/{name}"), format!("--dst-prefix=b/{name}")]);

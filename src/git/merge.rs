@@ -101,11 +101,19 @@ pub(super) async fn trees(
     for (name, tree) in [(&our_name, ours), (&their_name, theirs)] {
         git.set_ref(name, &git.private_commit(tree, &[&base]).await?).await?;
     }
-    commits(worktree, our_name.trim_start_matches("refs/"), their_name.trim_start_matches("refs/"))
-        .await
+    let [ours, theirs] = [&our_name, &their_name].map(|name| name.trim_start_matches("refs/"));
+    let merged = commits(worktree, ours, theirs).await;
+    // The refs hold uncommitted files, which `git push --mirror` in a worktree would send.
+    let deletions = format!("delete {our_name}\ndelete {their_name}\n");
+    let _ = git.call("update-ref --stdin").input(&deletions).run().await;
+    merged
 }
 
-async fn commits(worktree: &Worktree, ours: &str, theirs: &str) -> Result<(String, Vec<String>)> {
+pub(super) async fn commits(
+    worktree: &Worktree,
+    ours: &str,
+    theirs: &str,
+) -> Result<(String, Vec<String>)> {
     // Run in the worktree if it exists, so that the merge drivers in its `.gitattributes` apply.
     let git = worktree.git().unwrap_or_else(|_| worktree.shared.clone());
     let merge = git

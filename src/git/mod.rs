@@ -10,11 +10,17 @@ mod diffs;
 
 mod include;
 mod merge;
+mod object_links;
 mod plan;
 mod prune;
+mod publish;
+mod refs;
 mod remote;
+mod repository_settings;
+mod run_repository;
 mod snapshot;
 mod snapshot_sync;
+mod stopped_run;
 mod tree;
 mod variables;
 mod worktree;
@@ -31,7 +37,9 @@ pub(crate) use command::Git;
 
 pub(crate) use merge::MergeSource;
 pub(crate) use plan::{LayoutPlanner, uncommitted_in};
+pub(crate) use refs::EarlierRefs;
 pub(crate) use remote::TokenSource;
+pub(crate) use run_repository::remove_folder;
 pub(crate) use tree::Tree;
 
 use crate::config::BadInput;

@@ -18,6 +18,8 @@ pub(crate) struct LayoutPlanner<'a> {
     pub forges: &'a dyn TokenSource,
     /// The canonical path of `ORCHESTRA_HOME`.
     pub home: &'a Path,
+    /// The run is for workers, which keep its snapshots in their own clones.
+    pub is_remote: bool,
     pub notices: &'a mut Vec<String>,
 }
 
@@ -90,16 +92,23 @@ impl LayoutPlanner<'_> {
                     relay.refs = refs_of(self.run);
                     format!("{stem}/{}", self.run)
                 }
-                _ => self.branch(&repo.name, &self.git.of_repository(&repo.git_dir)).await?,
+                _ => {
+                    let git_dir = repo.user_repository().filter(|it| it.is_dir());
+                    let git = self.git.of_repository(git_dir.unwrap_or(&repo.git_dir));
+                    self.branch(&repo.name, &git).await?
+                }
             };
         }
         self.layout(repos)
     }
 
-    fn layout(&self, repos: Vec<Repo>) -> Result<WorkspaceLayout> {
+    fn layout(&self, mut repos: Vec<Repo>) -> Result<WorkspaceLayout> {
         let folder = self.home.join("worktrees").join(&self.run.0);
         if folder.to_str().is_none() {
             return Err(Error::new("ORCHESTRA_HOME is not UTF-8").fix("name another folder"));
+        }
+        for repo in repos.iter_mut().filter(|repo| !self.is_remote && repo.relay.is_none()) {
+            repo.use_private_repository(self.home, self.run);
         }
         Ok(WorkspaceLayout { folder, repos, is_in_place: false })
     }
@@ -154,6 +163,9 @@ impl LayoutPlanner<'_> {
             name,
             checkout: checkout.clone(),
             git_dir,
+            is_private: false,
+            user_git_dir: None,
+            parent_git_dir: None,
             prefix: prefix.clone(),
             base: commit,
             base_branch: base_branch.map(str::to_owned),

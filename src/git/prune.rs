@@ -3,9 +3,10 @@
 
 use std::path::Path;
 
+use super::run_repository::{exists, remove_folder};
 use super::worktree::{Worktree, lock_repository};
-use super::{Error, Git, Result, Tree, Workspace, refs_of};
-use crate::model::{RepoSnapshot, RunId, ScopeId};
+use super::{Git, Result, Tree, Workspace, refs_of};
+use crate::model::{Repo, RepoSnapshot, RunId, ScopeId};
 
 /// The length of a run's id, which is the last component of its git branch's name.
 const RUN_ID_LENGTH: usize = 12;
@@ -60,10 +61,21 @@ async fn differs_from_head(worktree: &Worktree, saved: &RepoSnapshot) -> Result<
     Ok(same.await?.is_none())
 }
 
+/// Git with the user's refs and the objects of both repositories. It writes objects only to the
+/// run's. `None` if the user's repository is gone.
+fn refs_of_user(worktree: &Worktree) -> Option<Git> {
+    let repo = &worktree.repo;
+    let git_dir = repo.user_repository().filter(|it| it.join("HEAD").exists())?;
+    let git = worktree.shared.of_repository(git_dir);
+    if !(repo.is_private && exists(repo)) {
+        return Some(git);
+    }
+    Some(git.with_objects_of(git_dir).with("GIT_OBJECT_DIRECTORY", repo.git_dir.join("objects")))
+}
+
 /// Whether the commit is on a ref other than a run's git branch, or its changes were squashed or
 /// rebased into the base branch or the current branch.
-async fn is_merged(worktree: &Worktree, commit: &str) -> Result<bool> {
-    let (git, repo) = (&worktree.shared, &worktree.repo);
+async fn is_merged(git: &Git, repo: &Repo, commit: &str) -> Result<bool> {
     let containing_refs = git.call("for-each-ref --format=%(refname) --contains").args([
         commit,
         "refs/heads",
@@ -155,23 +167,41 @@ impl Workspace {
     pub async fn unmerged_commits(&self, has_succeeded: bool) -> Result<Option<String>> {
         let tree = self.tree(ScopeId::ROOT);
         let tree = tree.lock().await;
-        for worktree in tree.worktrees.iter().filter(|it| it.repo.git_dir.is_dir()) {
-            let git = &worktree.shared;
-            let Some(tip) = git.resolve(&worktree.branch().unwrap_or_default()).await? else {
+        for worktree in tree.worktrees.iter().filter(|it| !it.repo.branch.is_empty()) {
+            let (own, repo) = (&worktree.shared, &worktree.repo);
+            let branch = format!("refs/heads/{}", repo.branch);
+            let unmerged = Some(format!("the unmerged branch {}", repo.branch));
+            let Some(git) = &refs_of_user(worktree) else {
+                // Without the user's repository, the run's has the only copy.
+                let is_only_copy = repo.is_private && exists(repo);
+                if is_only_copy && own.resolve(&branch).await?.is_some_and(|it| it != repo.base) {
+                    return Ok(unmerged);
+                }
                 continue;
             };
-            if !is_merged(worktree, &tip).await? {
-                return Ok(Some(format!("the unmerged branch {}", worktree.repo.branch)));
+            if worktree.has_unpublished_commits().await?
+                && let Some(tip) = own.resolve(&branch).await?
+                && !is_merged(git, repo, &tip).await?
+            {
+                return Ok(unmerged);
+            }
+            let Some(tip) = git.resolve(&branch).await? else { continue };
+            if !is_merged(git, repo, &tip).await? {
+                return Ok(unmerged);
+            } else if repo.is_private && !exists(repo) {
+                continue;
+            } else if repo.is_private && own.resolve("refs/stash").await?.is_some() {
+                return Ok(Some(format!("a stash in {}", repo.git_dir.display())));
             } else if has_succeeded {
                 continue;
             }
             let saved = tree.record.as_ref().and_then(|it| it.latest.get(&worktree.repo.name));
             if let Some(head) = saved.map(|it| &it.head).filter(|head| **head != tip)
-                && !is_merged(worktree, head).await?
+                && !is_merged(git, repo, head).await?
             {
                 return Ok(Some(format!("the unmerged commit {head}")));
             } else if let Some(name) =
-                git.refs_under(&format!("{}/rescue", worktree.refs)).await?.pop()
+                own.refs_under(&format!("{}/rescue", worktree.refs)).await?.pop()
             {
                 return Ok(Some(format!("what a crash left, in {name}")));
             }
@@ -179,13 +209,16 @@ impl Workspace {
         Ok(None)
     }
 
+    /// Publishes what has been committed in the worktrees since the run stopped.
+    pub async fn publish_late_work(&self) -> Result<()> {
+        self.tree(ScopeId::ROOT).lock().await.publish().await?;
+        self.publish_users_refs().await
+    }
+
     pub async fn remove_worktrees(&self) -> Result<()> {
         for id in self.known_trees() {
             self.tree(id).lock().await.remove().await?;
-            let folder = self.layout.folder_of(id);
-            if folder.exists() {
-                std::fs::remove_dir_all(&folder).map_err(Error::at(&folder))?;
-            }
+            remove_folder(&self.layout.folder_of(id))?;
         }
         Ok(())
     }
@@ -193,10 +226,13 @@ impl Workspace {
     /// Removes the run's git branches and private refs. Git refuses to delete a branch that the
     /// user has checked out.
     pub async fn remove_refs(&self) -> Result<()> {
-        for repo in self.layout.repos.iter().filter(|it| it.git_dir.is_dir()) {
-            let git = self.git.of_repository(&repo.git_dir);
-            if git.resolve(&format!("refs/heads/{}", repo.branch)).await?.is_some() {
-                let _lock = lock_repository(&repo.git_dir).await;
+        for repo in &self.layout.repos {
+            let git_dir = repo.user_repository().filter(|it| it.join("HEAD").exists());
+            let Some(git_dir) = git_dir else { continue };
+            let (git, branch) =
+                (self.git.of_repository(git_dir), format!("refs/heads/{}", repo.branch));
+            if !repo.branch.is_empty() && git.resolve(&branch).await?.is_some() {
+                let _lock = lock_repository(git_dir).await;
                 git.call("branch -q -D --").arg(&repo.branch).run().await?;
             }
             git.remove_refs_of(&self.run).await?;

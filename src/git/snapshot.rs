@@ -121,7 +121,16 @@ impl Worktree {
     }
 
     pub async fn set_snapshot_ref(&self, saved: &RepoSnapshot) -> Result<()> {
-        self.shared.set_ref(&format!("{}/snapshots/{}", self.refs, self.tree), &saved.commit).await
+        self.shared.set_ref(&format!("{}/{}", self.snapshot_refs(), self.tree), &saved.commit).await
+    }
+
+    /// The prefix of the refs that pin snapshots. No worktree sees another's `refs/worktree`, so even
+    /// `git push --mirror` in a worktree does not send them.
+    pub fn snapshot_refs(&self) -> String {
+        match self.repo.is_private {
+            true => "refs/worktree/snapshots".to_owned(),
+            false => format!("{}/snapshots", self.refs),
+        }
     }
 
     /// Copies git's index to the private one whenever it has changed, so that a file added with
@@ -230,6 +239,13 @@ impl Worktree {
         }
         if let Some(branch) = self.branch() {
             remove_locks_under(&shared.join(format!("{branch}.lock")), 0);
+            if let Some(user) = &self.repo.user_git_dir {
+                remove_locks_under(&user.join(format!("{branch}.lock")), 0);
+            }
+        }
+        if self.repo.is_private {
+            remove_locks_under(&shared.join("refs"), 4);
+            remove_locks_under(&self.repo.steps_git_dir(), 1);
         }
         remove_locks_under(&shared.join(&self.refs), 2);
     }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::worktree::{Worktree, lock_repository};
-use super::{Error, Git, Result, Workspace, refs_of};
+use super::{Error, Git, Result, refs_of};
 use crate::config::RepoSection;
 use crate::model::{Repo, RunId, SnapshotRemote, WorkspaceLayout};
 
@@ -106,7 +106,8 @@ impl Git {
             );
             git.sync_with_remote(FETCH, address, &wanted, &[]).await?;
         }
-        Ok(Repo { checkout: git_dir.clone(), git_dir, ..repo.clone() })
+        let (is_private, user_git_dir) = (false, None);
+        Ok(Repo { checkout: git_dir.clone(), git_dir, is_private, user_git_dir, ..repo.clone() })
     }
 
     async fn local_copy(&self, address: &str, home: &Path) -> Result<PathBuf> {
@@ -187,10 +188,10 @@ impl Worktree {
     }
 }
 
-impl Workspace {
+#[cfg(feature = "cluster")]
+impl super::Workspace {
     /// Fetches the refs that record the run's pushes. Call this only when a worker takes the run,
     /// so that a frozen owner cannot mistake its successor's push for its own.
-    #[cfg_attr(not(feature = "cluster"), allow(dead_code))]
     pub async fn fetch_pushed_refs(&self) {
         for repo in &self.layout.repos {
             let Some(SnapshotRemote { address, refs, .. }) = &repo.relay else { continue };
@@ -207,7 +208,6 @@ impl Workspace {
 
     /// Removes the run's worktrees and refs from a worker. An item keeps its git branch, which
     /// belongs to a parent run that may be on this worker too.
-    #[cfg_attr(not(feature = "cluster"), allow(dead_code))]
     pub async fn remove_from_worker(&self, is_an_item: bool) -> Result<()> {
         if is_an_item {
             self.remove_worktrees().await?;

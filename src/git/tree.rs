@@ -242,22 +242,6 @@ impl Tree {
         Ok(files)
     }
 
-    /// The commits in the user's stashes, which all the worktrees of a repository share.
-    pub fn stashed(&self) -> BTreeSet<String> {
-        let logs = self
-            .layout
-            .repos
-            .iter()
-            .filter_map(|it| std::fs::read(it.git_dir.join("logs/refs/stash")).ok());
-        let commits = |log: Vec<u8>| {
-            String::from_utf8_lossy(&log)
-                .lines()
-                .filter_map(|line| Some(line.split(' ').nth(1)?.to_owned()))
-                .collect::<Vec<_>>()
-        };
-        logs.flat_map(commits).collect()
-    }
-
     /// After a crash, saves the current files under a ref and restores the latest snapshot. Does
     /// nothing if the last snapshot failed.
     pub async fn rescue(&mut self) -> Result<Option<Event>> {

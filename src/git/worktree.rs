@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::run_repository::{attach_worktree, remove_folder, use_steps_git_dir};
 use super::snapshot::IndexCache;
 use super::{Error, Git, Result, include, merge};
 use crate::model::{Repo, RepoSnapshot, ScopeId, UnmarkedConflicts};
@@ -20,7 +21,7 @@ pub(super) struct Worktree {
     pub refs: String,
     /// Git for the repository's objects and refs, which all its worktrees share.
     pub shared: Git,
-    /// The worktree's own git folder, `.git/worktrees/NAME`, once it has been found.
+    /// The worktree's own git folder, `worktrees/NAME` in the repository, once it has been found.
     admin_folder: Option<PathBuf>,
     pub index: IndexCache,
     /// The conflicts without markers, as of the last capture or checkout.
@@ -88,6 +89,7 @@ impl Worktree {
         else {
             return false;
         };
+        let _ = use_steps_git_dir(&self.repo, admin_folder);
         let expected = format!("gitdir: {}\n", admin_folder.display());
         if fs::read_to_string(&link).ok().as_ref() != Some(&expected) {
             if link.is_dir() {
@@ -129,6 +131,7 @@ impl Worktree {
             ));
         }
         self.remove().await?;
+        self.shared.create_repository(&self.repo).await?;
         let base = &self.repo.base;
         let mut wanted = from.cloned().unwrap_or_else(|| RepoSnapshot {
             head: base.clone(),
@@ -151,6 +154,7 @@ impl Worktree {
             add.path(&self.path).args(start).run().await?;
         }
         self.is_in_place();
+        attach_worktree(&self.repo, self.admin_folder()?)?;
         let git = self.git()?;
         git.call("read-tree --reset -u --no-recurse-submodules").arg(&wanted.files).run().await?;
         self.set_index(&wanted).await?;
@@ -166,6 +170,7 @@ impl Worktree {
         {
             self.set_snapshot_ref(saved).await?;
         }
+        self.publish().await?;
         self.mark(CREATED_MARKER).map(|()| warnings)
     }
 
@@ -176,6 +181,9 @@ impl Worktree {
         branch: &str,
         wanted: &mut RepoSnapshot,
     ) -> Result<Option<String>> {
+        if let Some([_, merged]) = self.tip_with_users_commits().await? {
+            self.shared.set_ref(branch, &merged).await?;
+        }
         let Some(tip) = self.shared.resolve(branch).await? else {
             return self.shared.set_ref(branch, &wanted.head).await.map(|()| None);
         };
@@ -201,12 +209,10 @@ impl Worktree {
     /// user's own worktrees on an unmounted disk.
     pub async fn remove(&mut self) -> Result<()> {
         self.is_in_place();
-        if self.path.exists() {
-            fs::remove_dir_all(&self.path).map_err(Error::at(&self.path))?;
-        }
+        remove_folder(&self.path)?;
         if let Some(admin_folder) = self.admin_folder.take() {
             let _lock = lock_repository(&self.repo.git_dir).await;
-            fs::remove_dir_all(&admin_folder).map_err(Error::at(&admin_folder))?;
+            remove_folder(&admin_folder)?;
         }
         self.index = IndexCache::default();
         Ok(())
@@ -233,9 +239,15 @@ impl Worktree {
             .await
     }
 
-    /// The folders that git must write to commit in this worktree. Hooks, settings and other git
-    /// branches are excluded.
+    /// The folders that git must write to commit in this worktree. In a repository that the run
+    /// shares with others, hooks, settings and other git branches are excluded.
     pub fn writable_for_git(&self) -> Vec<PathBuf> {
+        if self.repo.is_private {
+            return [self.repo.steps_git_dir()]
+                .into_iter()
+                .chain(self.admin_folder.clone())
+                .collect();
+        }
         let shared = &self.repo.git_dir;
         let stores = ["objects", "lfs", "rr-cache", "reftable"].map(|name| shared.join(name));
         let mut writable: Vec<_> = stores.into_iter().chain(self.admin_folder.clone()).collect();
@@ -254,9 +266,12 @@ impl Worktree {
     }
 
     /// Removes the marker refs of a finished cherry-pick, revert or rebase. In the sandbox, git
-    /// cannot delete them, because it cannot lock the shared `packed-refs`. Git does remove
+    /// cannot delete them if `packed-refs` is shared, because it cannot lock that. Git does remove
     /// `MERGE_MSG`, which shows that the operation is over.
     pub fn remove_stale_markers(&self) {
+        if self.repo.is_private {
+            return;
+        }
         let Ok(admin_folder) = self.admin_folder() else { return };
         if !["MERGE_MSG", "rebase-merge", "rebase-apply"]
             .iter()

@@ -10,6 +10,7 @@ use crate::model::{
 };
 
 /// Half of Temporal's limit on a workflow's pending children.
+#[cfg(feature = "cluster")]
 const MAX_REMOTE_ITEMS: usize = 1000;
 
 impl State {
@@ -148,7 +149,7 @@ impl Machine {
     }
 
     /// The events that send each distributed item with pending work to a new child run.
-    #[cfg_attr(not(feature = "cluster"), allow(dead_code))]
+    #[cfg(feature = "cluster")]
     pub fn start_remote_items(&self, state: &State, new_id: impl Fn() -> RunId) -> Vec<Event> {
         let all = state.active.iter().copied().collect();
         let steps = self.pending(state, &all, |_| true).into_iter().map(|it| it.id);

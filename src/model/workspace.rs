@@ -1,12 +1,12 @@
 //! A run's worktrees and their snapshots, as they are recorded.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Fault, NodeId, ScopeId, Values};
+use super::{Fault, NodeId, RunId, ScopeId, Values};
 
 /// The location of a run's worktrees. A *tree* is a set with one worktree for each repository. The
 /// run has one tree, and each isolated parallel branch or item has another, identified by its
@@ -27,8 +27,18 @@ pub(crate) struct Repo {
     pub name: String,
     /// The root of the user's own checkout.
     pub checkout: PathBuf,
-    /// The git folder that all the repository's worktrees share.
+    /// The git folder that holds the run's snapshots, and that its worktrees belong to.
     pub git_dir: PathBuf,
+    /// `git_dir` is the run's own repository. Otherwise it is the user's, as in runs of the first
+    /// release, or a worker's clone.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_private: bool,
+    /// The user's git folder, if they have one and the run's repository is private.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user_git_dir: Option<PathBuf>,
+    /// The `git_dir` of a fork's parent, whose objects the fork's repository starts with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent_git_dir: Option<PathBuf>,
     /// The subfolder that the user named or started in, relative to the repository root.
     pub prefix: PathBuf,
     pub branch: String,
@@ -48,6 +58,37 @@ pub(crate) struct Repo {
     /// run in the user's folder, and for its forks.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_exact_snapshots: bool,
+}
+
+impl Repo {
+    /// The folder that holds a run's repositories. It is apart from the run's folder, which must hold
+    /// no secret.
+    pub fn folder_of_run(home: &Path, run: &RunId) -> PathBuf {
+        home.join("git").join(&run.0)
+    }
+
+    /// Gives the run a repository of its own. Until then, `git_dir` is the user's git folder, that of
+    /// a fork's parent, or empty if there is neither.
+    pub fn use_private_repository(&mut self, home: &Path, run: &RunId) {
+        let own = Self::folder_of_run(home, run).join(format!("{}.git", self.name));
+        let earlier = Some(std::mem::replace(&mut self.git_dir, own));
+        let earlier = earlier.filter(|it| !it.as_os_str().is_empty());
+        match self.is_private {
+            true => self.parent_git_dir = earlier,
+            false => self.user_git_dir = earlier,
+        }
+        self.is_private = true;
+    }
+
+    /// The git folder that has the run's git branch for the user.
+    pub fn user_repository(&self) -> Option<&Path> {
+        if self.is_private { self.user_git_dir.as_deref() } else { Some(&self.git_dir) }
+    }
+
+    /// The common git folder that the git commands of steps use in a worktree.
+    pub fn steps_git_dir(&self) -> PathBuf {
+        if self.is_private { self.git_dir.join("steps") } else { self.git_dir.clone() }
+    }
 }
 
 /// The remote through which a repository's snapshots pass from one machine to another.

@@ -64,7 +64,7 @@ pub(crate) trait WorkerPolicy: Send + Sync {
     fn can_save_work(&self) -> bool;
 }
 
-#[cfg_attr(not(feature = "cluster"), allow(dead_code))]
+#[cfg_attr(not(feature = "cluster"), expect(dead_code))]
 pub(crate) struct WorkerOptions {
     pub name: String,
     pub config: Option<PathBuf>,

@@ -216,6 +216,9 @@ async fn clean_up(
             }
             workspace.sweep().await;
         }
+        if let Err(error) = workspace.close_repositories().await {
+            tracing::warn!(%error, "the run's git branch is not up to date");
+        }
         diffstats = workspace.tree(ScopeId::ROOT).lock().await.diffstat().await.unwrap_or_default();
     }
     // Release the lock first, so that no other process has to wait for the mirror.

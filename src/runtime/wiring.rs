@@ -182,6 +182,9 @@ pub(crate) async fn prepare_run(
             true => None,
             false => sandbox_setup::sandbox(engine, &config, setup, need, &mut notices).await?,
         };
+        if let Some(workspace) = &repos.workspace {
+            notices.extend(workspace.open_repositories(!confines_authors).await?);
+        }
         let supervisors = [supervisor, agent_supervisor];
         let launcher = Launcher::new(supervisors, &keys, sandbox, confines_authors);
         Ok::<_, BadInput>((backends, editors, launcher))

@@ -78,6 +78,7 @@ pub(super) async fn plan_layout(
         settings: &config.workspace,
         home: &home,
         forges: &Forges::new(&config.forge, &keys),
+        is_remote: options.remote,
         notices,
     };
     let layout = match &setup.workspace {
@@ -125,15 +126,32 @@ pub(super) async fn repositories(
     if !restrictions.no_workspace
         && let Some(layout) = &setup.workspace
     {
-        if let Some(gone) = layout.repos.iter().find(|repo| !repo.git_dir.is_dir()) {
-            let message = format!("the run's repository {} is gone", gone.checkout.display());
-            return Err(BadInput::new(message, "put it back, or start a new run"));
-        }
+        check_repositories_exist(layout, state)?;
+        keys.set_git_credentials(Git::credential_settings(layout));
         keys.set_child_variables(git.variables_for_children(layout).await?);
         let records = state.into_iter().flat_map(|state| state.trees.clone());
         workspace = Some(Arc::new(Workspace::open(run, layout.clone(), git.clone(), records)));
     }
     Ok(Repositories::new(workspace, git, forges, config.workspace.clone()))
+}
+
+/// Refuses a run that has lost the repository for its git branch, or the one with its snapshots.
+fn check_repositories_exist(
+    layout: &WorkspaceLayout,
+    state: Option<&State>,
+) -> Result<(), BadInput> {
+    let published = layout.repos.iter().filter(|repo| !repo.has_exact_snapshots);
+    let published = published.filter_map(|repo| Some((repo.user_repository()?, &repo.checkout)));
+    // For a fork, `state` is still that of its parent.
+    let recorded = state.filter(|state| !state.trees.is_empty()).and_then(|it| it.setup.layout());
+    let recorded = recorded.iter().flat_map(|it| &it.repos).map(|it| (&*it.git_dir, &it.git_dir));
+    match published.chain(recorded).find(|(git_dir, _)| !git_dir.is_dir()) {
+        Some((_, gone)) => {
+            let message = format!("the run's repository {} is gone", gone.display());
+            Err(BadInput::new(message, "put it back, or start a new run"))
+        }
+        None => Ok(()),
+    }
 }
 
 /// Git for a run, with the forges' tokens and without the other keys.
@@ -208,18 +226,26 @@ pub(super) async fn recover(
             if crashed.contains(&id) {
                 facts.extend(tree.rescue().await?);
             }
+            match tree.take_users_commits().await {
+                Ok(taken) => notices.extend(taken),
+                Err(error) if facts.is_empty() => return Err(error.into()),
+                // A rescue must be recorded. The run meets the error again when it next commits.
+                Err(error) => notices.push(error.to_string()),
+            }
             // Snapshot the user's edits, so that recovery from a later crash does not undo them.
             facts.extend(tree.snapshot().await);
+            notices.extend(tree.publish_all().await.err().map(|error| error.to_string()));
         }
     }
     Ok(facts)
 }
 
-/// Removes the worktrees and the branch of a run that was refused after they had been made.
+/// Removes what has been made for a run that was then refused.
 pub(crate) async fn discard(workspace: Option<&Workspace>) {
     if let Some(workspace) = workspace {
         let _ = workspace.remove_worktrees().await;
         let _ = workspace.remove_refs().await;
+        let _ = workspace.remove_repositories();
     }
 }
 

@@ -5,15 +5,16 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::damaged_runs::{Remains, idle_time};
 use super::{Error, History, Service};
 use crate::config::BadInput;
 use crate::git::{self, Workspace};
 use crate::machine::State;
-use crate::model::{RunId, RunStatus};
+use crate::model::{Repo, RunId, RunStatus};
 use crate::report::Summary;
 use crate::runtime::workspace_setup::git_for;
 use crate::runtime::{now, open};
-use crate::store::RunEntry;
+use crate::store::{RunEntry, StoreError};
 
 pub(crate) struct CleanupRequest {
     /// The runs to clean up. Empty for all runs of this project.
@@ -77,7 +78,11 @@ impl Cleaner<'_> {
             let is_selected = named.is_empty() || named.contains(&id);
             let is_child_run = summary.as_ref().is_some_and(Summary::is_item_run);
             let has_worktree = summary.as_ref().is_some_and(|it| it.workspace.is_some());
-            if !is_selected || is_child_run || !(has_worktree || request.older_than.is_some()) {
+            let may_have_files = has_worktree
+                || summary.is_none()
+                || !named.is_empty()
+                || Repo::folder_of_run(self.home, &id).exists();
+            if !is_selected || is_child_run || !(may_have_files || request.older_than.is_some()) {
                 continue;
             }
             let lock = if store.is_held(&id) { None } else { store.try_lock(&id)? };
@@ -130,13 +135,60 @@ impl Cleaner<'_> {
         Ok(())
     }
 
+    /// Removes the run's repositories, folder and log. The log goes last, so that another `cleanup`
+    /// finds whatever is left after a failure.
+    fn remove_run(&self, run: &RunId) -> Result<(), String> {
+        let store = &self.history.store;
+        git::remove_folder(&Repo::folder_of_run(self.home, run)).map_err(|it| it.to_string())?;
+        for entry in store.folder_of(run).read_dir().into_iter().flatten().flatten() {
+            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                git::remove_folder(&entry.path()).map_err(|error| error.to_string())?;
+            }
+        }
+        store.remove(run).map_err(|error| error.to_string())
+    }
+
+    /// Removes a run whose log cannot be read. Its git branch stays, since only the log says where
+    /// that is.
+    async fn clean_damaged(
+        &self,
+        request: &CleanupRequest,
+        cleaned: &mut CleanedRun,
+    ) -> Result<(), String> {
+        let (run, remains) = (&cleaned.run, Remains::of(self.home, &cleaned.run));
+        let idle = idle_time(&self.history.store.folder_of(run));
+        if request.older_than.is_some_and(|age| idle < age) {
+            return Ok(());
+        }
+        let is_asked_for = request.older_than.is_some() || !request.runs.is_empty();
+        if !request.force && (remains.may_hold_work() || !is_asked_for) {
+            cleaned.kept_for = Some("its log is damaged, and it may hold work".to_owned());
+            return Ok(());
+        }
+        if !request.dry_run {
+            open::kill_leftovers(run)
+                .await
+                .map_err(|_: BadInput| "one of its commands is still working".to_owned())?;
+            for folder in &remains.worktrees {
+                git::remove_folder(folder).map_err(|error| error.to_string())?;
+            }
+            self.remove_run(run)?;
+        }
+        cleaned.removed = Some(Removed::Run);
+        Ok(())
+    }
+
     async fn clean_one(
         &self,
         request: &CleanupRequest,
         cleaned: &mut CleanedRun,
     ) -> Result<(), String> {
         let run = &cleaned.run;
-        let (state, _) = self.history.fold(run, |_| {}).map_err(|error| error.to_string())?;
+        let state = match self.history.fold(run, |_| {}) {
+            Ok((state, _)) => state,
+            Err(StoreError::Damaged(_)) => return self.clean_damaged(request, cleaned).await,
+            Err(error) => return Err(error.to_string()),
+        };
         let status = state.stop.as_ref().map_or(RunStatus::Interrupted, |stop| stop.status);
         let is_old = request.older_than.is_some_and(|age| now().since(state.latest_time()) >= age);
         if !(state.has_ended() || (is_old && request.force)) {
@@ -157,6 +209,14 @@ impl Cleaner<'_> {
             layout.map(|layout| Workspace::open(run, layout, git.clone(), state.trees.clone()));
         let is_on_disk = workspace.as_ref().is_some_and(Workspace::is_on_disk);
         let describe = |error: git::Error| error.to_string();
+        if let Some(workspace) = &workspace
+            && !request.dry_run
+            && let Err(error) = workspace.publish_late_work().await
+            && !request.force
+        {
+            cleaned.kept_for = (is_on_disk || is_old).then(|| error.to_string());
+            return Ok(());
+        }
         if let Some(workspace) = &workspace
             && !request.force
             && (is_on_disk || is_old)
@@ -194,7 +254,7 @@ impl Cleaner<'_> {
                 if let Some(workspace) = &workspace {
                     workspace.remove_refs().await.map_err(describe)?;
                 }
-                self.history.store.remove(run).map_err(|error| error.to_string())?;
+                self.remove_run(run)?;
             }
         }
         cleaned.removed = if removes_whole_run {

@@ -32,13 +32,21 @@ impl<'a> FileChanges<'a> {
             .workspace
             .as_ref()
             .ok_or("the run has no worktree, so its files were not recorded")?;
-        self.git.patch(layout, self.home, ends).await.map_err(|error| error.to_string())
+        self.git.patch(layout, None, self.home, ends).await.map_err(|error| error.to_string())
     }
 
     /// The patch from this run's final files to another's, in the repositories that both have.
     pub async fn to_the_end_of(&self, other: &State) -> Option<String> {
         let [ours, theirs] =
             [self.state, other].map(|it| Some(&it.trees.get(&ScopeId::ROOT)?.latest));
-        self.git.patch(self.state.setup.workspace.as_ref()?, self.home, [ours?, theirs?]).await.ok()
+        self.git
+            .patch(
+                self.state.setup.workspace.as_ref()?,
+                other.setup.layout().map(|it| &**it),
+                self.home,
+                [ours?, theirs?],
+            )
+            .await
+            .ok()
     }
 }

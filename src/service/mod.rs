@@ -6,6 +6,7 @@
 mod builtin;
 mod cleanup;
 mod controls;
+mod damaged_runs;
 mod doctor;
 mod error;
 mod explain;

@@ -153,13 +153,15 @@ async fn lock_tree<'a>(
 ) -> Result<GitLock<'a>, StepError> {
     let mut tree = workspace.tree(id).lock_owned().await;
     check_conflicts_resolved(step, &mut tree).await?;
-    let lock = GitLock::Worktree { tree, cwd };
-    for checkout in lock.checkouts() {
+    for checkout in tree.checkouts(&cwd) {
         if let Some(warning) = checkout.return_to_run_branch().await? {
             step.warn(warning);
         }
     }
-    Ok(lock)
+    for notice in tree.take_users_commits().await? {
+        step.warn(notice);
+    }
+    Ok(GitLock::Worktree { tree, cwd })
 }
 
 /// Stages every file that holds no key. Returns whether there is anything to commit.
@@ -236,7 +238,11 @@ impl StepGit for LocalEnvironment {
         self.merge_into_root(step).await?;
         let cancel = step.cancel.child_token();
         let work = self.commit_and_push_root(step, workspace, &cancel);
-        let result = step.with_timeout(&cancel, work).await;
+        let mut result = step.with_timeout(&cancel, work).await;
+        if result.is_ok() {
+            let tree = workspace.tree(ScopeId::ROOT).lock_owned().await;
+            result = tree.publish_all().await.map_err(StepError::from);
+        }
         step.driver().snapshot(Some(&workspace.tree(ScopeId::ROOT)), &step.pending.id).await;
         result
     }

@@ -4,6 +4,7 @@ mod command;
 mod files;
 mod git;
 mod merge;
+mod publishing;
 mod pull_request;
 mod required_outputs;
 mod worktrees;
@@ -127,8 +128,10 @@ impl Environment for LocalEnvironment {
         step: &Step<'_>,
         handler: &dyn StepHandler,
     ) -> Result<StepResult, StepError> {
-        let stash_before = self.stash_entries(step).await;
+        let refs_before = self.refs_before(step);
         let result = required_outputs::run_and_check(self, step, handler).await;
+        let published = self.publish_refs(step, refs_before).await;
+        let result = result.and_then(|result| Ok(published.map(|()| result)?));
         let keeps_edits = match &result {
             Err(StepError::Suspend(Suspend::Waiting)) => false,
             // The step will run again from the last snapshot, which must not hold half-done edits.
@@ -139,7 +142,7 @@ impl Environment for LocalEnvironment {
             _ => true,
         };
         if step.pending.handler.does_work() && keeps_edits {
-            self.save_tree(step, stash_before).await;
+            self.save_tree(step).await;
         }
         result
     }

@@ -1,6 +1,5 @@
 //! What happens in a run's worktrees before and after a step: `setup`, snapshots and pushes.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -135,22 +134,11 @@ impl LocalEnvironment {
         Err(Fault::error(FaultKind::Setup, message).into())
     }
 
-    /// The commits in git's stash.
-    pub(super) async fn stash_entries(&self, step: &Step<'_>) -> BTreeSet<String> {
-        match self.tree(step) {
-            Some(tree) => tree.lock().await.stashed(),
-            None => BTreeSet::new(),
-        }
-    }
-
     /// Saves the step's edits. The snapshot comes last, so that the store commits it together with
     /// the step's end.
-    pub(super) async fn save_tree(&self, step: &Step<'_>, stash_before: BTreeSet<String>) {
-        for commit in stash_before.difference(&self.stash_entries(step).await) {
-            step.warn(format!(
-                "an entry left the repository's stash during this step; `git stash store \
-                 {commit}` puts it back"
-            ));
+    pub(super) async fn save_tree(&self, step: &Step<'_>) {
+        if let Err(error) = self.publish_branch(step).await {
+            step.warn(error.to_string());
         }
         if step.pending.place.trees.is_empty()
             && !step.cancel.is_cancelled()
