@@ -88,7 +88,7 @@ cases:
       build/refine/write:
         - {calls: [*server, {tool: write-file, path: shared/add.sh, content: echo 2}], reply: Built.}
         - {calls: [*client], reply: "test: true\ncheck: true"}
-        - {calls: [{tool: write-file, path: shared/add.sh, content: echo 3}], reply: Mended.}
+        - {calls: [{tool: write-file, path: shared/add.sh, content: echo 3}], reply: Fixed.}
         - *right
       criticise: [&objects {reply: {errors: [The sum is made up.], decision: continue}}, *complete]
     expect:

@@ -28,7 +28,7 @@ cases:
             - *test
             - {tool: write-file, path: artifacts/test_results.json, content: '{"passed": true}'}
           reply: All tests pass.
-        - {calls: [*code], reply: Mended.}
+        - {calls: [*code], reply: Fixed.}
     expect:
       visits: &refined {plan: 1, execute: 2, promote: 1}
       prompts: {execute: [The tests failed, confidence is 0.49, got -1, attempt 2 of 3]}

@@ -19,7 +19,7 @@ nodes:
   describe: {reply: {title: Add sums, body: Numbers can be added.}}
   open: {error: no_remote}
 cases:
-  - name: broken code is caught by the tests, and mended
+  - name: broken code is caught by the tests, and fixed
     nodes:
       code: [&wrong {calls: [{tool: write-file, path: add.sh, content: "echo $(($1 - $2))"}], reply: It is done.}, *right]
     expect:

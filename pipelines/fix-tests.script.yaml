@@ -21,4 +21,4 @@ nodes:
         Two changes in stats.sh: `sum` adds, and `largest` starts from its first number, not from 0.
   review:
     - calls: [{tool: read-file, path: stats.sh}]
-      reply: '{"outcome": "success", "notes": "Both causes are mended, and the tests are unchanged."}'
+      reply: '{"outcome": "success", "notes": "Both causes are fixed, and the tests are unchanged."}'

@@ -61,7 +61,7 @@ cases:
       design:
         calls:
           - {tool: read-file, path: use.sh}
-          - {tool: write-file, path: add.sh, content: mended}
+          - {tool: write-file, path: add.sh, content: fixed}
           - {tool: shell, command: touch ran}
         reply: {checked: The caller., findings: []}
     expect:

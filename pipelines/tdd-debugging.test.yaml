@@ -26,12 +26,12 @@ nodes:
   examine: &right {reply: {ruling: right_reason, explanation: It gives 0.}}
   review: {reply: {outcome: success, notes: Read., tasks: []}}
 cases:
-  - name: broken code is caught by the preflight whatever the agent says, and then mended
+  - name: broken code is caught by the preflight whatever the agent says, and then fixed
     nodes:
       write: [*red, {reply: All the tests pass.}]
       debug:
         - {calls: [{tool: write-file, path: add.sh, content: echo 7}], reply: &again {action: retry, report: Try now.}}
-        - &mend {calls: &sum [{tool: write-file, path: add.sh, content: "echo $(($1 + $2))"}], reply: *again}
+        - &fix {calls: &sum [{tool: write-file, path: add.sh, content: "echo $(($1 + $2))"}], reply: *again}
     expect:
       visits: {debug: 2, save: 1}
       prompts:
@@ -39,26 +39,26 @@ cases:
       commands: {"git show HEAD~:add.sh": $1 + $2}
 
   - name: the third attempt is told to add instrumentation
-    nodes: {debug: [&retry {reply: *again}, *retry, *mend]}
+    nodes: {debug: [&retry {reply: *again}, *retry, *fix]}
     expect:
       prompts: {debug: &instrument {contains: [add instrumentation, locked until attempt 6], lacks: [Form a hypothesis, Consider the ways out]}}
 
   - name: so is the fifth
-    nodes: {debug: [*retry, *retry, *retry, *retry, *mend]}
+    nodes: {debug: [*retry, *retry, *retry, *retry, *fix]}
     expect:
       prompts: {debug: *instrument}
 
   - name: the counter starts again at each step
     nodes:
       examine: [&mistaken {reply: {ruling: wrong, explanation: The test has a typo.}}, *right]
-      debug: [*retry, *mend]
+      debug: [*retry, *fix]
     expect:
       prompts: {debug: {contains: attempt 1 for the green step, lacks: typo}}
 
   - name: a preflight that runs out of time says so
     nodes:
       pull_request/work/steps/preflight: [{failure: timeout}, {exit: 0}]
-      debug: *mend
+      debug: *fix
     expect:
       prompts: {debug: ran out of time}
 
@@ -101,7 +101,7 @@ cases:
   - name: an agent that gives up on a step is held to the same checks
     nodes:
       write: [*red, {reply: {outcome: fail, notes: Too hard.}}]
-      debug: *mend
+      debug: *fix
     expect:
       visits: {debug: 1, save: 1}
       prompts: {debug: is 0}
@@ -109,19 +109,19 @@ cases:
   - name: so is one that runs out of turns or goes round in circles
     nodes:
       write: [*red, {error: turn_limit}]
-      debug: [{error: tool_loop}, {error: turn_limit}, *mend]
+      debug: [{error: tool_loop}, {error: turn_limit}, *fix]
     expect:
       visits: {debug: 3, count: 3, save: 1}
 
   - name: a debugger that gives up does not get round the locks
     nodes:
-      debug: [{reply: {outcome: fail, notes: Too hard.}}, *mend]
+      debug: [{reply: {outcome: fail, notes: Too hard.}}, *fix]
     expect:
       visits: {debug: 2, count: 2, refuse: 0, save: 1}
 
   - name: reducing the scope is refused at attempt 5, with the reason
     nodes:
-      debug: [*retry, *retry, *retry, *retry, &reduce {reply: {action: reduce_scope, report: Signs are too much at once.}}, *mend]
+      debug: [*retry, *retry, *retry, *retry, &reduce {reply: {action: reduce_scope, report: Signs are too much at once.}}, *fix]
     expect:
       visits: {count: 5, refuse: 1, discard: 0}
       prompts: {debug: "`reduce_scope`, and that is refused: it is locked until attempt 6, and this is attempt 5"}
@@ -171,7 +171,7 @@ cases:
     nodes:
       debug:
         [*retry, *retry, *retry, *retry, *retry, *retry, *retry, *retry,
-         &escalate {reply: {action: escalate, report: &report "# Stuck\n\n- `{{ plan }}` & $goal\n\nWhich sign?"}}, *mend]
+         &escalate {reply: {action: escalate, report: &report "# Stuck\n\n- `{{ plan }}` & $goal\n\nWhich sign?"}}, *fix]
     expect:
       visits: {count: 9, refuse: 1, escalate: 0}
       prompts: {debug: "`escalate`, and that is refused: it is locked until attempt 10, and this is attempt 9"}

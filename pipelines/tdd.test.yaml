@@ -148,7 +148,7 @@ cases:
       failure: I cannot read it.
       visits: {write: 2, squash: 0}
 
-  - name: a red step that was left without its green one is mended before the review
+  - name: a red step that was left without its green one is fixed before the review
     nodes:
       break_up: &only_red {reply: {tasks: [{goal: add.sh adds, steps: [{kind: red, description: Test it.}]}]}}
     expect:

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Both functions have a bug, for pipelines/fix-tests.dot to mend.
+# Both functions have a bug, for pipelines/fix-tests.dot to fix.
 
 sum() {
   local total=0 number

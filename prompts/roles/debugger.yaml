@@ -1,4 +1,4 @@
-description: Finds the cause of a failure, and mends it
+description: Finds the cause of a failure, and fixes it
 content: |
   You find out why software fails. Reproduce the failure first, and read the whole error.
 

@@ -276,7 +276,7 @@ fn steer_during_the_last_reply_is_not_lost_and_a_stopped_run_keeps_it() {
 }
 
 #[test]
-fn fix_tests_mends_a_broken_project_and_show_tells_the_story() {
+fn fix_tests_fixes_a_broken_project_and_show_tells_the_story() {
     let project = Project::empty();
     for name in ["stats.sh", "test.sh"] {
         project

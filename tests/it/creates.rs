@@ -40,6 +40,24 @@ fn runs_again_and_then_skips(project: &Project) {
 }
 
 #[test]
+fn a_saved_test_skips_the_step_too_and_no_note_can_claim_that() {
+    let project = Project::of_commands(
+        r#"a [creates=made, script=false]; skipped; start -> a -> exit
+        a -> skipped [condition="nodes.a.skipped"]; skipped -> exit"#,
+    );
+    project.write("made", "");
+    project.run().succeeds().walks("start a skipped exit");
+    project.orchestra("replay last --save p.test.yaml").exits(0);
+    assert!(project.read("p.test.yaml").contains("skipped: true"));
+    project.orchestra("test").exits(0);
+
+    let status =
+        serde_json::json!({"outcome": "success", "notes": "what it creates was there already"});
+    let claimed = Project::agent("").run_scripted(serde_json::json!({"a": {"status": status}}));
+    claimed.succeeds().holds("nodes.a.skipped", serde_json::Value::Null);
+}
+
+#[test]
 fn what_a_failed_run_left_is_made_again() {
     for project in [fetching("exit 1"), fetching_in_a_child("exit 1")] {
         project.run().exits(1);

@@ -32,7 +32,7 @@ fn using(api: &str, api_base: &str) -> Project {
 }
 
 fn healthy() -> Project {
-    using("openai-chat", &endpoint())
+    using("openai-chat", &endpoint()).trusted()
 }
 
 #[track_caller]
@@ -103,8 +103,9 @@ fn init_from_copies_a_built_in_pipeline_with_its_tests() {
 fn doctor_finds_nothing_wrong_with_a_good_key_and_changes_nothing() {
     for api in ["openai-chat", "openai-responses", "anthropic"] {
         let project = using(api, &endpoint());
-        project.orchestra("doctor").exits(0).prints("TEST_KEY is set").prints("no problems");
-        let ran = project.orchestra("doctor --json");
+        let plain = project.orchestra("doctor --config orchestra.yaml");
+        plain.exits(0).prints("TEST_KEY is set").prints("no problems");
+        let ran = project.orchestra("doctor --config orchestra.yaml --json");
         for name in ["configuration", "provider mine", "git", "store"] {
             assert_eq!(check(&ran, name)["status"], "ok");
         }
@@ -127,7 +128,7 @@ fn doctor_tells_of_an_endpoint_that_hangs_up() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let project = using("openai-chat", &format!("http://{}/v1", listener.local_addr().unwrap()));
     std::thread::spawn(move || listener.incoming().for_each(drop));
-    let ran = project.orchestra("doctor --json");
+    let ran = project.trust().orchestra("doctor --json");
     has_one_problem(&ran, "provider mine", "cannot be reached", "providers.mine.settings.api_base");
 }
 
@@ -168,7 +169,7 @@ fn a_missing_cli_agent_is_a_problem_only_if_steps_run_on_it() {
     for (backend, status) in [("agent", "warning"), ("cli", "problem")] {
         project
             .write("orchestra.yaml", json!({"backend": backend, "cli_agents": agents}).to_string());
-        let ran = project.bash("PATH=$PWD/bin orchestra doctor --offline --json");
+        let ran = project.trust().bash("PATH=$PWD/bin orchestra doctor --offline --json");
         assert_eq!(check(&ran, "CLI agent mine")["status"], "warning");
         assert_eq!(check(&ran, "CLI agent claude")["status"], status);
     }

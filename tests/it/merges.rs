@@ -134,7 +134,7 @@ fn a_failed_branch_is_merged_only_once_it_has_passed() {
 }
 
 #[test]
-fn a_failed_branch_can_be_mended_in_a_worktree_that_the_summary_names() {
+fn a_failed_branch_can_be_fixed_in_a_worktree_that_the_summary_names() {
     let project = two(["true", "test -e mended"], "");
     let ran = project.orchestra("run p.dot");
     for tree in ran.exits(1).stderr.lines().filter_map(|it| it.strip_prefix("  tree ")) {

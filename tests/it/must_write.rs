@@ -16,6 +16,25 @@ fn one_step(attributes: &str, script: &str) -> Project {
 }
 
 #[test]
+fn missing_paths_tells_a_missing_path_from_an_unchanged_one_in_a_saved_test_too() {
+    for (paths, next) in [("old, new", "absent"), ("old", "unchanged")] {
+        let project = Project::of_commands(&format!(
+            r#"a [must_write="{paths}"]; absent [script="echo {{{{ missing_paths | join }}}}"]; unchanged
+            start -> a -> exit; {{absent unchanged}} -> exit
+            a -> absent [condition="failure_kind=missing_output && missing_paths"]
+            a -> unchanged [condition="failure_kind=missing_output && !missing_paths"]"#
+        ));
+        project.write("old", "");
+        let ran = project.run();
+        ran.succeeds().walks(&format!("start a {next} exit"));
+        ran.holds("tool.output", if next == "absent" { "new" } else { "" });
+        ran.holds("missing_paths", serde_json::Value::Null);
+        project.orchestra("replay last --save p.test.yaml").exits(0);
+        project.orchestra("test").exits(0);
+    }
+}
+
+#[test]
 fn old_files_alone_fail_the_step_and_its_resume_and_its_replay() {
     let project =
         one_step(r#"must_write="old, folder", max_retries=1"#, "touch folder/x; rm folder/x");

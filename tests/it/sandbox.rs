@@ -24,7 +24,8 @@ fn shell(command: &str) -> Value {
 /// `$CHECKOUT` is the user's own folder.
 fn agent(attributes: &str, config: Value) -> Project {
     let dot = format!("workspace=worktree; a [prompt=Go, {attributes}]; start -> a -> exit");
-    let project = Project::with(&dot).configured(config).file("sub/mine", "mine").in_git();
+    let project =
+        Project::with(&dot).configured(config).file("sub/mine", "mine").in_git().trusted();
     let checkout = project.path("");
     project.env("CHECKOUT", checkout.to_str().unwrap())
 }

@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::support::{Project, repository};
 
 #[test]
-fn what_a_person_mends_and_commits_is_verified_and_becomes_the_tasks_commit() {
+fn what_a_person_fixes_and_commits_is_verified_and_becomes_the_tasks_commit() {
     let task = json!({"id": "add", "commit": "feat: add", "description": "Add.", "acceptance": ["It adds."], "depends_on": []});
     let nodes = json!({
         "propose": {"reply": {"goal": "Add.", "acceptance": ["It adds."], "out_of_scope": []}},

@@ -153,7 +153,7 @@ fn an_escalation_prints_exactly_the_report_and_exits_with_10() {
 }
 
 #[test]
-fn a_run_goes_on_after_a_person_has_mended_what_was_escalated() {
+fn a_run_goes_on_after_a_person_has_fixed_what_was_escalated() {
     let project = project().file("PLAN.md", PLAN).in_git();
     let mut nodes = getting_stuck();
     nodes["break_up"].as_array_mut().unwrap().push(json!({"reply": {"tasks": []}}));

@@ -17,7 +17,7 @@ content: |
   If something that you need is not installed, do not imitate it: name it, and fail.
   {%- if nodes.stage.visits > 1 %}
 
-  The folder holds your last attempt, which did not pass its audit. Mend what it found. This is attempt {{ nodes.stage.visits }} of 3.
+  The folder holds your last attempt, which did not pass its audit. Fix what it found. This is attempt {{ nodes.stage.visits }} of 3.
 
   <audit>
   {{ findings }}

@@ -31,7 +31,7 @@ content: |
 
   {{ nodes.advise.response }}
 
-  Reproduce each failure, mend its cause, and run the checks again. Do not commit.
+  Reproduce each failure, fix its cause, and run the checks again. Do not commit.
   {%- else -%}
   A person has looked at your work, and may have edited it, so read the files again before you change them. They say:
 

@@ -16,7 +16,7 @@ content: |
   raise nothing new unless it is a real fault: {{ tasks | map(attribute='goal') | list | tojson }}
   {%- endif %}
 
-  Each finding that must be mended becomes a task, whose goal says what is wrong and where. A bug gets a red step that
+  Each finding that must be fixed becomes a task, whose goal says what is wrong and where. A bug gets a red step that
   exposes it, and then a green one; anything else is one green or refactor step. If nothing must change, give no tasks.
 
   If you could not review it, give the outcome `fail` and no tasks, and say why in the notes: a `success` with no tasks

@@ -2,7 +2,7 @@ description: Do one red, green or refactor step
 content: |
   {%- if nodes.write.visits > 1 -%}
   `{{ checks.test }}` passes, and in a red step it must fail. Either your test is not being run, or it does not test the
-  missing behaviour. Find out which, and mend the test. Do not break the code to make it fail. If the behaviour exists
+  missing behaviour. Find out which, and fix the test. Do not break the code to make it fail. If the behaviour exists
   already, keep the test, say so and change nothing: another agent will check that.
   {%- else -%}
   The task in hand: {{ task }}

@@ -18,7 +18,7 @@ content: |
 
   Read the work itself.{% if inputs.check %} `{{ inputs.check }}` passes, so ask whether it tests anything.{% endif %} An error is something that the task or the
   criteria require and that is missing, wrong or only pretended. List them all at once, each with its place, so that one
-  more round can mend them.
+  more round can fix them.
   {%- if nodes.criticise.output.errors | default([]) %} You listed these last time, so check them first: {{ nodes.criticise.output.errors | tojson }}
   {%- endif %}
 

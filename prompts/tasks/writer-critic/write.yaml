@@ -1,4 +1,4 @@
-description: Do a task, then mend what a critic finds
+description: Do a task, then fix what a critic finds
 content: |
   {%- if nodes.write.visits == 1 -%}
   {{ task | trim }}
@@ -21,13 +21,13 @@ content: |
   how you checked it, which the critic reads. If it cannot be done, because it needs something that only a person can
   give, do not fake it: end your reply with {"outcome": "fail", "notes": "<what is needed>"}.
   {%- else -%}
-  It is not complete. This is round {{ nodes.write.visits }} of at most 20, and these must be mended:
+  It is not complete. This is round {{ nodes.write.visits }} of at most 20, and these must be fixed:
   {% for error in errors %}
   - {{ error }}
   {%- else %}
   - The critic named no error. Check the work against the task again, point by point.
   {%- endfor %}
 
-  Mend the cause of each, never by weakening a test, and check that you have broken nothing else. If one is mistaken, leave the work as it is and
+  Fix the cause of each, never by weakening a test, and check that you have broken nothing else. If one is mistaken, leave the work as it is and
   give your evidence in your reply, which the critic reads.
   {%- endif %}

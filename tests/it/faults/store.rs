@@ -51,7 +51,7 @@ fn a_damaged_run_is_refused_and_the_others_go_on() {
 }
 
 #[test]
-fn a_damaged_text_is_mended_by_the_next_run_that_has_it() {
+fn a_damaged_text_is_fixed_by_the_next_run_that_has_it() {
     let project = Project::of_commands(r#"a [script="seq 1000"]; start -> a -> exit"#);
     let first = project.run();
     edit_store(&project, "UPDATE blobs SET data = substr(data, 1, 20)");

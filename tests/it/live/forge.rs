@@ -26,7 +26,7 @@ impl Gitea {
         };
         gitea.call("user/repos", Some(json!({"name": gitea.name, "private": true})));
         config["forge"] = json!({"kind": "gitea", "api_base": gitea.server});
-        let project = project.file("orchestra.yaml", config.to_string()).in_git();
+        let project = project.file("orchestra.yaml", config.to_string()).in_git().trusted();
         let project = project.env("GITEA_TOKEN", &gitea.token);
         project.sh(&format!("git remote add origin {}", gitea.address()));
         Self::push(&project, "main");

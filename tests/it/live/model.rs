@@ -206,7 +206,7 @@ fn model_reviews_a_diff_to_a_verdict_or_a_failure_of_a_known_kind() {
 
     // This model's critic sends everything back, and a round takes over a minute.
     // The budget only turns a model that rambles into a failed test.
-    let ran = project.orchestra("run review send_backs=0 --json --max-tokens 50000");
+    let ran = project.trust().orchestra("run review send_backs=0 --json --max-tokens 50000");
     println!("{}{}", ran.stderr, ran.json["result"].as_str().unwrap_or_default());
     for step in ["security", "correctness", "design"] {
         assert!(ran.file(&format!("{step}/prompt.md")).contains("+    return eval(rule)"));

@@ -74,7 +74,8 @@ impl Fleet {
         config["sandbox"] = json!({"writable": [shared.path("")]});
         let desk = equip(Project::with(statements), &services)
             .file("orchestra.yaml", config.to_string())
-            .in_git();
+            .in_git()
+            .trusted();
         let remote = shared.path("remote.git");
         desk.sh(&format!(
             "git remote add origin '{}' && git push -q origin main",
