@@ -123,11 +123,12 @@ impl ProviderModel {
             let mut show = |text: &str| (driver.live)(step, &stream.push(text.as_bytes()));
             let mut in_flight =
                 InFlightRequest { prepared, conversation, partial: PartialReply::default() };
-            let mut error =
-                match self.client.call(prepared, &mut in_flight.partial, &mut show).await {
-                    Ok(reply) => return Ok(Ok(reply)),
-                    Err(error) => error,
-                };
+            let called = self.client.call(prepared, &mut in_flight.partial, &mut show).await;
+            (driver.live)(step, &stream.finish());
+            let mut error = match called {
+                Ok(reply) => return Ok(Ok(reply)),
+                Err(error) => error,
+            };
             let wait = match error.retry_hint {
                 RetryHint::Retry(Some(retry_after)) if retry_after > MAX_RETRY_WAIT => {
                     error.fault.message +=

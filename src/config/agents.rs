@@ -6,7 +6,6 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
-use super::keys::looks_secret;
 use super::scalars::{
     Seconds, address, backend, checked, duration, or_default, positive, variable,
 };
@@ -182,15 +181,8 @@ pub(super) fn command<'de, D: Deserializer<'de>>(d: D) -> Result<String, D::Erro
     command.ok_or_else(|| D::Error::custom("expected a command"))
 }
 
-/// Rejects variables that are named like secrets, because a run records its configuration.
+/// Reads variables whose values may be written as numbers or booleans.
 fn plain_variables<'de, D: Deserializer<'de>>(d: D) -> Result<BTreeMap<String, String>, D::Error> {
     let variables: BTreeMap<String, Value> = or_default(d)?;
-    match variables.keys().find(|name| looks_secret(name)) {
-        Some(name) => Err(D::Error::custom(format!(
-            "keep {name} in the environment or in .env, and name it in `pass_env` here"
-        ))),
-        None => {
-            Ok(variables.into_iter().map(|(name, it)| (name, value_text(&it).into())).collect())
-        }
-    }
+    Ok(variables.into_iter().map(|(name, it)| (name, value_text(&it).into())).collect())
 }

@@ -4,14 +4,18 @@ use std::collections::HashSet;
 
 use super::layers::RULE;
 use super::{Config, PromptRoute};
-use crate::model::{Finding, Span, ToolSpec, text};
+use crate::model::{Finding, Span, ToolSpec, is_secret_variable, text};
 
 /// An error includes the word to point at in the source file.
 type Checked<'a> = Result<(), (&'a str, Box<Finding>)>;
 
+/// The word for an error that must quote no line, because the line holds a secret.
+const NO_WORD: &str = "\0";
+
 pub(super) fn check(config: &Config) -> Checked<'_> {
     check_providers(config)?;
     check_programs(config)?;
+    check_plain_variables(config)?;
     check_repos(config)
 }
 
@@ -51,6 +55,22 @@ fn check_programs(config: &Config) -> Checked<'_> {
     match names.find(|name| !seen.insert(*name)) {
         Some(name) => Err((name, error(format!("two tools are named `{name}`"), "rename one"))),
         None => Ok(()),
+    }
+}
+
+/// Rejects a secret under `env`, because a run records its configuration.
+fn check_plain_variables(config: &Config) -> Checked<'_> {
+    let of_servers = config.mcp.values().flat_map(|server| &server.env);
+    let mut all = of_servers.chain(config.cli_agents.values().flat_map(|agent| &agent.env));
+    match all.find(|(name, value)| is_secret_variable(name, value)) {
+        None => Ok(()),
+        Some((name, _)) => Err((
+            NO_WORD,
+            error(
+                format!("`env` in orchestra.yaml holds the secret {name}"),
+                "keep it in the environment or in .env, and name it in `pass_env`",
+            ),
+        )),
     }
 }
 

@@ -5,8 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
-use super::{BadInput, Config, env_file};
-use crate::model::Redactor;
+use super::env_file::{self, EnvFile};
+use super::{BadInput, Config};
+use crate::model::{
+    MIN_SECRET_BYTES, Redactor, Secrecy, Secret, is_path, is_placeholder, is_secret_variable,
+};
 
 /// The HTTP server's token. A step with this token could start runs outside its sandbox.
 pub(crate) const SERVER_TOKEN: &str = "ORCHESTRA_TOKEN";
@@ -29,20 +32,16 @@ const WELL_KNOWN: [&str; 8] = [
 /// The environment variables that a child process starts with.
 pub(crate) type ChildVariables = BTreeMap<OsString, OsString>;
 
-pub(super) fn looks_secret(variable: &str) -> bool {
-    let variable = format!("_{}", variable.to_ascii_uppercase());
-    ["_API_KEY", "_TOKEN", "_SECRET", "PASSWORD", "_SECRET_KEY", "_ACCESS_KEY", "_PRIVATE_KEY"]
-        .iter()
-        .any(|ending| variable.ends_with(ending))
-}
-
 #[derive(Default)]
 pub(crate) struct Keys {
-    /// Every secret that is set, by variable name.
+    /// The value of each variable that the configuration names, secret or not.
     values: BTreeMap<String, String>,
-    /// Values that are only redacted, such as overridden ones in a `.env`, which a tool could still
-    /// read.
-    redact_only: Vec<String>,
+    /// The variables of providers, forges and Orchestra itself, whose values are always secrets.
+    key_names: BTreeSet<String>,
+    /// The variables that any `pass_env` names.
+    granted_names: BTreeSet<String>,
+    /// Every value to redact, including overridden ones in a `.env`, which a tool could still read.
+    secrets: Vec<Secret>,
     /// The variables in `pass_env`, which every child inherits.
     passed: BTreeSet<String>,
     /// The variables that hold forge tokens. Command steps, such as `gh`, still inherit them.
@@ -58,34 +57,57 @@ impl Keys {
         let providers = config.providers.named.values();
         let provider_variables =
             providers.filter_map(|provider| provider.settings.api_key_env.as_deref());
-        let server_variables =
-            config.mcp.values().flat_map(|it| it.pass_env.iter().chain(&it.token_env));
+        let server_tokens = config.mcp.values().filter_map(|it| it.token_env.as_deref());
+        let mut names: BTreeSet<_> =
+            provider_variables.chain(server_tokens).chain(WELL_KNOWN).collect();
+        let forge_variables = config.forge.token_variables();
+        let key_names = names.iter().chain(&forge_variables).map(|it| (*it).to_owned()).collect();
+        let server_variables = config.mcp.values().flat_map(|server| &server.pass_env);
         let agent_variables = config.cli_agents.values().flat_map(|agent| &agent.pass_env);
-        let passed = config
-            .pass_env
-            .iter()
-            .chain(server_variables)
-            .chain(agent_variables)
-            .map(String::as_str);
-        let mut names: BTreeSet<_> = provider_variables.chain(passed).chain(WELL_KNOWN).collect();
-        let tokens = config
-            .forge
-            .token_variables()
-            .into_iter()
-            .filter(|name| names.insert(name))
-            .map(str::to_owned)
-            .collect();
-        let mut keys =
-            Self { passed: config.pass_env.iter().cloned().collect(), tokens, ..Self::default() };
-        for name in &names {
-            keys.add(name, &std::env::var(name).unwrap_or_default());
-        }
-        for path in env_files.iter().filter(|path| path.is_file()) {
-            for (name, value) in env_file::read(path, &names)? {
-                keys.add(&name, &value);
+        let granted = config.pass_env.iter().chain(server_variables).chain(agent_variables);
+        names.extend(granted.clone().map(String::as_str));
+        let tokens = forge_variables.into_iter().filter(|name| names.insert(name));
+        let mut keys = Self {
+            key_names,
+            granted_names: granted.cloned().collect(),
+            passed: config.pass_env.iter().cloned().collect(),
+            tokens: tokens.map(str::to_owned).collect(),
+            ..Self::default()
+        };
+        for (name, value) in std::env::vars_os() {
+            match (&*name.to_string_lossy(), value.to_str()) {
+                (name, Some(value)) if names.contains(name) => keys.add(name, value),
+                (name, _) => keys.add_to_redact(name, &value.to_string_lossy()),
             }
         }
+        for path in env_files.iter().filter(|path| path.is_file()) {
+            let file = EnvFile::read(path)?;
+            for (name, value) in file.wanted_values(&names)? {
+                keys.add(name, value);
+            }
+            keys.add_file_to_redact(&file);
+        }
+        let cwd = std::env::current_dir().unwrap_or_default();
+        keys.mark_placeholders(|value| cwd.to_string_lossy().contains(value));
         Ok(keys)
+    }
+
+    /// Adds the secrets of every `.env*` file in these folders. No such file supplies a key, so
+    /// none can stop a run.
+    pub fn add_project_files(&mut self, folders: &[PathBuf]) {
+        let folders: BTreeSet<_> = folders.iter().collect();
+        for path in folders.into_iter().flat_map(|folder| env_file::find(folder)) {
+            if env_file::is_template(&path) {
+                self.secrets.extend(env_file::secrets_in(&path));
+            } else if let Ok(file) = EnvFile::read(&path) {
+                self.add_file_to_redact(&file);
+            }
+        }
+    }
+
+    /// Adds the passwords of the URLs in `text`.
+    pub fn add_urls(&mut self, name: &str, text: &str) {
+        self.secrets.extend(Secret::in_urls(name, text));
     }
 
     /// The well-known secrets in the environment, for use before the configuration has been read.
@@ -100,23 +122,68 @@ impl Keys {
         Self { values: names.map(|name| (name, "assumed".to_owned())).collect(), ..Self::default() }
     }
 
-    /// Adds a secret. The first value for a name wins, and later ones are only redacted.
+    /// Adds a variable that the configuration names. Its first value wins, and later ones are only
+    /// redacted.
     fn add(&mut self, name: &str, value: &str) {
-        match value.trim() {
-            "" => {}
-            value if self.values.contains_key(name) => self.redact_only.push(value.to_owned()),
-            value => _ = self.values.insert(name.to_owned(), value.to_owned()),
+        let value = value.trim();
+        if value.is_empty() {
+            return;
+        }
+        self.values.entry(name.to_owned()).or_insert_with(|| value.to_owned());
+        if self.key_names.contains(name) {
+            self.secrets.extend(Secret::key(name, value));
+        } else {
+            self.add_to_redact(name, value);
         }
     }
 
-    /// Treats a variable as a secret, although the run's recorded configuration does not name it.
+    fn add_to_redact(&mut self, name: &str, value: &str) {
+        if self.key_names.contains(name) && !is_placeholder(value) && !value.starts_with('$') {
+            self.secrets.extend(Secret::key(name, value));
+        } else {
+            self.secrets.extend(Secret::in_variable(
+                name,
+                value,
+                self.granted_names.contains(name),
+            ));
+        }
+    }
+
+    fn add_file_to_redact(&mut self, file: &EnvFile) {
+        for (name, value) in file.all_values() {
+            self.add_to_redact(name, &value);
+        }
+    }
+
+    /// Treats a variable as a key, although the run's recorded configuration does not name it.
     pub fn withhold(&mut self, name: &str) {
+        self.key_names.insert(name.to_owned());
         self.add(name, &std::env::var(name).unwrap_or_default());
     }
 
     /// Adds values to redact that do not come from a variable.
     pub fn redact_also(&mut self, secrets: &[String]) {
-        self.redact_only.extend_from_slice(secrets);
+        self.secrets.extend(secrets.iter().flat_map(|value| Secret::key("a key", value)));
+    }
+
+    /// Whether there is any value to keep out of commits.
+    pub fn has_secrets(&self) -> bool {
+        self.secrets.iter().any(Secret::is_strict)
+    }
+
+    /// The secrets that would be placeholders if the project's tracked files held them.
+    pub fn possible_placeholders(&self) -> Vec<&str> {
+        let secrets = self.secrets.iter().filter(|it| it.secrecy == Secrecy::Secret);
+        secrets.filter(|it| it.is_strict()).map(|it| it.value.as_str()).collect()
+    }
+
+    /// Makes placeholders of the values that `is_public` accepts. A key stays a secret.
+    pub fn mark_placeholders(&mut self, is_public: impl Fn(&str) -> bool) {
+        for secret in &mut self.secrets {
+            if secret.secrecy == Secrecy::Secret && secret.is_strict() && is_public(&secret.value) {
+                secret.secrecy = Secrecy::Placeholder;
+            }
+        }
     }
 
     pub fn get(&self, variable: &str) -> Option<&str> {
@@ -124,7 +191,7 @@ impl Keys {
     }
 
     pub fn redactor(&self) -> Redactor {
-        Redactor::new(self.values.values().chain(&self.redact_only).cloned())
+        Redactor::new(self.secrets.iter().cloned())
     }
 
     /// The environment for command steps: Orchestra's own, without the secrets or any copy of them
@@ -150,12 +217,16 @@ impl Keys {
             .values
             .iter()
             .filter(|(name, _)| !self.passed.contains(*name) && !self.tokens.contains(*name));
-        let copies = Redactor::new(withheld.map(|(_, value)| value.clone()));
+        let is_secret = |(name, value): &(&String, &String)| {
+            value.len() >= MIN_SECRET_BYTES
+                && self.secrets.iter().any(|it| it.name == **name && it.is_strict())
+        };
+        let copies: BTreeSet<_> = withheld.filter(is_secret).map(|(_, it)| it.as_str()).collect();
         let mut environment: BTreeMap<_, _> = std::env::vars_os().collect();
         environment.retain(|name, value| {
             let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
             (!self.values.contains_key(&*name) || self.tokens.contains(&*name))
-                && !copies.is_secret(value.trim())
+                && !copies.contains(value.trim())
         });
         let passed = self.values.iter().filter(|(name, _)| self.passed.contains(*name));
         environment.extend(passed.map(|(name, value)| (name.into(), value.into())));
@@ -172,17 +243,38 @@ impl Keys {
         self.overlay.extend(variables);
     }
 
-    /// The environment for an agent's processes. It is [`Self::child_environment`] without any
-    /// variable that is named like a secret, plus the `granted` secrets and the `plain` variables.
+    /// Whether a confined process may not have this variable.
+    fn is_withheld(&self, name: &str, value: &str) -> bool {
+        // Without its proxy, a process could download nothing.
+        if self.passed.contains(name) || name.to_ascii_lowercase().ends_with("_proxy") {
+            return false;
+        }
+        let holds = |secret: &Secret| {
+            let is_own = secret.name == name && secret.secrecy != Secrecy::Placeholder;
+            is_own || (secret.is_strict() && value.contains(&secret.value) && !is_path(value))
+        };
+        self.tokens.contains(name)
+            || is_secret_variable(name, value)
+            || self.secrets.iter().any(holds)
+    }
+
+    /// The environment for confined processes. It is [`Self::child_environment`] without any
+    /// variable that holds a secret, plus the `granted` secrets and the `plain` variables.
     pub fn agent_environment(
         &self,
         granted: &[String],
         plain: &BTreeMap<String, String>,
     ) -> ChildVariables {
         let mut environment = self.common_environment();
-        environment.retain(|name, _| {
-            let name = name.to_string_lossy();
-            !(looks_secret(&name) || self.tokens.contains(&*name)) || self.passed.contains(&*name)
+        environment.retain(|name, value| {
+            let (name, text) = (name.to_string_lossy(), value.to_string_lossy().into_owned());
+            let is_withheld = self.is_withheld(&name, &text);
+            // Git refuses to start if one of its numbered settings is missing.
+            if is_withheld && name.starts_with("GIT_CONFIG_") {
+                *value = self.redactor().text(&text).into_owned().into();
+                return true;
+            }
+            !is_withheld
         });
         let granted = granted.iter().filter_map(|name| Some((name, self.values.get(name)?)));
         environment.extend(granted.chain(plain).map(|(name, value)| (name.into(), value.into())));

@@ -4,7 +4,7 @@
 mod agents;
 mod checks;
 mod discovery;
-mod env_file;
+pub(crate) mod env_file;
 pub(crate) mod files;
 mod keys;
 mod layers;

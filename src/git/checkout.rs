@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use tokio_util::sync::CancellationToken;
 
-use super::include::contains_secret;
 use super::worktree::Worktree;
 use super::{Error, Git, Result, refs_of};
 use crate::model::{FaultKind, Redactor, RunId, text};
@@ -147,28 +146,6 @@ impl<'a> Checkout<'a> {
             .optional_text()
             .await?;
         Ok((is_same.is_none() || self.git.resolve("MERGE_HEAD").await?.is_some(), with_secrets))
-    }
-
-    async fn unstage_secrets(&self, redactor: &Redactor) -> Result<Vec<String>> {
-        let mut unstaged = Vec::new();
-        let staged =
-            self.git.call("diff --cached -z --name-only --relative --no-renames").names().await?;
-        for file in
-            staged.into_iter().filter(|file| contains_secret(&self.git.cwd.join(file), redactor))
-        {
-            let path = format!(":(literal){file}");
-            let patch = self
-                .git
-                .call("diff --cached --no-ext-diff --no-textconv --no-color --text -U0 --")
-                .arg(&path)
-                .text()
-                .await?;
-            if patch.lines().any(|line| line.starts_with('+') && redactor.text(line) != line) {
-                self.git.call("reset -q --").arg(path).run().await?;
-                unstaged.push(file);
-            }
-        }
-        Ok(unstaged)
     }
 
     /// Recent commit subjects and the staged diff, for the model that writes the commit message.

@@ -3,11 +3,12 @@
 use std::ffi::OsString;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
+use super::secret_guard::SecretGuard;
 use super::{Error, Result, TokenSource};
 use crate::config::ChildVariables;
 use crate::model::{RunId, text};
@@ -49,6 +50,7 @@ struct GitContext {
     supervisor: Supervisor,
     environment: ChildVariables,
     tokens: Option<Box<dyn TokenSource>>,
+    secret_guard: OnceLock<SecretGuard>,
 }
 
 impl Drop for GitContext {
@@ -94,12 +96,18 @@ impl Git {
         let overrides =
             [("LANGUAGE", "C"), ("GIT_TERMINAL_PROMPT", "0"), ("GIT_OPTIONAL_LOCKS", "0")];
         environment.extend(overrides.map(|(name, value)| (name.into(), value.into())));
-        let shared = Arc::new(GitContext { supervisor: Supervisor::new(run), environment, tokens });
+        let (supervisor, secret_guard) = (Supervisor::new(run), OnceLock::new());
+        let shared = Arc::new(GitContext { supervisor, environment, tokens, secret_guard });
         Self { shared, cwd: "/".into(), variables: Vec::new() }
     }
 
     pub(super) fn token_for(&self, address: &str) -> Option<&str> {
         self.shared.tokens.as_ref()?.token_for(address)
+    }
+
+    /// Empty if the run has no secret to search for.
+    pub(super) fn secret_guard(&self) -> &OnceLock<SecretGuard> {
+        &self.shared.secret_guard
     }
 
     pub(super) fn at(&self, cwd: &Path) -> Self {
@@ -265,6 +273,20 @@ impl<'a> GitCommand<'a> {
 
     /// Runs the command and returns its output, whatever its exit code.
     pub async fn output(self) -> Result<GitOutput> {
+        // Collect stdout through a listener, because a capture keeps only both ends of a long
+        // output.
+        let (sender, chunks) = mpsc::channel();
+        let output = self.stream(move |bytes| _ = sender.send(bytes.to_vec())).await?;
+        let stdout =
+            String::from_utf8_lossy(&chunks.try_iter().collect::<Vec<_>>().concat()).into_owned();
+        Ok(GitOutput { stdout, ..output })
+    }
+
+    /// Like [`Self::output`], but passes stdout to `listener` and does not keep it.
+    pub async fn stream(
+        self,
+        listener: impl Fn(&[u8]) + Send + Sync + 'static,
+    ) -> Result<GitOutput> {
         let (git, subcommand) = (self.git, self.arguments.first().cloned().unwrap_or_default());
         let spawn_error = |error: std::io::Error| match git.cwd.is_dir() {
             true => Error::new(format!("cannot run git: {error}")),
@@ -286,19 +308,13 @@ impl<'a> GitCommand<'a> {
             timeout: COMMAND_TIMEOUT,
             ..Job::new(Program::Command("git", &arguments), &git.cwd, &git.shared.environment)
         };
-        // Collect stdout through the listener, because a capture keeps only both ends of a long
-        // output.
-        let (sender, chunks) = mpsc::channel();
-        let mut stdout =
-            Capture::unrecorded(Box::new(move |bytes| _ = sender.send(bytes.to_vec())));
+        let mut stdout = Capture::unrecorded(Box::new(listener));
         let mut stderr = Capture::unrecorded(Box::new(|_| {}));
         let ending = git.shared.supervisor.run(job, [&mut stdout, &mut stderr], &self.cancel);
         let Ending::Exited(code) = ending.await.map_err(spawn_error)? else {
             return Err(Error::new(format!("git {subcommand} was stopped before it had finished")));
         };
-        let stdout =
-            String::from_utf8_lossy(&chunks.try_iter().collect::<Vec<_>>().concat()).into_owned();
-        Ok(GitOutput { code, stdout, stderr: stderr.into_text(None), subcommand })
+        Ok(GitOutput { code, stdout: String::new(), stderr: stderr.into_text(None), subcommand })
     }
 
     /// Runs the command and returns its stdout. Any exit code but 0 is an error.

@@ -4,11 +4,9 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
+use super::secret_search::secrets_in_file;
 use super::{Error, Git, Result};
-use crate::model::{Redactor, Repo};
-
-/// Larger files are not searched for secrets, because files of secrets are small.
-const MAX_SEARCHED_BYTES: u64 = 1024 * 1024;
+use crate::model::{Redactor, Repo, Secrecy};
 
 /// Fills in each repository's `included` list. With several repositories, a pattern starts with a
 /// repository's name.
@@ -58,24 +56,25 @@ pub(super) async fn choose(
         let ignored = ignored(&git.at(&repo.checkout), &repo.included).await?;
         repo.borrowed =
             repo.included.iter().filter(|file| !ignored.contains(*file)).cloned().collect();
-        if let Some(file) =
-            repo.borrowed.iter().find(|file| contains_secret(&repo.checkout.join(file), redactor))
-        {
-            return Err(Error::new(format!(
-                "the included file {file} holds a key, and would be saved in git"
-            ))
-            .fix("add it to .gitignore"));
-        }
+        refuse_secrets(git, repo, redactor).await?;
     }
     Ok(())
 }
 
-pub(super) fn contains_secret(path: &Path, redactor: &Redactor) -> bool {
-    let is_small =
-        || path.symlink_metadata().is_ok_and(|it| it.is_file() && it.len() <= MAX_SEARCHED_BYTES);
-    !redactor.is_empty()
-        && is_small()
-        && fs::read_to_string(path).is_ok_and(|text| redactor.text(&text) != text)
+/// Fails if an included file that the run would commit holds a secret.
+async fn refuse_secrets(git: &Git, repo: &Repo, redactor: &Redactor) -> Result<()> {
+    for file in &repo.borrowed {
+        let found = secrets_in_file(repo.checkout.join(file), redactor).await?;
+        let candidates = found.keys().filter(|it| it.secrecy != Secrecy::Key);
+        let candidates: Vec<_> = candidates.map(|it| it.value.as_str()).collect();
+        let tracked = git.tracked_values(&repo.checkout, &repo.base, candidates).await;
+        if found.keys().any(|secret| !tracked.contains(&secret.value.as_str())) {
+            let message =
+                format!("the included file {file} holds a key, and would be saved in git");
+            return Err(Error::new(message).fix("add it to .gitignore"));
+        }
+    }
+    Ok(())
 }
 
 async fn ignored(git: &Git, files: &[String]) -> Result<BTreeSet<String>> {

@@ -18,6 +18,8 @@ mod refs;
 mod remote;
 mod repository_settings;
 mod run_repository;
+mod secret_guard;
+mod secret_search;
 mod snapshot;
 mod snapshot_sync;
 mod stopped_run;

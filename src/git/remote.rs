@@ -196,6 +196,7 @@ impl PushTarget<'_> {
     pub async fn push(&self) -> Result<()> {
         let Checkout { git, refs, .. } = self.checkout;
         let head = &self.head;
+        self.checkout.refuse_secrets_in(&[head]).await?;
         // Record the commit before pushing, so that the run still recognizes it as its own after a
         // crash.
         git.set_ref(&format!("{refs}/pushed/{head}"), head).await?;

@@ -169,7 +169,8 @@ impl Worktree {
     /// Pushes a snapshot. Each owner of the run pushes to its own ref, so that a frozen owner
     /// cannot move its successor's.
     pub async fn push_snapshot(&self, commit: &str) -> Result<()> {
-        let Some(SnapshotRemote { address, refs, .. }) = &self.repo.relay else { return Ok(()) };
+        let Some(SnapshotRemote { address, refs, seed }) = &self.repo.relay else { return Ok(()) };
+        self.shared.refuse_secret_snapshot(commit, seed).await?;
         let refspec = format!("+{commit}:{refs}/{}-{:08x}", self.tree, self.owner_suffix);
         self.shared
             .sync_with_remote(PUSH, address, &[refspec], &RETRY_DELAYS_SECONDS)

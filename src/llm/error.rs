@@ -6,7 +6,7 @@ use reqwest::header::HeaderMap;
 use serde_json::Value;
 
 use super::PreparedRequest;
-use crate::model::{Fault, FaultKind, Redactor, text, value_text};
+use crate::model::{Fault, FaultKind, Redactor, Secret, text, value_text};
 
 const MAX_MESSAGE_BYTES: usize = 400;
 
@@ -156,7 +156,8 @@ fn sanitize(message: &str, request: &PreparedRequest) -> String {
     /// A match of this length is taken as a quotation: it is too long to be chance.
     const MIN_QUOTE_BYTES: usize = 24;
     // Redact before shortening: a cut could leave part of the key, which would no longer match.
-    let message = Redactor::new(request.endpoint.key.clone()).text(message).into_owned();
+    let key = Secret::key("the API key", request.endpoint.key.as_deref().unwrap_or_default());
+    let message = Redactor::new(key).text(message).into_owned();
     let message = text::one_line(&message, MAX_MESSAGE_BYTES);
     let sent = request.messages.iter().map(|prepared| prepared.message.content.as_str());
     let sent: Vec<_> =

@@ -46,8 +46,12 @@ pub(crate) use question::AddressedAnswer;
 pub use question::{Answer, Choice, Question, QuestionKind};
 pub(crate) use reasoning::without_reasoning;
 pub(crate) use scope::{ErrorPolicy, FanOut, FanOutKind, GroupRules, JoinPolicy, Member};
-pub(crate) use secrets::{MIN_SECRET_BYTES, REDACTED, Redactor, StreamRedactor};
-pub(crate) use settings::{BackendKind, Budget, ModelChoice, Settings};
+pub(crate) use secrets::{
+    MIN_SECRET_BYTES, REDACTED, Redactor, Secrecy, Secret, SecretCounts, SecretSearch,
+    StreamRedactor, has_mask, is_path, is_placeholder, is_secret_variable, is_simple_setting,
+    merged, restore_values, with_masks,
+};
+pub(crate) use settings::{BackendKind, Budget, ModelChoice, Settings, StartCommits};
 pub(crate) use setup::{Origin, Setup, WorkerPlacement};
 pub(crate) use stop::{Failure, Pause, PauseKind, RunStatus, Stop};
 pub(crate) use usage::Usage;

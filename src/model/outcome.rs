@@ -99,6 +99,7 @@ pub(crate) enum FaultKind {
     Setup,
     MergeConflict,
     Commit,
+    Secret,
     NoRemote,
     Push,
     Forge,

@@ -29,6 +29,9 @@ pub(crate) struct Settings {
     pub config: Value,
     /// The files to search for API keys. The keys themselves are never recorded.
     pub env_files: Vec<PathBuf>,
+    /// `None` until the run has a secret to search for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start_commits: Option<StartCommits>,
     pub script: Option<SourceFile>,
     /// The `--answer` options, as pairs of node and answer.
     pub answers: Vec<(String, Answer)>,
@@ -40,6 +43,16 @@ pub(crate) struct Settings {
     /// The task queue of the workers that drive the run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub remote: Option<String>,
+}
+
+/// The user's commits when a run started.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct StartCommits {
+    /// The base commit of each repository, or an empty text for a folder that had none.
+    pub bases: Vec<String>,
+    /// The tips of the user's git branches.
+    pub tips: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -56,11 +56,12 @@ pub(crate) async fn build_run(engine: &Engine, spec: RunSpec<'_>) -> Result<Run,
     let mut prepared = prepare_run(engine, id, pipeline, &mut settings, location, is_new).await?;
 
     prepared.notices.splice(0..0, notices);
-    let mut new_texts: Vec<_> = inputs.values().collect();
+    let mut notice = secrets_in(&prepared.redactor, inputs.values());
     if let RunSource::New { setup, .. } = &source {
-        new_texts.extend(setup.files.values().chain([&setup.source.text]));
+        let code = setup.files.values().chain([&setup.source.text]);
+        notice = notice.or_else(|| secrets_in(&prepared.redactor.for_code(), code));
     }
-    prepared.notices.extend(secrets_in(&prepared.redactor, new_texts));
+    prepared.notices.extend(notice);
 
     let (journal, first_input) = match source {
         RunSource::New { id, mut setup } => {

@@ -194,10 +194,7 @@ fn without_secrets(
     redactor: &Redactor,
     value: &impl serde::Serialize,
 ) -> Option<serde_json::Value> {
-    if redactor.is_empty() {
-        return None;
-    }
     // A value that cannot be serialised leaks nothing, because the store refuses it too.
     let mut json = serde_json::to_value(value).ok()?;
-    redactor.json(&mut json).then_some(json)
+    redactor.record(&mut json).then_some(json)
 }

@@ -24,6 +24,7 @@ mod preflight;
 pub(crate) mod remote;
 mod run;
 mod sandbox_setup;
+pub(crate) mod secrets;
 mod stop_tokens;
 #[cfg(test)]
 pub(crate) mod tests;

@@ -20,6 +20,7 @@ use crate::runtime::backends::{BackendSelector, backend_kind};
 use crate::runtime::preflight::preflight;
 use crate::runtime::remote::{self, Scheduler};
 use crate::runtime::sandbox_setup::{self, SandboxNeed};
+use crate::runtime::secrets;
 use crate::runtime::workspace_setup::{self, RunLocation, discard};
 use crate::runtime::{Engine, Observer};
 use crate::steps::CustomHandler;
@@ -105,8 +106,9 @@ pub(crate) async fn prepare_run(
 ) -> Result<PreparedRun, BadInput> {
     let (config, setup) = (config_of(settings)?, location.setup);
     let mut keys = load_keys(engine, &config, settings)?;
+    secrets::complete(&mut keys, run, &config, setup, settings).await;
     let redactor = keys.redactor();
-    refuse_secret_commands(&pipeline, &redactor)?;
+    refuse_secret_commands(&pipeline, &redactor.for_code())?;
     let observers = engine.extensions.observers.clone();
     if settings.remote.is_some() && engine.worker_context.is_none() {
         // Only the script can be checked here: the keys, programs and files are the workers'.
@@ -122,6 +124,8 @@ pub(crate) async fn prepare_run(
     }
     let restrictions = engine.environments.restrictions();
     let repos = workspace_setup::repositories(engine, run, location, &config, &mut keys).await?;
+    let earlier = settings.start_commits.iter().flat_map(|start| start.tips.iter().cloned());
+    repos.git.guard_secrets(redactor.clone(), earlier.collect());
     let uses_services = !settings.simulate && !restrictions.no_services;
     let mut notices = match is_new && uses_services {
         true => preflight(engine, &pipeline, setup, &repos).await?,

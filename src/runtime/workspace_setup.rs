@@ -69,7 +69,7 @@ pub(super) async fn plan_layout(
         }
         return Ok(None);
     }
-    let keys = Keys::load(&config, &settings.env_files)?;
+    let mut keys = Keys::load(&config, &settings.env_files)?;
     let (git, home) = (git_with(run, &config, &keys), canonical_home(engine)?);
     let plan = LayoutPlanner {
         git: &git,
@@ -85,6 +85,9 @@ pub(super) async fn plan_layout(
         Some(earlier) => plan.for_fork(earlier).await,
         None => {
             let include = include_patterns(pipeline, &config, setup)?;
+            if !include.is_empty() {
+                super::secrets::add_project_secrets(&mut keys, &config, setup);
+            }
             plan.for_new_run(&setup.workdir, options.base.as_deref(), &include, &keys.redactor())
                 .await
         }

@@ -8,6 +8,7 @@ use crate::config::{BadInput, Keys};
 use crate::export::{CxdbTarget, Exported, Mirror, export};
 use crate::machine::State;
 use crate::model::{AddressedAnswer, Answer, Event, Redactor, RunId, RunStatus, Steering, Stop};
+use crate::runtime::secrets::add_project_secrets;
 use crate::runtime::wiring::config_of;
 use crate::runtime::{answers, artifacts, child_runs, now, open, remote};
 use crate::store::{RunFolder, Signal};
@@ -184,7 +185,9 @@ impl Service {
     }
 
     fn redactor_of(&self, state: &State) -> Result<Redactor, BadInput> {
-        let mut keys = Keys::load(&config_of(&state.settings)?, &state.settings.env_files)?;
+        let config = config_of(&state.settings)?;
+        let mut keys = Keys::load(&config, &state.settings.env_files)?;
+        add_project_secrets(&mut keys, &config, &state.setup);
         keys.redact_also(&self.engine.extensions.secrets);
         Ok(keys.redactor())
     }

@@ -24,7 +24,7 @@ impl StepHandler for CommitHandler {
 
 async fn commit(step: &Step<'_>, tool_runtime: &ToolRuntime) -> Result<StepResult, StepError> {
     let message = match step.render_optional("message", step.node.body())? {
-        Some(message) => message,
+        Some(message) => step.driver().redactor.for_code().text(&message).into_owned(),
         None => generate_message(step, tool_runtime).await?,
     };
     let hooks = match step.node.runs_hooks() {

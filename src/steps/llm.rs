@@ -107,7 +107,8 @@ fn allows_continuing(fault: &Fault) -> bool {
 fn compose(step: &Step, contract: &Contract) -> Result<Vec<Message>, StepError> {
     let env = step.env();
     let [system, prompt] =
-        prompt::compose(step.node, step.pending, contract, env.uses_placeholders())?;
+        prompt::compose(step.node, step.pending, contract, env.uses_placeholders())?
+            .map(|text| step.driver().redactor.text(&text).into_owned());
     let mut messages = Vec::new();
     if !system.is_empty() {
         env.files().write_stage_file(step, SYSTEM_FILE, &system)?;

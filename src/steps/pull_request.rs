@@ -25,6 +25,7 @@ impl StepHandler for PullRequestHandler {
 fn render_draft(step: &Step<'_>) -> Result<PullRequestDraft, Fault> {
     let render = |attribute: &str, source: Option<&str>| {
         let text = step.render_optional(attribute, source)?;
+        let text = text.map(|text| step.driver().redactor.text(&text).into_owned());
         Ok::<_, Fault>(text.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty()))
     };
     let spec = step.node.pull_request();

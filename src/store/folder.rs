@@ -174,9 +174,10 @@ impl StageFolder {
         Ok(())
     }
 
+    /// Writes a script, or the input of a program.
     pub fn write(&self, name: &str, text: &str) -> Result<PathBuf, StoreError> {
-        let path = self.path.join(name);
-        fs::write(&path, self.redactor.text(text).as_bytes()).map_err(StoreError::at(&path))?;
+        let (path, text) = (self.path.join(name), self.redactor.for_code().text(text));
+        fs::write(&path, text.as_bytes()).map_err(StoreError::at(&path))?;
         Ok(path)
     }
 

@@ -11,7 +11,7 @@ use super::{CallFailure, Origin, ToolEntry, ToolRunner, ToolRuntime, arguments, 
 use crate::config::CommandTool;
 use crate::lang::shell::Placeholders;
 use crate::lang::values;
-use crate::model::{ToolSpec, distinct, value_text};
+use crate::model::{Redactor, ToolSpec, distinct, value_text};
 
 pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 /// Caps `timeout`, because models often give milliseconds, which as seconds would be days.
@@ -123,8 +123,8 @@ pub(super) fn configured(tool: &CommandTool) -> ToolEntry {
     let names = distinct(&command.names);
     let properties: Vec<_> =
         names.iter().map(|name| (&**name, "string", "One piece of text")).collect();
-    let description =
-        tool.description.clone().unwrap_or_else(|| format!("Run `{}`.", tool.command));
+    let shown = Redactor::new([]).text(&tool.command);
+    let description = tool.description.clone().unwrap_or_else(|| format!("Run `{shown}`."));
     let spec = ToolSpec::new(&tool.name, description, parameters(&properties, properties.len()));
     let timeout = tool.timeout.map_or(DEFAULT_TIMEOUT, Duration::from);
     ToolEntry::new(

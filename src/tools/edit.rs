@@ -33,11 +33,21 @@ fn edit(folder: &Folder, input: Value) -> Result<String, CallFailure> {
     }
     let Arguments { path, old_text, new_text, replace_all } = arguments(input)?;
     let (real, _guard) = (folder.resolve_for_writing(&path)?, lock_writes());
-    let edited =
-        edited(&read_whole(&real, &path)?, &old_text, &new_text, replace_all == Some(true));
-    let (content, places) = edited.map_err(|why| format!("`{path}` was not changed: {why}."))?;
-    replace(&real, &path, &content)?;
-    Ok(format!("Changed {} in {path}.", text::count(places, "place")))
+    let content = read_whole(&real, &path)?;
+    let edit = |content: &[u8]| edited(content, &old_text, &new_text, replace_all == Some(true));
+    let mut result = edit(&content);
+    // The model has copied `old_text` from a masked version of the file.
+    if old_text.contains(REDACTED) {
+        for masked in folder.masked_versions(&real, &path, &content) {
+            result = result.or_else(|_| edit(&masked));
+        }
+    }
+    let (content, places) = result.map_err(|why| format!("`{path}` was not changed: {why}."))?;
+    let note = match old_text.contains(REDACTED) || new_text.contains(REDACTED) {
+        true => folder.write_unmasked(&real, &path, &content)?,
+        false => replace(&real, &path, &content).map(|()| String::new())?,
+    };
+    Ok(format!("Changed {} in {path}.{note}", text::count(places, "place")))
 }
 
 /// Returns the new content and the number of replacements. Matching ignores the kind of line
@@ -60,11 +70,6 @@ fn edited(file: &[u8], old: &str, new: &str, all: bool) -> Result<(Vec<u8>, usiz
     let finder = memmem::Finder::new(&old);
     let starts: Vec<_> = finder.find_iter(&plain).collect();
     let Some(&first) = starts.first() else {
-        if old.contains(REDACTED) {
-            return Err(format!(
-                "{REDACTED} stands for a key that you may not see; match the text around it"
-            ));
-        }
         return Err(
             "`old_text` is not in it; read the file again, and copy the text exactly".to_owned()
         );

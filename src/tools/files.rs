@@ -10,8 +10,9 @@ use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::masks::hides_values;
 use super::{CallFailure, Folder, ToolEntry, ToolRunner, ToolRuntime, arguments, parameters};
-use crate::model::{REDACTED, ToolSpec, text};
+use crate::model::{ToolSpec, text};
 
 pub(super) const PATH: (&str, &str, &str) = ("path", "string", "Relative to the working folder");
 /// The size of the head and of the tail of [`BoundedLines`]. A model is never shown more.
@@ -161,7 +162,11 @@ fn read(folder: &Folder, input: Value) -> Result<String, CallFailure> {
     let Arguments { path, offset, limit } = arguments(input)?;
     let first = offset.unwrap_or(1).max(1);
     let end = first.saturating_add(limit.filter(|&limit| limit > 0).unwrap_or(usize::MAX));
-    let mut reader = BufReader::new(open(&folder.resolve(&path)?, &path)?);
+    let real = folder.resolve(&path)?;
+    let mut reader: Box<dyn BufRead> = match hides_values(&real) || hides_values(path.as_ref()) {
+        true => Box::new(io::Cursor::new(folder.read_masked(&real, &path)?)),
+        false => Box::new(BufReader::new(open(&real, &path)?)),
+    };
     let (mut lines, mut line, mut count) = (BoundedLines::default(), Vec::new(), 0);
     loop {
         line.clear();
@@ -200,15 +205,6 @@ fn write(folder: &Folder, input: Value) -> Result<String, CallFailure> {
     }
     let Arguments { path, content } = arguments(input)?;
     let (real, _guard) = (folder.resolve_for_writing(&path)?, lock_writes());
-    let contains_key = |old: Vec<u8>| {
-        let old = String::from_utf8_lossy(&old);
-        folder.redactor.text(&old) != old
-    };
-    if content.contains(REDACTED) && read_whole(&real, &path).is_ok_and(contains_key) {
-        let why =
-            format!("holds a key that you see as {REDACTED}, and writing that back would lose it");
-        return Err(format!("`{path}` {why}. Use `edit-file`.").into());
-    }
-    replace(&real, &path, content.as_bytes())?;
-    Ok(format!("Wrote {} to {path}.", text::count(content.lines().count(), "line")))
+    let note = folder.write_unmasked(&real, &path, content.as_bytes())?;
+    Ok(format!("Wrote {} to {path}.{note}", text::count(content.lines().count(), "line")))
 }

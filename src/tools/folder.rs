@@ -5,6 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use ignore::WalkBuilder;
 use tokio_util::sync::CancellationToken;
 
+use super::Originals;
 use crate::model::Redactor;
 
 /// The kernel's own limit on the links in one path.
@@ -19,6 +20,7 @@ pub(crate) struct Folder {
     /// Orchestra's own files, which may happen to be in the workspace.
     pub home: PathBuf,
     pub redactor: Redactor,
+    pub originals: Originals,
     pub cancel: CancellationToken,
 }
 

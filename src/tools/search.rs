@@ -1,5 +1,6 @@
 //! `search-code` and `list-files`.
 
+use std::io;
 use std::path::Path;
 
 use globset::GlobBuilder;
@@ -11,6 +12,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::files::{BlockingTool, BoundedLines};
+use super::masks::hides_values;
 use super::{CallFailure, Folder, ToolEntry, arguments, parameters};
 use crate::model::ToolSpec;
 
@@ -90,7 +92,12 @@ fn search(folder: &Folder, input: Value) -> Result<String, CallFailure> {
             lines.push(format!("{name}:{number}:{}", excerpt(&line, &regex)));
             Ok(!folder.cancel.is_cancelled())
         });
-        if let Err(error) = searcher.search_path(&regex, entry.path(), sink) {
+        let searched = match hides_values(entry.path()) {
+            true => (folder.read_masked(entry.path(), &name).map_err(io::Error::other))
+                .and_then(|masked| searcher.search_slice(&regex, &masked, sink)),
+            false => searcher.search_path(&regex, entry.path(), sink),
+        };
+        if let Err(error) = searched {
             lines.push(format!("[{name} could not be searched: {error}]"));
         }
     }

@@ -151,7 +151,14 @@ async fn run(
         (result, written.iter().map(|path| folder.relative_to_workspace(path)).collect())
     } else {
         let before = WriteTracker::start(folder).await;
-        (work().await, before.written_since(folder).await.unwrap_or_default())
+        folder.remember_masked_files(&arguments).await;
+        let mut result = work().await;
+        for note in folder.restore_masked_files().await {
+            if let Ok(output) | Err(CallFailure::Message(output)) = &mut result {
+                output.push_str(&format!("\n[{note}]"));
+            }
+        }
+        (result, before.written_since(folder).await.unwrap_or_default())
     }
 }
 

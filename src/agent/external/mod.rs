@@ -101,12 +101,16 @@ impl Backend for CliBackend {
             turn.agent_state.session.clone_from(&session);
 
             let before = WriteTracker::start(&conversation.tool_runtime.folder).await;
+            conversation.tool_runtime.folder.remember_masked_files(&message.as_str().into()).await;
             let launch =
                 Launch { cli: self, node, context, system, message: &message, remaining_budget };
             let (report, stop) = launch
                 .run(&mut turn, conversation)
                 .instrument(tracing::debug_span!("model_call", kind = "cli"))
                 .await?;
+            for note in conversation.tool_runtime.folder.restore_masked_files().await {
+                conversation.warn(note);
+            }
             if matches!(stop, Some(StopReason::SessionLost)) && session.take().is_some() {
                 conversation
                     .warn(format!("{} has lost its session, and is told what was said", self.name));

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::path::{Component, Path, PathBuf};
 
 use super::{LocalEnvironment, Repositories, stage_folder};
-use crate::config::files;
+use crate::config::{env_file, files};
 use crate::env::{Step, StepFiles};
 use crate::lang::MAX_SOURCE_BYTES;
 use crate::model::{Fault, FaultKind};
@@ -38,6 +38,16 @@ impl LocalEnvironment {
             }
         }
         folders
+    }
+
+    /// Masks the secrets of a `.env` that `setup` or an earlier step has made. Only the usual names
+    /// are tried, because this runs before every step.
+    pub(super) fn learn_secrets(&self, step: &Step<'_>) {
+        if step.pending.handler.does_work() {
+            let files = [".env", ".env.local"].map(|name| self.workspace_root(step).join(name));
+            let secrets = files.iter().flat_map(|path| env_file::secrets_in(path));
+            step.driver().redactor.learn(secrets.collect());
+        }
     }
 
     /// The canonical path of `folder`, or the reason why the step cannot use it.

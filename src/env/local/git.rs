@@ -12,7 +12,9 @@ use super::merge::check_conflicts_resolved;
 use super::{LocalEnvironment, pull_request};
 use crate::agent::StepError;
 use crate::config::{RepoSection, WorkspaceSection};
-use crate::env::{OpenedPullRequest, PullRequestDraft, RepoCommit, Step, StepFiles, StepGit};
+use crate::env::{
+    OpenedPullRequest, PullRequestDraft, RepoCommit, RunContext, Step, StepFiles, StepGit,
+};
 use crate::forge::Forges;
 use crate::git::{self, Checkout, CommitHooks, Git, Tree, Workspace};
 use crate::model::{Edits, Fault, FaultKind, ScopeId};
@@ -136,6 +138,9 @@ impl LocalEnvironment {
             }
         }
         for checkout in lock.checkouts() {
+            checkout.refuse_secrets().await?;
+        }
+        for checkout in lock.checkouts() {
             if repos.pushes_at_end(&checkout) && checkout.new_tip().await?.is_some() {
                 let section = repos.section(&checkout);
                 checkout.remote(section, &repos.forges, cancel).await?.push().await?;
@@ -234,6 +239,10 @@ impl StepGit for LocalEnvironment {
     }
 
     async fn finish_run(&self, step: &Step<'_>) -> Result<(), StepError> {
+        if self.repos.worktrees().is_none() {
+            let RunContext { workdir, home, driver, .. } = step.run_context;
+            self.repos.git.refuse_secrets_here(&driver.run, workdir, home).await?;
+        }
         let Some(workspace) = &self.repos.workspace else { return Ok(()) };
         self.merge_into_root(step).await?;
         let cancel = step.cancel.child_token();

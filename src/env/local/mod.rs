@@ -77,6 +77,7 @@ impl Environment for LocalEnvironment {
                 cwd: if has_own_folder { self.cwd(step)? } else { self.workspace_root(step) },
                 home: step.run_context.home.clone(),
                 redactor: driver.redactor.clone(),
+                originals: Default::default(),
                 cancel: step.cancel.child_token(),
             },
             variables: command::step_variables(step, &stage),
@@ -120,7 +121,9 @@ impl Environment for LocalEnvironment {
     }
 
     async fn prepare_step(&self, step: &Step<'_>) -> Result<(), StepError> {
-        self.prepare_tree(step).await
+        self.prepare_tree(step).await?;
+        self.learn_secrets(step);
+        Ok(())
     }
 
     async fn run_step(
