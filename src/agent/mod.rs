@@ -14,7 +14,10 @@ pub(crate) use conversation::Conversation;
 pub(crate) use custom::CustomBackend;
 pub use custom::{CodergenBackend, OnTurn, Prompt, Reply, Turn};
 pub(crate) use driver_handle::{DriverHandle, StepError, StepMessage, Suspend};
-pub(crate) use external::{CliBackend, budget_caveat, caveats, model_provider, reports_cost};
+pub(crate) use external::{
+    AgentLogin, CliBackend, budget_caveat, caveats, check_sandbox_settings, model_provider,
+    reports_cost, unenforced_allowlist,
+};
 pub(crate) use provider_model::ProviderModel;
 pub use public::{Context, Error, Node, Outcome};
 pub(crate) use tool_loop::AgentBackend;

@@ -10,7 +10,7 @@ use crate::machine::State;
 use crate::model::{Event, WorkerPlacement, WorkspaceLayout};
 use crate::runtime::fork::moved_files_messages;
 use crate::runtime::journal::Journal;
-use crate::runtime::open::kill_leftovers;
+use crate::runtime::open::{kill_leftovers, remove_containers};
 use crate::runtime::wiring::{config_of, load_keys};
 use crate::runtime::workspace_setup::git_with;
 use crate::runtime::{Engine, Error, now};
@@ -41,6 +41,7 @@ pub(super) async fn check_out(
 ) -> Result<Option<Workspace>, Error> {
     let (run, state) = (&journal.run, &journal.state);
     if state.has_crashed() {
+        remove_containers(&engine.home, run).await?;
         kill_leftovers(run).await?;
     }
     let mut workdir = state.setup.workdir.clone();

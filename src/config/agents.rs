@@ -1,6 +1,7 @@
 //! The sections of `orchestra.yaml` that describe agents, their tools, and CLI agents.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -125,6 +126,15 @@ pub(crate) struct CliAgent {
     pub env: BTreeMap<String, String>,
     #[serde(deserialize_with = "or_default")]
     pub pass_env: Vec<String>,
+    /// Paths that only this program may write in the sandbox, such as its state folder.
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
+    pub writable: Vec<PathBuf>,
+    /// If true, the program has the network in spite of `sandbox.network: false`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub network: Option<bool>,
+    /// If false, an allowlist of tools that the program cannot enforce is only a warning.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub enforce_tools: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -160,6 +170,9 @@ impl CliAgent {
             adapter: self.adapter.or(base.adapter),
             env: base.env.into_iter().chain(self.env).collect(),
             pass_env: [self.pass_env, base.pass_env].concat(),
+            writable: [self.writable, base.writable].concat(),
+            network: self.network.or(base.network),
+            enforce_tools: self.enforce_tools.or(base.enforce_tools),
         }
     }
 }

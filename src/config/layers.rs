@@ -85,6 +85,7 @@ pub(crate) fn load(
             .chain(&mut layer.sandbox.writable)
             .chain(&mut layer.sandbox.readable)
             .chain(&mut layer.sandbox.sockets)
+            .chain(layer.cli_agents.values_mut().flat_map(|agent| &mut agent.writable))
             .chain(repo_paths)
             .chain(ca_file_paths)
         {

@@ -214,8 +214,33 @@ impl Classifier<'_> {
 
     fn cli_agent(&mut self, name: &str, agent: &CliAgent) {
         // The whole entry describes a program, so only a field that loosens the sandbox is named.
-        let CliAgent { command: _, args: _, prompt: _, adapter: _, env: _, pass_env: _ } = agent;
+        let CliAgent {
+            command: _,
+            args: _,
+            prompt: _,
+            adapter: _,
+            env: _,
+            pass_env: _,
+            writable,
+            network,
+            enforce_tools,
+        } = agent;
         self.add(Risk::RunsPrograms, format!("cli_agents.{name}"), agent);
+        if self.user.sandbox.mode == Some(SandboxMode::Off) {
+            return;
+        }
+        let users = self.user.cli_agents.get(name).cloned().unwrap_or_default();
+        let (risk, key) = (Risk::LoosensGuard, |field: &str| format!("cli_agents.{name}.{field}"));
+        self.add(risk, key("writable"), added(writable, &users.writable));
+        if *network == Some(true)
+            && users.network != Some(true)
+            && self.user.sandbox.network == Some(false)
+        {
+            self.add(risk, key("network"), network);
+        }
+        if *enforce_tools == Some(false) && users.enforce_tools == Some(true) {
+            self.add(risk, key("enforce_tools"), enforce_tools);
+        }
     }
 
     /// A project's own pipelines may have the secrets that they need, unless the user has set up a

@@ -184,6 +184,11 @@ pub(crate) enum SandboxMode {
 }
 
 impl SandboxSection {
+    /// The image in which commands run, unless the sandbox is off.
+    pub fn active_image(&self) -> Option<&str> {
+        self.image.as_deref().filter(|_| self.mode != Some(SandboxMode::Off))
+    }
+
     pub(super) fn overriding(self, base: Self) -> Self {
         Self {
             mode: self.mode.or(base.mode),

@@ -8,6 +8,7 @@ mod command;
 mod conflicts;
 mod diffs;
 
+mod identity;
 mod include;
 mod merge;
 mod object_links;

@@ -79,8 +79,9 @@ impl Sandbox for HostSandbox {
         if !access.is_read_only {
             own.extend(access.git.iter().chain([&access.work]).cloned());
         }
-        let confinement = Some(self.confinement(own, access.run_folder.join(".tmp")));
-        supervisor.run(Job { confinement, ..job }, output, cancel).await
+        let mut confinement = self.confinement(own, access.run_folder.join(".tmp"));
+        confinement.has_tcp |= access.has_network;
+        supervisor.run(Job { confinement: Some(confinement), ..job }, output, cancel).await
     }
 }
 

@@ -2,6 +2,7 @@
 //! that it can be stopped together with its descendants.
 
 mod capture;
+mod container;
 mod host;
 mod landlock;
 pub(crate) mod open_files;
@@ -27,6 +28,9 @@ use tokio::process::Child;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use capture::Capture;
+pub(crate) use container::{
+    ContainerSandbox, ContainerSettings, SharedPaths, has_containers, remove_containers,
+};
 use host::Confinement;
 pub(crate) use host::HostSandbox;
 use output_log::LogQuota;

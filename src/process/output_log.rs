@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::model::text::KEPT_OUTPUT_BYTES_PER_END;
+use crate::store::create_file;
 
 const LIMIT_VARIABLE: &str = "ORCHESTRA_MAX_OUTPUT_BYTES";
 const DEFAULT_MAX_LOG_BYTES: u64 = 2_500_000_000;
@@ -77,7 +78,7 @@ pub(super) struct OutputLog {
 impl OutputLog {
     /// `path` is in a stage folder of the run.
     pub fn create(path: &Path, quota: Arc<LogQuota>) -> io::Result<Self> {
-        let (path, file) = (path.to_owned(), File::create(path)?);
+        let (path, file) = (path.to_owned(), create_file(path)?);
         Ok(Self { path, file, quota, written: 0, overflow: 0, tail: VecDeque::new() })
     }
 

@@ -26,6 +26,8 @@ pub(crate) struct Access {
     pub writable: Vec<PathBuf>,
     /// More paths to read, even if they are hidden from other processes.
     pub readable: Vec<PathBuf>,
+    /// The process has the network in spite of `sandbox.network: false`.
+    pub has_network: bool,
 }
 
 /// Confines the processes of one run.
@@ -44,6 +46,11 @@ pub(crate) trait Sandbox: Send + Sync {
     /// Reads the output of a process that failed in `cwd`. If the sandbox refused something, names
     /// it and the setting that would allow it.
     fn explain(&self, _output: &str, _cwd: &Path, _access: &Access) -> Option<String> {
+        None
+    }
+
+    /// Whether bash runs scripts, if they do not run on the host's system.
+    fn has_bash(&self) -> Option<bool> {
         None
     }
 

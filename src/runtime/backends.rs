@@ -1,12 +1,12 @@
 //! Gives every LLM step its backend before the first step runs, so that a missing key costs nothing.
 
 use std::collections::{BTreeMap, HashMap};
-use std::ffi::OsStr;
 use std::sync::Arc;
 
 use crate::agent::{
-    AgentBackend, Backend, CliBackend, CodergenBackend, CustomBackend, Model, ProviderModel,
-    budget_caveat, caveats, model_provider, reports_cost,
+    AgentBackend, AgentLogin, Backend, CliBackend, CodergenBackend, CustomBackend, Model,
+    ProviderModel, budget_caveat, caveats, check_sandbox_settings, model_provider, reports_cost,
+    unenforced_allowlist,
 };
 use crate::config::{BadInput, Config, Resolver, SandboxMode};
 use crate::env::{BackendsByNode, EnvironmentBuilder};
@@ -62,8 +62,13 @@ impl BackendSelector<'_> {
         let mut cache = HashMap::<_, SharedBackend>::new();
         for (file, node) in pipeline.all_nodes().filter(|(_, node)| node.asks_a_model()) {
             let kind = backend_kind(node, self.settings, self.resolver.config);
-            let key =
-                (self.settings.model.or(&node.model), kind, &node.agent.tools, &node.agent.hooks);
+            let key = (
+                self.settings.model.or(&node.model),
+                kind,
+                &node.agent.tools,
+                &node.agent.hooks,
+                node.is_unconfined,
+            );
             let has_mock_calls = self.environment.has_mock_calls(node.id.as_str());
             let backend = match cache.get(&key) {
                 _ if kind == BackendKind::Direct && has_mock_calls => Err(BadInput::new(
@@ -143,21 +148,44 @@ impl BackendSelector<'_> {
         let mut caveats = caveats(agent, choice, &node.agent);
         let (budget, command) =
             (self.settings.budget, agent.command.as_deref().unwrap_or_default());
-        let is_required = self.resolver.config.sandbox.mode == Some(SandboxMode::Required);
-        if is_required {
-            caveats.push("runs outside Orchestra's sandbox, under its own rules".to_owned());
+        let sandbox = &self.resolver.config.sandbox;
+        let is_sandboxed = !node.is_unconfined && sandbox.mode != Some(SandboxMode::Off);
+        if is_sandboxed {
+            check_sandbox_settings(name, agent, sandbox)?;
         }
+        let tools = node.agent.tools.as_deref();
+        if let Some(reason) = tools.and_then(|it| unenforced_allowlist(agent, it, is_sandboxed)) {
+            let caveat = format!("cannot enforce the allowlist of tools: {reason}");
+            if agent.enforce_tools != Some(false) {
+                return Err(BadInput::new(
+                    format!("the CLI agent `{name}` {caveat}"),
+                    format!(
+                        "change the step's `tools` or its agent, or waive the list with `cli_agents.{name}.enforce_tools: false`"
+                    ),
+                ));
+            }
+            caveats.push(caveat);
+        }
+        let is_in_container = is_sandboxed && sandbox.image.is_some();
         caveats.extend(budget_caveat(agent, budget).map(str::to_owned));
-        if find_program(command).is_none() && !agent.env.contains_key("PATH") {
+        if !is_in_container && find_program(command).is_none() && !agent.env.contains_key("PATH") {
             caveats.push(format!("is not installed as `{command}`, so its steps will fail"));
         }
         self.notices
             .extend(caveats.iter().map(|caveat| format!("the CLI agent `{name}` {caveat}")));
-        let mut environment = self.resolver.keys.agent_environment(&agent.pass_env, &agent.env);
-        // With this variable set, Claude Code assumes that it is nested in another of its sessions.
-        environment.remove(OsStr::new("CLAUDECODE"));
+        let login = AgentLogin::of(agent, self.resolver.keys);
         let (name, agent, effort) = (name.to_owned(), agent.clone(), choice.effort.clone());
-        Ok(CliBackend { name, agent, environment, model, effort, price, max_turns })
+        Ok(CliBackend {
+            name,
+            agent,
+            login,
+            is_sandboxed,
+            is_in_container,
+            model,
+            effort,
+            price,
+            max_turns,
+        })
     }
 
     fn refuse_unpriced(&self, model: Option<&str>) -> Result<(), BadInput> {

@@ -8,6 +8,7 @@ pub(crate) mod artifacts;
 pub(crate) mod backends;
 pub(crate) mod builder;
 pub(crate) mod child_runs;
+mod container_setup;
 mod dispatch;
 mod driver;
 mod engine;

@@ -127,6 +127,7 @@ pub(crate) async fn resume(
     let argument_warnings = check_arguments(&pipeline, options)?;
     let from = from.map(|node| node_of(&pipeline, node)).transpose()?;
     let settings = updated_settings(engine, state, &pipeline, options)?;
+    remove_containers(&engine.home, &journal.run).await?;
     // End leftover processes before building the run, or its new MCP servers would be ended too.
     if state.has_crashed() {
         kill_leftovers(&journal.run).await?;
@@ -164,6 +165,16 @@ pub(crate) fn lock_run(store: &Store, run: &RunId) -> Result<RunLock, Error> {
 /// has new inputs or an edited pipeline.
 pub(crate) fn would_end_again(state: &State, is_changed: bool) -> bool {
     recovery(state, is_changed) == Recovery::Nothing
+}
+
+/// Removes the containers that a crashed run has left behind.
+pub(crate) async fn remove_containers(home: &std::path::Path, run: &RunId) -> Result<(), BadInput> {
+    process::remove_containers(home, run).await.map_err(|error| {
+        BadInput::new(
+            format!("a container of run {run} may still be working: {error}"),
+            "start the container engine, then try again",
+        )
+    })
 }
 
 /// Ends the processes that a crashed run has left behind.

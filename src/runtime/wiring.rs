@@ -17,6 +17,7 @@ use crate::model::{
 };
 use crate::process::Supervisor;
 use crate::runtime::backends::{BackendSelector, backend_kind};
+use crate::runtime::container_setup::ContainerSetup;
 use crate::runtime::preflight::preflight;
 use crate::runtime::remote::{self, Scheduler};
 use crate::runtime::sandbox_setup::{self, SandboxNeed};
@@ -137,7 +138,11 @@ pub(crate) async fn prepare_run(
     let builder =
         engine.environments.builder(settings, &pipeline).map_err(|bad| bad.masked(&redactor))?;
     let has_agents = pipeline.all_nodes().any(|(_, node)| {
-        node.asks_a_model() && backend_kind(node, settings, &config) == BackendKind::Agent
+        node.asks_a_model()
+            && matches!(
+                backend_kind(node, settings, &config),
+                BackendKind::Agent | BackendKind::Cli
+            )
     });
 
     let [supervisor, agent_supervisor] = [(); 2]
@@ -176,15 +181,26 @@ pub(crate) async fn prepare_run(
             notices: &mut notices,
         }
         .choose_all(&pipeline)?;
-        let confines_authors = !editors.is_empty() || restrictions.confines_commands;
+        // An image is for untrusted code, which a pipeline may run without any agent.
+        let image = config.sandbox.active_image();
+        let confines_authors =
+            !editors.is_empty() || restrictions.confines_commands || image.is_some();
         let need = match (confines_authors, has_agents) {
             (true, _) => SandboxNeed::Required,
             (false, true) => SandboxNeed::Optional,
             (false, false) => SandboxNeed::None,
         };
-        let sandbox = match settings.simulate || restrictions.no_workspace {
-            true => None,
-            false => sandbox_setup::sandbox(engine, &config, setup, need, &mut notices).await?,
+        let sandbox = match image {
+            _ if settings.simulate || restrictions.no_workspace => None,
+            Some(image) => {
+                let (resolver, workdir) =
+                    (Resolver { config: &config, keys: &keys }, &setup.workdir);
+                let (pipeline, repos) = (&pipeline, &repos);
+                let containers =
+                    ContainerSetup { engine, run, pipeline, settings, resolver, repos, workdir };
+                Some(containers.sandbox(image).await?)
+            }
+            None => sandbox_setup::sandbox(engine, &config, setup, need, &mut notices).await?,
         };
         if let Some(workspace) = &repos.workspace {
             notices.extend(workspace.open_repositories(!confines_authors).await?);

@@ -11,6 +11,7 @@ use crate::config::BadInput;
 use crate::git::{self, Workspace};
 use crate::machine::State;
 use crate::model::{Repo, RunId, RunStatus};
+use crate::process::{has_containers, remove_containers};
 use crate::report::Summary;
 use crate::runtime::workspace_setup::git_for;
 use crate::runtime::{now, open};
@@ -76,6 +77,17 @@ impl Cleaner<'_> {
             history.runs(request.all_projects || !named.is_empty())?
         {
             let is_selected = named.is_empty() || named.contains(&id);
+            // A run that is not finished has no use for its containers either.
+            if is_selected
+                && !request.dry_run
+                && has_containers(self.home, &id)
+                && let Some(_held) = store.try_lock(&id)?
+                && let Err(error) = remove_containers(self.home, &id).await
+            {
+                let error = Some(error.to_string());
+                all.push(CleanedRun { run: id, removed: None, kept_for: None, error });
+                continue;
+            }
             let is_child_run = summary.as_ref().is_some_and(Summary::is_item_run);
             let has_worktree = summary.as_ref().is_some_and(|it| it.workspace.is_some());
             let may_have_files = has_worktree

@@ -201,6 +201,7 @@ async fn cancel_run(history: History, run: &RunId) -> Result<(State, Option<Stri
     let Delivery::Locked(lock) = delivery else {
         return Err(Error::Unresponsive { run: run.clone(), request: "has been asked to stop" });
     };
+    open::remove_containers(history.store.home(), run).await?;
     let mut journal = history.open_locked(lock, run)?;
     match journal.state.stop.as_ref().map(|stop| stop.status) {
         Some(RunStatus::Cancelled) => return Ok((journal.state, None)),

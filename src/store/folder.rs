@@ -6,6 +6,8 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
 use serde::Serialize;
 
 use super::{StoreError, create_private};
@@ -45,7 +47,7 @@ impl RunFolder {
     /// Creates the marker. A failure is ignored: without the marker the run counts as crashed,
     /// which is safe.
     pub fn mark_stopped(&self) {
-        let _ = File::create(self.path.join(Self::STOPPED));
+        let _ = create_file(&self.path.join(Self::STOPPED));
     }
 
     pub fn mark_running(&self) -> Result<(), StoreError> {
@@ -90,7 +92,7 @@ impl RunFolder {
     pub fn write_json(&self, name: &str, value: &impl Serialize) -> Result<(), StoreError> {
         let (path, temporary) = (self.path.join(name), self.path.join(format!(".{name}")));
         let write = || {
-            let mut file = BufWriter::new(File::create(&temporary)?);
+            let mut file = BufWriter::new(create_file(&temporary)?);
             serde_json::to_writer_pretty(&mut file, value)?;
             file.write_all(b"\n")?;
             file.flush()?;
@@ -157,6 +159,9 @@ impl StageFolder {
 
     /// Creates the folder, and removes the `stale` files that an earlier attempt left.
     pub fn prepare(&self, stale: &[&str]) -> Result<(), StoreError> {
+        if self.path.is_symlink() {
+            fs::remove_file(&self.path).map_err(StoreError::at(&self.path))?;
+        }
         if fs::create_dir(&self.path).is_ok() {
             return Ok(());
         }
@@ -177,7 +182,8 @@ impl StageFolder {
     /// Writes a script, or the input of a program.
     pub fn write(&self, name: &str, text: &str) -> Result<PathBuf, StoreError> {
         let (path, text) = (self.path.join(name), self.redactor.for_code().text(text));
-        fs::write(&path, text.as_bytes()).map_err(StoreError::at(&path))?;
+        let written = create_file(&path).and_then(|mut file| file.write_all(text.as_bytes()));
+        written.map_err(StoreError::at(&path))?;
         Ok(path)
     }
 
@@ -191,6 +197,18 @@ impl StageFolder {
             create().map_err(StoreError::at(&path))?;
         }
         Ok(())
+    }
+}
+
+/// Like [`File::create`], but replaces a link. A confined process can leave one in the run's folder,
+/// and Orchestra must not write through it with the user's rights.
+pub(crate) fn create_file(path: &Path) -> io::Result<File> {
+    let flags =
+        OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let open = || rustix::fs::open(path, flags, Mode::from_raw_mode(0o666));
+    match open() {
+        Err(Errno::LOOP) => fs::remove_file(path).and_then(|()| Ok(open()?.into())),
+        opened => Ok(opened?.into()),
     }
 }
 

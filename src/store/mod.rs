@@ -23,7 +23,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub(crate) use codec::pack;
 pub(crate) use database::RunLock;
-pub(crate) use folder::{RunFolder, StageFolder};
+pub(crate) use folder::{RunFolder, StageFolder, create_file};
 pub(crate) use records::Head;
 pub(crate) use runs::{RunEntry, Signal};
 pub(crate) use writer::StoreWriter;
@@ -112,6 +112,11 @@ impl Store {
     /// Checks the integrity of the whole database, and describes the first problem.
     pub fn damage(&self) -> Result<Option<String>, StoreError> {
         self.database().damage()
+    }
+
+    /// `ORCHESTRA_HOME`.
+    pub fn home(&self) -> &Path {
+        &self.home
     }
 
     pub fn folder_of(&self, run: &RunId) -> PathBuf {

@@ -136,7 +136,8 @@ impl Runner {
 
     /// Whether bash runs the jobs' scripts.
     pub fn has_bash(&self) -> bool {
-        self.launcher.supervisor.has_bash()
+        let in_sandbox = self.sandbox().and_then(|sandbox| sandbox.has_bash());
+        in_sandbox.unwrap_or_else(|| self.launcher.supervisor.has_bash())
     }
 
     /// Runs the job. Returns when it exits, even if a background process still holds its output

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::login::AgentFiles;
 use super::report::AgentReport;
 use crate::store::{StageFolder, StoreError};
 use crate::tools::built_in_spec;
@@ -15,6 +16,9 @@ pub(super) trait CliAdapter: Sync {
 
     /// Pairs of an Orchestra tool's name and the name of the agent's equivalent tool.
     fn tools(&self) -> &'static [(&'static str, &'static str)];
+
+    /// Where the agent keeps its login and settings.
+    fn files(&self) -> &'static AgentFiles;
 
     /// The arguments that follow the user's own. The prompt is sent on stdin.
     fn arguments(&self, invocation: &Invocation) -> Result<Vec<String>, StoreError>;
@@ -36,6 +40,21 @@ pub(super) trait CliAdapter: Sync {
     /// True if the agent has a shell even when the node's allowlist of tools leaves `shell` out.
     fn always_has_shell(&self) -> bool {
         false
+    }
+
+    /// Flags that override the node's allowlist of tools when they are in the user's `args`.
+    fn allowlist_overrides(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// Flags that choose the mode of the sandbox with which the agent holds its shell to reading.
+    fn sandbox_flags(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// The argument with which the user turns on the agent's own sandbox, if there is one.
+    fn own_sandbox_argument<'a>(&self, _user_args: &'a [String]) -> Option<&'a str> {
+        None
     }
 
     /// True if the agent stops itself at `max_turns`. Otherwise Orchestra counts and stops it.
@@ -79,6 +98,27 @@ pub(super) struct Invocation<'a> {
     /// What is left of the run's cost budget, in US dollars.
     pub max_cost: Option<f64>,
     pub stage: &'a StageFolder,
+    /// The program runs in Orchestra's sandbox.
+    pub is_sandboxed: bool,
+}
+
+/// Whether a node's allowlist of tools lets an agent change files.
+pub(super) fn allows_writing(tools: Option<&[String]>) -> bool {
+    let writes = |name: &String| built_in_spec(name).is_some_and(|spec| !spec.is_read_only);
+    tools.is_none_or(|tools| tools.iter().any(writes))
+}
+
+/// Whether an allowlist has a tool for which an agent such as Codex uses its shell.
+pub(super) fn needs_shell(adapter: &dyn CliAdapter, tools: &[String]) -> bool {
+    let uses_shell =
+        |tool: &String| adapter.tools().iter().any(|it| *it == (tool.as_str(), "shell"));
+    tools.iter().any(|tool| tool == "git-diff" || uses_shell(tool))
+}
+
+/// The first of these flags that `arguments` contain.
+pub(super) fn flag_in<'a>(arguments: &'a [String], flags: &[&str]) -> Option<&'a str> {
+    let mut names = arguments.iter().map(|it| it.split('=').next().unwrap_or_default());
+    names.find(|name| flags.contains(name))
 }
 
 impl Invocation<'_> {
@@ -87,8 +127,7 @@ impl Invocation<'_> {
     }
 
     pub fn may_write(&self) -> bool {
-        let writes = |name: &String| built_in_spec(name).is_some_and(|spec| !spec.is_read_only);
-        self.tools.is_none_or(|tools| tools.iter().any(writes))
+        allows_writing(self.tools)
     }
 
     /// The agent's names for the tools that are allowed.
@@ -98,9 +137,7 @@ impl Invocation<'_> {
 
     /// True if the user's `args` contain any of these flags.
     pub fn user_passed(&self, flags: &[&str]) -> bool {
-        self.user_args
-            .iter()
-            .any(|argument| flags.contains(&argument.split('=').next().unwrap_or_default()))
+        flag_in(self.user_args, flags).is_some()
     }
 
     /// Turns flags and their values into arguments. Skips a flag that has no value, or that the

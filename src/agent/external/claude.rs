@@ -3,12 +3,50 @@
 use serde_json::Value;
 
 use super::adapter::{CliAdapter, Invocation};
+use super::login::{AWS, AgentFiles, Cloud, GOOGLE_CLOUD};
 use super::report::{AgentReport, FinalEvent, PermissionDenial, number, string};
 use crate::model::{ToolCall, Usage};
 use crate::report::call_text;
 use crate::store::StoreError;
 
 const WRITE_TOOLS: [&str; 4] = ["Write", "Edit", "MultiEdit", "NotebookEdit"];
+
+const FILES: AgentFiles = AgentFiles {
+    program: "claude",
+    folder: ".claude",
+    moved_by: ("CLAUDE_CONFIG_DIR", ""),
+    login: &[".credentials.json"],
+    settings: &["settings.json", "settings.local.json", ".claude.json"],
+    script_folders: &["hooks"],
+    in_home: &[".claude.json"],
+    clouds: &[
+        Cloud {
+            switches: &[
+                "CLAUDE_CODE_USE_BEDROCK",
+                "CLAUDE_CODE_USE_MANTLE",
+                "CLAUDE_CODE_USE_ANTHROPIC_AWS",
+            ],
+            ..AWS
+        },
+        Cloud {
+            switches: &["CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD"],
+            ..GOOGLE_CLOUD
+        },
+        Cloud {
+            switches: &["CLAUDE_CODE_USE_FOUNDRY"],
+            variables: &["ANTHROPIC_FOUNDRY_", "AZURE_CLIENT_", "AZURE_FEDERATED_"],
+            readable: &[".azure"],
+            writable: &[".azure/msal_token_cache.json", ".azure/commands", ".azure/logs"],
+        },
+        // A gateway.
+        Cloud {
+            switches: &["ANTHROPIC_BASE_URL"],
+            variables: &["ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_CUSTOM_HEADERS"],
+            readable: &[],
+            writable: &[],
+        },
+    ],
+};
 
 pub(super) struct Claude;
 
@@ -26,6 +64,14 @@ impl CliAdapter for Claude {
             ("list-files", "Glob"),
             ("shell", "Bash"),
         ]
+    }
+
+    fn files(&self) -> &'static AgentFiles {
+        &FILES
+    }
+
+    fn allowlist_overrides(&self) -> &'static [&'static str] {
+        &["--tools", "--mcp-config"]
     }
 
     fn enforces_max_turns(&self) -> bool {

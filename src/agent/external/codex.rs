@@ -2,10 +2,28 @@
 
 use serde_json::{Value, json};
 
-use super::adapter::{CliAdapter, Invocation};
+use super::adapter::{CliAdapter, Invocation, flag_in, needs_shell};
+use super::login::{AWS, AgentFiles, Cloud};
 use super::report::{AgentReport, FinalEvent, PermissionDenial, number, string};
 use crate::model::{ToolCall, Usage, value_text};
 use crate::store::StoreError;
+
+const FILES: AgentFiles = AgentFiles {
+    program: "codex",
+    folder: ".codex",
+    moved_by: ("CODEX_HOME", ""),
+    login: &["auth.json"],
+    settings: &["config.toml", "hooks.json", ".env"],
+    script_folders: &["hooks", "rules"],
+    in_home: &[],
+    clouds: &[Cloud { switches: &["amazon-bedrock"], ..AWS }],
+};
+
+const NO_SANDBOX: &str = "danger-full-access";
+/// The flags that choose Codex's own sandbox. The first three turn it on, unless they say
+/// [`NO_SANDBOX`].
+const SANDBOX_FLAGS: [&str; 5] =
+    ["-s", "--sandbox", "--full-auto", "--yolo", "--dangerously-bypass-approvals-and-sandbox"];
 
 pub(super) struct Codex;
 
@@ -25,22 +43,42 @@ impl CliAdapter for Codex {
         ]
     }
 
+    fn files(&self) -> &'static AgentFiles {
+        &FILES
+    }
+
+    fn sandbox_flags(&self) -> &'static [&'static str] {
+        &SANDBOX_FLAGS
+    }
+
+    fn own_sandbox_argument<'a>(&self, user_args: &'a [String]) -> Option<&'a str> {
+        let is_off = user_args.iter().any(|argument| argument.ends_with(NO_SANDBOX));
+        flag_in(user_args, &SANDBOX_FLAGS[..3]).filter(|_| !is_off)
+    }
+
     fn always_has_shell(&self) -> bool {
         true
     }
 
     fn arguments(&self, invocation: &Invocation) -> Result<Vec<String>, StoreError> {
-        let has_own_sandbox =
-            invocation.user_passed(&["--sandbox", "--dangerously-bypass-approvals-and-sandbox"]);
-        let sandbox = if invocation.may_write() { "workspace-write" } else { "read-only" };
+        // Codex's own sandbox cannot start inside Orchestra's, which also hides credentials and
+        // allows a commit. It must mount, and Landlock and containers forbid that.
+        let sandbox = match (invocation.is_sandboxed, invocation.may_write()) {
+            (true, _) => NO_SANDBOX,
+            (false, true) => "workspace-write",
+            (false, false) => "read-only",
+        };
         let stage = invocation.stage.path.display().to_string();
         let mut arguments = ["exec", "--json", "--skip-git-repo-check"].map(String::from).to_vec();
         arguments.extend(invocation.options([
             ("-m", invocation.model),
-            ("-s", (!has_own_sandbox).then_some(sandbox)),
+            ("-s", (!invocation.user_passed(&SANDBOX_FLAGS)).then_some(sandbox)),
             // The stage folder holds the status file that the agent writes.
             ("--add-dir", invocation.may_write().then_some(&stage)),
         ]));
+        if invocation.tools.is_some_and(|tools| !needs_shell(self, tools)) {
+            arguments.extend(["-c", "features.shell_tool=false"].map(String::from));
+        }
         for (key, value) in [
             ("developer_instructions", invocation.system),
             ("model_reasoning_effort", invocation.effort),

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::adapter::{CliAdapter, Invocation};
+use super::login::{AgentFiles, Cloud, GOOGLE_CLOUD};
 use super::report::{AgentReport, FinalEvent, PermissionDenial, number, string};
 use crate::model::{ToolCall, Usage};
 use crate::report::call_text;
@@ -12,6 +13,29 @@ const WRITE_TOOLS: [&str; 2] = ["write_file", "replace"];
 /// Phrases in a tool's error that mean that the call was not permitted.
 const DENIAL_PHRASES: [&str; 5] =
     ["not_registered", "policy", "denied", "not in workspace", "not_in_workspace"];
+
+const FILES: AgentFiles = AgentFiles {
+    program: "gemini",
+    folder: ".gemini",
+    moved_by: ("GEMINI_CLI_HOME", ".gemini"),
+    login: &["oauth_creds.json", "google_accounts.json"],
+    settings: &["settings.json", ".env", "trustedFolders.json"],
+    script_folders: &["hooks", "policies", "commands"],
+    in_home: &[],
+    clouds: &[
+        Cloud {
+            switches: &["GOOGLE_GENAI_USE_VERTEXAI", "GOOGLE_GENAI_USE_GCA", "vertex-ai"],
+            ..GOOGLE_CLOUD
+        },
+        // Vertex AI also takes a key.
+        Cloud {
+            switches: &["GOOGLE_GENAI_USE_VERTEXAI", "vertex-ai"],
+            variables: &["GOOGLE_API_KEY"],
+            readable: &[],
+            writable: &[],
+        },
+    ],
+};
 
 pub(super) struct Gemini;
 
@@ -30,6 +54,19 @@ impl CliAdapter for Gemini {
             ("list-files", "list_directory"),
             ("shell", "run_shell_command"),
         ]
+    }
+
+    fn files(&self) -> &'static AgentFiles {
+        &FILES
+    }
+
+    fn allowlist_overrides(&self) -> &'static [&'static str] {
+        &["--allowed-tools", "--policy", "--admin-policy"]
+    }
+
+    /// Gemini CLI's sandbox is a container, whose engine Orchestra's sandbox cannot reach.
+    fn own_sandbox_argument<'a>(&self, user_args: &'a [String]) -> Option<&'a str> {
+        user_args.iter().map(String::as_str).find(|it| ["-s", "--sandbox"].contains(it))
     }
 
     /// Gemini CLI's only way to set a system prompt replaces its built-in one.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 
 use super::adapter::Invocation;
+use super::confinement::error_output;
 use super::ending::{StopReason, over_budget};
 use super::output::OutputReader;
 use super::report::{AgentReport, FinalEvent};
@@ -18,7 +19,6 @@ use crate::model::{
 };
 use crate::process::{Ending, Job, Program};
 use crate::store::StageFolder;
-use crate::tools::Origin;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(2 * 3600);
 /// Linux limits one argument to 128 KiB.
@@ -59,7 +59,9 @@ impl Launch<'_> {
         let (stage, folder) = (&tool_runtime.stage, &tool_runtime.folder);
         let adapter = adapter_of(&cli.agent);
         let resumed = turn.agent_state.session.clone();
-        let invocation = self.invocation(resumed.as_ref(), stage);
+        let (runner, settings_guard) = self.runner(tool_runtime);
+        let environment = self.environment(&runner);
+        let invocation = self.invocation(resumed.as_ref(), stage, runner.is_sandboxed());
         let (arguments, input) = self.arguments(&invocation)?;
         let context =
             RemoveOnDrop(stage.write(CONTEXT_FILE, &serde_json::json!(self.context).to_string())?);
@@ -76,7 +78,7 @@ impl Launch<'_> {
             stdin: input.as_deref(),
             spool: cli.agent.adapter.map(|_| &*stage.path),
             timeout: agent_timeout.min(time_left),
-            ..Job::new(program, &folder.cwd, &cli.environment)
+            ..Job::new(program, &folder.cwd, &environment)
         };
         if adapter.is_some_and(|adapter| adapter.needs_immediate_kill()) {
             job.grace = Duration::ZERO;
@@ -96,7 +98,6 @@ impl Launch<'_> {
             cancel: cancel.clone(),
         };
         let ending = {
-            let runner = tool_runtime.runner(Origin::Agent).without_sandbox();
             let running = runner.run(job, [&mut stdout, &mut stderr], &cancel);
             let (mut running, mut snapshotted_calls) = (std::pin::pin!(running), 0);
             loop {
@@ -118,6 +119,9 @@ impl Launch<'_> {
                 }
             }
         };
+        for warning in settings_guard.into_iter().flat_map(|guard| guard.revert()) {
+            conversation.warn(warning);
+        }
         while let Ok(bytes) = output.try_recv() {
             reader.read(&bytes);
         }
@@ -128,12 +132,11 @@ impl Launch<'_> {
         self.track_progress(&mut reader, turn, conversation);
 
         let OutputReader { report, stop, .. } = reader;
-        let stop = match ending.map_err(|error| self.start_error(&error))? {
+        let stderr = stderr.into_text(None);
+        let mut stop = match ending.map_err(|error| self.start_error(&error))? {
             // Ignore a request to stop if the agent had already finished.
             _ if stop.is_some() && !matches!(report.end, Some(FinalEvent::Done)) => stop,
-            Ending::Exited(code) => {
-                self.classify_exit(code, &report, &stderr.into_text(None), &invocation)
-            }
+            Ending::Exited(code) => self.classify_exit(code, &report, &stderr, &invocation),
             _ if matches!(report.end, Some(FinalEvent::Done)) => {
                 self.classify_exit(0, &report, "", &invocation)
             }
@@ -148,6 +151,13 @@ impl Launch<'_> {
                 Some(StopReason::Failed(Fault::error(FaultKind::Timeout, message)))
             }
         };
+        match (runner.explain(&error_output(&report, &stderr), &folder.cwd), &mut stop) {
+            (Some(refusal), Some(StopReason::Failed(fault))) => {
+                fault.message += &format!("; {refusal}")
+            }
+            (Some(refusal), _) => conversation.warn(format!("{}: {refusal}", cli.name)),
+            (None, _) => {}
+        }
         for denial in &report.denials {
             conversation.warn(format!("{} was refused: {}", cli.name, denial.what));
         }
@@ -210,6 +220,7 @@ impl Launch<'_> {
         &'a self,
         session: Option<&'a Session>,
         stage: &'a StageFolder,
+        is_sandboxed: bool,
     ) -> Invocation<'a> {
         let (cli, system) = (self.cli, self.system.as_str());
         // A session keeps the system prompt that it began with.
@@ -228,6 +239,7 @@ impl Launch<'_> {
             max_turns: cli.max_turns,
             max_cost: self.remaining_budget.cost_usd,
             stage,
+            is_sandboxed,
         }
     }
 

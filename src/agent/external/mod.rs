@@ -5,12 +5,15 @@ mod adapter;
 mod capabilities;
 mod claude;
 mod codex;
+mod confinement;
 mod ending;
 mod failure;
 mod gemini;
 mod launch;
+mod login;
 mod output;
 mod report;
+mod settings_guard;
 #[cfg(test)]
 mod tests;
 
@@ -18,14 +21,18 @@ use async_trait::async_trait;
 use tracing::Instrument;
 
 use adapter::CliAdapter;
-pub(crate) use capabilities::{budget_caveat, caveats, model_provider, reports_cost};
+pub(crate) use capabilities::{
+    budget_caveat, caveats, check_sandbox_settings, model_provider, reports_cost,
+    unenforced_allowlist,
+};
 use ending::StopReason;
 use launch::Launch;
+pub(crate) use login::AgentLogin;
 use report::AgentReport;
 
 use super::conversation::{PendingMessages, system_prompt_in};
 use super::{Backend, BackendResponse, Conversation, StepError, Suspend};
-use crate::config::{Adapter, ChildVariables, CliAgent, Price};
+use crate::config::{Adapter, CliAgent, Price};
 use crate::llm::priced;
 use crate::machine::limits::Work;
 use crate::model::{
@@ -42,6 +49,8 @@ const CONTINUE_PROMPT: &str = "You were interrupted while working on this. Check
 const MAX_TRANSCRIPT_RESULT_BYTES: usize = 2000;
 const MAX_TRANSCRIPT_BYTES: usize = 400_000;
 
+const ADAPTERS: [&dyn CliAdapter; 3] = [&claude::Claude, &codex::Codex, &gemini::Gemini];
+
 /// Picks the implementation for an agent's `adapter`. No other code may tell the agents apart.
 fn adapter_of(agent: &CliAgent) -> Option<&'static dyn CliAdapter> {
     Some(match agent.adapter? {
@@ -54,7 +63,11 @@ fn adapter_of(agent: &CliAgent) -> Option<&'static dyn CliAdapter> {
 pub(crate) struct CliBackend {
     pub name: String,
     pub agent: CliAgent,
-    pub environment: ChildVariables,
+    pub login: AgentLogin,
+    /// Neither the step nor the configuration turns the sandbox off.
+    pub is_sandboxed: bool,
+    /// The sandbox is that of `sandbox.image`.
+    pub is_in_container: bool,
     pub model: Option<String>,
     pub effort: Option<String>,
     pub price: Option<Price>,
@@ -63,12 +76,15 @@ pub(crate) struct CliBackend {
 
 #[async_trait]
 impl Backend for CliBackend {
-    /// Without an adapter, an allowlist of read-only tools cannot be enforced.
+    /// An allowlist of read-only tools counts only if the agent enforces it.
     fn can_edit(&self, node: &Node) -> bool {
         let reads = |name: &String| built_in_spec(name).is_some_and(|spec| spec.is_read_only);
         let only_read = |tools: &Vec<String>| tools.iter().all(reads);
+        let is_enforced = |tools: &Vec<String>| {
+            unenforced_allowlist(&self.agent, tools, self.is_sandboxed).is_none()
+        };
         let is_read_only_node =
-            self.agent.adapter.is_some() && node.agent.tools.as_ref().is_some_and(only_read);
+            node.agent.tools.as_ref().is_some_and(|it| only_read(it) && is_enforced(it));
         node.node_type() != NodeType::Commit && !is_read_only_node
     }
 

@@ -13,7 +13,7 @@ use super::{Error, Service};
 use crate::config::{BadInput, Config, Keys, Resolver, Risk, SandboxMode};
 use crate::git::Git;
 use crate::model::{BackendKind, ModelChoice, RunId, text};
-use crate::process::{HostSandbox, find_program};
+use crate::process::{ContainerSandbox, HostSandbox, find_program};
 use crate::store::{Store, StoreError};
 
 pub(crate) struct DoctorRequest {
@@ -114,7 +114,10 @@ impl Service {
         let (is_shared, has_workers) = engine
             .services()
             .map_or((false, false), |it| (it.store_url().is_some(), it.temporal.is_some()));
-        checks.push(sandbox(&config));
+        checks.push(match config.sandbox.active_image() {
+            Some(image) => container(image, &config).await,
+            None => sandbox(&config),
+        });
         if !is_shared {
             checks.push(self.local_store());
         } else if !is_offline {
@@ -200,7 +203,10 @@ fn programs(config: &Config, keys: &Keys) -> Vec<Check> {
             .required_if(false),
     ];
     let default = Resolver { config, keys }.cli_agent(&ModelChoice::default()).ok().map(|it| it.0);
-    for (name, agent) in &config.cli_agents {
+    // In a container, the agents are the image's.
+    for (name, agent) in
+        config.cli_agents.iter().filter(|_| config.sandbox.active_image().is_none())
+    {
         let check = check_installed(
             format!("CLI agent {name}"),
             agent.command.as_deref().unwrap_or_default(),
@@ -230,6 +236,13 @@ fn programs(config: &Config, keys: &Keys) -> Vec<Check> {
         });
     }
     checks
+}
+
+async fn container(image: &str, config: &Config) -> Check {
+    match ContainerSandbox::check(image, config.sandbox.network != Some(false)).await {
+        Ok(engine) => Check::ok("sandbox", format!("{engine} runs commands in `{image}`")),
+        Err(bad) => Check::from_bad_input("sandbox", bad),
+    }
 }
 
 fn sandbox(config: &Config) -> Check {

@@ -149,7 +149,7 @@ fn write_marker(file: &Path, marker: Option<Marker>) -> io::Result<()> {
             removed => removed,
         };
     };
-    let mut out = File::create(file)?;
+    let mut out = crate::store::create_file(file)?;
     out.write_all(&serde_json::to_vec(&marker)?)?;
     out.sync_all()?;
     file.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
