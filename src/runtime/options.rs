@@ -53,6 +53,8 @@ pub(super) fn updated_settings(
     let mut settings = Settings::clone(&state.settings);
     if options.config.is_some() {
         record_config(&mut settings, &engine.configure(options.config.as_deref(), None)?)?;
+    } else {
+        super::secrets::restore_config(engine, &state.setup, &mut settings)?;
     }
     let recorded = Loaded {
         config: config_of(&settings)?,

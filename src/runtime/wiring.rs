@@ -12,9 +12,7 @@ use crate::git::Workspace;
 use crate::human::Interviewer;
 use crate::lang::tool_of_server;
 use crate::machine::Editors;
-use crate::model::{
-    BackendKind, NodeType, Pipeline, Redactor, RunId, ScopeId, Settings, SourceFile,
-};
+use crate::model::{BackendKind, Pipeline, Redactor, RunId, ScopeId, Settings, SourceFile};
 use crate::process::Supervisor;
 use crate::runtime::backends::{BackendSelector, backend_kind};
 use crate::runtime::container_setup::ContainerSetup;
@@ -107,9 +105,9 @@ pub(crate) async fn prepare_run(
 ) -> Result<PreparedRun, BadInput> {
     let (config, setup) = (config_of(settings)?, location.setup);
     let mut keys = load_keys(engine, &config, settings)?;
-    secrets::complete(&mut keys, run, &config, setup, settings).await;
+    secrets::complete(&mut keys, run, &config, location, settings).await;
     let redactor = keys.redactor();
-    refuse_secret_commands(&pipeline, &redactor.for_code())?;
+    secrets::refuse_secret_commands(&pipeline, &config, &redactor)?;
     let observers = engine.extensions.observers.clone();
     if settings.remote.is_some() && engine.worker_context.is_none() {
         // Only the script can be checked here: the keys, programs and files are the workers'.
@@ -265,21 +263,6 @@ pub(crate) fn secrets_in<'a>(
         "the pipeline or an input holds the value of a key, which steps will see as [redacted]"
             .to_owned()
     })
-}
-
-/// Refuses a command that holds a key: once redacted, it would do what its author never wrote.
-fn refuse_secret_commands(pipeline: &Pipeline, redactor: &Redactor) -> Result<(), BadInput> {
-    let mut tools = pipeline
-        .all_nodes()
-        .map(|(_, node)| node)
-        .filter(|node| node.node_type() == NodeType::Tool);
-    match tools.find(|node| node.body().is_some_and(|command| redactor.text(command) != command)) {
-        None => Ok(()),
-        Some(node) => Err(BadInput::new(
-            format!("the command of `{}` holds the value of a key, which is never stored", node.id),
-            "name its variable in `pass_env` and write $NAME; if the key is a placeholder, pick another word",
-        )),
-    }
 }
 
 /// The configuration that the run has recorded.

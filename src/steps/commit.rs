@@ -5,6 +5,7 @@ use serde_json::{Map, json};
 
 use super::llm::PROMPT_FILE;
 use crate::agent::{BackendResponse, Conversation, StepError};
+use crate::config::env_file::mask_patch;
 use crate::env::{RepoCommit, Step, StepHandler};
 use crate::git::CommitHooks;
 use crate::model::{Message, Outcome, Output, Role, StepResult};
@@ -64,7 +65,7 @@ async fn generate_message(
     let prompt = format!(
         "{MESSAGE_INSTRUCTIONS}\n### The goal\n\n{}\n\n{}",
         context.text("goal"),
-        diffs.join("\n\n")
+        mask_patch(&diffs.join("\n\n"))
     );
     let prompt = step.driver().redactor.text(&prompt).into_owned();
     env.files().write_stage_file(step, PROMPT_FILE, &prompt)?;

@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::tool_runtime::ToolCommand;
 use super::{CallFailure, Origin, ToolEntry, ToolRunner, ToolRuntime, arguments, parameters};
 use crate::config::CommandTool;
+use crate::config::env_file::mask_patch;
 use crate::lang::shell::Placeholders;
 use crate::lang::values;
 use crate::model::{Redactor, ToolSpec, distinct, value_text};
@@ -114,7 +115,7 @@ impl ToolRunner for GitDiff {
         struct Arguments {}
         let Arguments {} = arguments(input)?;
         let diff = run(runtime, label, GIT_DIFF, DEFAULT_TIMEOUT).await?;
-        Ok(if diff.is_empty() { "Nothing has changed.".to_owned() } else { diff })
+        Ok(if diff.is_empty() { "Nothing has changed.".to_owned() } else { mask_patch(&diff) })
     }
 }
 

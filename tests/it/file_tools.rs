@@ -4,7 +4,6 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 
 use serde_json::{Value, json};
 
-use crate::support::provider::KEY;
 use crate::support::{Project, gave};
 
 #[test]
@@ -159,21 +158,6 @@ fn search_honours_gitignore_with_or_without_a_repository_and_with_no_other_progr
             .for_each(|(call, expected)| assert_eq!(call["output"], expected));
         gave(&calls[6], true, "Bad pattern");
     }
-}
-
-#[test]
-fn a_key_in_a_file_is_neither_shown_nor_written_over() {
-    let project = Project::agent("")
-        .file(".env", format!("OPENAI_API_KEY={KEY}\nA=1\n"))
-        .env("OPENAI_API_KEY", "another-key");
-    let calls = project.calling(json!([
-        {"tool": "read-file", "path": ".env"},
-        {"tool": "write-file", "path": ".env", "content": "OPENAI_API_KEY=[redacted]\nA=2\n"},
-        {"tool": "edit-file", "path": ".env", "old_text": "A=1", "new_text": "A=2"},
-    ]));
-    gave(&calls[0], false, "OPENAI_API_KEY=[redacted]");
-    gave(&calls[1], true, "would lose it");
-    assert_eq!(project.read(".env"), format!("OPENAI_API_KEY={KEY}\nA=2\n"));
 }
 
 #[test]

@@ -78,7 +78,11 @@ fn latin_1_and_utf_16_with_no_bom_are_named_in_every_kind_of_file() {
 
 #[test]
 fn the_rest_of_a_dot_env_does_not_hide_a_key() {
-    let files: [&[u8]; 4] = [
+    let files: [&[u8]; 8] = [
+        b"MINE=abc  # Ada's own\n",
+        b"PORT=1  # don't\nMINE=abc\n",
+        b"GREETING=it's another program's own, isn't it\nMINE=abc\n",
+        b"OTHER=\"never closed\nMINE=abc\nLAST=\"x\"\n",
         b"\xEF\xBB\xBFMINE=abc\nOTHER=caf\xE9\n",
         b"OTHER=caf\xE9\rMINE=abc\r",
         b"MINE=abc # caf\xE9\n",
@@ -91,13 +95,10 @@ fn the_rest_of_a_dot_env_does_not_hide_a_key() {
 }
 
 #[test]
-fn an_unmatched_quote_that_hides_a_key_in_a_dot_env_is_named() {
+fn a_key_with_an_unmatched_quote_in_a_dot_env_is_named() {
     let cases = [
-        ("MINE=abc  # Ada's own\n", ".env:1: MINE cannot be read"),
-        (
-            "GREETING=it's another program's own, isn't it\nMINE=abc\n",
-            ".env:2: MINE cannot be read",
-        ),
+        ("MINE='abc\n", ".env:1: MINE cannot be read"),
+        ("A=1\nMINE=\"abc\nB=\"2\"\n", ".env:2: MINE cannot be read"),
     ];
     for (text, place) in cases {
         with(".env", text).orchestra(RUN).exits(2).says(place).says("unmatched quote");

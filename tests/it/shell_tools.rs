@@ -46,9 +46,9 @@ fn the_agents_shell_sees_no_secret_without_pass_env() {
     for call in project.calling(json!([shell("env"), {"tool": "env"}])) {
         let output = call["output"].as_str().unwrap();
         assert!(
-            output.contains("NPM_TOKEN=passed")
+            output.contains("NPM_TOKEN=[redacted]")
                 && output.contains("TOKENIZER=plain")
-                && !output.contains("hidden"),
+                && secrets.iter().all(|name| !output.contains(name)),
             "{output}"
         );
     }
