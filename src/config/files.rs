@@ -45,3 +45,11 @@ pub(crate) fn project(cwd: &Path) -> &Path {
     let holding = |name| cwd.ancestors().find(|folder| folder.join(name).exists());
     holding(".git").or_else(|| holding(super::layers::FILE_NAME)).unwrap_or(cwd)
 }
+
+/// Resolves the links in the part of `path` that exists.
+pub(crate) fn resolve_links(path: &Path) -> PathBuf {
+    let found = path
+        .ancestors()
+        .find_map(|it| Some((it.canonicalize().ok()?, path.strip_prefix(it).ok()?)));
+    found.map_or_else(|| path.to_owned(), |(real, rest)| real.iter().chain(rest).collect())
+}

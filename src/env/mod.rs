@@ -106,4 +106,6 @@ pub(crate) struct FinishedCommand {
     pub ending: Ending,
     pub stdout: String,
     pub stderr: String,
+    /// What the sandbox refused a failed command, and the setting that would allow it.
+    pub refusal: Option<String>,
 }

@@ -26,6 +26,7 @@ mod snapshot_sync;
 mod stopped_run;
 mod tree;
 mod variables;
+mod without_login;
 mod worktree;
 
 use std::collections::BTreeMap;
@@ -44,6 +45,7 @@ pub(crate) use refs::EarlierRefs;
 pub(crate) use remote::TokenSource;
 pub(crate) use run_repository::remove_folder;
 pub(crate) use tree::Tree;
+pub(crate) use without_login::GitWithoutLogin;
 
 use crate::config::BadInput;
 use crate::model::{Edits, Fault, FaultKind, RunId, ScopeId, TreeRecord, WorkspaceLayout};

@@ -140,8 +140,10 @@ const CHAT_USERS: NodeSet = of_types(&[Codergen], LLM_STEP);
 const AGENTS: NodeSet = of_types(&[Codergen, FanIn], LLM_STEP);
 const CWD_USERS: NodeSet =
     of_types(&[Codergen, FanIn, Tool, Commit, PullRequest], LLM_STEP_OR_TOOL);
-const PROCESS_STARTERS: NodeSet =
-    of_types(&[Codergen, FanIn, Tool, Commit, PullRequest], "each LLM step or tool that needs it");
+const PROCESS_STARTERS: NodeSet = of_types(
+    &[Codergen, FanIn, Tool, Commit, PullRequest, Exit],
+    "each LLM step or tool that needs it",
+);
 const SCHEMA_USERS: NodeSet = of_types(&[Codergen, FanIn, Tool], LLM_STEP_OR_TOOL);
 const TOOLS: NodeSet = of_types(&[Tool], "a tool (`shape=parallelogram`)");
 const GATES: NodeSet = of_types(&[Human], "a gate (`shape=hexagon`)");

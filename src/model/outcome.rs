@@ -287,6 +287,9 @@ pub(crate) struct CommandOutput {
     pub stdout: String,
     pub stderr: String,
     pub exit_code: i32,
+    /// What the sandbox refused, and the setting that would allow it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<String>,
 }
 
 impl CommandOutput {

@@ -27,15 +27,15 @@ use tokio::net::unix::pipe::Receiver;
 use tokio::process::Child;
 use tokio_util::sync::CancellationToken;
 
+use self::landlock::Domain;
 pub(crate) use capture::Capture;
 pub(crate) use container::{
     ContainerSandbox, ContainerSettings, SharedPaths, has_containers, remove_containers,
 };
-use host::Confinement;
-pub(crate) use host::HostSandbox;
+pub(crate) use host::{HostSandbox, RunFolders};
 use output_log::LogQuota;
 use process_tree::ProcessTree;
-pub(crate) use sandbox::{Access, Sandbox};
+pub(crate) use sandbox::{Access, NODE_OPT_OUT, Sandbox};
 pub(crate) use server::ServerProcess;
 use watchdog::Watchdog;
 
@@ -72,14 +72,15 @@ pub(crate) struct Job<'a> {
     pub timeout: Duration,
     /// The time between SIGTERM and SIGKILL.
     pub grace: Duration,
-    pub confinement: Option<Confinement>,
+    /// The Landlock domain to start in. Only [`HostSandbox`] sets it.
+    pub domain: Option<Domain>,
 }
 
 impl<'a> Job<'a> {
     pub fn new(program: Program<'a>, cwd: &'a Path, environment: &'a ChildVariables) -> Self {
-        let (variables, stdin, spool, confinement) = Default::default();
+        let (variables, stdin, spool, domain) = Default::default();
         let (timeout, grace) = (Duration::MAX, process_tree::GRACE_PERIOD);
-        Self { program, cwd, environment, variables, stdin, spool, timeout, grace, confinement }
+        Self { program, cwd, environment, variables, stdin, spool, timeout, grace, domain }
     }
 }
 
@@ -221,17 +222,21 @@ impl Supervisor {
         command.envs(job.variables.iter().cloned()).env(MARKER_VARIABLE, &marker);
 
         start_new_session(&mut command);
-        if let Some(Confinement { writable, has_tcp, variables }) = &job.confinement {
-            landlock::confine(
-                command.envs(variables.iter().cloned()),
-                Some(writable),
-                *has_tcp && !self.is_offline,
-            )?;
-        } else if self.is_offline {
-            landlock::confine(&mut command, None, false)?;
+        if self.is_offline && job.domain.is_none() {
+            landlock::block_tcp(&mut command)?;
         }
         command.stdin(stdin).stdout(stdout).stderr(stderr);
-        let child = tokio::process::Command::from(command).spawn()?;
+        let mut command = tokio::process::Command::from(command);
+        let child = match &job.domain {
+            Some(domain) => {
+                let runtime = tokio::runtime::Handle::current();
+                domain.call(move || {
+                    let _entered = runtime.enter();
+                    command.spawn()
+                })?
+            }
+            None => command.spawn()?,
+        };
         let group = child.id();
         if let Some(group) = group {
             watchdog.watch(group);

@@ -8,6 +8,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Capture, Ending, Job, Supervisor};
 
+/// How an explanation of a refusal names the way out of the sandbox.
+pub(crate) const NODE_OPT_OUT: &str = "`sandbox=off` on the node";
+
 /// What one confined process may touch, besides caches, temporary folders and the paths in the
 /// `sandbox` settings.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

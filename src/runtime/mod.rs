@@ -24,7 +24,7 @@ mod options;
 mod preflight;
 pub(crate) mod remote;
 mod run;
-mod sandbox_setup;
+pub(crate) mod sandbox_setup;
 pub(crate) mod secrets;
 mod stop_tokens;
 #[cfg(test)]

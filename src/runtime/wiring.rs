@@ -188,6 +188,7 @@ pub(crate) async fn prepare_run(
             (false, true) => SandboxNeed::Optional,
             (false, false) => SandboxNeed::None,
         };
+        let without_login = sandbox_setup::git_without_login(&config, setup, &repos, need).await;
         let sandbox = match image {
             _ if settings.simulate || restrictions.no_workspace => None,
             Some(image) => {
@@ -198,13 +199,21 @@ pub(crate) async fn prepare_run(
                     ContainerSetup { engine, run, pipeline, settings, resolver, repos, workdir };
                 Some(containers.sandbox(image).await?)
             }
-            None => sandbox_setup::sandbox(engine, &config, setup, need, &mut notices).await?,
+            None => sandbox_setup::sandbox(
+                engine,
+                &config,
+                setup,
+                &repos,
+                need,
+                &without_login,
+                &mut notices,
+            )?,
         };
         if let Some(workspace) = &repos.workspace {
             notices.extend(workspace.open_repositories(!confines_authors).await?);
         }
         let supervisors = [supervisor, agent_supervisor];
-        let launcher = Launcher::new(supervisors, &keys, sandbox, confines_authors);
+        let launcher = Launcher::new(supervisors, &keys, sandbox, without_login, confines_authors);
         Ok::<_, BadInput>((backends, editors, launcher))
     };
     let (backends, editors, launcher) = match selected.await {

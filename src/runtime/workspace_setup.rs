@@ -1,8 +1,9 @@
 //! Where a run works: plans its worktrees at the start, and recovers them on `resume`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
+pub(super) use crate::config::files::resolve_links;
 use crate::config::{BadInput, Config, Keys};
 use crate::env::Repositories;
 use crate::forge::Forges;
@@ -160,14 +161,6 @@ fn check_repositories_exist(
 /// Git for a run, with the forges' tokens and without the other keys.
 pub(crate) fn git_with(run: &RunId, config: &Config, keys: &Keys) -> Git {
     Git::with_tokens(run, keys.child_environment(), Forges::new(&config.forge, keys))
-}
-
-/// Resolves the links in the part of `path` that exists.
-pub(super) fn resolve_links(path: &Path) -> PathBuf {
-    let found = path
-        .ancestors()
-        .find_map(|it| Some((it.canonicalize().ok()?, path.strip_prefix(it).ok()?)));
-    found.map_or_else(|| path.to_owned(), |(real, rest)| real.iter().chain(rest).collect())
 }
 
 /// The `workspace.include` patterns of the pipeline and of the configuration.

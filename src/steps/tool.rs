@@ -36,6 +36,7 @@ impl StepHandler for CommandHandler {
             command: recorded,
             stdout: finished.stdout,
             stderr: finished.stderr,
+            refusal: finished.refusal,
             ..CommandOutput::default()
         };
         match finished.ending {
@@ -124,7 +125,8 @@ fn outcome_of_exit(step: &Step, output: &CommandOutput, reported: Option<Outcome
         shell::SIGPIPE_STATUS => " (SIGPIPE: a filter such as `head` cut it short; use `tail`)",
         _ => "",
     };
-    let message = format!("the command exited with {}{cause}{detail}", output.exit_code);
+    let refusal = output.refusal.as_ref().map(|it| format!(" ({it})")).unwrap_or_default();
+    let message = format!("the command exited with {}{cause}{detail}{refusal}", output.exit_code);
     let permanent_cause =
         CANNOT_RUN_EXIT_CODES.contains(&output.exit_code).then_some(FaultKind::ExitCode);
     outcome.failing(Fault { permanent_cause, ..Fault::failure(FaultKind::ExitCode, message) })

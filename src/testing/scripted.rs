@@ -83,6 +83,7 @@ impl EnvironmentWrapper for ScriptedEnvironment {
             ending: Ending::Exited(i32::from(*exit)),
             stdout: output.trim().to_owned(),
             stderr: stderr.trim().to_owned(),
+            refusal: None,
         })
     }
 

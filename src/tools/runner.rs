@@ -1,5 +1,6 @@
 //! Starts every process of a step, either with the user's rights or confined.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
@@ -7,8 +8,8 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 
 use crate::config::{ChildVariables, Keys};
-use crate::git::{SharedTree, Tree, writable_for_git};
-use crate::process::{Access, Capture, Ending, Job, Sandbox, Supervisor};
+use crate::git::{GitWithoutLogin, SharedTree, Tree, writable_for_git};
+use crate::process::{Access, Capture, Ending, Job, NODE_OPT_OUT, Sandbox, Supervisor};
 
 /// What the [`Runner`]s of one run share.
 pub(crate) struct Launcher {
@@ -21,6 +22,7 @@ pub(crate) struct Launcher {
     /// The variables of a confined process, which include no secrets.
     filtered_environment: ChildVariables,
     sandbox: Option<Arc<dyn Sandbox>>,
+    without_login: GitWithoutLogin,
     /// The author's commands and hooks are confined too, because they may run an agent's code.
     confines_authors: bool,
 }
@@ -59,6 +61,7 @@ impl Launcher {
         [supervisor, agent_supervisor]: [Arc<Supervisor>; 2],
         keys: &Keys,
         sandbox: Option<Arc<dyn Sandbox>>,
+        without_login: GitWithoutLogin,
         confines_authors: bool,
     ) -> Self {
         Self {
@@ -67,6 +70,7 @@ impl Launcher {
             full_environment: keys.child_environment(),
             filtered_environment: keys.agent_environment(&[], &Default::default()),
             sandbox,
+            without_login,
             confines_authors,
         }
     }
@@ -161,6 +165,8 @@ impl Runner {
             GitPaths::OfFolder => access.git = writable_for_git(job.cwd),
             GitPaths::InAccess => {}
         }
+        let environment = &self.launcher.without_login.apply(job.environment);
+        let job = Job { environment, ..job };
         let ending = sandbox.run(supervisor, job, &access, output, cancel).await;
         // Waiting for the lock could deadlock with a caller that takes snapshots while the job runs.
         if let GitPaths::OfTree(tree) = &self.git_paths
@@ -171,9 +177,35 @@ impl Runner {
         ending
     }
 
+    /// Removes any container. The next job gets a new one.
+    pub async fn stop_sandbox(&self) {
+        if let Some(sandbox) = self.sandbox() {
+            sandbox.stop(true).await;
+        }
+    }
+
     /// Reads the output of a job that failed in `cwd`. If the sandbox refused something, names it
     /// and the setting that would allow it.
     pub fn explain(&self, output: &str, cwd: &Path) -> Option<String> {
-        self.sandbox()?.explain(output, cwd, &self.access)
+        let refusal = self.sandbox().and_then(|sandbox| {
+            GitWithoutLogin::explain(output).or_else(|| sandbox.explain(output, cwd, &self.access))
+        });
+        refusal.or_else(|| self.explain_variables(output))
+    }
+
+    /// Names the variables that `text` mentions and that jobs do not get.
+    pub fn explain_variables(&self, text: &str) -> Option<String> {
+        let words: BTreeSet<_> =
+            text.split(|it: char| !it.is_alphanumeric() && it != '_').collect();
+        let names = self.launcher.full_environment.keys();
+        let withheld = names.filter(|name| !self.environment().contains_key(*name));
+        let mentioned: Vec<_> =
+            withheld.filter_map(|name| name.to_str()).filter(|name| words.contains(name)).collect();
+        (!mentioned.is_empty()).then(|| {
+            format!(
+                "the sandbox withholds ${}: name it in `pass_env`, or set {NODE_OPT_OUT}",
+                mentioned.join(" and $")
+            )
+        })
     }
 }

@@ -89,7 +89,10 @@ impl ToolRuntime {
             }
             Ending::Exited(0) => return Ok(output),
             Ending::Cancelled => return Err(CallFailure::Cancelled),
-            Ending::Exited(code) => format!("[exit code {code}]"),
+            Ending::Exited(code) => match runner.explain(&output, &self.folder.cwd) {
+                Some(refusal) => format!("[{refusal}]\n[exit code {code}]"),
+                None => format!("[exit code {code}]"),
+            },
             Ending::TimedOut => {
                 format!("[stopped: still running after {}]", text::duration(command.timeout))
             }

@@ -10,7 +10,7 @@ use crate::env::files::{COMMAND_FILE, STDERR_FILE, STDOUT_FILE, VALUES_FILE};
 use crate::env::{CommandRequest, FinishedCommand, Step};
 use crate::lang::{aliases, shell};
 use crate::model::{Fault, FaultKind, ScopeId};
-use crate::process::{Access, Capture, Job, Program, Variables};
+use crate::process::{Access, Capture, Ending, Job, Program, Variables};
 use crate::store::{StageFolder, StoreError};
 use crate::tools::Runner;
 
@@ -73,11 +73,15 @@ impl LocalEnvironment {
                 Fault::error(FaultKind::System, format!("cannot run the command: {source}")).into()
             }
         })?;
-        Ok(FinishedCommand {
-            ending,
-            stdout: captured_text(step, folder, stdout, STDOUT_FILE),
-            stderr: captured_text(step, folder, stderr, STDERR_FILE),
-        })
+        let stdout = captured_text(step, folder, stdout, STDOUT_FILE);
+        let stderr = captured_text(step, folder, stderr, STDERR_FILE);
+        let refusal = match ending {
+            Ending::Exited(1..) => runner
+                .explain(&format!("{stdout}\n{stderr}"), cwd)
+                .or_else(|| runner.explain_variables(&command.code.body)),
+            _ => None,
+        };
+        Ok(FinishedCommand { ending, stdout, stderr, refusal })
     }
 }
 

@@ -10,7 +10,7 @@ use crate::env::{CommandRequest, Step};
 use crate::git::{self, SharedTree, Tree, Workspace};
 use crate::lang::shell::Script;
 use crate::model::{Event, Fault, FaultKind, ScopeId, text};
-use crate::process::Ending;
+use crate::process::{Ending, NODE_OPT_OUT};
 
 const SETUP_TIMEOUT: Duration = Duration::from_secs(3600);
 
@@ -18,13 +18,21 @@ struct SetupCommand {
     code: Script,
     cwd: PathBuf,
     is_unconfined: bool,
+    /// How to write the setting that takes this command out of the sandbox.
+    opt_out: &'static str,
 }
 
 impl SetupCommand {
     /// A command from the configuration, which is not a template.
     fn literal(code: &str, cwd: PathBuf, settings: &WorkspaceSection) -> Self {
         let code = Script { definitions: String::new(), body: code.to_owned() };
-        Self { code, cwd, is_unconfined: settings.setup_sandbox == Some(Switch::Off) }
+        let is_unconfined = settings.setup_sandbox == Some(Switch::Off);
+        Self {
+            code,
+            cwd,
+            is_unconfined,
+            opt_out: "`workspace.setup_sandbox: off` in orchestra.yaml",
+        }
     }
 }
 
@@ -88,7 +96,8 @@ impl LocalEnvironment {
             let rendered = step.templates().command(source);
             let code = rendered.map_err(|fault| fault.within("workspace.setup"))?.script;
             let is_unconfined = step.run_context.pipeline.workspace.is_setup_unconfined;
-            commands.push(SetupCommand { code, cwd: workdir.to_owned(), is_unconfined });
+            let opt_out = "`workspace.setup_sandbox=off` on the graph";
+            commands.push(SetupCommand { code, cwd: workdir.to_owned(), is_unconfined, opt_out });
         }
         for command in &commands {
             self.run_setup_command(step, tree, command).await?;
@@ -103,7 +112,7 @@ impl LocalEnvironment {
         &self,
         step: &Step<'_>,
         tree: &Tree,
-        SetupCommand { code, cwd, is_unconfined }: &SetupCommand,
+        SetupCommand { code, cwd, is_unconfined, opt_out }: &SetupCommand,
     ) -> Result<(), StepError> {
         let folder = step.run_context.folder.setup_folder(step.pending.place.tree());
         folder.prepare(&[])?;
@@ -127,8 +136,10 @@ impl LocalEnvironment {
             Some(line) => format!(": {line}"),
             None => String::new(),
         };
+        let refusal = finished.refusal.map(|it| it.replace(NODE_OPT_OUT, opt_out) + "; ");
+        let refusal = refusal.unwrap_or_default();
         let message = format!(
-            "the workspace's setup {problem}{detail} (its output is in {})",
+            "the workspace's setup {problem}{detail} ({refusal}its output is in {})",
             folder.path.display()
         );
         Err(Fault::error(FaultKind::Setup, message).into())

@@ -249,7 +249,13 @@ fn sandbox(config: &Config) -> Check {
     let mode = config.sandbox.mode.unwrap_or_default();
     match HostSandbox::check_support(&config.sandbox) {
         _ if mode == SandboxMode::Off => Check::ok("sandbox", "it is turned off"),
-        Ok(()) => Check::ok("sandbox", "Landlock confines agents and the code that they write"),
+        Ok(()) => {
+            let confines = "Landlock confines agents and the code that they write";
+            match HostSandbox::limitation() {
+                Some(gap) => Check::ok("sandbox", format!("{confines}, but cannot block {gap}")),
+                None => Check::ok("sandbox", confines),
+            }
+        }
         Err(lack) => Check::problem("sandbox", lack.what, lack.fix)
             .required_if(mode == SandboxMode::Required),
     }

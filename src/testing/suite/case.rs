@@ -76,10 +76,10 @@ async fn run(
     suite_options: &SuiteOptions<'_>,
     verdict: &mut Verdict,
 ) -> Result<Scratch, String> {
-    let scratch = Scratch::new(&suite.repos, earlier, &case.files).await?;
+    let scratch = Scratch::new(suite, earlier, &case.files).await?;
     if let Some(setup) = &case.setup {
         scratch
-            .shell(setup, &scratch.folder)
+            .confined_shell(setup, &scratch.folder)
             .await
             .map_err(|why| format!("its setup failed: {why}"))?;
     }

@@ -203,7 +203,7 @@ impl Expect {
             ));
         }
         for (command, wanted) in &self.commands {
-            let printed = case_run.scratch.shell(command, &folder).await;
+            let printed = case_run.scratch.confined_shell(command, &folder).await;
             all.extend(wanted.compare(
                 &format!("commands: {command}"),
                 printed.as_deref().map_err(String::as_str),

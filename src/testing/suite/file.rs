@@ -8,10 +8,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::expect::Expect;
-use crate::config::{BadInput, files, yaml};
+use crate::config::{BadInput, Config, files, yaml};
 use crate::lang::{gate, values};
 use crate::model::{Finding, Pipeline, SourceFile, Span, text, value_text};
-use crate::runtime::{Engine, Options};
+use crate::runtime::{Engine, Options, sandbox_setup};
 use crate::testing::script::{Script, as_written};
 
 pub(crate) const ENDING: &str = ".test.yaml";
@@ -102,6 +102,7 @@ pub(crate) struct Suite {
     pub(super) sources: BTreeMap<String, SourceFile>,
     /// The names under `workspace.repos`.
     pub(super) repos: Vec<String>,
+    pub(super) config: Config,
     pub(super) cases: Vec<Case>,
 }
 
@@ -164,7 +165,9 @@ impl Suite {
         let (repos, sources) = (found.repos().cloned().collect(), found.sources());
         let pipeline =
             found.compiled.pipeline.ok_or(BadInput::Diagnostics(found.compiled.diagnostics))?;
-        let suite = Self { source, target, pipeline, sources, repos, cases };
+        let config = found.loaded.config;
+        sandbox_setup::check_for_tests(&config)?;
+        let suite = Self { source, target, pipeline, sources, repos, config, cases };
         for (index, case) in suite.cases.iter().enumerate() {
             let names = suite.source.text.match_indices(&case.name).map(|it| it.0);
             let from = names
