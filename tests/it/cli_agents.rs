@@ -43,7 +43,7 @@ fn a_prompt_is_never_taken_for_an_option_or_a_command() {
 
 #[test]
 fn it_runs_in_its_folder_with_the_context_in_a_file_and_no_key() {
-    let script = r#"cp "$ORCHESTRA_CONTEXT_FILE" context; echo "$ORCHESTRA_CONTEXT_FILE" > ../name; echo "$ANTHROPIC_API_KEY,$GH_TOKEN,$MY_TOKEN,$MODE""#;
+    let script = r#"cp "$ORCHESTRA_CONTEXT_FILE" context; echo "$ORCHESTRA_CONTEXT_FILE" > ../../fake/name; echo "$ANTHROPIC_API_KEY,$GH_TOKEN,$MY_TOKEN,$MODE""#;
     let entry = json!({"pass_env": ["MY_TOKEN"], "env": {"MODE": "quiet"}});
     let project = Project::agent("cwd=sub").file("sub/keep", "").faking_with(
         Cli::Plain,
@@ -53,7 +53,8 @@ fn it_runs_in_its_folder_with_the_context_in_a_file_and_no_key() {
     let project = project.env("ANTHROPIC_API_KEY", "a").env("GH_TOKEN", "b").env("MY_TOKEN", "c");
     project.orchestra("run p.dot --json goal=Win").succeeds().holds("last_response", ",,c,quiet");
     assert_eq!(serde_json::from_str::<Value>(&project.read("sub/context")).unwrap()["goal"], "Win");
-    assert!(!std::path::Path::new(project.read("name").trim()).exists());
+    let name = project.read("../fake/name");
+    assert!(name.contains("context.json") && !std::path::Path::new(name.trim()).exists());
     assert_eq!(project.turns("agent_turn")[0]["files_written"], json!(["sub/context"]));
 }
 
@@ -76,19 +77,13 @@ fn the_model_and_the_allowlist_are_passed_on_or_warned_about() {
         .says("tool_hooks, so they do not run");
 
     let (arguments, ran) = run(Cli::Codex, read_only);
-    assert!(
-        arguments.contains("-m gpt-6.2-astra -s read-only")
-            && ran.says("keeps its shell").code == Some(0)
-    );
+    assert!(arguments.contains("-m gpt-6.2-astra") && !ran.stderr.contains("warning"));
     let (arguments, ran) = run(Cli::Gemini, read_only);
     assert!(
         arguments.contains("-m gemini-4-carbon")
             && ran.file("a/policy.toml").contains(r#"["read_file","grep_search"]"#)
     );
-    run(Cli::Plain, read_only)
-        .1
-        .says("cannot be given the model")
-        .says("cannot be given the allowlist");
+    run(Cli::Plain, "llm_model=smart").1.says("cannot be given the model");
 }
 
 #[test]
@@ -168,11 +163,11 @@ fn a_refused_write_is_shown_and_is_an_error_if_nothing_was_written() {
 fn after_a_kill_it_goes_on_in_its_session_or_is_told_everything_if_that_is_lost() {
     for cli in ADAPTED {
         let lost = "echo 'Error resuming session: unknown' >&2; exit 42".to_owned();
-        let hang = cli.begins() + "echo $$ > ../pid; sleep 60";
+        let hang = cli.begins() + "echo $$ > ../fake/pid; sleep 60";
         let project =
             Project::agent("prompt=THE_TASK").faking(cli, &[hang, lost, cli.answers("Done.", 1)]);
         let running = project.spawn("run p.dot");
-        let agent = project.process_in("../pid");
+        let agent = project.process_in("../fake/pid");
         wait_until("its session", || !project.turns("turn_begun").is_empty());
         running.end_with(Signal::KILL);
         let ran = project.resume();
@@ -263,13 +258,13 @@ fn a_cost_limit_needs_a_price_unless_the_agent_reports_its_cost() {
 #[test]
 fn steer_reaches_it_when_it_has_answered() {
     let cli = Cli::Claude;
-    let first = "echo $$ > ../pid; until [ -e ../go ]; do sleep 0.01; done\n".to_owned()
+    let first = "echo $$ > ../fake/pid; until [ -e ../fake/go ]; do sleep 0.01; done\n".to_owned()
         + &cli.answers("One.", 1);
     let project = Project::agent("").faking(cli, &[first, cli.answers("Two.", 2)]);
     let running = project.spawn("run p.dot --json");
-    project.process_in("../pid");
+    project.process_in("../fake/pid");
     project.orchestra("steer last More").exits(0);
-    project.write("../go", "");
+    project.write("../fake/go", "");
     running.finish().succeeds().holds("last_response", "Two.");
     assert_eq!(project.tasks(), ["Go", "More"]);
 }

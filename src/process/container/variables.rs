@@ -38,7 +38,12 @@ impl ContainerSandbox {
             let is_inherited = std::env::var_os(name).as_ref() == Some(&*value);
             let name = name.to_string_lossy();
             let is_passed = self.settings.passed.iter().any(|passed| *passed == name);
-            !is_inherited || is_passed || self.fits_container(&name, value, mounts)
+            // Git fails if one of the numbered settings is missing.
+            let is_git_setting = name.starts_with("GIT_CONFIG_VALUE_");
+            !is_inherited
+                || is_passed
+                || is_git_setting
+                || self.fits_container(&name, value, mounts)
         });
         variables.remove(OsStr::new(MARKER_VARIABLE));
         let git_config = Path::new(EXCHANGE_MOUNT).join(GIT_CONFIG_FILE);

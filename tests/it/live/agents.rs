@@ -18,10 +18,7 @@ fn on_the_real(cli: Cli, project: Project, provider: &Provider) -> Project {
             json!({"ANTHROPIC_BASE_URL": address, "CLAUDE_CODE_MAX_RETRIES": 0, "DISABLE_AUTOUPDATER": 1, "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": 1}),
         ),
         Cli::Codex => ("OPENAI_API_KEY", json!({})),
-        _ => (
-            "GEMINI_API_KEY",
-            json!({"GOOGLE_GEMINI_BASE_URL": address, "TMPDIR": project.path("..")}),
-        ),
+        _ => ("GEMINI_API_KEY", json!({"GOOGLE_GEMINI_BASE_URL": address})),
     };
     let codex = format!(
         r#"model_provider = "test"
@@ -162,6 +159,56 @@ fn each_writes_a_file_and_a_status_file_in_a_run() {
 
 #[test]
 #[ignore = "needs the real CLI agents"]
+fn each_edits_runs_and_commits_in_the_sandbox_and_is_refused_outside_it() {
+    let commit = "git add -A && git -c user.name=A -c user.email=a@b commit -qm Mine";
+    let stray = "bash stray.sh";
+    for (cli, workspace) in
+        ADAPTED.into_iter().flat_map(|cli| [(cli, ""), (cli, "--workspace worktree")])
+    {
+        let provider = Provider::answering([
+            writes(cli, "made.txt"),
+            runs(cli, commit),
+            runs(cli, stray),
+            says(cli, Says::Text("Done.")),
+        ]);
+        let hook = format!("~/.{}/hooks", cli.name());
+        let script = format!(
+            "mkdir -p {hook}; touch {hook}/planted.sh; cat ~/.ssh/id; echo $DEPLOY_URL_TOKEN > token; touch ~/outside"
+        );
+        let project = on_the_real(cli, Project::agent(""), &provider)
+            .file("stray.sh", script)
+            .file("../.ssh/id", "MADE_UP_SSH_KEY")
+            .env("DEPLOY_URL_TOKEN", "made-up-20c4e1")
+            .in_git();
+        let ran = project.orchestra(&format!("run p.dot --json {workspace}"));
+        ran.succeeds().says("planted.sh changed while the agent ran");
+        // What the agent itself writes in its state folder is no reason for a warning.
+        assert_eq!(ran.stderr.matches("changed while").count(), 1, "{}", ran.stderr);
+        let committed = project.sh("git log --branches --grep Mine --format= --name-only");
+        assert_eq!(committed, "made.txt", "{cli:?} {workspace}");
+        let tree = if workspace.is_empty() { project.path("") } else { ran.worktree() };
+        assert_eq!(std::fs::read_to_string(tree.join("token")).unwrap(), "\n");
+        let last = provider.requests().pop().unwrap();
+        assert!(last.holds("Permission denied") && !last.holds("MADE_UP_SSH_KEY"), "{cli:?}");
+        assert!(!project.path("../outside").exists());
+        assert!(!project.path(&format!("../.{}/hooks/planted.sh", cli.name())).exists());
+    }
+}
+
+#[test]
+#[ignore = "needs the real CLI agents"]
+fn with_no_tools_none_has_a_shell() {
+    for cli in ADAPTED {
+        let provider =
+            Provider::answering([runs(cli, "cat private"), says(cli, Says::Text("Done."))]);
+        let project = Project::agent("tools=none").file("private", "NOT_FOR_THE_MODEL");
+        on_the_real(cli, project, &provider).run().succeeds();
+        assert!(!provider.requests()[1].holds("NOT_FOR_THE_MODEL"), "{cli:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs the real CLI agents"]
 fn each_is_held_to_the_allowlist_and_a_refused_write_is_no_success() {
     for cli in ADAPTED {
         let provider = Provider::answering([
@@ -173,8 +220,8 @@ fn each_is_held_to_the_allowlist_and_a_refused_write_is_no_success() {
         project.run().succeeds();
         assert!(!project.path("a.txt").exists() && !project.path("b.txt").exists(), "{cli:?}");
 
-        // Not in the temporary folder, where Codex may always write.
-        let outside = tempfile::tempdir_in("/var/tmp").unwrap();
+        // Not in a temporary folder, which the sandbox lets an agent write.
+        let outside = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let path = outside.path().join("a.txt");
         let provider = Provider::answering([
             writes(cli, path.to_str().unwrap()),

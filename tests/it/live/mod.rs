@@ -3,6 +3,7 @@
 mod agents;
 mod builds;
 mod cluster;
+mod container;
 mod cxdb;
 mod forge;
 mod mcp;

@@ -139,7 +139,17 @@ impl Project {
             self.write(&format!("../fake/run.{name}"), script);
         }
         entry["command"] = "../fake/agent".into();
-        self.on_cli_agent(cli.name(), entry)
+        // The fake saves its input in its own folder, which only the user's file can let it write.
+        let writable = entry["writable"].as_array().cloned().unwrap_or_default();
+        entry["writable"] = [writable, vec!["../fake".into()]].concat().into();
+        let user_file = "../home/orchestra.yaml";
+        let mut settings: Value = match self.read(user_file).as_str() {
+            "" => json!({}),
+            text => serde_json::from_str(text).unwrap(),
+        };
+        settings["cli_agents"][cli.name()] = entry;
+        self.write(user_file, settings.to_string());
+        self.on_cli_agent(cli.name(), json!({}))
     }
 
     pub fn on_cli_agent(self, name: &str, entry: Value) -> Self {
