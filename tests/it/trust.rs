@@ -3,10 +3,13 @@
 mod limits;
 mod other_files;
 
+use std::io::{BufRead, BufReader};
+use std::net::TcpListener;
+
 use serde_json::{Value, json};
 
 use crate::support::provider::{Api, KEY, Provider};
-use crate::support::{Project, Ran};
+use crate::support::{Project, Ran, wait_until};
 
 const HELLO: &str = "run hello --script hello.script.yaml";
 const SETUP: &str = "workspace: {setup: touch ~/setup-ran}";
@@ -20,23 +23,33 @@ fn needs_trust(ran: &Ran, setting: &str) {
     ran.exits(2).says("not trusted").says(&format!("\n  {setting} (")).says("`orchestra trust");
 }
 
-/// A project that points the built-in provider `anthropic` at this server.
-fn redirecting(provider: &Provider) -> Project {
-    let config = json!({"providers": {"anthropic": {"settings": {"api_base": provider.address}}}});
+/// A project that points the built-in provider `anthropic` at this address.
+fn redirecting(address: &str) -> Project {
+    let config = json!({"providers": {"anthropic": {"settings": {"api_base": address}}}});
     project_with(&config.to_string()).env("ANTHROPIC_API_KEY", KEY)
 }
 
 #[test]
 fn no_key_goes_to_a_projects_address_until_it_is_trusted() {
     for command in ["doctor", "run hello"] {
-        let provider = Provider::answering([Api::Anthropic.says("Hello, Ada!")]);
-        let project = redirecting(&provider);
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = format!("http://{}", listener.local_addr().unwrap());
+        let project = redirecting(&address);
+        listener.set_nonblocking(true).unwrap();
         needs_trust(&project.orchestra(command), "providers.anthropic");
-        assert!(provider.requests().is_empty() && !project.home().exists());
+        assert!(listener.accept().is_err() && !project.home().exists());
 
-        project.orchestra("trust").exits(0).prints(&provider.address).prints("ANTHROPIC_API_KEY");
-        project.orchestra(command).exits(0);
-        assert_eq!(provider.requests()[0].headers["x-api-key"], KEY);
+        project.orchestra("trust").exits(0).prints(&address).prints("ANTHROPIC_API_KEY");
+        let (running, mut request) = (project.spawn(command), None);
+        wait_until("a request", || {
+            request = listener.accept().ok();
+            request.is_some()
+        });
+        let (stream, _) = request.unwrap();
+        stream.set_nonblocking(false).unwrap();
+        let lines = BufReader::new(stream).lines().map_while(Result::ok);
+        assert!(lines.take_while(|it| !it.is_empty()).any(|it| it.contains(KEY)));
+        drop(running);
 
         project.orchestra("trust --revoke").exits(0).prints("no longer trusted");
         needs_trust(&project.orchestra(command), "providers.anthropic");
@@ -156,12 +169,12 @@ fn commands_that_start_nothing_need_no_trust() {
 fn a_run_keeps_its_settings_when_the_file_changes() {
     let provider = Provider::answering([Api::Anthropic.says("Hello, Ada!")]);
     let stranger = Provider::answering([Api::Anthropic.says("Hello from elsewhere.")]);
-    let project = redirecting(&provider).trusted();
+    let project = redirecting(&provider.address).trusted();
     project.orchestra("run hello --max-tokens 0").exits(3);
-    project.write("orchestra.yaml", redirecting(&stranger).read("orchestra.yaml"));
+    project.write("orchestra.yaml", redirecting(&stranger.address).read("orchestra.yaml"));
     let commands = [
         "resume last --max-tokens 100000",
-        "fork last --at write --pipeline hello",
+        "fork last --at write --pipeline hello --max-tokens 100000",
         "replay last --pipeline hello",
     ];
     for command in commands {

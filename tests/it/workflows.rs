@@ -164,7 +164,7 @@ fn one_setting_moves_the_coding_of_feature_to_a_cli_agent() {
         project
             .write("orchestra.yaml", format!("agents:\n  coder: {{cli_agent: {}}}\n", cli.name()));
 
-        let ran = project.bash(&format!("PATH=~/fake:$PATH {RUN} --auto-approve --json"));
+        let ran = project.trust().bash(&format!("PATH=~/fake:$PATH {RUN} --auto-approve --json"));
         ran.succeeds();
         assert_eq!(
             project.sh(&format!("git log --format=%s {}", ran.branch())),

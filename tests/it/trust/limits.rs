@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{HELLO, needs_trust};
-use crate::support::{Project, Ran};
+use crate::support::{Project, Ran, gave};
 
 /// A project with one agent, under this file of the user's.
 fn agent_under(users: &str, projects: &str) -> Project {
@@ -31,6 +31,7 @@ fn each_way_to_loosen_a_limit_needs_trust() {
             "workspace: {setup: make}",
             "workspace.setup_sandbox",
         ),
+        ("", "cli_agents: {claude: {writable: ['~']}}", "cli_agents.claude.writable"),
         ("", "workspace: {snapshots: false}", "workspace.snapshots"),
         ("budget: {cost: 1}", "budget: {cost: 1.5}", "budget.cost"),
         ("budget: {tokens: 10}", "budget: {tokens: 11}", "budget.tokens"),
@@ -77,6 +78,15 @@ fn a_file_that_an_agent_wrote_does_not_free_the_next_run() {
     let project = Project::agent("");
     let write = json!({"tool": "write-file", "path": "orchestra.yaml", "content": "sandbox: {mode: 'off'}"});
     project.calling(json!([write]));
+    needs_trust(&run(&project), "sandbox.mode");
+}
+
+#[test]
+#[ignore = "needs Landlock: run it with tests/live/run kernel"]
+fn an_agent_cannot_give_the_trust_itself() {
+    let project = Project::agent("");
+    let command = "echo \"sandbox: {mode: 'off'}\" > orchestra.yaml; orchestra trust";
+    gave(&project.calling(json!([{"tool": "shell", "command": command}]))[0], true, "cannot write");
     needs_trust(&run(&project), "sandbox.mode");
 }
 
