@@ -6,7 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::secret_search::parse_changes;
 use super::{Checkout, Error, Git, Result};
-use crate::model::{FaultKind, Redactor, RunId, Secret};
+use crate::model::{Fault, FaultKind, Redactor, RunId, Secret};
 
 /// How many commits that were found clean are remembered, so that a push searches only what is new.
 const MAX_CLEAN_TIPS: usize = 64;
@@ -18,6 +18,9 @@ pub(super) struct SecretGuard {
     /// The user's commits from before the run. What they reach is not the run's doing.
     earlier: Vec<String>,
     clean: Mutex<VecDeque<String>>,
+    /// The `secret` failure that the run is resumed from. Its commit stays refused, even if the
+    /// variable is no longer set.
+    last_failure: Option<String>,
 }
 
 impl SecretGuard {
@@ -28,21 +31,43 @@ impl SecretGuard {
 
 /// Where a new commit holds a secret.
 struct Leak {
-    secret: Secret,
     commit: String,
-    /// `None` for the commit's message.
-    file: Option<String>,
+    /// The variable and the file, as a message names them.
+    finding: String,
+}
+
+impl Leak {
+    fn new(commit: &str, secret: &Secret, place: &str) -> Self {
+        let finding = format!("the value of {} in {place}", secret.name);
+        Self { commit: abbreviated(commit).to_owned(), finding }
+    }
+
+    /// The leak in `commit` that an earlier failure has reported.
+    fn reported_in(failure: &str, commit: &str) -> Option<Self> {
+        let commit = abbreviated(commit);
+        let (_, rest) = failure.split_once(&format!("commit {commit} holds "))?;
+        let finding = rest.split_once("; ").map_or(rest, |(finding, _)| finding);
+        Some(Self { commit: commit.to_owned(), finding: finding.to_owned() })
+    }
+}
+
+fn abbreviated(commit: &str) -> &str {
+    commit.get(..12).unwrap_or(commit)
 }
 
 impl Git {
     /// Makes this `Git` and its clones search for these secrets before they push.
-    pub fn guard_secrets(&self, redactor: Redactor, earlier: Vec<String>) {
-        if redactor.has_strict_secrets() {
-            self.secret_guard().get_or_init(|| SecretGuard {
-                redactor,
-                earlier,
-                clean: Mutex::default(),
-            });
+    pub fn guard_secrets(
+        &self,
+        redactor: Redactor,
+        earlier: Vec<String>,
+        last_fault: Option<&Fault>,
+    ) {
+        let last_failure =
+            last_fault.filter(|it| it.kind == FaultKind::Secret).map(|it| it.message.clone());
+        if redactor.has_strict_secrets() || last_failure.is_some() {
+            let guard = SecretGuard { redactor, earlier, clean: Mutex::default(), last_failure };
+            self.secret_guard().get_or_init(|| guard);
         }
     }
 
@@ -97,11 +122,14 @@ impl Git {
         let in_files = git.added_secrets(&changes, &guard.redactor).await?;
         let in_messages = git.secrets_in_objects(commits.iter().collect(), &guard.redactor).await?;
         for commit in &commits {
-            let in_file = in_files.iter().find(|(change, _)| change.commit == *commit);
-            let in_file = in_file.map(|(change, secret)| (secret, Some(change.path.clone())));
-            let in_message = in_messages.get(commit).and_then(|counts| counts.keys().next());
-            if let Some((secret, file)) = in_file.or(in_message.map(|secret| (secret, None))) {
-                return Ok(Some(Leak { secret: secret.clone(), commit: commit.clone(), file }));
+            if let Some((change, secret)) = in_files.iter().find(|(it, _)| it.commit == *commit) {
+                return Ok(Some(Leak::new(commit, secret, &change.path)));
+            } else if let Some(secret) = in_messages.get(commit).and_then(|it| it.keys().next()) {
+                return Ok(Some(Leak::new(commit, secret, "its message")));
+            } else if let Some(failure) = &guard.last_failure
+                && let Some(leak) = Leak::reported_in(failure, commit)
+            {
+                return Ok(Some(leak));
             }
         }
         let mut clean = guard.clean();
@@ -125,8 +153,7 @@ impl Git {
     /// Fails if a snapshot that is about to leave this machine adds a secret.
     pub(super) async fn refuse_secret_snapshot(&self, commit: &str, seed: &str) -> Result<()> {
         let Some(leak) = self.first_leak(&[commit], Some(seed)).await? else { return Ok(()) };
-        let (name, place) = (leak.secret.name, leak.file.unwrap_or("a commit message".to_owned()));
-        let message = format!("{place} holds the value of {name}, so the snapshot was not pushed");
+        let message = format!("the snapshot was not pushed, because it holds {}", leak.finding);
         Err(Error::new(message).fix("have git ignore the file").of_kind(FaultKind::Secret))
     }
 }
@@ -145,12 +172,10 @@ impl Checkout<'_> {
 
     pub(super) async fn refuse_secrets_in(&self, tips: &[&str]) -> Result<()> {
         let base = self.worktree.map(|it| it.repo.base.as_str());
-        let Some(Leak { secret, commit, file }) = self.git.first_leak(tips, base).await? else {
+        let Some(Leak { commit, finding }) = self.git.first_leak(tips, base).await? else {
             return Ok(());
         };
-        let (commit, place) =
-            (commit.get(..12).unwrap_or(&commit), file.as_deref().unwrap_or("its message"));
-        let message = format!("commit {commit} holds the value of {} in {place}", secret.name);
+        let message = format!("commit {commit} holds {finding}");
         let fix = format!(
             "take it out of the history in {}, for example with `git reset --soft {commit}^`, and \
              out of the files; then resume",

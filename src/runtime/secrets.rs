@@ -66,7 +66,9 @@ async fn mark_tracked(keys: &mut Keys, git: &Git, setup: &Setup, start: &StartCo
 /// Completes `keys` for a run that is about to start or continue. With no secret, it runs no git.
 pub(super) async fn complete(
     keys: &mut Keys,
+    engine: &Engine,
     run: &RunId,
+    pipeline: &Pipeline,
     config: &Config,
     RunLocation { setup, state }: RunLocation<'_>,
     settings: &mut Settings,
@@ -79,6 +81,11 @@ pub(super) async fn complete(
     }
     keys.add_urls("a password in orchestra.yaml", &settings.config.to_string());
     add_project_secrets(keys, config, setup);
+    // The log needs the nodes' ids and Orchestra's own paths as they are.
+    keys.mark_placeholders(|value| {
+        engine.home.to_string_lossy().contains(value)
+            || pipeline.all_nodes().any(|(_, node)| node.id.as_str().contains(value))
+    });
     if !keys.has_secrets() {
         return;
     }
@@ -89,6 +96,18 @@ pub(super) async fn complete(
     };
     mark_tracked(keys, &git, setup, &start).await;
     settings.start_commits = Some(start);
+}
+
+/// Makes `git` search the run's new commits for secrets.
+pub(super) fn guard_commits(
+    git: &Git,
+    redactor: &Redactor,
+    settings: &Settings,
+    location: RunLocation<'_>,
+) {
+    let earlier = settings.start_commits.iter().flat_map(|start| start.tips.iter().cloned());
+    let failure = location.state.and_then(|state| state.stop.as_ref()?.failure.as_ref());
+    git.guard_secrets(redactor.clone(), earlier.collect(), failure.map(|it| &it.fault));
 }
 
 /// The redactor for the files of a stored run.

@@ -105,7 +105,7 @@ pub(crate) async fn prepare_run(
 ) -> Result<PreparedRun, BadInput> {
     let (config, setup) = (config_of(settings)?, location.setup);
     let mut keys = load_keys(engine, &config, settings)?;
-    secrets::complete(&mut keys, run, &config, location, settings).await;
+    secrets::complete(&mut keys, engine, run, &pipeline, &config, location, settings).await;
     let redactor = keys.redactor();
     secrets::refuse_secret_commands(&pipeline, &config, &redactor)?;
     let observers = engine.extensions.observers.clone();
@@ -123,8 +123,7 @@ pub(crate) async fn prepare_run(
     }
     let restrictions = engine.environments.restrictions();
     let repos = workspace_setup::repositories(engine, run, location, &config, &mut keys).await?;
-    let earlier = settings.start_commits.iter().flat_map(|start| start.tips.iter().cloned());
-    repos.git.guard_secrets(redactor.clone(), earlier.collect());
+    secrets::guard_commits(&repos.git, &redactor, settings, location);
     let uses_services = !settings.simulate && !restrictions.no_services;
     let mut notices = match is_new && uses_services {
         true => preflight(engine, &pipeline, setup, &repos).await?,

@@ -72,8 +72,11 @@ fn resume_checks_again_and_the_suggested_fix_works() {
             committing(workspace, "echo $SHOP_TOKEN > login; touch work; save Add").in_git();
         let ran = project.run();
         names_the_leak(&project.resume(), "exit", "login");
+        let unset = project.bash("env -u SHOP_TOKEN orchestra resume last --json");
+        names_the_leak(&unset, "exit", "login");
         let folder = if workspace.is_empty() { project.path("") } else { ran.worktree() };
-        let fix = ran.json["failure"]["reason"].as_str().unwrap().split('`').nth(1).unwrap();
+        let mut quoted = ran.json["failure"]["reason"].as_str().unwrap().split('`');
+        let fix = quoted.find(|text| text.starts_with("git ")).unwrap();
         project.sh(&format!("cd '{}' && {fix} && echo none > login", folder.display()));
         project.resume().succeeds();
         assert!(!project.sh("git log -p --branches").contains(SECRET));

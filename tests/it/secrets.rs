@@ -49,6 +49,7 @@ fn a_variable_is_a_secret_by_its_name_and_its_value() {
         ("GITHUB_PAT", "@@"),
         ("CHAT_WEBHOOK_URL", "https://chat.invalid/@@"),
         ("AWS_SECRET_ACCESS_KEY", "/AbCdEfGh+IjKlMnOp/QrStUvWx"),
+        ("ODD_PASSWORD", "/made-up-slash-1"),
         ("PHONE_PASSWORD", "839201746"),
         ("ANYTHING", "ghp_@@"),
         ("DATABASE_URL", "postgres://shop:@@@db.invalid/shop"),
@@ -225,6 +226,15 @@ fn a_placeholder_is_masked_only_beside_its_name_or_in_a_url() {
 }
 
 #[test]
+fn a_password_that_is_also_the_name_of_a_node_or_a_folder_garbles_neither() {
+    let project = Project::of_commands("storefront [script=pwd]; start -> storefront -> exit")
+        .env("A_PASSWORD", "storefront")
+        .env("B_PASSWORD", "my project");
+    let folder = project.path("").canonicalize().unwrap();
+    project.run().succeeds().walks("start storefront exit").holds("tool.output", folder.to_str());
+}
+
+#[test]
 fn a_providers_key_is_a_secret_even_if_it_is_tracked_or_common() {
     let project = printing(format!("{SECRET} changeme")).file("notes", SECRET).in_git();
     let project = project.env("OPENAI_API_KEY", SECRET).env("GITHUB_TOKEN", "changeme");
@@ -246,7 +256,8 @@ fn a_later_commit_does_not_make_a_secret_a_placeholder_for_resume_or_a_fork() {
     project.commit_all("Oops");
     project.write("../open", "");
     for command in ["resume last --json".to_owned(), format!("fork {} --at a --json", first.id())] {
-        project.orchestra(&command).succeeds().holds("tool.output", "[redacted] shop-local-pw");
+        let ran = project.orchestra(&command);
+        ran.fails_at("exit", "secret").holds("tool.output", "[redacted] shop-local-pw");
     }
 }
 

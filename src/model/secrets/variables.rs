@@ -138,8 +138,9 @@ pub(crate) fn is_path(value: &str) -> bool {
     let is_base64 = value.len() >= 20
         && value.chars().all(|c| c.is_ascii_alphanumeric() || "/+=".contains(c))
         && value.chars().filter(char::is_ascii_uppercase).count() * 5 >= value.len();
-    let has_start = ["/", "./", "../", "~/"].iter().any(|start| value.starts_with(start));
-    (has_start && !is_base64) || ends_in(FILE_ENDINGS, value)
+    let is_absolute = value.strip_prefix('/').is_some_and(|rest| rest.contains('/')) && !is_base64;
+    let is_relative = ["./", "../", "~/"].iter().any(|start| value.starts_with(start));
+    is_absolute || is_relative || ends_in(FILE_ENDINGS, value)
 }
 
 /// Whether the value has a stretch of letters and digits that no person would choose.
