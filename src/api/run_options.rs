@@ -110,6 +110,12 @@ impl RunOptions {
         self
     }
 
+    /// Lets a push or a pull request publish the user's own unpushed commits.
+    pub fn allow_unpushed(mut self, enabled: bool) -> Self {
+        self.common.allow_unpushed = enabled;
+        self
+    }
+
     /// Takes `continue` or `stop`. With `continue`, a failed step may follow a plain edge.
     pub fn on_failure(mut self, action: impl Into<String>) -> Self {
         self.on_failure = Some(action.into());

@@ -40,6 +40,9 @@ pub(super) struct RunArgs {
     /// Take the first choice at every gate that has no answer
     #[arg(long)]
     auto_approve: bool,
+    /// Let a push or a pull request publish your own unpushed commits
+    #[arg(long)]
+    allow_unpushed: bool,
     /// With `continue`, a failed step may take a plain edge
     #[arg(long, value_name = "continue|stop", value_parser = option_value(parse::on_failure))]
     on_failure: Option<bool>,
@@ -78,7 +81,9 @@ pub(super) struct PlanArgs {
 }
 
 impl From<RunArgs> for RequestOptions {
-    fn from(RunArgs { plan, script, answers, auto_approve, on_failure }: RunArgs) -> Self {
+    fn from(
+        RunArgs { plan, script, answers, auto_approve, allow_unpushed, on_failure }: RunArgs,
+    ) -> Self {
         Self {
             inputs: plan.inputs.into_iter().collect(),
             provider: plan.provider,
@@ -90,6 +95,7 @@ impl From<RunArgs> for RequestOptions {
             script,
             answers,
             auto_approve,
+            allow_unpushed,
             continue_on_failure: on_failure,
         }
     }
@@ -97,8 +103,15 @@ impl From<RunArgs> for RequestOptions {
 
 impl From<PlanArgs> for RequestOptions {
     fn from(plan: PlanArgs) -> Self {
-        RunArgs { plan, script: None, answers: Vec::new(), auto_approve: false, on_failure: None }
-            .into()
+        RunArgs {
+            plan,
+            script: None,
+            answers: Vec::new(),
+            auto_approve: false,
+            allow_unpushed: false,
+            on_failure: None,
+        }
+        .into()
     }
 }
 

@@ -261,6 +261,7 @@ impl Classifier<'_> {
             setup,
             setup_sandbox,
             include,
+            scratch: _,
             snapshots,
             snapshot_limit_mb: _,
         } = section;

@@ -23,6 +23,9 @@ pub(crate) struct WorkspaceSection {
     pub setup_sandbox: Option<Switch>,
     #[serde(deserialize_with = "or_default")]
     pub include: Vec<String>,
+    /// Patterns for the files that a run may write without committing them.
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
+    pub scratch: Vec<String>,
     /// `false` lets an agent write in the current folder with no snapshots.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub snapshots: Option<bool>,
@@ -91,6 +94,7 @@ impl WorkspaceSection {
             setup: self.setup.or(base.setup),
             setup_sandbox,
             include,
+            scratch: [base.scratch, self.scratch].concat(),
             snapshots: self.snapshots.or(base.snapshots),
             snapshot_limit_mb: self.snapshot_limit_mb.or(base.snapshot_limit_mb),
         }

@@ -19,10 +19,10 @@ pub(crate) trait StepGit: Send + Sync {
     /// own folder.
     fn workspace(&self) -> Option<&Arc<Workspace>>;
 
-    /// Stages all changes, and returns a diff for each repository that has any.
+    /// Stages the run's changes, and returns a diff for each repository that has any.
     async fn staged_diffs(&self, step: &Step<'_>) -> Result<Vec<String>, StepError>;
 
-    /// Stages and commits all changes.
+    /// Stages and commits the run's changes.
     async fn commit(
         &self,
         step: &Step<'_>,

@@ -1,9 +1,12 @@
-//! Makes the commits that a pipeline asks for, in a run's worktree or in the user's own checkout.
+//! Stages the commits that a pipeline asks for, in a run's worktree or in the user's own checkout.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
+use super::entries::Entries;
+use super::own_changes::OwnChanges;
 use super::worktree::Worktree;
 use super::{Error, Git, Result, refs_of};
 use crate::model::{FaultKind, Redactor, RunId, text};
@@ -17,8 +20,12 @@ pub(crate) struct Checkout<'a> {
     pub(super) worktree: Option<&'a Worktree>,
     /// The prefix of the run's private refs.
     pub(super) refs: String,
-    /// The pathspecs that a commit is limited to. Empty for the whole repository.
-    paths: Vec<String>,
+    /// The folder that a commit is limited to, relative to the root.
+    folder: PathBuf,
+    /// Orchestra's home, if it is in that folder and git does not ignore it.
+    excluded: Option<PathBuf>,
+    /// Set if the checkout also holds the user's uncommitted work. `git` then has a temporary index.
+    pub(super) own_changes: Option<Arc<OwnChanges>>,
 }
 
 /// Whether a commit goes through the user's hooks and signing.
@@ -30,7 +37,6 @@ pub(crate) enum CommitHooks<'a> {
 
 impl<'a> Checkout<'a> {
     pub(super) fn of(worktree: &'a Worktree) -> Self {
-        // Let git discover the repository, so that hooks get their usual environment.
         let git = worktree.shared.at(&worktree.path);
         let git =
             git.with("GIT_CEILING_DIRECTORIES", worktree.path.parent().unwrap_or(&worktree.path));
@@ -42,21 +48,52 @@ impl<'a> Checkout<'a> {
             }
             false => git,
         };
-        Self { git, worktree: Some(worktree), refs: worktree.refs.clone(), paths: Vec::new() }
+        let (folder, excluded, own_changes) = Default::default();
+        Self {
+            git,
+            worktree: Some(worktree),
+            refs: worktree.refs.clone(),
+            folder,
+            excluded,
+            own_changes,
+        }
     }
 
     /// The user's own checkout, limited to the files under `cwd`, and excluding Orchestra's `home`.
     pub async fn here(git: &Git, run: &RunId, cwd: &Path, home: &Path) -> Result<Self> {
-        let git = git.at(cwd);
-        let prefix = git.call("rev-parse --show-prefix").text().await;
-        let prefix = prefix.map_err(|error| error.fix("run the pipeline in a git repository"))?;
-        let mut paths = if prefix.is_empty() { Vec::new() } else { vec![".".to_owned()] };
-        if let Some(home) = home.strip_prefix(cwd).ok().and_then(Path::to_str)
-            && git.call("check-ignore -q --").arg(home).optional_text().await?.is_none()
+        let root = git.at(cwd).call("rev-parse --show-toplevel").text().await;
+        let root = root.map_err(|error| error.fix("run the pipeline in a git repository"))?;
+        let git = git.at(Path::new(&root));
+        let cwd = cwd.canonicalize().map_err(Error::at(cwd))?;
+        let folder = cwd.strip_prefix(&root).map(Path::to_owned).unwrap_or_default();
+        let mut excluded = None;
+        if let Ok(inside) = home.strip_prefix(&root)
+            && home.starts_with(&cwd)
+            && git.ignored_among(&[inside.to_owned()]).await?.is_empty()
         {
-            paths = vec![".".to_owned(), format!(":(exclude,literal){home}")];
+            excluded = Some(inside.to_owned());
         }
-        Ok(Self { git, worktree: None, refs: refs_of(run), paths })
+        Ok(Self { git, worktree: None, refs: refs_of(run), folder, excluded, own_changes: None })
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.git.cwd
+    }
+
+    pub(super) fn run_id(&self) -> RunId {
+        RunId(self.refs.rsplit('/').next().unwrap_or_default().to_owned())
+    }
+
+    /// Whether a commit may hold this path, which is relative to the root.
+    pub(super) fn covers(&self, path: &Path) -> bool {
+        path.starts_with(&self.folder) && !self.excluded.iter().any(|it| path.starts_with(it))
+    }
+
+    /// The pathspecs of what a commit may hold.
+    pub(super) fn pathspecs(&self) -> Vec<String> {
+        let folder = format!(":(literal){}", Path::new(".").join(&self.folder).display());
+        let excluded = self.excluded.iter().map(|it| format!(":(exclude,literal){}", it.display()));
+        [folder].into_iter().chain(excluded).collect()
     }
 
     /// The repository's name in the run. `None` in the user's own checkout.
@@ -113,39 +150,55 @@ impl<'a> Checkout<'a> {
 
     pub async fn has_changes(&self) -> Result<bool> {
         let status =
-            self.git.call("status --porcelain --untracked-files=normal --").args(&self.paths);
+            self.git.call("status --porcelain --untracked-files=normal --").args(self.pathspecs());
         Ok(!status.text().await?.is_empty())
     }
 
-    /// Stages everything except nested repositories and files that have gained a secret. Returns
-    /// whether there is anything to commit, and the names of the files with secrets.
+    /// Stages the run's changes, apart from files that have gained a secret. Returns whether there
+    /// is anything to commit, and the names of the files with secrets.
     pub async fn stage(&self, redactor: &Redactor) -> Result<(bool, Vec<String>)> {
-        // Refuse unmerged files, because `git add` would mark them as resolved.
-        let unmerged = self.git.call("diff -z --name-only --diff-filter=U").names().await?;
-        if let Some(file) = unmerged.first() {
-            let message = format!("a git command has left {file} in conflict");
-            return Err(Error::new(message)
-                .fix("resolve it, and `git add` it")
-                .of_kind(FaultKind::MergeConflict));
+        match &self.own_changes {
+            Some(own) => own.stage(&self.git).await?,
+            None => self.stage_everything().await?,
         }
-        let new = self
-            .git
-            .call("ls-files -z --others --exclude-standard --")
-            .args(&self.paths)
-            .names()
-            .await?;
-        let left_out =
-            new.iter().filter(|it| it.ends_with('/')).map(|it| format!(":(exclude,literal){it}"));
-        let add = self.git.call("add -A --sparse --").set([("core.safecrlf", "false")]);
-        add.args(&self.paths).args(left_out).run().await?;
         let with_secrets = self.unstage_secrets(redactor).await?;
-        let is_same = self
-            .git
-            .call("diff --cached --quiet --no-ext-diff --")
-            .args(&self.paths)
-            .optional_text()
-            .await?;
-        Ok((is_same.is_none() || self.git.resolve("MERGE_HEAD").await?.is_some(), with_secrets))
+        Ok((self.has_staged_changes().await?, with_secrets))
+    }
+
+    /// Fails if a file is unmerged, because staging it would mark it as resolved.
+    pub(super) async fn refuse_unmerged(&self) -> Result<()> {
+        let unmerged = self.git.call("ls-files -z --unmerged").names().await?;
+        let Some((_, file)) = unmerged.first().and_then(|it| it.split_once('\t')) else {
+            return Ok(());
+        };
+        let error = Error::new(format!("a git command has left {file} in conflict"));
+        Err(error.fix("resolve it, and `git add` it").of_kind(FaultKind::MergeConflict))
+    }
+
+    async fn stage_everything(&self) -> Result<()> {
+        self.refuse_unmerged().await?;
+        let (git, base) = (&self.git, self.worktree.map_or("HEAD", |it| &it.repo.base));
+        let mut moved = Entries::new();
+        if git.open_nested_repositories(base).await? {
+            // A merge or a checkout changes a gitlink without updating the submodule, and `git add`
+            // would undo that change.
+            let (in_base, staged) = (git.gitlinks_in(base).await, git.index_entries().await?);
+            for (path, original) in in_base {
+                let submodule = git.at(&git.cwd).with("GIT_DIR", git.cwd.join(&path).join(".git"));
+                if let Some(version) = staged.get(&path).filter(|it| **it != original)
+                    && submodule.resolve("HEAD").await.is_ok_and(|it| it == Some(original.object))
+                {
+                    moved.insert(path, version.clone());
+                }
+            }
+        }
+        git.call("add -A --sparse").set([("core.safecrlf", "false")]).run().await?;
+        git.set_entries(&moved).await
+    }
+
+    pub(super) async fn has_staged_changes(&self) -> Result<bool> {
+        let diff = self.git.call("diff --cached --quiet --no-ext-diff --ignore-submodules=dirty");
+        Ok(diff.optional_text().await?.is_none() || self.git.resolve("MERGE_HEAD").await?.is_some())
     }
 
     /// Recent commit subjects and the staged diff, for the model that writes the commit message.
@@ -156,40 +209,11 @@ impl<'a> Checkout<'a> {
             .text()
             .await
             .unwrap_or_default();
-        let diff = self
-            .git
-            .call("diff --cached --no-ext-diff --no-color --stat=100,80,200 --patch --")
-            .args(&self.paths);
+        let diff =
+            self.git.call("diff --cached --no-ext-diff --no-color --stat=100,80,200 --patch");
         let diff = diff.text().await?;
         let diff = text::head_and_tail(&diff, MAX_DIFF_BYTES);
         Ok(format!("### Recent subjects\n\n{recent}\n\n### The change\n\n{diff}"))
-    }
-
-    /// Commits what [`Self::stage`] has staged.
-    pub async fn commit(&self, message: &str, hooks: CommitHooks<'_>) -> Result<()> {
-        let message = message.replace('\0', "");
-        let commit = self.git.call("commit -q --cleanup=whitespace -F -").input(&message);
-        let commit = match hooks {
-            CommitHooks::Usual(cancel) => commit.with_hooks(cancel),
-            CommitHooks::None => commit.arg("--no-gpg-sign"),
-        };
-        // Name each staged file. Given folders, git would read them again, and so commit files that
-        // `stage` left out.
-        let staged = match self.paths.as_slice() {
-            [] => Vec::new(),
-            paths => {
-                self.git
-                    .call("diff --cached -z --name-only --relative --no-renames --")
-                    .args(paths)
-                    .names()
-                    .await?
-            }
-        };
-        let commit = commit
-            .set(self.git.missing_identity().await?)
-            .arg("--")
-            .args(staged.iter().map(|it| format!(":(literal){it}")));
-        commit.run().await.map_err(|error| error.of_kind(FaultKind::Commit).within(self.name()))
     }
 }
 

@@ -16,7 +16,6 @@ use crate::process::{Capture, Ending, Job, Program, Supervisor, Variables};
 
 /// The first version of git with `merge-tree --write-tree`.
 const MIN_VERSION: (u32, u32) = (2, 38);
-const COMMAND_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// Variables that locate a repository. If inherited, any of them would redirect a command from a
 /// worktree to the user's own checkout.
@@ -70,6 +69,9 @@ pub(crate) struct Git {
 }
 
 impl Git {
+    /// How long one git command or one hook may take.
+    pub const COMMAND_TIMEOUT: Duration = Duration::from_secs(3600);
+
     pub fn new(run: &RunId, environment: ChildVariables) -> Self {
         Self::build(run, environment, None)
     }
@@ -265,10 +267,13 @@ impl<'a> GitCommand<'a> {
         Self { input: Some(input), ..self }
     }
 
-    /// For a command that the user might run by hand: their hooks run, and the command can be
-    /// cancelled.
-    pub fn with_hooks(self, cancel: &CancellationToken) -> Self {
-        Self { runs_hooks: true, cancel: cancel.clone(), ..self }
+    /// Lets git run hooks, with the user's rights. Not for a checkout that a step can write.
+    pub fn with_hooks(self, runs_hooks: bool) -> Self {
+        Self { runs_hooks, ..self }
+    }
+
+    pub fn cancelled_by(self, cancel: &CancellationToken) -> Self {
+        Self { cancel: cancel.clone(), ..self }
     }
 
     /// Runs the command and returns its output, whatever its exit code.
@@ -305,7 +310,7 @@ impl<'a> GitCommand<'a> {
         let job = Job {
             variables: git.variables.clone(),
             stdin: input.as_ref().map(|file| file.path()),
-            timeout: COMMAND_TIMEOUT,
+            timeout: Git::COMMAND_TIMEOUT,
             ..Job::new(Program::Command("git", &arguments), &git.cwd, &git.shared.environment)
         };
         let mut stdout = Capture::unrecorded(Box::new(listener));

@@ -1,7 +1,7 @@
 //! Merges one tree's edits into another. Merges work on git objects, and change no files.
 
 use super::worktree::Worktree;
-use super::{Result, slug};
+use super::{Git, Result, slug, submodules};
 use crate::model::{Edits, RepoSnapshot, TreeRecord};
 
 /// Matches the conflict markers of Orchestra's merges. Git labels each side with the name that it
@@ -34,8 +34,9 @@ pub(super) async fn edits(
     [first, latest]: [&RepoSnapshot; 2],
 ) -> Result<Vec<String>> {
     let label = format!("{}-{}", slug(&edits.name), edits.tree);
-    let (files, conflicts) =
+    let (files, mut conflicts) =
         trees(worktree, [&first.files, &ours.files, &latest.files], &label).await?;
+    conflicts.extend(submodules::merge(worktree, ours, [first, latest]).await?);
     ours.files = files;
     ours.empty.extend(latest.empty.iter().filter(|it| !first.empty.contains(it)).cloned());
     // Drop the conflicts that the source has resolved, and inherit those that it has left open.
@@ -116,6 +117,14 @@ pub(super) async fn commits(
 ) -> Result<(String, Vec<String>)> {
     // Run in the worktree if it exists, so that the merge drivers in its `.gitattributes` apply.
     let git = worktree.git().unwrap_or_else(|_| worktree.shared.clone());
+    commits_in(&git, ours, theirs).await
+}
+
+pub(super) async fn commits_in(
+    git: &Git,
+    ours: &str,
+    theirs: &str,
+) -> Result<(String, Vec<String>)> {
     let merge = git
         .call("merge-tree --write-tree -z --name-only --no-messages --allow-unrelated-histories");
     let output =

@@ -3,15 +3,20 @@
 //! Everything goes through the `git` program, so that the user's credentials, filters and
 //! attributes apply.
 
+mod before_push;
 mod checkout;
 mod command;
+mod commit;
 mod conflicts;
 mod diffs;
-
+mod entries;
+mod hooks;
 mod identity;
 mod include;
 mod merge;
+mod nested;
 mod object_links;
+mod own_changes;
 mod plan;
 mod prune;
 mod publish;
@@ -24,7 +29,9 @@ mod secret_search;
 mod snapshot;
 mod snapshot_sync;
 mod stopped_run;
+mod submodules;
 mod tree;
+mod unsaved;
 mod variables;
 mod without_login;
 mod worktree;
@@ -38,13 +45,16 @@ use tokio_util::sync::CancellationToken;
 
 pub(crate) use checkout::{Checkout, CommitHooks, writable_for_git};
 pub(crate) use command::Git;
-
+pub(crate) use commit::CommitOptions;
+pub(crate) use hooks::{HookCall, HookRunner};
 pub(crate) use merge::MergeSource;
+pub(crate) use own_changes::{ChangeHistory, ChangeRecorder, CommitScope};
 pub(crate) use plan::{LayoutPlanner, uncommitted_in};
 pub(crate) use refs::EarlierRefs;
-pub(crate) use remote::TokenSource;
+pub(crate) use remote::{PushTarget, TokenSource};
 pub(crate) use run_repository::remove_folder;
 pub(crate) use tree::Tree;
+pub(crate) use unsaved::{RunFiles, UnsavedWork};
 pub(crate) use without_login::GitWithoutLogin;
 
 use crate::config::BadInput;
@@ -108,9 +118,9 @@ impl From<Error> for BadInput {
 
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
-        // A rejected commit and a merge conflict are failures of the work, which a later step may
-        // fix.
-        let is_error = ![FaultKind::Commit, FaultKind::MergeConflict].contains(&error.kind);
+        // These are failures of the work, which a later step may fix.
+        let is_error = ![FaultKind::Commit, FaultKind::MergeConflict, FaultKind::UnsavedWork]
+            .contains(&error.kind);
         Self { is_error, ..Self::failure(error.kind, error.to_string()) }
     }
 }
@@ -197,6 +207,7 @@ impl Workspace {
         for tree in retired.into_iter().map(|id| self.tree(id)) {
             let mut tree = tree.lock().await;
             if tree.is_all_saved()
+                && !tree.has_submodule_commits().await
                 && let Err(error) = tree.remove().await
             {
                 tracing::warn!(%error, "a worktree is left");

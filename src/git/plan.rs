@@ -55,21 +55,6 @@ impl LayoutPlanner<'_> {
     }
 
     async fn warn_about_omitted_files(&mut self, repo: &Repo) -> Result<()> {
-        let shared = self.git.of_repository(&repo.git_dir);
-        let paths = shared
-            .call("config --blob")
-            .arg(format!("{}:.gitmodules", repo.base))
-            .args(["--get-regexp", r"\.path$"]);
-        let paths = paths.text().await.unwrap_or_default();
-        let paths: Vec<_> =
-            paths.lines().filter_map(|line| Some(line.split_once(".path ")?.1)).collect();
-        if !paths.is_empty() {
-            self.notices.push(format!(
-                "submodules ({}) are empty in a worktree unless `workspace.setup` fills them, and \
-                 no snapshot or commit holds edits inside them",
-                text::one_line(&paths.join(", "), 200)
-            ));
-        }
         if let Some(files) =
             uncommitted_in(self.git, &repo.checkout, self.home, &repo.included).await?
         {

@@ -110,7 +110,7 @@ async fn is_merged(git: &Git, repo: &Repo, commit: &str) -> Result<bool> {
 
 impl Workspace {
     /// The run's own tree, and any other that has a record or a folder.
-    fn known_trees(&self) -> Vec<ScopeId> {
+    pub(super) fn known_trees(&self) -> Vec<ScopeId> {
         let siblings = self
             .layout
             .folder

@@ -5,7 +5,7 @@ use std::path::Path;
 use tokio_util::sync::CancellationToken;
 
 use super::command::GitOutput;
-use super::{Checkout, Error, Git, Result};
+use super::{Checkout, Error, Git, HookRunner, Result};
 use crate::config::{Push, RepoSection};
 use crate::model::FaultKind;
 
@@ -22,9 +22,9 @@ pub(crate) trait TokenSource: Send + Sync {
 
 /// A checkout's branch, and the remote that the branch is pushed to.
 pub(crate) struct PushTarget<'a> {
-    checkout: &'a Checkout<'a>,
+    pub(super) checkout: &'a Checkout<'a>,
     /// A remote's name, or an address.
-    target: String,
+    pub(super) target: String,
     /// The address as configured, before any `insteadOf` rewriting. It may contain a password.
     pub address: String,
     pub branch: String,
@@ -104,10 +104,22 @@ impl Git {
         token: Option<&str>,
         cancel: &CancellationToken,
     ) -> Result<GitOutput> {
+        self.contact_remote(words, arguments, token, cancel, true).await
+    }
+
+    async fn contact_remote(
+        &self,
+        words: &str,
+        arguments: &[String],
+        token: Option<&str>,
+        cancel: &CancellationToken,
+        runs_hooks: bool,
+    ) -> Result<GitOutput> {
         let attempt = async |git: &Git, helpers: &[(&str, &str)]| {
             git.call(words)
                 .set(helpers.iter().copied())
-                .with_hooks(cancel)
+                .with_hooks(runs_hooks)
+                .cancelled_by(cancel)
                 .arg("--")
                 .args(arguments)
                 .output()
@@ -150,18 +162,15 @@ impl Git {
 
 impl PushTarget<'_> {
     async fn run_with_credentials(&self, words: &str, name: &str) -> Result<GitOutput> {
-        self.checkout
-            .git
-            .run_with_credentials(
-                words,
-                &[self.target.clone(), name.to_owned()],
-                self.token,
-                self.cancel,
-            )
-            .await
+        self.contact(words, &[self.target.clone(), name.to_owned()]).await
     }
 
-    fn remote_error(&self, output: &GitOutput) -> Error {
+    /// Git runs no hook here, because a hook would have the user's credentials too.
+    pub(super) async fn contact(&self, words: &str, arguments: &[String]) -> Result<GitOutput> {
+        self.checkout.git.contact_remote(words, arguments, self.token, self.cancel, false).await
+    }
+
+    pub(super) fn remote_error(&self, output: &GitOutput) -> Error {
         const TRANSIENT_ERRORS: [&str; 5] = [
             "Could not resolve host",
             "Failed to connect",
@@ -178,12 +187,12 @@ impl PushTarget<'_> {
         })
     }
 
-    async fn list(&self, name: &str) -> Result<String> {
+    pub(super) async fn list(&self, name: &str) -> Result<String> {
         let output = self.run_with_credentials("ls-remote --symref", name).await?;
         if output.code == 0 { Ok(output.stdout) } else { Err(self.remote_error(&output)) }
     }
 
-    async fn tip(&self, branch: &str) -> Result<Option<String>> {
+    pub(super) async fn tip(&self, branch: &str) -> Result<Option<String>> {
         let name = format!("refs/heads/{branch}");
         let listed = self.list(&name).await?;
         Ok(listed
@@ -193,18 +202,21 @@ impl PushTarget<'_> {
 
     /// Pushes the git branch. It forces the push only over a commit that this run pushed itself, as
     /// after a squash or a crash.
-    pub async fn push(&self) -> Result<()> {
+    pub async fn push(&self, hooks: &dyn HookRunner) -> Result<()> {
         let Checkout { git, refs, .. } = self.checkout;
         let head = &self.head;
         self.checkout.refuse_secrets_in(&[head]).await?;
+        self.prepare_push(hooks).await?;
         // Record the commit before pushing, so that the run still recognizes it as its own after a
         // crash.
         git.set_ref(&format!("{refs}/pushed/{head}"), head).await?;
         if let Some(worktree) = self.checkout.worktree {
             worktree.publish_pushed_ref(head).await.map_err(|it| it.of_kind(FaultKind::Push))?;
         }
-        let (push, refspec) =
-            ("push -q --no-follow-tags", format!("{head}:refs/heads/{}", self.branch));
+        let (push, refspec) = (
+            "push -q --no-follow-tags --recurse-submodules=no",
+            format!("{head}:refs/heads/{}", self.branch),
+        );
         let mut output = self.run_with_credentials(push, &refspec).await?;
         if output.stderr.contains("[rejected]")
             && let Some(tip) = self.tip(&self.branch).await?
@@ -265,9 +277,8 @@ impl PushTarget<'_> {
             .is_some())
     }
 
-    /// Returns whether the remote's `base` lacks this git branch's head, and whether it lacks the
-    /// run's base commit.
-    pub async fn ahead_of(&self, base: &str) -> Result<[bool; 2]> {
+    /// Whether the remote's `base` lacks this git branch's head.
+    pub async fn is_ahead_of(&self, base: &str) -> Result<bool> {
         let Some(tip) = self.tip(base).await? else {
             return Err(Error::new(format!("the remote has no branch `{base}`"))
                 .fix("correct the node's `base`")
@@ -277,9 +288,8 @@ impl PushTarget<'_> {
         // If the remote's base has advanced since the last fetch, its tip is not available to
         // compare with.
         if git.resolve(&tip).await?.is_none() {
-            return Ok([true, false]);
+            return Ok(true);
         }
-        let started_at = self.checkout.worktree.map_or(&tip, |it| &it.repo.base);
-        Ok([!git.is_ancestor(&self.head, &tip).await?, !git.is_ancestor(started_at, &tip).await?])
+        Ok(!git.is_ancestor(&self.head, &tip).await?)
     }
 }

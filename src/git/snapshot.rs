@@ -2,13 +2,12 @@
 //!
 //! Snapshots use a private index, so taking one changes neither HEAD nor git's own index.
 
-use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use super::worktree::Worktree;
-use super::{Error, Git, Result};
+use super::{Error, Git, Result, nested};
 use crate::model::RepoSnapshot;
 
 const PRIVATE_INDEX: &str = "orchestra-index";
@@ -28,8 +27,7 @@ pub(super) struct IndexCache {
     stamp: Option<(u64, i64, i64)>,
     /// The git tree that the index holds. `None` while a file is unmerged.
     staged: Option<String>,
-    /// Repositories inside the worktree, whose files no snapshot holds.
-    pub nested: BTreeSet<String>,
+    pub has_submodules: bool,
 }
 
 impl Worktree {
@@ -44,6 +42,7 @@ impl Worktree {
             (saved, committed) = self.scan(earlier).await?;
         }
         saved.conflicts.clone_from(&self.conflicts);
+        saved.submodules = self.capture_submodules(&saved.files, earlier).await?;
         if earlier != Some(&saved) {
             self.commit_snapshot(&mut saved, earlier, &committed).await?;
         }
@@ -55,23 +54,16 @@ impl Worktree {
         let git = self.git_with_private_index()?;
         self.sync_private_index(&git).await?;
         let head = git.call("rev-parse HEAD HEAD^{tree}").text();
-        let (head, added) = tokio::join!(
-            head,
-            git.call("add -A --sparse --ignore-errors").set(FAST_INDEX_SETTINGS).output()
-        );
-        let added = added?;
-        let nested = nested_repositories(&added.stderr);
-        let is_about_nested_repository =
-            |line: &str| nested.iter().any(|it| line.contains(&format!("'{it}/'")));
-        if added.code > 1
-            || added
-                .stderr
-                .lines()
-                .any(|it| it.starts_with("error: ") && !is_about_nested_repository(it))
-        {
+        let add = || git.call("add -A --sparse --ignore-errors").set(FAST_INDEX_SETTINGS).output();
+        let (head, added) = tokio::join!(head, add());
+        let mut added = added?;
+        if nested::is_mentioned_in(&added.stderr) {
+            self.index.has_submodules |= git.open_nested_repositories(&self.repo.base).await?;
+            added = add().await?;
+        }
+        if added.code > 1 || added.stderr.lines().any(|it| it.starts_with("error: ")) {
             return Err(added.to_error());
         }
-        self.index.nested.extend(nested);
         let untracked = git.call("ls-files -z --others --directory --exclude-standard").names();
         let (files, untracked) =
             tokio::try_join!(git.call("write-tree").set(FAST_INDEX_SETTINGS).text(), untracked)?;
@@ -109,7 +101,8 @@ impl Worktree {
         };
         let parents =
             earlier.map(|it| &it.commit).into_iter().chain([&saved.head]).chain(&index_commit);
-        let parents: Vec<_> = parents.map(String::as_str).collect();
+        let packs = saved.submodules.values().map(|it| &it.pack);
+        let parents: Vec<_> = parents.chain(packs).map(String::as_str).collect();
         saved.commit = self.shared.private_commit(&saved.files, &parents).await?;
         self.pin(saved).await
     }
@@ -155,6 +148,7 @@ impl Worktree {
             Err(_) => git.call("read-tree HEAD").run().await?,
         }
         self.index.staged = git.call("write-tree").set(FAST_INDEX_SETTINGS).text().await.ok();
+        self.index.has_submodules = git.open_nested_repositories(&self.repo.base).await?;
         self.index.stamp = stamp;
         Ok(())
     }
@@ -162,12 +156,10 @@ impl Worktree {
     /// Lists the folders that git cannot store. `untracked` holds the outermost folders with no
     /// saved file.
     fn empty_folders(&self, untracked: &[String]) -> Vec<String> {
-        let outermost = untracked
-            .iter()
-            .filter_map(|it| it.strip_suffix('/'))
-            .filter(|it| !self.index.nested.contains(*it));
+        let outermost = untracked.iter().filter_map(|it| it.strip_suffix('/'));
         let inside = outermost.flat_map(|folder| {
             let mut walker = ignore::WalkBuilder::new(self.path.join(folder));
+            walker.filter_entry(|entry| entry.file_name() != ".git");
             walker.hidden(false).ignore(false).sort_by_file_name(Ord::cmp).build().flatten()
         });
         let folders = inside.filter(|entry| entry.file_type().is_some_and(|it| it.is_dir()));
@@ -180,11 +172,13 @@ impl Worktree {
     /// kept.
     pub async fn check_out(&mut self, current: &RepoSnapshot, wanted: &RepoSnapshot) -> Result<()> {
         let git = self.git_with_private_index()?;
+        self.remove_dropped_submodules(current, wanted).await?;
         git.call("read-tree --reset -u --no-recurse-submodules")
             .set(FAST_INDEX_SETTINGS)
             .arg(&wanted.files)
             .run()
             .await?;
+        self.check_out_submodules(Some(current), wanted).await?;
         for folder in current.empty.iter().rev().filter(|it| !wanted.empty.contains(it)) {
             let _ = fs::remove_dir(self.path.join(folder));
         }
@@ -249,14 +243,4 @@ impl Worktree {
         }
         remove_locks_under(&shared.join(&self.refs), 2);
     }
-}
-
-fn nested_repositories(stderr: &str) -> Vec<String> {
-    let named = stderr.lines().filter_map(|line| {
-        let unborn = line
-            .strip_prefix("error: '")
-            .and_then(|it| it.strip_suffix("/' does not have a commit checked out"));
-        unborn.or_else(|| line.strip_prefix("warning: adding embedded git repository: "))
-    });
-    named.map(str::to_owned).collect()
 }

@@ -152,15 +152,10 @@ impl Tree {
 
     /// The name of each path that no snapshot holds, apart from ignored files, and the reason.
     fn unsaved(&self) -> Vec<(String, &'static str)> {
-        let nested = self
-            .worktrees
-            .iter()
-            .flat_map(|it| it.index.nested.iter().map(|name| self.layout.name_of(&it.repo, name)));
         let entries = self.layout.folder_of(self.id).read_dir().into_iter().flatten().flatten();
         let entries = entries.map(|entry| entry.file_name().to_string_lossy().into_owned());
         let stray = entries.filter(|name| self.layout.repos.iter().all(|repo| repo.name != *name));
-        let nested = nested.map(|name| (name, "a git repository of its own"));
-        nested.chain(stray.map(|name| (name, "outside every repository"))).collect()
+        stray.map(|name| (name, "outside every repository")).collect()
     }
 
     /// Returns a warning for each unsaved path that has not been reported yet.
@@ -179,7 +174,7 @@ impl Tree {
         self.record.as_ref().is_some_and(|it| !it.is_behind) && !self.holds_unsaved()
     }
 
-    /// The paths that a fork of this tree would lack: ignored files and nested repositories.
+    /// The paths that a fork of this tree would lack: ignored files.
     pub async fn omitted_from_fork(&mut self) -> Result<Vec<String>> {
         let mut names = Vec::new();
         for worktree in &mut self.worktrees {
@@ -191,8 +186,7 @@ impl Tree {
                 .call("ls-files -z --others --exclude-standard --ignored --directory")
                 .names()
                 .await?;
-            let others = git.call("ls-files -z --others --exclude-standard").names().await?;
-            let all = ignored.into_iter().chain(others.into_iter().filter(|it| it.ends_with('/')));
+            let all = ignored.into_iter();
             names.extend(
                 all.filter(|it| !worktree.repo.included.contains(it))
                     .map(|it| self.layout.name_of(&worktree.repo, &it)),

@@ -162,7 +162,9 @@ impl Worktree {
         for folder in wanted.empty.iter().map(Path::new).chain([&*self.repo.prefix]) {
             fs::create_dir_all(self.path.join(folder)).map_err(Error::at(folder))?;
         }
+        warnings.extend(self.check_out_submodules(None, &wanted).await?);
         if self.repo.relay.is_none() {
+            self.copy_ignored_hooks().await?;
             include::copy_in(&self.shared, &self.repo, &self.path, from.is_none()).await?;
         }
         if let Some(saved) = from

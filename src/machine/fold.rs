@@ -68,6 +68,7 @@ impl State {
         self.track_crashes_and_time(time, event);
         let now = self.elapsed;
         self.track_half_done_edits(time, event);
+        self.track_own_work(time, event);
         match event {
             Event::RunStarted(_) | Event::Warned { .. } => {}
             Event::Rescued { .. } => self.crash_restores += 1,
@@ -119,7 +120,7 @@ impl State {
                     self.in_group(parent, |group| group.steers += 1);
                 }
             }
-            Event::CreatesChecked { step } => {
+            Event::CreatesChecked { step, .. } => {
                 self.unfinished_creates.insert((step.name(), step.item.clone()));
                 self.in_attempt(step, |attempt| attempt.is_checked = true);
             }

@@ -21,6 +21,7 @@ mod half_done;
 mod isolation;
 pub(crate) mod limits;
 mod merge;
+mod own_work;
 mod queries;
 mod recovery;
 mod relocation;
@@ -44,6 +45,7 @@ pub(crate) use decide::{Input, Moment, Resumption};
 pub(crate) use failures::{FailedMember, MemberKind, failed_in_words};
 pub(crate) use half_done::HalfDone;
 pub(crate) use isolation::{Editors, PendingMerge};
+pub(crate) use own_work::OwnWork;
 pub(crate) use recovery::{Recovery, recovery};
 pub(crate) use scope_data::{RecentStep, ScopeData};
 pub(crate) use scope_state::ScopeLocation;
@@ -51,8 +53,8 @@ pub(crate) use state::State;
 pub(crate) use thread::{OpenTurn, Thread, Turns};
 
 use crate::model::{
-    Answer, Baseline, Edge, Edits, FanOutKind, Fidelity, Node, NodeType, Pipeline, ScopeId, StepId,
-    StepResult, Timestamp, Usage,
+    Answer, Baseline, Edge, Edits, FanOutKind, Fidelity, Node, NodeType, Pipeline, ScopeId,
+    Settings, StepId, StepResult, Timestamp, Usage,
 };
 use group::{GroupEvaluator, GroupProgress};
 use route::Router;
@@ -108,6 +110,8 @@ pub(crate) struct PendingStep {
     pub has_had_conflicts: bool,
     /// The step is an exit, and the run is about to succeed.
     pub is_successful_exit: bool,
+    pub own_work: OwnWork,
+    pub settings: Arc<Settings>,
 }
 
 impl Machine {
@@ -187,6 +191,8 @@ impl Machine {
             earlier_attempts: attempt.script_position,
             needed_edits: state.needed_by(scope_state.place.tree()),
             has_had_conflicts: state.has_had_conflicts,
+            own_work: state.own_work_in(&scope_state.place),
+            settings: state.settings.clone(),
             is_successful_exit: (scope_state.origin.is_none() || node.halts())
                 && exit::accepts(&router, node, &scope_state.data),
         })

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use imbl::{OrdMap, OrdSet, Vector};
 
-use super::ScopeData;
 use super::scope_state::{Group, ScopeState};
+use super::{OwnWork, ScopeData};
 use crate::model::{
     Baseline, Context, NodeId, Origin, RunId, ScopeId, Settings, Setup, Snapshot, Steering, Stop,
     Timestamp, TreeRecord, Usage,
@@ -29,6 +29,7 @@ pub(crate) struct State {
     /// Messages from `steer` and from managers that no model has been sent yet.
     pub steering: Vector<Steering>,
     pub trees: OrdMap<ScopeId, TreeRecord>,
+    pub own_work: OwnWork,
     /// The worker that claimed the run last.
     pub worker: Option<String>,
     /// The items that are running in child runs. None of their scopes is active in this run.
@@ -94,6 +95,7 @@ impl State {
             steering: Vector::new(),
             origin: None,
             trees: OrdMap::new(),
+            own_work: OwnWork::new(time),
             worker: None,
             remote_items: OrdMap::new(),
             consecutive_crashes: 0,

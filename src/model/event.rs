@@ -59,6 +59,9 @@ pub(crate) enum Event {
     CreatesChecked {
         #[serde(flatten)]
         step: StepId,
+        /// Relative to the workspace root.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        paths: Vec<String>,
     },
     /// Records the baseline that a `must_write` path is later compared with.
     #[serde(rename = "watched")]
@@ -218,7 +221,7 @@ impl Event {
             Self::TurnBegun { step, .. }
             | Self::Spent { step, .. }
             | Self::Warned { step, .. }
-            | Self::CreatesChecked { step }
+            | Self::CreatesChecked { step, .. }
             | Self::BaselineRecorded { step, .. }
             | Self::Asked { step, .. }
             | Self::Answered { step, .. } => Some(step),

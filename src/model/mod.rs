@@ -56,6 +56,6 @@ pub(crate) use setup::{Origin, Setup, WorkerPlacement};
 pub(crate) use stop::{Failure, Pause, PauseKind, RunStatus, Stop};
 pub(crate) use usage::Usage;
 pub(crate) use workspace::{
-    Baseline, Edits, FileVersion, Merged, Repo, RepoSnapshot, Snapshot, SnapshotRemote, TreeRecord,
-    UnmarkedConflicts, WorkspaceLayout,
+    Baseline, Edits, FileVersion, Merged, Repo, RepoSnapshot, Snapshot, SnapshotRemote,
+    SubmoduleEdits, SubmoduleSnapshots, TreeRecord, UnmarkedConflicts, WorkPeriod, WorkspaceLayout,
 };

@@ -99,6 +99,7 @@ pub(crate) enum FaultKind {
     Setup,
     MergeConflict,
     Commit,
+    UnsavedWork,
     Secret,
     NoRemote,
     Push,

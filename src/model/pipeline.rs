@@ -92,6 +92,7 @@ impl Pipeline {
 pub(crate) struct WorkspaceRules {
     pub uses_worktree: Option<bool>,
     pub include: Option<String>,
+    pub scratch: Option<String>,
     pub setup: Option<String>,
     /// `workspace.setup_sandbox=off`.
     pub is_setup_unconfined: bool,

@@ -36,6 +36,15 @@ pub(crate) struct Settings {
     /// The `--answer` options, as pairs of node and answer.
     pub answers: Vec<(String, Answer)>,
     pub auto_approve: bool,
+    /// A push may publish commits that the user had not pushed when the run started.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub allow_unpushed: bool,
+    /// The HEAD of the user's checkout at the start, for a run that may push from there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start_head: Option<String>,
+    /// The `workspace.scratch` patterns of the pipeline, its children and the configuration.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub scratch: Vec<String>,
     /// The project of the `serve` process that is driving the run. Cleared when anything else
     /// resumes the run.
     #[serde(skip_serializing_if = "Option::is_none")]

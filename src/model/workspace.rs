@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Fault, NodeId, RunId, ScopeId, Values};
+use super::{Fault, NodeId, RunId, ScopeId, Timestamp, Values};
 
 /// The location of a run's worktrees. A *tree* is a set with one worktree for each repository. The
 /// run has one tree, and each isolated parallel branch or item has another, identified by its
@@ -192,6 +192,32 @@ pub(crate) struct RepoSnapshot {
     /// never pushed or shown in a diff.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ignored: Option<String>,
+    #[serde(default, skip_serializing_if = "SubmoduleSnapshots::is_empty")]
+    pub submodules: SubmoduleSnapshots,
+}
+
+/// The submodules that differ from the run's base, by their paths from the repository root.
+pub(crate) type SubmoduleSnapshots = BTreeMap<String, SubmoduleEdits>;
+
+/// One submodule at one moment. `base`, `head` and `files` are objects of the submodule.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct SubmoduleEdits {
+    /// The commit that it was filled with, if any.
+    pub base: Option<String>,
+    pub head: Option<String>,
+    pub files: String,
+    /// A commit in the run's repository. Its only file is a pack of the objects that `base` lacks.
+    pub pack: String,
+}
+
+/// A period in which a run's steps changed a tree.
+#[derive(Clone, Debug)]
+pub(crate) struct WorkPeriod {
+    pub before: Snapshot,
+    pub after: Snapshot,
+    /// Set if the run crashed in the period, so that the user may have worked in it too, until this
+    /// time.
+    pub shared_until: Option<Timestamp>,
 }
 
 /// The unresolved merge conflicts that have no markers: each path, with the version that the merge

@@ -133,7 +133,7 @@ pub(crate) fn describe(record: &EventRecord) -> String {
         }
         Event::AgentTurn(turn) => format!("{}: turn {} ended", turn.step, turn.turn_number),
         Event::Spent { step, token_usage } => format!("{step}: used {}", usage_text(token_usage)),
-        Event::CreatesChecked { step } => {
+        Event::CreatesChecked { step, .. } => {
             format!("{step}: what it creates is missing or unfinished")
         }
         Event::BaselineRecorded { step, baseline } if baseline.is_written => {

@@ -6,6 +6,7 @@
 pub(crate) mod answers;
 pub(crate) mod artifacts;
 pub(crate) mod backends;
+mod branch_settings;
 pub(crate) mod builder;
 pub(crate) mod child_runs;
 mod container_setup;

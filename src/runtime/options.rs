@@ -23,6 +23,7 @@ pub(crate) struct Options {
     pub config: Option<PathBuf>,
     pub answers: Vec<(String, Answer)>,
     pub auto_approve: bool,
+    pub allow_unpushed: bool,
     /// The value of `--workspace`: true for a worktree, false for the current folder.
     pub worktree: Option<bool>,
     pub base: Option<String>,
@@ -90,6 +91,7 @@ pub(super) fn apply_options(
     settings.budget = options.budget.or(settings.budget);
     settings.answers.extend(options.answers.iter().cloned());
     settings.auto_approve |= options.auto_approve;
+    settings.allow_unpushed |= options.allow_unpushed;
     settings.server = if settings.remote.is_none() { options.server.clone() } else { None };
     settings.max_visits = options.max_visits.or(settings.max_visits);
     settings.continue_on_failure =

@@ -46,7 +46,7 @@ pub(super) async fn preflight(
             match uncommitted_in(git, &setup.workdir, &resolve_links(&engine.home), &[]).await {
                 Ok(None) => {}
                 Ok(Some(files)) => notices.push(format!(
-                    "`{}` commits in your own checkout, with your uncommitted work ({files})",
+                    "`{}` commits in your own checkout, and leaves out your uncommitted work ({files})",
                     node.id
                 )),
                 Err(error) => notices.push(format!("`{}` will fail: {error}", node.id)),

@@ -42,6 +42,8 @@ pub(super) struct OptionsBody {
     max_visits: Option<u32>,
     #[serde(default)]
     auto_approve: bool,
+    #[serde(default)]
+    allow_unpushed: bool,
     // Unknown fields are refused, because a misspelt `max_cost` would leave a run with no limit.
     #[serde(flatten)]
     #[schemars(skip)]
@@ -120,6 +122,7 @@ impl OptionsBody {
             max_visits: self.max_visits,
             script: self.script,
             auto_approve: self.auto_approve,
+            allow_unpushed: self.allow_unpushed,
             // The API does not offer these options.
             config: None,
             answers: Vec::new(),

@@ -238,7 +238,12 @@ impl Cleaner<'_> {
             let is_wanted = |tree| {
                 (status != RunStatus::Succeeded || stopped_in_a_scope) && !state.is_merged(tree)
             };
-            cleaned.kept_for = workspace.uncommitted_work(is_wanted).await.map_err(describe)?;
+            let written = Vec::from_iter(state.own_work.written.iter().cloned());
+            let unsaved = workspace.unsaved_work(&written, &state.settings.scratch).await;
+            cleaned.kept_for = match unsaved.map_err(describe)? {
+                None => workspace.uncommitted_work(is_wanted).await.map_err(describe)?,
+                unsaved => unsaved,
+            };
             if cleaned.kept_for.is_some() {
                 return Ok(());
             } else if is_old {

@@ -33,6 +33,8 @@ pub(crate) struct RequestOptions {
     pub answers: Vec<(String, Answer)>,
     /// Takes the first choice at each gate that has no answer.
     pub auto_approve: bool,
+    /// Lets a push publish the user's own unpushed commits.
+    pub allow_unpushed: bool,
     /// Lets a failed step follow an edge that has no condition.
     pub continue_on_failure: Option<bool>,
 }
@@ -120,6 +122,7 @@ impl Service {
             script,
             answers,
             auto_approve,
+            allow_unpushed,
             continue_on_failure,
         } = options;
         let provider = provider.as_deref().map(values::provider);
@@ -132,6 +135,7 @@ impl Service {
             script,
             answers,
             auto_approve,
+            allow_unpushed,
             continue_on_failure,
             server: self.server.clone(),
             ..Options::default()

@@ -9,6 +9,7 @@ use tokio::sync::{Mutex, MutexGuard, OwnedMutexGuard};
 use tokio_util::sync::CancellationToken;
 
 use super::merge::check_conflicts_resolved;
+use super::staging::Staged;
 use super::{LocalEnvironment, pull_request};
 use crate::agent::StepError;
 use crate::config::{RepoSection, WorkspaceSection};
@@ -16,7 +17,9 @@ use crate::env::{
     OpenedPullRequest, PullRequestDraft, RepoCommit, RunContext, Step, StepFiles, StepGit,
 };
 use crate::forge::Forges;
-use crate::git::{self, Checkout, CommitHooks, Git, Tree, Workspace};
+use crate::git::{
+    self, Checkout, CommitHooks, CommitOptions, Git, HookRunner, PushTarget, Tree, Workspace,
+};
 use crate::model::{Edits, Fault, FaultKind, ScopeId};
 
 /// The git repositories and forges of a run.
@@ -30,6 +33,8 @@ pub(crate) struct Repositories {
     pub(super) last_pushed: Mutex<HashMap<String, String>>,
     /// Held by the step that is using git in the user's own checkout.
     user_checkout_lock: Mutex<()>,
+    /// How many steps are working while their changes are recorded.
+    pub(super) working_steps: Mutex<usize>,
 }
 
 impl Repositories {
@@ -46,6 +51,7 @@ impl Repositories {
             settings,
             last_pushed: Mutex::default(),
             user_checkout_lock: Mutex::default(),
+            working_steps: Mutex::default(),
         }
     }
 
@@ -72,6 +78,14 @@ pub(super) enum GitLock<'a> {
 }
 
 impl GitLock<'_> {
+    /// `None` in the user's own checkout.
+    pub fn tree(&self) -> Option<&Tree> {
+        match self {
+            Self::Worktree { tree, .. } => Some(tree),
+            Self::UserCheckout { .. } => None,
+        }
+    }
+
     pub fn checkouts(&self) -> Vec<Checkout<'_>> {
         match self {
             Self::Worktree { tree, cwd } => tree.checkouts(cwd),
@@ -127,14 +141,13 @@ impl LocalEnvironment {
         let repos = &self.repos;
         let lock =
             lock_tree(step, workspace, ScopeId::ROOT, workspace.layout.folder.clone()).await?;
-        for checkout in lock.checkouts() {
-            if stage_changes(step, &checkout).await? {
-                // A commit that leaves this machine goes through the user's hooks.
-                let hooks = match repos.pushes_at_end(&checkout) {
-                    true => CommitHooks::Usual(cancel),
-                    false => CommitHooks::None,
-                };
-                checkout.commit(RepoCommit::DEFAULT_MESSAGE, hooks).await?;
+        let hooks = self.hooks(step, ScopeId::ROOT, lock.tree(), cancel);
+        for Staged { checkout, has_changes } in self.stage_all(step, &lock, ScopeId::ROOT).await? {
+            if has_changes {
+                // Signing may need a person, so only a commit that leaves this machine is signed.
+                let (signs, redactor) = (repos.pushes_at_end(&checkout), &step.driver().redactor);
+                let options = CommitOptions { hooks: Some(&hooks), signs, redactor };
+                checkout.commit(RepoCommit::DEFAULT_MESSAGE, options).await?;
             }
         }
         for checkout in lock.checkouts() {
@@ -143,7 +156,7 @@ impl LocalEnvironment {
         for checkout in lock.checkouts() {
             if repos.pushes_at_end(&checkout) && checkout.new_tip().await?.is_some() {
                 let section = repos.section(&checkout);
-                checkout.remote(section, &repos.forges, cancel).await?.push().await?;
+                push(step, &checkout.remote(section, &repos.forges, cancel).await?, &hooks).await?;
             }
         }
         Ok(())
@@ -169,19 +182,33 @@ async fn lock_tree<'a>(
     Ok(GitLock::Worktree { tree, cwd })
 }
 
-/// Stages every file that holds no key. Returns whether there is anything to commit.
+/// Pushes a git branch, unless that would publish the user's own unpushed commits.
+pub(super) async fn push(
+    step: &Step<'_>,
+    target: &PushTarget<'_>,
+    hooks: &dyn HookRunner,
+) -> Result<(), git::Error> {
+    let settings = &step.pending.settings;
+    if !settings.allow_unpushed {
+        target.refuse_unpushed(settings.start_head.as_deref()).await?;
+    }
+    target.push(hooks).await
+}
+
+/// Stages every file that holds no key. Returns whether there is anything to commit, and the files
+/// that were left out.
 pub(super) async fn stage_changes(
     step: &Step<'_>,
     checkout: &Checkout<'_>,
-) -> Result<bool, StepError> {
+) -> Result<(bool, Vec<String>), StepError> {
     let (has_changes, files_with_keys) = checkout.stage(&step.driver().redactor).await?;
-    for file in files_with_keys {
+    for file in &files_with_keys {
         step.warn(format!(
             "{file} holds a key, and is left out of the commit; take the key out, or have git \
              ignore the file"
         ));
     }
-    Ok(has_changes)
+    Ok((has_changes, files_with_keys))
 }
 
 #[async_trait]
@@ -193,8 +220,9 @@ impl StepGit for LocalEnvironment {
     async fn staged_diffs(&self, step: &Step<'_>) -> Result<Vec<String>, StepError> {
         let lock = self.lock_git(step).await?;
         let mut diffs = Vec::new();
-        for checkout in lock.checkouts() {
-            if stage_changes(step, &checkout).await? {
+        let id = step.pending.place.tree();
+        for Staged { checkout, has_changes } in self.stage_all(step, &lock, id).await? {
+            if has_changes {
                 diffs.push(checkout.staged_text().await?);
             }
         }
@@ -209,13 +237,22 @@ impl StepGit for LocalEnvironment {
     ) -> Result<Vec<RepoCommit>, StepError> {
         let lock = self.lock_git(step).await?;
         let mut commits = Vec::new();
-        for checkout in lock.checkouts() {
-            let has_changes = stage_changes(step, &checkout).await?;
+        let id = step.pending.place.tree();
+        let hooks = match hooks {
+            CommitHooks::Usual(cancel) => Some(self.hooks(step, id, lock.tree(), cancel)),
+            CommitHooks::None => None,
+        };
+        let options = CommitOptions {
+            hooks: hooks.as_ref().map(|it| it as &dyn HookRunner),
+            signs: hooks.is_some(),
+            redactor: &step.driver().redactor,
+        };
+        for Staged { checkout, mut has_changes } in self.stage_all(step, &lock, id).await? {
             if has_changes && message.trim().is_empty() {
                 let why = "the commit's message is empty";
                 return Err(Fault::error(FaultKind::Template, why).into());
             } else if has_changes {
-                checkout.commit(message, hooks).await?;
+                has_changes = checkout.commit(message, options).await?;
             }
             let sha = checkout.head().await?;
             let repo = checkout.name().unwrap_or_default().to_owned();
@@ -232,8 +269,10 @@ impl StepGit for LocalEnvironment {
     ) -> Result<Vec<OpenedPullRequest>, StepError> {
         let lock = self.lock_git(step).await?;
         let mut opened = Vec::new();
-        for checkout in lock.checkouts() {
-            opened.extend(pull_request::open(step, &self.repos, &checkout, draft, cancel).await?);
+        let id = step.pending.place.tree();
+        let hooks = self.hooks(step, id, lock.tree(), cancel);
+        for staged in self.stage_all(step, &lock, id).await? {
+            opened.extend(pull_request::open(step, &self.repos, &staged, draft, &hooks).await?);
         }
         Ok(opened)
     }

@@ -3,10 +3,12 @@
 mod command;
 mod files;
 mod git;
+mod git_hooks;
 mod merge;
 mod publishing;
 mod pull_request;
 mod required_outputs;
+mod staging;
 mod worktrees;
 
 use std::collections::HashMap;
@@ -132,7 +134,8 @@ impl Environment for LocalEnvironment {
         handler: &dyn StepHandler,
     ) -> Result<StepResult, StepError> {
         let refs_before = self.refs_before(step);
-        let result = required_outputs::run_and_check(self, step, handler).await;
+        let work = Box::pin(required_outputs::run_and_check(self, step, handler));
+        let result = self.recording_changes(step, work).await;
         let published = self.publish_refs(step, refs_before).await;
         let result = result.and_then(|result| Ok(published.map(|()| result)?));
         let keeps_edits = match &result {

@@ -1,26 +1,28 @@
 //! Pushes one repository, and opens its pull request on its forge.
 
-use tokio_util::sync::CancellationToken;
-
 use super::Repositories;
-use super::git::stage_changes;
+use super::git::push;
+use super::staging::Staged;
 use crate::agent::{StepError, Suspend};
 use crate::env::{OpenedPullRequest, PullRequestDraft, Step};
 use crate::forge::PullRequestSpec;
-use crate::git::{Checkout, CommitHooks};
+use crate::git::{CommitOptions, HookRunner};
 use crate::model::{Fault, FaultKind};
 
 /// Returns `None` if the git branch has no commit to propose.
 pub(super) async fn open(
     step: &Step<'_>,
     repos: &Repositories,
-    checkout: &Checkout<'_>,
+    Staged { checkout, has_changes }: &Staged<'_>,
     draft: &PullRequestDraft,
-    cancel: &CancellationToken,
+    hooks: &dyn HookRunner,
 ) -> Result<Option<OpenedPullRequest>, StepError> {
+    let (cancel, redactor) = (hooks.cancel(), &step.driver().redactor);
     // Nothing is committed in the user's own checkout, which may hold work of theirs.
-    if checkout.name().is_some() && stage_changes(step, checkout).await? {
-        checkout.commit(&draft.title, CommitHooks::Usual(cancel)).await?;
+    if checkout.name().is_some() && *has_changes {
+        checkout
+            .commit(&draft.title, CommitOptions { hooks: Some(hooks), signs: true, redactor })
+            .await?;
     } else if checkout.has_changes().await? {
         step.warn("uncommitted changes are not in the pull request".to_owned());
     }
@@ -40,18 +42,12 @@ pub(super) async fn open(
         );
         return Err(Fault::error(FaultKind::Forge, message).into());
     }
-    let [is_ahead, has_user_commits] = remote.ahead_of(&base).await?;
+    let is_ahead = remote.is_ahead_of(&base).await?;
     let was_pushed = remote.was_pushed().await?;
     if is_ahead {
-        remote.push().await?;
+        push(step, &remote, hooks).await?;
     } else if !was_pushed {
         return Ok(None);
-    }
-    if is_ahead && has_user_commits {
-        step.warn(format!(
-            "the pull request also holds the commits that the run started from, which are not \
-             pushed to {base}"
-        ));
     }
     let request = PullRequestSpec {
         head: &remote.branch,

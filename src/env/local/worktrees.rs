@@ -178,7 +178,9 @@ impl LocalEnvironment {
                 && section.is_some_and(is_wanted)
                 && last_pushed.insert(name.to_owned(), tip.clone()) != Some(tip)
             {
-                checkout.remote(section, &repos.forges, step.cancel).await?.push().await?;
+                let target = checkout.remote(section, &repos.forges, step.cancel).await?;
+                let hooks = self.hooks(step, ScopeId::ROOT, Some(&tree), step.cancel);
+                super::git::push(step, &target, &hooks).await?;
             }
         }
         Ok(())

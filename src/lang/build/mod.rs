@@ -208,6 +208,7 @@ impl PipelineBuilder<'_> {
         WorkspaceRules {
             uses_worktree: self.read(own, "workspace", values::workspace),
             include: own.text("workspace.include").map(str::to_owned),
+            scratch: own.text("workspace.scratch").map(str::to_owned),
             setup: own.text("workspace.setup").map(str::to_owned),
             is_setup_unconfined: self.read(own, "workspace.setup_sandbox", values::switch)
                 == Some(false),

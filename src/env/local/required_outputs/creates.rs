@@ -36,6 +36,8 @@ pub(super) struct Creates {
     paths: Vec<RequiredPath>,
     /// The folder that holds the marker files.
     markers: PathBuf,
+    /// The root of the step's workspace.
+    root: PathBuf,
     home: PathBuf,
     run_folder: PathBuf,
 }
@@ -49,15 +51,20 @@ impl Creates {
             && paths.iter().all(|path| path.absolute.starts_with(env.workspace_root(step)));
         let markers =
             if is_private { run_folder.join(".unfinished") } else { home.join("unfinished") };
-        Self { paths, markers, home, run_folder }
+        Self { paths, markers, root: env.workspace_root(step), home, run_folder }
     }
 
     /// Whether the step can be skipped because all its paths exist and are finished.
     pub async fn should_skip(&self, step: &Step<'_>) -> Result<bool, StepError> {
-        if self.paths.is_empty() || !step.pending.is_untouched {
+        let relative = self.paths.iter().map(|it| it.absolute.strip_prefix(&self.root));
+        let paths: Vec<_> = relative.flatten().map(|it| it.display().to_string()).collect();
+        let is_untouched = step.pending.is_untouched;
+        // A later visit is recorded only if its template has named a new path.
+        let is_known = paths.iter().all(|path| step.pending.own_work.written.contains(path));
+        if self.paths.is_empty() || (!is_untouched && is_known) {
             return Ok(false);
         }
-        if self.paths.iter().all(|path| path.absolute.exists()) {
+        if is_untouched && self.paths.iter().all(|path| path.absolute.exists()) {
             let creates = self.clone();
             let find = move || {
                 creates.paths.iter().find(|it| creates.is_unfinished(&it.absolute)).cloned()
@@ -70,7 +77,7 @@ impl Creates {
                 "an attempt that did not pass may have left {name}, so the step runs"
             ));
         }
-        step.driver().record(Event::CreatesChecked { step: step.pending.id.clone() });
+        step.driver().record(Event::CreatesChecked { step: step.pending.id.clone(), paths });
         Ok(false)
     }
 
