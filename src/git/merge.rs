@@ -103,11 +103,19 @@ pub(super) async fn trees(
         git.set_ref(name, &git.private_commit(tree, &[&base]).await?).await?;
     }
     let [ours, theirs] = [&our_name, &their_name].map(|name| name.trim_start_matches("refs/"));
-    let merged = commits(worktree, ours, theirs).await;
-    // The refs hold uncommitted files, which `git push --mirror` in a worktree would send.
-    let deletions = format!("delete {our_name}\ndelete {their_name}\n");
-    let _ = git.call("update-ref --stdin").input(&deletions).run().await;
-    merged
+    let (tree, conflicts) = commits(worktree, ours, theirs).await?;
+    // The refs hold uncommitted files, which `git push --mirror` in a worktree would send. They stay
+    // only while someone may need them to resolve a conflict.
+    if conflicts.is_empty() && worktree.repo.is_private {
+        let mut names =
+            git.refs_under(&format!("{}/into-{}", worktree.refs, worktree.tree)).await?;
+        // Any other ref is from an earlier conflict, whose other side is `our_name`.
+        let has_had_conflict = names.len() > 2;
+        names.retain(|name| *name == their_name || !has_had_conflict);
+        let deletions: String = names.iter().map(|name| format!("delete {name}\n")).collect();
+        git.call("update-ref --stdin").input(&deletions).run().await?;
+    }
+    Ok((tree, conflicts))
 }
 
 pub(super) async fn commits(

@@ -6,7 +6,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::run_repository::{exists, write_file};
+use super::run_repository::{exists, link_base, write_file};
 use super::worktree::Worktree;
 use super::{Error, Git, Result, Tree, merge};
 use crate::model::RepoSnapshot;
@@ -14,7 +14,7 @@ use crate::model::RepoSnapshot;
 /// The commit that the run last published. While the next is being published, a second line has
 /// that one, so that the run recognizes either after a crash.
 pub(super) const PUBLISHED_FILE: &str = "published";
-/// The user's latest commit to the git branch, which everything that is published must contain.
+/// The user's latest commit to the git branch, for as long as the branch contains it.
 pub(super) const USER_COMMIT_FILE: &str = "user-commit";
 
 /// The two copies of the git branch.
@@ -67,18 +67,19 @@ impl Worktree {
     }
 
     /// A commit of the user's that the run's copy of the git branch does not take into account.
-    async fn missing_commit(&self, user: &Git, tips: &Tips) -> Result<Option<String>> {
+    /// `was_rescued` means that the branch has been reset to a snapshot, which may predate the commit.
+    async fn missing_commit(&self, tips: &Tips, was_rescued: bool) -> Result<Option<String>> {
         let wanted = match self.moved_by_user(tips) {
             Some(theirs) if *theirs == tips.ours => return Ok(None),
             Some(theirs) => {
-                self.shared.fetch_objects(&user.cwd, &[theirs]).await?;
+                link_base(&self.repo)?;
                 // The run has added nothing, so the user's version stands, even if it drops commits.
                 if self.is_published(&tips.ours) {
                     return Ok(Some(theirs.clone()));
                 }
                 Some(theirs.clone())
             }
-            None => self.recorded(USER_COMMIT_FILE).pop(),
+            None => self.recorded(USER_COMMIT_FILE).pop().filter(|_| was_rescued),
         };
         match wanted {
             Some(commit) if !self.shared.is_ancestor(&commit, &tips.ours).await? => {
@@ -97,17 +98,19 @@ impl Worktree {
         self.recorded(PUBLISHED_FILE) == [commit]
     }
 
-    /// Moves the git branch in the user's repository to where it is in the run's.
-    pub(super) async fn publish(&self) -> Result<()> {
-        let Some((user, branch)) = self.publishes_to() else { return Ok(()) };
-        let Some(tips) = self.tips(&user, &branch).await? else { return Ok(()) };
+    /// Moves the git branch in the user's repository to where it is in the run's. Returns a warning
+    /// if that replaces a commit of the user's.
+    pub(super) async fn publish(&self) -> Result<Option<String>> {
+        let Some((user, branch)) = self.publishes_to() else { return Ok(None) };
+        let Some(tips) = self.tips(&user, &branch).await? else { return Ok(None) };
         let Tips { ours, theirs, checked_out_in } = &tips;
-        if let Some(commit) = self.missing_commit(&user, &tips).await? {
-            return if self.is_published(ours) { Ok(()) } else { Err(self.diverged(&commit)) };
+        if let Some(commit) = self.missing_commit(&tips, false).await? {
+            return if self.is_published(ours) { Ok(None) } else { Err(self.diverged(&commit)) };
         }
         if let Some(theirs) = self.moved_by_user(&tips) {
             self.record(USER_COMMIT_FILE, &[theirs])?;
         }
+        let warning = self.keep_rewritten_commit(&user, ours).await?;
         if theirs.as_ref() != Some(ours) {
             user.fetch_objects(&self.repo.git_dir, &[ours]).await?;
             self.shared.publish_lfs_objects(&self.repo, &[ours]).await?;
@@ -124,7 +127,24 @@ impl Worktree {
                 }
             }
         }
-        self.record(PUBLISHED_FILE, &[ours])
+        self.record(PUBLISHED_FILE, &[ours]).map(|()| warning)
+    }
+
+    /// A step may rewrite the user's commits along with the run's, as a squash does. The originals
+    /// then get a ref in the user's repository.
+    async fn keep_rewritten_commit(&self, user: &Git, tip: &str) -> Result<Option<String>> {
+        let Some(commit) = self.recorded(USER_COMMIT_FILE).pop() else { return Ok(None) };
+        if self.shared.is_ancestor(&commit, tip).await? {
+            return Ok(None);
+        }
+        let name = format!("{}/yours/{}", self.refs, commit.get(..8).unwrap_or_default());
+        user.fetch_objects(&self.repo.git_dir, &[&commit]).await?;
+        user.set_ref(&name, &commit).await?;
+        let _ = fs::remove_file(self.repo.git_dir.join(USER_COMMIT_FILE));
+        let branch = &self.repo.branch;
+        Ok(Some(format!(
+            "your commits on {branch} have been rewritten; the originals are in {name}"
+        )))
     }
 
     /// Updates a checkout of the user's along with its git branch. If only the ref moved, their next
@@ -157,10 +177,13 @@ impl Worktree {
 
     /// The run's tip, and a commit that also has what the user has committed to their copy of the git
     /// branch. `None` if the run lacks nothing.
-    pub(super) async fn tip_with_users_commits(&self) -> Result<Option<[String; 2]>> {
+    pub(super) async fn tip_with_users_commits(
+        &self,
+        was_rescued: bool,
+    ) -> Result<Option<[String; 2]>> {
         let Some((user, branch)) = self.publishes_to() else { return Ok(None) };
         let Some(tips) = self.tips(&user, &branch).await? else { return Ok(None) };
-        let Some(theirs) = self.missing_commit(&user, &tips).await? else { return Ok(None) };
+        let Some(theirs) = self.missing_commit(&tips, was_rescued).await? else { return Ok(None) };
         let (git, ours) = (&self.shared, tips.ours);
         if self.is_published(&ours) || git.is_ancestor(&ours, &theirs).await? {
             return Ok(Some([ours, theirs]));
@@ -178,8 +201,14 @@ impl Worktree {
 
     /// Brings the user's commits into the worktree, and keeps its uncommitted work. Returns whether
     /// there were any.
-    async fn take_users_commits(&mut self, latest: Option<&RepoSnapshot>) -> Result<bool> {
-        let Some([old, new]) = self.tip_with_users_commits().await? else { return Ok(false) };
+    async fn take_users_commits(
+        &mut self,
+        latest: Option<&RepoSnapshot>,
+        was_rescued: bool,
+    ) -> Result<bool> {
+        let Some([old, new]) = self.tip_with_users_commits(was_rescued).await? else {
+            return Ok(false);
+        };
         let current = self.capture(latest).await?;
         // A step has left the git branch. The next commit returns to it, and takes them then.
         if current.head != old {
@@ -199,11 +228,11 @@ impl Worktree {
 impl Tree {
     /// Brings in what the user has committed to the run's git branches in their own repositories.
     /// Returns a notice for each branch that has changed.
-    pub async fn take_users_commits(&mut self) -> Result<Vec<String>> {
+    pub async fn take_users_commits(&mut self, was_rescued: bool) -> Result<Vec<String>> {
         let mut notices = Vec::new();
         for worktree in &mut self.worktrees {
             let latest = self.record.as_ref().and_then(|it| it.latest.get(&worktree.repo.name));
-            if worktree.take_users_commits(latest).await? {
+            if worktree.take_users_commits(latest, was_rescued).await? {
                 let branch = &worktree.repo.branch;
                 notices
                     .push(format!("{branch} has moved, and the run continues with your commits"));
@@ -212,23 +241,24 @@ impl Tree {
         Ok(notices)
     }
 
-    /// Publishes the git branches that have moved. One that fails does not hold back the others.
-    pub async fn publish(&self) -> Result<()> {
-        let mut result = Ok(());
+    /// Publishes the git branches that have moved, and returns warnings.
+    pub async fn publish(&self) -> Result<Vec<String>> {
+        let mut results = Vec::new();
         for worktree in &self.worktrees {
             if worktree.has_unpublished_commits().await? {
-                result = result.and(worktree.publish().await);
+                // One that fails must not hold back the others.
+                results.push(worktree.publish().await);
             }
         }
-        result
+        results.into_iter().filter_map(Result::transpose).collect()
     }
 
     /// Like [`Self::publish`], but also creates a git branch again that the user has deleted.
-    pub async fn publish_all(&self) -> Result<()> {
-        let mut result = Ok(());
+    pub async fn publish_all(&self) -> Result<Vec<String>> {
+        let mut results = Vec::new();
         for worktree in &self.worktrees {
-            result = result.and(worktree.publish().await);
+            results.push(worktree.publish().await);
         }
-        result
+        results.into_iter().filter_map(Result::transpose).collect()
     }
 }

@@ -33,7 +33,7 @@ impl Workspace {
             write_file(&repo.git_dir.join(STOPPED_REFS_FILE), &read_refs(repo))?;
             install_hook(repo)?;
         }
-        published
+        published.map(drop)
     }
 
     /// Publishes the tags and git branches that the user has made in the worktrees since the run

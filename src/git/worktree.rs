@@ -172,7 +172,7 @@ impl Worktree {
         {
             self.set_snapshot_ref(saved).await?;
         }
-        self.publish().await?;
+        warnings.extend(self.publish().await?);
         self.mark(CREATED_MARKER).map(|()| warnings)
     }
 
@@ -183,7 +183,7 @@ impl Worktree {
         branch: &str,
         wanted: &mut RepoSnapshot,
     ) -> Result<Option<String>> {
-        if let Some([_, merged]) = self.tip_with_users_commits().await? {
+        if let Some([_, merged]) = self.tip_with_users_commits(false).await? {
             self.shared.set_ref(branch, &merged).await?;
         }
         let Some(tip) = self.shared.resolve(branch).await? else {

@@ -86,7 +86,7 @@ pub(crate) fn describe(record: &EventRecord) -> String {
             format!("warning: no snapshot could be taken: {reason}")
         }
         Event::Rescued { refs, .. } => format!(
-            "the files are back at the last snapshot; what the crash left is saved as {}",
+            "the files are back at the last snapshot; git in the worktree has what the crash left as {}",
             refs.join(", ")
         ),
         Event::Merged(merged) => {

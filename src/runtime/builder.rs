@@ -74,9 +74,13 @@ pub(crate) async fn build_run(engine: &Engine, spec: RunSpec<'_>) -> Result<Run,
             if engine.worker_context.is_none()
                 && let Some(workspace) = prepared.target.workspace()
             {
-                resumption.facts =
+                let recovered =
                     workspace_setup::recover(workspace, &journal.state, &mut prepared.notices)
-                        .await?;
+                        .await;
+                if recovered.is_err() {
+                    let _ = workspace.close_repositories().await;
+                }
+                resumption.facts = recovered?;
             }
             resumption.settings = if_changed(settings, &journal.state);
             journal.redactor = prepared.redactor.clone();

@@ -17,7 +17,7 @@ use crate::runtime::load::{self, LoadedPipeline, runnable};
 use crate::runtime::open::{check_arguments, checked_inputs, new_id, recompile, would_end_again};
 use crate::runtime::options::updated_settings;
 use crate::runtime::wiring::config_of;
-use crate::runtime::workspace_setup::{git_for, plan_layout};
+use crate::runtime::workspace_setup::{canonical_home, git_for, inherit_repositories, plan_layout};
 use crate::runtime::{Engine, Error, History, Options, Run, answers};
 use crate::store::RunFolder;
 
@@ -88,6 +88,7 @@ pub(super) async fn fork(
         setup.workspace =
             plan_layout(engine, &id, &setup, &pipeline, &settings, options, &mut notices).await?;
     }
+    inherit_repositories(&mut setup, &canonical_home(engine)?, &from);
     notices.extend(unrestored_warnings(&state, &setup, &cli_agents, is_changed));
     if state.settings.remote.is_none() {
         notices.extend(unsaved_file_warnings(&history, &from, &state).await);

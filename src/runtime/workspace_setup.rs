@@ -1,6 +1,6 @@
 //! Where a run works: plans its worktrees at the start, and recovers them on `resume`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub(super) use crate::config::files::resolve_links;
@@ -12,7 +12,7 @@ use crate::lang::template::Templates;
 use crate::lang::values;
 use crate::machine::State;
 use crate::model::{
-    Context, Event, Pipeline, RunId, ScopeId, Settings, Setup, WorkspaceLayout, text,
+    Context, Event, Pipeline, Repo, RunId, ScopeId, Settings, Setup, WorkspaceLayout, text,
 };
 use crate::runtime::wiring::config_of;
 use crate::runtime::{Engine, Error, Options};
@@ -139,6 +139,19 @@ pub(super) async fn repositories(
     Ok(Repositories::new(workspace, git, forges, config.workspace.clone()))
 }
 
+/// Makes a fork start from the repositories of the run `parent`. The layout at the fork's turn may be
+/// that of an earlier ancestor, which `cleanup` may have removed.
+pub(super) fn inherit_repositories(setup: &mut Setup, home: &Path, parent: &RunId) {
+    let Some(layout) = &mut setup.workspace else { return };
+    for repo in Arc::make_mut(layout).repos.iter_mut().filter(|repo| repo.is_private) {
+        let name = repo.git_dir.file_name().unwrap_or_default();
+        let git_dir = Repo::folder_of_run(home, parent).join(name);
+        if git_dir.is_dir() {
+            repo.parent_git_dir = Some(git_dir);
+        }
+    }
+}
+
 /// Refuses a run that has lost the repository for its git branch, or the one with its snapshots.
 fn check_repositories_exist(
     layout: &WorkspaceLayout,
@@ -146,9 +159,13 @@ fn check_repositories_exist(
 ) -> Result<(), BadInput> {
     let published = layout.repos.iter().filter(|repo| !repo.has_exact_snapshots);
     let published = published.filter_map(|repo| Some((repo.user_repository()?, &repo.checkout)));
-    // For a fork, `state` is still that of its parent.
-    let recorded = state.filter(|state| !state.trees.is_empty()).and_then(|it| it.setup.layout());
-    let recorded = recorded.iter().flat_map(|it| &it.repos).map(|it| (&*it.git_dir, &it.git_dir));
+    // A fork that is starting has its parent's state, and takes the snapshots from its repository.
+    let is_starting = state.and_then(|it| it.setup.layout()).is_none_or(|it| **it != *layout);
+    let has_snapshots = state.is_some_and(|state| !state.trees.is_empty());
+    let recorded = layout.repos.iter().filter(|_| has_snapshots).filter_map(|repo| {
+        let git_dir = if is_starting { repo.parent_git_dir.as_ref()? } else { &repo.git_dir };
+        Some((git_dir.as_path(), git_dir))
+    });
     match published.chain(recorded).find(|(git_dir, _)| !git_dir.is_dir()) {
         Some((_, gone)) => {
             let message = format!("the run's repository {} is gone", gone.display());
@@ -222,7 +239,7 @@ pub(super) async fn recover(
             if crashed.contains(&id) {
                 facts.extend(tree.rescue().await?);
             }
-            match tree.take_users_commits().await {
+            match tree.take_users_commits(crashed.contains(&id)).await {
                 Ok(taken) => notices.extend(taken),
                 Err(error) if facts.is_empty() => return Err(error.into()),
                 // A rescue must be recorded. The run meets the error again when it next commits.
@@ -230,7 +247,7 @@ pub(super) async fn recover(
             }
             // Snapshot the user's edits, so that recovery from a later crash does not undo them.
             facts.extend(tree.snapshot().await);
-            notices.extend(tree.publish_all().await.err().map(|error| error.to_string()));
+            notices.extend(tree.publish_all().await.unwrap_or_else(|it| vec![it.to_string()]));
         }
     }
     Ok(facts)

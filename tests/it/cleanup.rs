@@ -31,7 +31,7 @@ fn left_of(project: &Project, ran: &Ran) -> String {
     let parts = [
         ("worktree", ran.worktree().exists() || is_listed),
         ("branch", has_ref(format!("refs/heads/{}", ran.branch()))),
-        ("refs", has_ref(format!("refs/orchestra/{}", ran.id()))),
+        ("snapshots", project.home().join("git").join(ran.id()).exists()),
         ("log", ran.folder().exists() || project.orchestra("status").stdout.contains(ran.id())),
     ];
     parts.iter().filter(|it| it.1).map(|it| it.0).collect::<Vec<_>>().join(" ")
@@ -45,7 +45,7 @@ fn a_finished_run_loses_its_worktree_and_nothing_else() {
     project.sh("git worktree add -q ../mine && rm -r ../mine");
     let cleaned = project.orchestra(&format!("cleanup {}", first.id()));
     cleaned.exits(0).prints(&format!("{}  removed its worktree", first.id()));
-    assert_eq!(left_of(&project, &first), "branch refs log");
+    assert_eq!(left_of(&project, &first), "branch snapshots log");
     assert!(second.worktree().exists() && project.sh("git worktree list").contains("mine"));
     assert_eq!(project.committed(&first, "f"), "work");
 
@@ -63,9 +63,9 @@ fn another_projects_runs_go_only_with_all() {
     let project = doing("true");
     let ran = project.run();
     project.sh("git init -q ../other; cd ../other; orchestra cleanup --older-than 1ms --force");
-    assert_eq!(left_of(&project, &ran), "worktree branch refs log");
+    assert_eq!(left_of(&project, &ran), "worktree branch snapshots log");
     project.sh("cd ../other; orchestra cleanup --all");
-    assert_eq!(left_of(&project, &ran), "branch refs log");
+    assert_eq!(left_of(&project, &ran), "branch snapshots log");
 }
 
 #[test]
@@ -75,11 +75,11 @@ fn a_live_run_is_left_even_by_force_and_a_killed_one_is_left_to_resume() {
     wait_until("the step", || project.path("../busy").exists());
     let ran = project.orchestra("show last --json");
     project.orchestra(&format!("{OLD} --force")).exits(0);
-    assert_eq!(left_of(&project, &ran), "worktree branch refs log");
+    assert_eq!(left_of(&project, &ran), "worktree branch snapshots log");
     running.end_with(Signal::KILL);
     project.orchestra(OLD).exits(0).prints("kept: it is interrupted, not finished");
     project.write("../go", "");
-    assert_eq!(left_of(&project, &ran), "worktree branch refs log");
+    assert_eq!(left_of(&project, &ran), "worktree branch snapshots log");
     project.resume().succeeds();
 }
 
@@ -96,7 +96,7 @@ fn a_paused_run_goes_only_by_age_and_force_together() {
     let (project, ran) = paused();
     project.orchestra("cleanup --force").exits(0);
     project.orchestra(OLD).exits(0).prints("kept: it is paused, not finished");
-    assert_eq!(left_of(&project, &ran), "worktree branch refs log");
+    assert_eq!(left_of(&project, &ran), "worktree branch snapshots log");
     project.orchestra(&format!("{OLD} --force")).exits(0).prints("removed the run");
     assert_eq!(left_of(&project, &ran), "");
 }
@@ -127,7 +127,7 @@ fn only_runs_of_that_age_are_removed_with_or_without_a_worktree() {
     let project = doing("true");
     let (ran, here) = (project.run(), project.orchestra("run p.dot --json --workspace here"));
     project.orchestra("cleanup --older-than 1d").exits(0);
-    assert_eq!(left_of(&project, &ran), "branch refs log");
+    assert_eq!(left_of(&project, &ran), "branch snapshots log");
     assert!(here.folder().exists());
     project.orchestra("cleanup --older-than soon").exits(2);
     project.orchestra(OLD).exits(0);
@@ -145,13 +145,13 @@ fn uncommitted_work_is_kept_without_force() {
     let cleaned = project.orchestra(OLD);
     for ran in [&failed, &edited] {
         cleaned.exits(0).prints(&format!("kept: uncommitted work in {}", ran.worktree().display()));
-        assert_eq!(left_of(&project, ran), "worktree branch refs log");
+        assert_eq!(left_of(&project, ran), "worktree branch snapshots log");
     }
     cleaned.says("--force");
     project.orchestra("cleanup --force").exits(0);
-    assert_eq!(left_of(&project, &edited), "branch refs log");
+    assert_eq!(left_of(&project, &edited), "branch snapshots log");
     project.orchestra(OLD).prints("kept: uncommitted work in its snapshots");
-    assert_eq!(left_of(&project, &failed), "branch refs log");
+    assert_eq!(left_of(&project, &failed), "branch snapshots log");
 }
 
 #[test]
@@ -172,7 +172,7 @@ fn an_unmerged_branch_is_kept_without_force_even_if_a_fork_has_its_commits() {
     let project = doing("touch f; git add f; git commit -qm Work");
     let (ran, fork) = (project.run(), project.orchestra("fork last --at b --json"));
     project.orchestra(OLD).exits(0).prints(&format!("kept: the unmerged branch {}", ran.branch()));
-    assert_eq!([&ran, &fork].map(|it| left_of(&project, it)), ["branch refs log"; 2]);
+    assert_eq!([&ran, &fork].map(|it| left_of(&project, it)), ["branch snapshots log"; 2]);
     project.orchestra(&format!("{OLD} --force")).exits(0);
     assert_eq!([&ran, &fork].map(|it| left_of(&project, it)), [""; 2]);
 }
@@ -183,7 +183,7 @@ fn commits_on_a_detached_head_are_unmerged_work_too() {
         failing_after("git checkout --detach; touch f; git add f; git commit -m Work");
     let commit = project.sh(&format!("git -C '{}' rev-parse HEAD", ran.worktree().display()));
     project.orchestra(OLD).exits(0);
-    assert_ne!(project.sh(&format!("git for-each-ref --contains {commit}")), "");
+    assert_ne!(project.in_run_repository(&format!("for-each-ref --contains {commit}")), "");
 }
 
 #[test]
@@ -208,7 +208,7 @@ fn a_branch_that_the_user_has_checked_out_stays_even_by_force() {
     project.sh(&format!("orchestra cleanup && git checkout -q {}", ran.branch()));
     let cleaned = project.orchestra(&format!("{OLD} --force --json"));
     assert_ne!(cleaned.exits(1).json["runs"][0]["error"], Value::Null);
-    assert_eq!(left_of(&project, &ran), "branch refs log");
+    assert_eq!(left_of(&project, &ran), "branch snapshots log");
     assert_eq!(project.sh("git status --porcelain"), "");
 }
 
@@ -245,4 +245,74 @@ fn a_fork_outlives_its_parent_with_all_the_history_that_they_share() {
     assert_eq!(project.committed(resumed.succeeds(), "g"), "4");
     let earlier = project.orchestra(&format!("fork {} --at b --json", fork.id()));
     earlier.succeeds().holds("tools.b.output", "1\n2\n3");
+}
+
+#[test]
+fn read_only_folders_go_with_the_worktree_and_the_run() {
+    let project = doing(
+        "for d in deps $ORCHESTRA_RUN_DIR/cache; do mkdir -p $d/a/b; touch $d/a/b/f; chmod 0 $d/a/b; chmod 500 $d/a $d; done",
+    );
+    project.write(".git/info/exclude", "deps\n");
+    let ran = project.run();
+    ran.succeeds();
+    // Permissions do not stop root, unless it gives up the capabilities that override them.
+    let limited =
+        "$([ $UID = 0 ] && command -v setpriv > /dev/null && echo setpriv --bounding-set=-all)";
+    project.sh(&format!("{limited} orchestra cleanup"));
+    assert_eq!(left_of(&project, &ran), "branch snapshots log");
+    project.sh(&format!("{limited} orchestra {OLD}"));
+    assert_eq!(left_of(&project, &ran), "");
+}
+
+#[test]
+fn a_run_with_a_damaged_log_goes_by_force_and_leaves_its_branch_and_other_runs() {
+    for damage in [
+        "DELETE FROM turns WHERE number = 3",
+        "DELETE FROM turns WHERE number = 1; UPDATE runs SET summary = '{'",
+    ] {
+        let project = doing("echo work > f");
+        let damaged = project.run();
+        project.in_store(damage);
+        let healthy = project.run();
+        project.orchestra(OLD).exits(0).prints("kept: its log is damaged");
+        project.orchestra("cleanup --force --older-than 1d").exits(0);
+        project.orchestra("cleanup --force --dry-run").exits(0).prints("would remove the run");
+        assert_eq!(left_of(&project, &damaged), "worktree branch snapshots log");
+        project.orchestra("cleanup --force").exits(0).prints("removed the run");
+        assert_eq!(left_of(&project, &damaged), "branch");
+        assert_eq!(left_of(&project, &healthy), "branch snapshots log");
+    }
+}
+
+#[test]
+fn a_damaged_run_that_has_only_its_log_needs_no_force() {
+    let project = commands("start -> a -> exit");
+    let ran = project.run();
+    project.in_store("DELETE FROM turns WHERE number = 2");
+    project.orchestra(&format!("cleanup {}", ran.id())).exits(0).prints("removed the run");
+    assert!(!ran.folder().exists());
+    assert_eq!(project.orchestra("status --json").json, json!([]));
+}
+
+#[test]
+fn a_run_whose_repositories_are_damaged_goes_by_force() {
+    for damage in ["rm -rf .git", "rm -rf ~/home/git/*", "rm -rf ~/home/git/*/*.git/{base,steps}"] {
+        let project = doing("echo work > f");
+        let ran = project.run();
+        project.sh(damage);
+        project.orchestra(OLD);
+        assert!(ran.folder().exists(), "{damage}");
+        project.orchestra(&format!("{OLD} --force")).exits(0).prints("removed the run");
+        let left = [ran.worktree(), ran.folder(), project.home().join("git").join(ran.id())];
+        assert!(left.iter().all(|it| !it.exists()), "{damage}");
+    }
+}
+
+#[test]
+fn a_stash_in_the_worktree_keeps_the_run() {
+    let project = doing("true");
+    let ran = project.run();
+    project.sh(&format!("cd '{}'; touch idea; {AS_USER} stash -qu", ran.worktree().display()));
+    project.orchestra(OLD).exits(0).prints("kept: a stash in");
+    assert_eq!(project.in_run_repository("ls-tree --name-only stash^3"), "idea");
 }

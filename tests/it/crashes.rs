@@ -51,7 +51,9 @@ fn no_command_starts_in_a_new_tree_before_its_first_snapshot_is_durable() {
         wait_until("the second tree", || project.path("../ready").exists());
         let busy = project.block_store_writes().unwrap();
         project.write("../go", "");
-        wait_until("its snapshot", || project.sh("git for-each-ref refs/orchestra | wc -l") == "2");
+        wait_until("its snapshot", || {
+            project.in_run_repository("for-each-ref refs/worktree/snapshots | wc -l") == "2"
+        });
         // Time for a command that does not wait to make its edit.
         std::thread::sleep(Duration::from_millis(500));
         running.end_with(Signal::KILL);

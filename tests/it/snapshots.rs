@@ -33,7 +33,7 @@ fn crash(project: &Project, arguments: &str) {
 fn versions(project: &Project) -> Vec<String> {
     let turns = project.turns("snapshot");
     let commits = turns.iter().map(|it| it["repos"]["my-project"]["commit"].as_str().unwrap());
-    commits.map(|commit| project.sh(&format!("git show {commit}:f"))).collect()
+    commits.map(|commit| project.in_run_repository(&format!("show {commit}:f"))).collect()
 }
 
 fn rescue_ref(ran: &Ran) -> &str {
@@ -119,7 +119,8 @@ fn a_crash_leaves_a_named_rescue_ref_and_the_step_starts_clean() {
     crash(&project, "run p.dot");
     let ran = project.resume();
     assert_eq!(project.committed(ran.succeeds(), "f"), "old\na\nb");
-    assert_eq!(project.sh(&format!("git show {}:f", rescue_ref(&ran))), "old\na\nb");
+    let show = format!("git -C '{}' show {}:f", ran.worktree().display(), rescue_ref(&ran));
+    assert_eq!(project.sh(&show), "old\na\nb");
     assert_eq!(project.read("../ran"), "x");
 }
 
@@ -134,7 +135,7 @@ fn a_crash_while_git_makes_the_first_refs_leaves_no_lock_in_the_way() {
             before=$word
         done
         PATH=${PATH#*:} exec git "$@""#;
-    for name in ["refs/heads/", "refs/orchestra/"] {
+    for name in ["refs/heads/", "refs/worktree/"] {
         let project = steps("echo a >> f", "true").file("../bin/git", git).in_git();
         let script = format!("chmod +x ~/bin/git; REF={name} PATH=~/bin:$PATH orchestra run p.dot");
         project.bash(&format!("{script}; exit $?")).exits(137);

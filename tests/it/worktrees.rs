@@ -17,7 +17,7 @@ fn working(script: &str, graph: &str) -> Project {
 
 /// All that the user would notice a change in.
 fn checkout(project: &Project) -> Vec<(String, u32, Vec<u8>)> {
-    let theirs = ["objects", "worktrees", "refs/orchestra", "refs/heads/orchestra"];
+    let theirs = ["objects", "refs/heads/orchestra"];
     let mut files = files_under(&project.path(""));
     files.retain(|it| theirs.iter().all(|name| !it.to_string_lossy().contains(name)));
     files.sort();
@@ -177,9 +177,9 @@ fn a_branch_named_orchestra_is_explained() {
 fn a_deleted_worktree_is_made_again_with_its_work() {
     for deletion in [
         "rm -rf TREE",
-        "git worktree remove --force TREE",
-        "git worktree remove --force TREE && git branch -D BRANCH",
-        "rm -rf .git/worktrees",
+        "git -C TREE worktree remove --force .",
+        "rm -rf TREE && git branch -D BRANCH",
+        "rm -rf ~/home/git/*/*.git/worktrees/*",
     ] {
         let project = Project::of_commands(
             r#"workspace=worktree; a [script="echo 1 > f; git add f; git commit -qm Mine; echo 2 > g"]

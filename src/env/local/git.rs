@@ -176,7 +176,7 @@ async fn lock_tree<'a>(
             step.warn(warning);
         }
     }
-    for notice in tree.take_users_commits().await? {
+    for notice in tree.take_users_commits(false).await? {
         step.warn(notice);
     }
     Ok(GitLock::Worktree { tree, cwd })
@@ -289,7 +289,7 @@ impl StepGit for LocalEnvironment {
         let mut result = step.with_timeout(&cancel, work).await;
         if result.is_ok() {
             let tree = workspace.tree(ScopeId::ROOT).lock_owned().await;
-            result = tree.publish_all().await.map_err(StepError::from);
+            result = tree.publish_all().await.map(drop).map_err(StepError::from);
         }
         step.driver().snapshot(Some(&workspace.tree(ScopeId::ROOT)), &step.pending.id).await;
         result

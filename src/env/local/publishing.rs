@@ -30,11 +30,11 @@ impl LocalEnvironment {
         workspace.publish_refs(&earlier, only_new).await
     }
 
-    /// Publishes the run's git branch, if the step has moved it.
-    pub(super) async fn publish_branch(&self, step: &Step<'_>) -> Result<(), git::Error> {
-        let Some(workspace) = self.repos.worktrees() else { return Ok(()) };
+    /// Publishes the run's git branch, if the step has moved it. Returns warnings.
+    pub(super) async fn publish_branch(&self, step: &Step<'_>) -> Result<Vec<String>, git::Error> {
+        let Some(workspace) = self.repos.worktrees() else { return Ok(Vec::new()) };
         if step.pending.place.tree() != ScopeId::ROOT {
-            return Ok(());
+            return Ok(Vec::new());
         }
         let mut tree = workspace.tree(ScopeId::ROOT).lock_owned().await;
         let published = tree.publish().await;
@@ -42,7 +42,7 @@ impl LocalEnvironment {
         if published.is_ok() || step.pending.id.scope != ScopeId::ROOT {
             return published;
         }
-        for notice in tree.take_users_commits().await? {
+        for notice in tree.take_users_commits(false).await? {
             step.warn(notice);
         }
         tree.publish().await

@@ -148,8 +148,8 @@ impl LocalEnvironment {
     /// Saves the step's edits. The snapshot comes last, so that the store commits it together with
     /// the step's end.
     pub(super) async fn save_tree(&self, step: &Step<'_>) {
-        if let Err(error) = self.publish_branch(step).await {
-            step.warn(error.to_string());
+        for warning in self.publish_branch(step).await.unwrap_or_else(|it| vec![it.to_string()]) {
+            step.warn(warning);
         }
         if step.pending.place.trees.is_empty()
             && !step.cancel.is_cancelled()

@@ -25,6 +25,13 @@ impl Project {
         self.bash(script).exits(0).stdout.trim().to_owned()
     }
 
+    /// Runs git in the repository of the latest run that has one.
+    #[track_caller]
+    pub fn in_run_repository(&self, arguments: &str) -> String {
+        let git_dir = r#""$(ls -dt "$ORCHESTRA_HOME"/git/*/*.git | head -1)""#;
+        self.sh(&format!("git --git-dir {git_dir} {arguments}"))
+    }
+
     /// Reads a file from the run's git branch.
     #[track_caller]
     pub fn committed(&self, ran: &Ran, file: &str) -> String {
