@@ -95,6 +95,15 @@ impl DriverHandle {
         }
     }
 
+    /// Call before work that can change files, so that the user's own edits are saved first.
+    pub async fn snapshot_user_edits(&self, tree: Option<&SharedTree>) {
+        if let Some(tree) = tree
+            && let Some(event) = tree.lock().await.snapshot_user_edits().await
+        {
+            self.record(event);
+        }
+    }
+
     /// Waits until every event that has been recorded is durable.
     pub async fn wait_until_durable(&self) -> Result<(), Suspend> {
         self.permit(Work::ToolCall).await.map(drop)

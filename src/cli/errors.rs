@@ -10,6 +10,8 @@ use crate::service::{ENDING, Error, RuntimeError, StoreError, UNRESPONSIVE_HINT}
 
 /// The exit code when the input was refused and nothing ran.
 pub(super) const BAD_INPUT: u8 = 2;
+/// The exit code of a paused run, also used when a run cannot continue without an answer.
+const NEEDS_A_PERSON: u8 = 3;
 
 /// Prints the error, and returns the exit code.
 pub(super) fn report(error: &Error, terminal: &Terminal) -> u8 {
@@ -52,6 +54,14 @@ fn report_runtime_error(error: &RuntimeError, terminal: &Terminal) -> u8 {
         RuntimeError::BadInput(bad) => {
             report_bad_input(bad, terminal);
             return BAD_INPUT;
+        }
+        RuntimeError::HalfDone(run, message) => {
+            let hint = format!(
+                "your files are kept; remove any half-done edits, then: orchestra resume {run} \
+                 --keep-edits"
+            );
+            say(terminal, message, Some(&hint));
+            return NEEDS_A_PERSON;
         }
         RuntimeError::Locked(run) => (
             format!("another process owns run {run}"),

@@ -1,5 +1,6 @@
 //! The commands that drive a run: `run`, `resume`, `fork` and `answer`.
 
+use std::io::{IsTerminal, stderr, stdin};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,13 +10,13 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::live::LiveProgress;
 use super::progress::PlainProgress;
 use super::terminal::run_style;
-use super::{Terminal, summary};
+use super::{Terminal, input, summary};
 use crate::config::BadInput;
 use crate::model::{RunId, RunStatus, value_text};
 use crate::report::{Report, Summary};
 use crate::service::{
     AnswerRequest, AnswerResponse, Error, Finished, ForkRequest, Observer, ResumeRequest,
-    ResumeResponse, Run, Service, StartRequest,
+    ResumeResponse, Run, RuntimeError, Service, StartRequest,
 };
 
 pub(super) async fn start(
@@ -37,7 +38,15 @@ pub(super) async fn resume(
     request: ResumeRequest,
     terminal: &mut Terminal,
 ) -> Result<u8, Error> {
-    match with_slow_notice(service.resume(request), terminal).await? {
+    let confirmed = ResumeRequest { keep_edits: true, ..request.clone() };
+    let mut response = with_slow_notice(service.resume(request), terminal).await;
+    if let Err(Error::Runtime(RuntimeError::HalfDone(run, message))) = &response
+        && may_repeat(message, terminal).await
+    {
+        let request = ResumeRequest { run: run.to_string(), ..confirmed };
+        response = with_slow_notice(service.resume(request), terminal).await;
+    }
+    match response? {
         ResumeResponse::Ready(run) => drive(*run, terminal).await,
         ResumeResponse::AlreadySucceeded(finished) => {
             terminal
@@ -45,6 +54,18 @@ pub(super) async fn resume(
             Ok(conclude(&finished, terminal))
         }
     }
+}
+
+/// Asks whether to run a half-done step again. False if there is no terminal to ask on.
+async fn may_repeat(message: &str, terminal: &Terminal) -> bool {
+    if !stdin().is_terminal() || !stderr().is_terminal() || !input::is_in_foreground() {
+        return false;
+    }
+    input::discard_pending().await;
+    terminal.say(&terminal.safe(message));
+    terminal.say("Run it again on the files as they are now? [y/N]");
+    let answer = input::read_answer().await.unwrap_or_default();
+    ["y", "yes"].contains(&answer.to_lowercase().as_str())
 }
 
 pub(super) async fn fork(

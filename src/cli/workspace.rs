@@ -10,10 +10,11 @@ const MAX_FILES_NAMED: usize = 5;
 
 /// Returns each row's label and text. `diffstats` pairs a repository's name with its diffstat.
 pub(super) fn rows(state: &State, diffstats: &[(String, String)]) -> Vec<(&'static str, String)> {
-    let Some(layout) = &state.setup.workspace else { return Vec::new() };
+    let Some(layout) = state.setup.layout() else { return Vec::new() };
     let (path, record) = (layout.path(ScopeId::ROOT), state.trees.get(&ScopeId::ROOT));
     let mut rows = Vec::from_iter(
-        (path.exists() && !layout.syncs_snapshots()).then(|| ("tree", path.display().to_string())),
+        (path.exists() && !layout.syncs_snapshots() && !layout.is_in_place)
+            .then(|| ("tree", path.display().to_string())),
     );
     let has_succeeded = state.has_succeeded();
     let others = state
@@ -27,7 +28,9 @@ pub(super) fn rows(state: &State, diffstats: &[(String, String)]) -> Vec<(&'stat
             .take(MAX_TREES_SHOWN)
             .map(|(path, name)| ("tree", format!("{} (of {name})", path.display()))),
     );
-    for repo in &layout.repos {
+    for repo in
+        layout.repos.iter().filter(|it| it.user_repository().is_some() && !layout.is_in_place)
+    {
         let Some(saved) = record.and_then(|it| it.latest.get(&repo.name)) else { continue };
         let has_several_repos = layout.repos.len() > 1;
         let in_repo = if has_several_repos { format!(" in {}", repo.name) } else { String::new() };

@@ -15,8 +15,8 @@ use crate::model::{Fault, FaultKind, text};
 /// the step's working folder.
 #[async_trait]
 pub(crate) trait StepGit: Send + Sync {
-    /// The run's worktrees, for the runtime to restore and remove. `None` for a run in the user's
-    /// own folder.
+    /// The run's worktrees, for the runtime to restore and remove. `None` for a run that takes
+    /// no snapshots.
     fn workspace(&self) -> Option<&Arc<Workspace>>;
 
     /// Stages the run's changes, and returns a diff for each repository that has any.

@@ -35,10 +35,11 @@ pub(super) const DEFAULT_IDENTITY: [(&str, &str); 2] =
 
 /// Settings for every git command. They keep git from starting background processes, and make the
 /// objects that the log refers to survive a power cut.
-const BASE_SETTINGS: [&str; 7] = [
+const BASE_SETTINGS: [&str; 8] = [
     "gc.auto=0",
     "maintenance.auto=false",
     "core.fsmonitor=false",
+    "core.ignoreStat=false",
     "core.quotePath=false",
     "core.fsync=committed,reference",
     "core.fsyncMethod=fsync",
@@ -139,7 +140,7 @@ impl Git {
     pub(super) fn call(&self, words: &str) -> GitCommand<'_> {
         let arguments = words.split(' ').map(str::to_owned).collect();
         let (settings, input, cancel, runs_hooks) = Default::default();
-        GitCommand { git: self, settings, arguments, input, cancel, runs_hooks }
+        GitCommand { git: self, settings, arguments, input, cancel, runs_hooks, input_file: None }
     }
 
     /// Fails if git is too old. Returns the output of `git version`.
@@ -149,7 +150,7 @@ impl Git {
         let mut numbers = text.split([' ', '.']).filter_map(|word| word.parse::<u32>().ok());
         match numbers.next().zip(numbers.next()) {
             Some(version) if version < MIN_VERSION => {
-                Err(Error::new(format!("{text} is too old for a worktree")).fix(wanted))
+                Err(Error::new(format!("{text} is too old")).fix(wanted))
             }
             _ => Ok(text),
         }
@@ -217,7 +218,8 @@ pub(super) struct GitCommand<'a> {
     git: &'a Git,
     settings: Vec<String>,
     arguments: Vec<String>,
-    input: Option<&'a str>,
+    input: Option<&'a [u8]>,
+    input_file: Option<&'a Path>,
     cancel: CancellationToken,
     runs_hooks: bool,
 }
@@ -263,7 +265,15 @@ impl<'a> GitCommand<'a> {
         self
     }
 
+    pub fn input_file(self, path: &'a Path) -> Self {
+        Self { input_file: Some(path), ..self }
+    }
+
     pub fn input(self, input: &'a str) -> Self {
+        self.input_bytes(input.as_bytes())
+    }
+
+    pub fn input_bytes(self, input: &'a [u8]) -> Self {
         Self { input: Some(input), ..self }
     }
 
@@ -302,14 +312,14 @@ impl<'a> GitCommand<'a> {
             BASE_SETTINGS.into_iter().chain(no_hooks).map(str::to_owned).chain(self.settings);
         let arguments: Vec<_> =
             settings.flat_map(|it| ["-c".to_owned(), it]).chain(self.arguments).collect();
-        let input = self.input.map(|text| {
+        let input = self.input.map(|bytes| {
             let mut file = tempfile::NamedTempFile::new()?;
-            file.write_all(text.as_bytes()).map(|()| file)
+            file.write_all(bytes).map(|()| file)
         });
         let input = input.transpose().map_err(spawn_error)?;
         let job = Job {
             variables: git.variables.clone(),
-            stdin: input.as_ref().map(|file| file.path()),
+            stdin: input.as_ref().map(|file| file.path()).or(self.input_file),
             timeout: Git::COMMAND_TIMEOUT,
             ..Job::new(Program::Command("git", &arguments), &git.cwd, &git.shared.environment)
         };

@@ -2,14 +2,17 @@
 //!
 //! Snapshots hold the list, so it follows the files into forks, parallel branches and workers.
 //! Each file is also unmerged in git's index, so that `git status` shows it and `git add`
-//! resolves it.
+//! resolves it. The user's own index is left alone, and there `touch` resolves it.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
-use super::Result;
 use super::worktree::Worktree;
+use super::{Error, Result};
 use crate::model::{FileVersion, UnmarkedConflicts};
 
+/// A file in the run's repository, whose time is that of the last conflict in the user's folder.
+const CONFLICT_TIME_FILE: &str = "conflict-time";
 const MERGED_STAGE: u8 = 0;
 const OUR_STAGE: u8 = 2;
 
@@ -31,7 +34,12 @@ impl Worktree {
             updates += &removal(path, version);
             updates += &entry(path, version, OUR_STAGE);
         }
-        self.update_index(&updates).await?;
+        if self.is_user_folder() && !conflicts.is_empty() {
+            let path = self.repo.git_dir.join(CONFLICT_TIME_FILE);
+            std::fs::write(&path, "\n").map_err(Error::at(&path))?;
+        } else {
+            self.update_index(&updates).await?;
+        }
         self.conflicts = conflicts;
         Ok(())
     }
@@ -43,6 +51,14 @@ impl Worktree {
             return Ok(false);
         }
         let current = self.versions_in(files, self.conflicts.keys().cloned().collect()).await?;
+        if self.is_user_folder() {
+            let time = |path: &Path| path.symlink_metadata().and_then(|it| it.modified()).ok();
+            let conflict_time = time(&self.repo.git_dir.join(CONFLICT_TIME_FILE));
+            self.conflicts.retain(|path, version| {
+                current.get(path) == Some(&*version) && time(&self.path.join(path)) <= conflict_time
+            });
+            return Ok(false);
+        }
         let staged = merged_entries(&self.git()?.call("ls-files -z --stage").names().await?);
         let (mut unresolved, mut updates) = (UnmarkedConflicts::new(), String::new());
         for (path, version) in &self.conflicts {

@@ -10,7 +10,8 @@ impl Tree {
     /// The name and the `git diff --stat` of each repository that differs from the run's base.
     pub async fn diffstat(&self) -> Result<Vec<(String, String)>> {
         let mut stats = Vec::new();
-        for Worktree { repo, shared, .. } in &self.worktrees {
+        for Worktree { repo, shared, .. } in self.worktrees.iter().filter(|it| !it.is_user_folder())
+        {
             let Some(saved) = self.record.as_ref().and_then(|it| it.latest.get(&repo.name)) else {
                 continue;
             };

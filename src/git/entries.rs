@@ -135,7 +135,7 @@ pub(super) fn is_behind_a_link(root: &Path, path: &Path) -> bool {
     folders.map(|folder| root.join(folder)).any(|folder| folder.is_symlink())
 }
 
-fn quote(path: &Path) -> String {
+pub(super) fn quote(path: &Path) -> String {
     let mut text = String::from('"');
     for &byte in path.as_os_str().as_bytes() {
         match byte {

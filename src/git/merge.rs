@@ -15,15 +15,28 @@ pub(crate) struct MergeSource {
 }
 
 /// The files that contain a conflict marker from one of Orchestra's merges, even if the marker has
-/// moved to another file.
-pub(super) async fn files_with_markers(worktree: &Worktree) -> Result<Vec<String>> {
-    let found = worktree
-        .git()?
-        .call("grep -lzIE --untracked --no-recurse-submodules -e")
-        .arg(CONFLICT_MARKER_PATTERN)
-        .optional_text()
-        .await?;
-    Ok(found.unwrap_or_default().split_terminator('\0').map(str::to_owned).collect())
+/// moved to another file. `current` is a snapshot of the worktree as it is now.
+pub(super) async fn files_with_markers(
+    worktree: &Worktree,
+    current: &RepoSnapshot,
+) -> Result<Vec<String>> {
+    let mut files = match worktree.repo.has_exact_snapshots {
+        true => search(&worktree.shared, &current.files).await?,
+        false => search(&worktree.git()?, "--untracked").await?,
+    };
+    if let Some(ignored) = &current.ignored {
+        files.extend(search(&worktree.shared, ignored).await?);
+    }
+    Ok(files)
+}
+
+/// Searches for markers in `place`, which is a git tree or `--untracked`.
+async fn search(git: &Git, place: &str) -> Result<Vec<String>> {
+    let grep = git.call("grep -lzIE --no-recurse-submodules -e");
+    let found = grep.args([CONFLICT_MARKER_PATTERN, place]).optional_text().await?;
+    let (found, prefix) = (found.unwrap_or_default(), format!("{place}:"));
+    let names = found.split_terminator('\0').map(|it| it.strip_prefix(&prefix).unwrap_or(it));
+    Ok(names.map(str::to_owned).collect())
 }
 
 /// Adds to `ours` what changed from `first` to `latest`, and returns the files in conflict.
@@ -72,6 +85,10 @@ async fn heads(
     // If both sides committed the same uncommitted work, their commits can conflict although their
     // files do not.
     let (tree, conflicts) = commits(worktree, &ours.head, theirs).await?;
+    // An exact snapshot's files cannot stand in: they hold the user's own uncommitted work.
+    if worktree.repo.has_exact_snapshots && !conflicts.is_empty() {
+        return Ok(ours.head.clone());
+    }
     let tree = if conflicts.is_empty() { &tree } else { &ours.files };
     let commit = git.call("commit-tree --no-gpg-sign").set(git.missing_identity().await?);
     commit
@@ -124,7 +141,13 @@ pub(super) async fn commits(
     theirs: &str,
 ) -> Result<(String, Vec<String>)> {
     // Run in the worktree if it exists, so that the merge drivers in its `.gitattributes` apply.
-    let git = worktree.git().unwrap_or_else(|_| worktree.shared.clone());
+    let git = match worktree.is_user_folder() {
+        true => {
+            let git = worktree.shared.at(&worktree.path).with("GIT_DIR", &worktree.repo.git_dir);
+            git.with("GIT_WORK_TREE", &worktree.path)
+        }
+        false => worktree.git().unwrap_or_else(|_| worktree.shared.clone()),
+    };
     commits_in(&git, ours, theirs).await
 }
 

@@ -72,6 +72,8 @@ impl LayoutPlanner<'_> {
         self.git.check_version().await?;
         let mut repos = earlier.repos.clone();
         for repo in &mut repos {
+            // An agent may have deleted the `.git` of the folder that it worked in.
+            repo.user_git_dir.take_if(|it| repo.has_exact_snapshots && !it.join("HEAD").exists());
             repo.branch = match (&mut repo.relay, repo.branch.rsplit_once('/')) {
                 (Some(relay), Some((stem, _))) => {
                     relay.refs = refs_of(self.run);
@@ -87,7 +89,7 @@ impl LayoutPlanner<'_> {
         self.layout(repos)
     }
 
-    fn layout(&self, mut repos: Vec<Repo>) -> Result<WorkspaceLayout> {
+    pub(super) fn layout(&self, mut repos: Vec<Repo>) -> Result<WorkspaceLayout> {
         let folder = self.home.join("worktrees").join(&self.run.0);
         if folder.to_str().is_none() {
             return Err(Error::new("ORCHESTRA_HOME is not UTF-8").fix("name another folder"));

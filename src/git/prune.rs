@@ -145,7 +145,7 @@ impl Workspace {
         &self,
         is_wanted: impl Fn(ScopeId) -> bool,
     ) -> Result<Option<String>> {
-        for id in self.known_trees() {
+        for id in self.known_trees().into_iter().filter(|&id| !self.layout.is_user_folder(id)) {
             let tree = self.tree(id);
             let mut tree = tree.lock().await;
             let (is_root, path) = (id == ScopeId::ROOT, self.layout.path(id));

@@ -11,7 +11,7 @@ use super::{Error, Git, Result, nested};
 use crate::model::RepoSnapshot;
 
 const PRIVATE_INDEX: &str = "orchestra-index";
-const MAX_EMPTY_FOLDERS: usize = 1000;
+pub(super) const MAX_EMPTY_FOLDERS: usize = 1000;
 /// Settings for writing the private index. Its checksum would take a third of the time, and a split
 /// index would leave files behind.
 const FAST_INDEX_SETTINGS: [(&str, &str); 3] =
@@ -31,12 +31,15 @@ pub(super) struct IndexCache {
 }
 
 impl Worktree {
-    fn git_with_private_index(&self) -> Result<Git> {
+    pub(super) fn git_with_private_index(&self) -> Result<Git> {
         Ok(self.git()?.with("GIT_INDEX_FILE", self.admin_folder()?.join(PRIVATE_INDEX)))
     }
 
     /// Takes a snapshot. The result equals `earlier` if nothing has changed.
     pub async fn capture(&mut self, earlier: Option<&RepoSnapshot>) -> Result<RepoSnapshot> {
+        if self.repo.has_exact_snapshots {
+            return self.capture_exact(earlier).await;
+        }
         let (mut saved, mut committed) = self.scan(earlier).await?;
         if self.drop_resolved_conflicts(&saved.files).await? {
             (saved, committed) = self.scan(earlier).await?;
@@ -54,14 +57,13 @@ impl Worktree {
         let git = self.git_with_private_index()?;
         self.sync_private_index(&git).await?;
         let head = git.call("rev-parse HEAD HEAD^{tree}").text();
-        let add = || git.call("add -A --sparse --ignore-errors").set(FAST_INDEX_SETTINGS).output();
-        let (head, added) = tokio::join!(head, add());
-        let mut added = added?;
+        let (head, added) = tokio::join!(head, git.add_what_it_can(&FAST_INDEX_SETTINGS));
+        let (mut added, mut refused) = added?;
         if nested::is_mentioned_in(&added.stderr) {
             self.index.has_submodules |= git.open_nested_repositories(&self.repo.base).await?;
-            added = add().await?;
+            (added, refused) = git.add_what_it_can(&FAST_INDEX_SETTINGS).await?;
         }
-        if added.code > 1 || added.stderr.lines().any(|it| it.starts_with("error: ")) {
+        if added.stderr.lines().any(|it| it.starts_with("error: ")) {
             return Err(added.to_error());
         }
         let untracked = git.call("ls-files -z --others --directory --exclude-standard").names();
@@ -78,6 +80,7 @@ impl Worktree {
             files,
             staged,
             empty,
+            ignored: self.scan_written(earlier, refused).await?,
             ..RepoSnapshot::default()
         };
         Ok((saved, committed.to_owned()))
@@ -114,7 +117,11 @@ impl Worktree {
     }
 
     pub async fn set_snapshot_ref(&self, saved: &RepoSnapshot) -> Result<()> {
-        self.shared.set_ref(&format!("{}/{}", self.snapshot_refs(), self.tree), &saved.commit).await
+        self.shared.set_ref(&self.snapshot_ref(), &saved.commit).await
+    }
+
+    pub fn snapshot_ref(&self) -> String {
+        format!("{}/{}", self.snapshot_refs(), self.tree)
     }
 
     /// The prefix of the refs that pin snapshots. No worktree sees another's `refs/worktree`, so even
@@ -148,6 +155,7 @@ impl Worktree {
             Err(_) => git.call("read-tree HEAD").run().await?,
         }
         self.index.staged = git.call("write-tree").set(FAST_INDEX_SETTINGS).text().await.ok();
+        git.clear_index_flags().await?;
         self.index.has_submodules = git.open_nested_repositories(&self.repo.base).await?;
         self.index.stamp = stamp;
         Ok(())
@@ -171,19 +179,21 @@ impl Worktree {
     /// Makes the worktree match `wanted`. `current` must have just been captured. Ignored files are
     /// kept.
     pub async fn check_out(&mut self, current: &RepoSnapshot, wanted: &RepoSnapshot) -> Result<()> {
-        let git = self.git_with_private_index()?;
-        self.remove_dropped_submodules(current, wanted).await?;
-        git.call("read-tree --reset -u --no-recurse-submodules")
-            .set(FAST_INDEX_SETTINGS)
-            .arg(&wanted.files)
-            .run()
-            .await?;
-        self.check_out_submodules(Some(current), wanted).await?;
-        for folder in current.empty.iter().rev().filter(|it| !wanted.empty.contains(it)) {
-            let _ = fs::remove_dir(self.path.join(folder));
+        if !self.repo.has_exact_snapshots {
+            let git = self.git_with_private_index()?;
+            self.remove_dropped_submodules(current, wanted).await?;
+            git.call("read-tree --reset -u --no-recurse-submodules")
+                .set(FAST_INDEX_SETTINGS)
+                .arg(&wanted.files)
+                .run()
+                .await?;
+            self.check_out_submodules(Some(current), wanted).await?;
         }
-        for folder in &wanted.empty {
-            let _ = fs::create_dir_all(self.path.join(folder));
+        self.check_out_contents(current, wanted).await?;
+        self.set_empty_folders(current, wanted);
+        if self.is_user_folder() {
+            self.move_user_head(&current.head, &wanted.head).await?;
+            return self.set_conflicts(wanted.conflicts.clone()).await;
         }
         let drops_a_conflict =
             current.conflicts.keys().any(|it| !wanted.conflicts.contains_key(it));
@@ -197,6 +207,9 @@ impl Worktree {
     /// Restores `saved` after a crash. If the worktree had later changes, returns the ref that
     /// preserves them.
     pub async fn rescue(&mut self, saved: &RepoSnapshot) -> Result<Option<String>> {
+        if self.is_user_folder() {
+            return Ok(None);
+        }
         let found = self.capture(Some(saved)).await?;
         if found == *saved {
             return Ok(None);

@@ -3,12 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::worktree::Worktree;
 use super::{Checkout, Error, Git, MergeSource, Result, merge, refs_of};
 use crate::model::{
     Event, FaultKind, Repo, RepoSnapshot, RunId, ScopeId, Snapshot, TreeRecord, WorkspaceLayout,
 };
+
+/// A snapshot this recent is taken to hold all of the user's edits.
+const FRESH_SNAPSHOT_AGE: Duration = Duration::from_millis(100);
 
 pub(crate) struct Tree {
     id: ScopeId,
@@ -18,6 +22,9 @@ pub(crate) struct Tree {
     pub(super) record: Option<TreeRecord>,
     /// The unsaved paths that the user has already been warned about.
     warned_about: BTreeSet<String>,
+    last_capture: Option<Instant>,
+    /// Each step that is working in the tree holds a clone.
+    in_use: Arc<()>,
 }
 
 impl Tree {
@@ -35,9 +42,18 @@ impl Tree {
             if let Some(saved) = record.as_ref().and_then(|it| it.latest.get(&repo.name)) {
                 worktree.conflicts.clone_from(&saved.conflicts);
             }
+            worktree.home = layout.home().to_owned();
             worktrees.push(worktree);
         }
-        Self { id, layout, worktrees, record, warned_about: BTreeSet::new() }
+        Self {
+            id,
+            layout,
+            worktrees,
+            record,
+            warned_about: BTreeSet::new(),
+            last_capture: None,
+            in_use: Arc::default(),
+        }
     }
 
     pub fn is_in_place(&mut self) -> bool {
@@ -77,13 +93,22 @@ impl Tree {
                 }
             }
             warnings.extend(worktree.make(from.as_ref()).await?);
+            if own.is_none() {
+                let conflicts = worktree.merge_ignored(needs, from.as_ref()).await?;
+                warnings.extend(
+                    conflicts
+                        .iter()
+                        .map(|it| format!("the items that it depends on conflict in {it}")),
+                );
+            }
         }
         Ok(warnings)
     }
 
     /// The worktrees that `setup` has yet to run in.
     pub fn not_set_up(&self) -> Vec<(Repo, PathBuf)> {
-        let worktrees = self.worktrees.iter().filter(|it| !it.is_set_up());
+        let worktrees =
+            self.worktrees.iter().filter(|it| !it.is_set_up() && !self.layout.is_in_place);
         worktrees.map(|it| (it.repo.clone(), it.path.clone())).collect()
     }
 
@@ -113,7 +138,33 @@ impl Tree {
             worktree.is_in_place();
             repos.insert(name, worktree.capture(earlier).await?);
         }
+        self.last_capture = Some(Instant::now());
         Ok(Arc::new(repos))
+    }
+
+    /// Has snapshots keep a file, or the files in a folder, even if git ignores them.
+    pub fn keep(&mut self, path: &Path) {
+        for worktree in self.worktrees.iter_mut().filter(|it| path.starts_with(&it.path)) {
+            worktree.keep(path);
+        }
+    }
+
+    /// Marks the tree as in use until the result is dropped.
+    pub fn begin_step(&self) -> Arc<()> {
+        self.in_use.clone()
+    }
+
+    /// Saves what the user has changed in their folder, before the calling step can overwrite it.
+    /// Does nothing while another step is working there, because the changes may be that step's.
+    pub async fn snapshot_user_edits(&mut self) -> Option<Event> {
+        let is_alone = Arc::strong_count(&self.in_use) <= 2;
+        let is_fresh = self.last_capture.is_some_and(|it| it.elapsed() < FRESH_SNAPSHOT_AGE);
+        let is_complete = self.record.as_ref().is_some_and(|it| !it.is_behind);
+        if self.is_user_folder() && is_alone && is_complete && !is_fresh {
+            self.snapshot().await
+        } else {
+            None
+        }
     }
 
     /// Takes a snapshot, and returns the event to record, or `None` if nothing has changed. The
@@ -155,7 +206,11 @@ impl Tree {
         let entries = self.layout.folder_of(self.id).read_dir().into_iter().flatten().flatten();
         let entries = entries.map(|entry| entry.file_name().to_string_lossy().into_owned());
         let stray = entries.filter(|name| self.layout.repos.iter().all(|repo| repo.name != *name));
-        stray.map(|name| (name, "outside every repository")).collect()
+        let omitted = self.worktrees.iter().flat_map(|it| {
+            let name = |path: &Path| self.layout.name_of(&it.repo, &path.to_string_lossy());
+            it.cache.omitted.iter().map(move |(path, why)| (name(path), why.describe()))
+        });
+        omitted.chain(stray.map(|name| (name, "outside every repository"))).collect()
     }
 
     /// Returns a warning for each unsaved path that has not been reported yet.
@@ -181,14 +236,22 @@ impl Tree {
             if !worktree.is_in_place() {
                 continue;
             }
+            let saved = self.record.as_ref().and_then(|it| it.latest.get(&worktree.repo.name));
+            let kept = match saved {
+                _ if worktree.repo.has_exact_snapshots => continue,
+                Some(saved) => worktree.contents(saved).await?.files,
+                None => BTreeMap::new(),
+            };
             let git = worktree.git()?;
             let ignored = git
                 .call("ls-files -z --others --exclude-standard --ignored --directory")
                 .names()
                 .await?;
-            let all = ignored.into_iter();
             names.extend(
-                all.filter(|it| !worktree.repo.included.contains(it))
+                ignored
+                    .into_iter()
+                    .filter(|it| !worktree.repo.included.contains(it))
+                    .filter(|it| !kept.keys().any(|path| path.starts_with(it)))
                     .map(|it| self.layout.name_of(&worktree.repo, &it)),
             );
         }
@@ -196,11 +259,12 @@ impl Tree {
     }
 
     /// The files that still hold a join's conflict markers.
-    pub async fn files_with_markers(&self) -> Result<Vec<String>> {
-        let mut files = Vec::new();
+    pub async fn files_with_markers(&mut self) -> Result<Vec<String>> {
+        let (current, mut files) = (self.capture().await?, Vec::new());
         for worktree in &self.worktrees {
+            let Some(current) = current.get(&worktree.repo.name) else { continue };
             files.extend(
-                merge::files_with_markers(worktree)
+                merge::files_with_markers(worktree, current)
                     .await?
                     .iter()
                     .map(|file| self.layout.name_of(&worktree.repo, file)),
@@ -226,12 +290,20 @@ impl Tree {
     /// The files that differ from an earlier snapshot.
     pub async fn changed_since(&mut self, earlier: &Snapshot) -> Result<Vec<String>> {
         let (current, mut files) = (self.capture().await?, Vec::new());
-        for Worktree { repo, shared, .. } in &self.worktrees {
-            if let Some((old, new)) = earlier.get(&repo.name).zip(current.get(&repo.name)) {
-                let diff =
-                    shared.call("diff-tree -r -z --name-only").args([&old.files, &new.files]);
-                files.extend(diff.names().await?.iter().map(|it| self.layout.name_of(repo, it)));
+        for worktree in &self.worktrees {
+            let repo = &worktree.repo;
+            let Some((old, new)) = earlier.get(&repo.name).zip(current.get(&repo.name)) else {
+                continue;
+            };
+            let (before, after) = (worktree.contents(old).await?, worktree.contents(new).await?);
+            let paths = before.changed_paths(&after);
+            let mut names: Vec<_> =
+                paths.iter().map(|it| it.to_string_lossy().into_owned()).collect();
+            if !repo.has_exact_snapshots {
+                let diff = worktree.shared.call("diff-tree -r -z --name-only");
+                names.extend(diff.args([&old.files, &new.files]).names().await?);
             }
+            files.extend(names.iter().map(|it| self.layout.name_of(repo, it)));
         }
         Ok(files)
     }
@@ -285,11 +357,13 @@ impl Tree {
             worktree.check_out(current, &wanted).await?;
             conflicts.extend(files.iter().map(|file| self.layout.name_of(&worktree.repo, file)));
             if !files.is_empty() {
-                let marked = merge::files_with_markers(worktree).await?;
+                let marked = merge::files_with_markers(worktree, &wanted).await?;
                 let unmarked = files.into_iter().filter(|file| !marked.contains(file)).collect();
                 wanted.conflicts.extend(worktree.versions_in(&wanted.files, unmarked).await?);
                 worktree.set_conflicts(wanted.conflicts).await?;
             }
+            let ignored = worktree.merge_ignored(sources, Some(current)).await?;
+            conflicts.extend(ignored.iter().map(|file| self.layout.name_of(&worktree.repo, file)));
         }
         Ok(conflicts)
     }

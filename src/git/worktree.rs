@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::exact::SnapshotCache;
 use super::run_repository::{attach_worktree, remove_folder, use_steps_git_dir};
 use super::snapshot::IndexCache;
 use super::{Error, Git, Result, include, merge};
@@ -24,6 +25,9 @@ pub(super) struct Worktree {
     /// The worktree's own git folder, `worktrees/NAME` in the repository, once it has been found.
     admin_folder: Option<PathBuf>,
     pub index: IndexCache,
+    pub cache: SnapshotCache,
+    /// `ORCHESTRA_HOME`, which snapshots leave out if it is inside the worktree.
+    pub home: PathBuf,
     /// The conflicts without markers, as of the last capture or checkout.
     pub conflicts: UnmarkedConflicts,
     /// A random suffix that distinguishes this owner's refs on the remote from those of the run's
@@ -42,6 +46,8 @@ impl Worktree {
             shared,
             admin_folder: None,
             index: IndexCache::default(),
+            cache: SnapshotCache::default(),
+            home: PathBuf::new(),
             conflicts: UnmarkedConflicts::new(),
             owner_suffix: fastrand::u32(..),
         }
@@ -49,7 +55,13 @@ impl Worktree {
 
     /// The worktree's git branch. Only the run's own tree has one; the others have a detached HEAD.
     pub fn branch(&self) -> Option<String> {
-        (self.tree == ScopeId::ROOT).then(|| format!("refs/heads/{}", self.repo.branch))
+        (self.tree == ScopeId::ROOT && !self.is_user_folder())
+            .then(|| format!("refs/heads/{}", self.repo.branch))
+    }
+
+    /// Whether this is the user's own folder, which is never made, reset or removed.
+    pub fn is_user_folder(&self) -> bool {
+        self.path == self.repo.checkout
     }
 
     pub fn admin_folder(&self) -> Result<&Path> {
@@ -72,6 +84,9 @@ impl Worktree {
     /// Whether the worktree is complete and on disk. Also repairs a `.git` file that a step has
     /// removed or changed.
     pub fn is_in_place(&mut self) -> bool {
+        if self.is_user_folder() {
+            return true;
+        }
         let link = self.path.join(".git");
         if self.admin_folder.as_ref().is_none_or(|admin_folder| !admin_folder.is_dir()) {
             let all =
@@ -156,8 +171,20 @@ impl Worktree {
         self.is_in_place();
         attach_worktree(&self.repo, self.admin_folder()?)?;
         let git = self.git()?;
-        git.call("read-tree --reset -u --no-recurse-submodules").arg(&wanted.files).run().await?;
+        if self.repo.has_exact_snapshots {
+            self.fill_from(&wanted).await?;
+        } else {
+            git.call("read-tree --reset -u --no-recurse-submodules")
+                .arg(&wanted.files)
+                .run()
+                .await?;
+        }
         self.set_index(&wanted).await?;
+        if self.repo.has_exact_snapshots && self.repo.git_dir.join("info/sparse-checkout").exists()
+        {
+            // Otherwise git would take the files that the user's checkout leaves out for deleted.
+            let _ = git.call("sparse-checkout reapply").run().await;
+        }
         self.set_conflicts(wanted.conflicts.clone()).await?;
         for folder in wanted.empty.iter().map(Path::new).chain([&*self.repo.prefix]) {
             fs::create_dir_all(self.path.join(folder)).map_err(Error::at(folder))?;
@@ -166,6 +193,9 @@ impl Worktree {
         if self.repo.relay.is_none() {
             self.copy_ignored_hooks().await?;
             include::copy_in(&self.shared, &self.repo, &self.path, from.is_none()).await?;
+        }
+        if !self.repo.has_exact_snapshots {
+            self.fill_from(&wanted).await?;
         }
         if let Some(saved) = from
             && self.repo.relay.is_some()
@@ -210,13 +240,16 @@ impl Worktree {
     /// Removes the worktree. `git worktree prune` is not used, because it would also remove the
     /// user's own worktrees on an unmounted disk.
     pub async fn remove(&mut self) -> Result<()> {
+        if self.is_user_folder() {
+            return Ok(());
+        }
         self.is_in_place();
         remove_folder(&self.path)?;
         if let Some(admin_folder) = self.admin_folder.take() {
             let _lock = lock_repository(&self.repo.git_dir).await;
             remove_folder(&admin_folder)?;
         }
-        self.index = IndexCache::default();
+        (self.index, self.cache) = Default::default();
         Ok(())
     }
 
@@ -244,6 +277,10 @@ impl Worktree {
     /// The folders that git must write to commit in this worktree. In a repository that the run
     /// shares with others, hooks, settings and other git branches are excluded.
     pub fn writable_for_git(&self) -> Vec<PathBuf> {
+        if self.is_user_folder() {
+            let has_git = self.repo.user_git_dir.is_some() && self.path.join(".git").exists();
+            return if has_git { super::writable_for_git(&self.path) } else { Vec::new() };
+        }
         if self.repo.is_private {
             return [self.repo.steps_git_dir()]
                 .into_iter()

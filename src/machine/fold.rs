@@ -297,7 +297,7 @@ impl State {
         let group = from.group.as_ref()?;
         let mut scope_state =
             from.new_member_scope(&group.fan_out, member, &group.counts.results)?;
-        if let Some(layout) = &self.setup.workspace
+        if let Some(layout) = self.setup.layout()
             && group.fan_out.isolated.binary_search(&member).is_ok()
         {
             scope_state.place.trees.push_front(scope);

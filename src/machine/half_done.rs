@@ -15,6 +15,14 @@ pub(crate) struct HalfDone {
     pub before: Snapshot,
 }
 
+pub(crate) struct InterruptedStep {
+    pub step: StepId,
+    /// The file of the step's pipeline.
+    pub pipeline: String,
+    /// The step was in a command or a tool call.
+    pub repeats_a_call: bool,
+}
+
 /// The scope's attempt, if it is in a command or a tool call, which `resume` repeats from its
 /// start.
 fn repeated_attempt(scope_state: &ScopeState) -> Option<&Attempt> {
@@ -53,6 +61,21 @@ impl State {
             Event::RunResumed { .. } => self.last_clean_snapshots.clear(),
             _ => {}
         }
+    }
+
+    /// The steps that a crash interrupted in the run's own tree.
+    pub fn interrupted_steps(&self) -> Vec<InterruptedStep> {
+        let active = self.active().map(|(_, scope_state)| scope_state);
+        let in_root = active.filter(|it| self.has_crashed() && it.place.tree() == ScopeId::ROOT);
+        let steps = in_root.filter_map(|scope_state| {
+            let attempt = scope_state.attempt().filter(|it| it.question.is_none())?;
+            scope_state.group.is_none().then(|| InterruptedStep {
+                step: attempt.started.step.clone(),
+                pipeline: scope_state.place.pipeline.to_string(),
+                repeats_a_call: repeated_attempt(scope_state).is_some(),
+            })
+        });
+        steps.collect()
     }
 
     /// Empty unless the run has crashed.

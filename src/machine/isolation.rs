@@ -33,7 +33,7 @@ impl Machine {
         let file = &*scope_state.place.pipeline;
         let pipeline = self.pipeline.part(file);
         let Some(node) = pipeline.node(fan_out.node.as_str()) else { return Vec::new() };
-        if state.setup.workspace.is_none() {
+        if state.setup.layout().is_none() {
             return Vec::new();
         }
         let indices = 0..fan_out.members.len();
@@ -90,7 +90,7 @@ impl Machine {
 
     /// The merges that these scopes are waiting for.
     pub fn merges(&self, state: &State, scopes: &BTreeSet<ScopeId>) -> Vec<PendingMerge> {
-        if state.stop.is_some() || state.setup.workspace.is_none() {
+        if state.stop.is_some() || state.setup.layout().is_none() {
             return Vec::new();
         }
         let merges =

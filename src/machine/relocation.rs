@@ -30,7 +30,7 @@ impl State {
                 self.set_active(item, true);
             }
             None => self.update_workspace_paths(
-                earlier.workspace.as_deref(),
+                earlier.layout().map(|it| &**it),
                 self.scopes.keys().copied().collect(),
             ),
         }
@@ -54,6 +54,7 @@ impl State {
     /// Points the workspace paths in these scopes' contexts at the current workspace.
     fn update_workspace_paths(&mut self, earlier: Option<&WorkspaceLayout>, scopes: Vec<ScopeId>) {
         let Some(layout) = self.setup.workspace.clone() else { return };
+        let user_folder = earlier.filter(|it| it.is_in_place).map(|it| it.path(ScopeId::ROOT));
         let earlier = earlier.map(|it| &it.folder).filter(|it| **it != layout.folder);
         for scope in scopes {
             self.in_scope(scope, |scope_state| {
@@ -61,6 +62,14 @@ impl State {
                 if let Some(earlier) = earlier {
                     scope_state
                         .replace_text(&earlier.to_string_lossy(), &layout.folder.to_string_lossy());
+                }
+                if let Some(old) = &user_folder {
+                    let new = layout.path(ScopeId::ROOT);
+                    let [old, new] = [old, &new].map(|it| format!("{}/", it.display()));
+                    // Orchestra's own folders may be inside the user's.
+                    if !layout.folder.starts_with(&old) {
+                        scope_state.replace_text(&old, &new);
+                    }
                 }
                 scope_state.overlay(&layout.context(scope_state.place.tree()));
             });

@@ -22,7 +22,7 @@ pub(crate) struct WorkspaceLayout {
     pub is_in_place: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Repo {
     pub name: String,
     /// The root of the user's own checkout.
@@ -106,6 +106,11 @@ impl WorkspaceLayout {
         self.repos.iter().any(|repo| repo.relay.is_some())
     }
 
+    /// `ORCHESTRA_HOME`, for a run on this machine.
+    pub fn home(&self) -> &Path {
+        self.folder.ancestors().nth(2).unwrap_or(&self.folder)
+    }
+
     pub fn is_user_folder(&self, tree: ScopeId) -> bool {
         self.is_in_place && tree == ScopeId::ROOT
     }
@@ -152,6 +157,9 @@ impl WorkspaceLayout {
 
     pub fn context(&self, tree: ScopeId) -> Values {
         let mut values = Values::new();
+        if self.is_in_place {
+            return values;
+        }
         let mut describe = |prefix: &str, path: PathBuf, repo: &Repo| {
             values.insert(format!("{prefix}.path"), path.display().to_string().into());
             values.insert(format!("{prefix}.branch"), repo.branch.as_str().into());

@@ -63,9 +63,12 @@ pub(crate) async fn build_run(engine: &Engine, spec: RunSpec<'_>) -> Result<Run,
     }
     prepared.notices.extend(notice);
 
+    let in_place =
+        prepared.target.workspace().map(|it| it.layout.clone()).filter(|it| it.is_in_place);
     let (journal, first_input) = match source {
         RunSource::New { id, mut setup } => {
             setup.settings = Arc::new(settings);
+            setup.in_place = in_place;
             (new_journal(engine, id, *setup, &prepared)?, Input::Advance)
         }
         RunSource::Resume { mut journal, mut resumption } => {
@@ -86,7 +89,8 @@ pub(crate) async fn build_run(engine: &Engine, spec: RunSpec<'_>) -> Result<Run,
             journal.redactor = prepared.redactor.clone();
             (*journal, Input::Resume(resumption))
         }
-        RunSource::Fork { id, point, mut resumption } => {
+        RunSource::Fork { id, mut point, mut resumption } => {
+            Arc::make_mut(&mut point.origin.setup).in_place = in_place;
             resumption.settings = if_changed(settings, &point.state);
             (fork_journal(engine, id, *point, &prepared).await?, Input::Resume(resumption))
         }
@@ -135,7 +139,7 @@ async fn fork_journal(
     ForkPoint { store, state, head, origin }: ForkPoint,
     prepared: &PreparedRun,
 ) -> Result<Journal, Error> {
-    if let Some(workspace) = prepared.target.workspace()
+    if let Some(workspace) = prepared.target.workspace().filter(|it| !it.layout.is_in_place)
         && let Err(error) = workspace_setup::restore_for_fork(workspace, &state).await
     {
         workspace_setup::discard(Some(workspace)).await;

@@ -10,6 +10,8 @@ pub(crate) enum Error {
     Store(StoreError),
     /// Another process holds the run's lock.
     Locked(RunId),
+    /// Resuming would repeat a step in the user's folder, which only the user can allow.
+    HalfDone(RunId, String),
     /// The run had started, but its log could not be written.
     CommitFailed(RunId, StoreError),
     /// The run is in the store, but Temporal could not be reached.
@@ -36,6 +38,9 @@ impl std::fmt::Display for Error {
                 f.write_str(&lines.collect::<Vec<_>>().join("\n"))
             }
             Self::Locked(run) => write!(f, "another process owns run {run}"),
+            Self::HalfDone(_, message) => {
+                write!(f, "{message}; check the files, and resume with `keep_edits`")
+            }
             Self::Store(error) => error.fmt(f),
             Self::FollowFailed(run, error) => {
                 write!(f, "run {run} is still running, but cannot be followed: {error}")

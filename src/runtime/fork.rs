@@ -8,8 +8,8 @@ use crate::git::Workspace;
 use crate::lang::inputs;
 use crate::machine::{HalfDone, Resumption, State};
 use crate::model::{
-    Event, Origin, Pipeline, RunId, ScopeId, Settings, Setup, Steering, Values, WorkspaceLayout,
-    text, value_text,
+    Event, Origin, Pipeline, RunId, ScopeId, Settings, Setup, Steering, TreeRecord, Values,
+    WorkspaceLayout, text, value_text,
 };
 use crate::report::{ForkPosition, ForkPositionFinder};
 use crate::runtime::builder::{ForkPoint, RunSource, RunSpec, build_run};
@@ -40,7 +40,7 @@ pub(super) async fn fork(
     let history = engine.history()?;
     let (from, mut finder) =
         (history.find_top_level(name)?, ForkPositionFinder::new(&fork_options.at));
-    history.fold(&from, |record| finder.add(record))?;
+    let (whole_run, _) = history.fold(&from, |record| finder.add(record))?;
     let ForkPosition { seq: turn, scope, cli_agents } =
         finder.finish().map_err(|(message, fix)| {
             BadInput::new(
@@ -48,11 +48,18 @@ pub(super) async fn fork(
                 fix.unwrap_or_else(|| format!("`orchestra log {from}` lists its turns")),
             )
         })?;
-    let (worktree_path, mut has_agent_seen_worktree) = (format!("worktrees/{from}"), false);
-    let (state, head) = history.fold_up_to(&from, turn, |record| {
+    let worktree_path = format!("worktrees/{from}");
+    let (mut old_path, mut has_agent_seen_worktree) = (worktree_path.clone(), false);
+    let (mut state, head) = history.fold_up_to(&from, turn, |record| {
+        if let Event::RunStarted(setup) = &record.event
+            && let Some(layout) = &setup.in_place
+        {
+            old_path = layout.path(ScopeId::ROOT).display().to_string();
+        }
         if let Event::TurnBegun { so_far: it, .. } | Event::AgentTurn(it) = &record.event {
-            has_agent_seen_worktree |=
-                it.messages.iter().any(|message| message.content.contains(&worktree_path));
+            has_agent_seen_worktree |= it.messages.iter().any(|message| {
+                message.content.contains(&old_path) || message.content.contains(&worktree_path)
+            });
         }
     })?;
     let is_changed = !options.inputs.is_empty() || fork_options.pipeline.is_some();
@@ -83,10 +90,14 @@ pub(super) async fn fork(
     let argument_warnings = check_arguments(&pipeline, options)?;
     setup.context.extend(context.clone());
 
-    let (id, mut notices) = (new_id(), Vec::new());
-    if state.setup.workspace.is_some() || options.worktree == Some(true) || options.base.is_some() {
+    let (id, mut notices, mut facts) = (new_id(), Vec::new(), Vec::new());
+    if let Some(layout) = &mut setup.in_place {
+        facts.extend(start_from_user_folder(Arc::make_mut(layout), &mut state, &whole_run)?);
+    }
+    if state.setup.layout().is_some() || options.worktree == Some(true) || options.base.is_some() {
         setup.workspace =
             plan_layout(engine, &id, &setup, &pipeline, &settings, options, &mut notices).await?;
+        setup.in_place = None;
     }
     inherit_repositories(&mut setup, &canonical_home(engine)?, &from);
     notices.extend(unrestored_warnings(&state, &setup, &cli_agents, is_changed));
@@ -95,13 +106,12 @@ pub(super) async fn fork(
     }
     notices.extend(argument_warnings);
 
-    let mut facts = Vec::new();
     // For a remote run, the worker that fetches the files tells the agents where they are.
     if has_agent_seen_worktree
         && state.settings.remote.is_none()
-        && let (Some(old), Some(new)) = (&state.setup.workspace, &setup.workspace)
+        && let (Some(old), Some(new)) = (state.setup.layout(), &setup.workspace)
     {
-        facts = moved_files_messages(&state, old, new);
+        facts.extend(moved_files_messages(&state, old, new));
     }
     if let Some(text) = &fork_options.message {
         facts.push(steering_event(scope, text.clone()));
@@ -112,6 +122,26 @@ pub(super) async fn fork(
     let source = RunSource::Fork { id, point, resumption };
     build_run(engine, RunSpec { pipeline, settings, inputs: &options.inputs, notices, source })
         .await
+}
+
+/// Makes a layout in the user's folder fit for a worktree, which needs a snapshot and a commit to
+/// start from. Returns the event to record if the fork point comes before the first snapshot.
+fn start_from_user_folder(
+    layout: &mut WorkspaceLayout,
+    state: &mut State,
+    whole_run: &State,
+) -> Result<Option<Event>, BadInput> {
+    let Some(TreeRecord { first, .. }) = whole_run.trees.get(&ScopeId::ROOT) else {
+        return Err(BadInput::new("the run has no snapshot to fork from", "start a new run"));
+    };
+    for repo in layout.repos.iter_mut().filter(|repo| repo.base.is_empty()) {
+        repo.base = first.get(&repo.name).map(|it| it.head.clone()).unwrap_or_default();
+    }
+    if state.trees.contains_key(&ScopeId::ROOT) {
+        return Ok(None);
+    }
+    state.trees.insert(ScopeId::ROOT, TreeRecord::after(None, first));
+    Ok(Some(Event::Snapshot { tree: ScopeId::ROOT, repos: first.clone(), by: None }))
 }
 
 /// Refuses a fork that would have nothing to do, or whose workspace options contradict its parent.
@@ -134,7 +164,7 @@ fn check_fork_point(
             format!("run {from} had no files on its workers, so its fork has none"),
             "leave out `--workspace` and `--base`",
         ));
-    } else if state.setup.workspace.is_some()
+    } else if state.setup.layout().is_some()
         && (options.worktree == Some(false) || options.base.is_some())
     {
         let message =
@@ -170,7 +200,8 @@ fn steering_event(scope: Option<ScopeId>, text: String) -> Event {
 async fn unsaved_file_warnings(history: &History, run: &RunId, state: &State) -> Vec<String> {
     let mut worktree_files = Vec::new();
     if let Some(layout) = state.setup.workspace.clone() {
-        let tree = Workspace::open(run, layout, git_for(run, state), []).tree(ScopeId::ROOT);
+        let tree = Workspace::open(run, layout, git_for(run, state), state.trees.clone())
+            .tree(ScopeId::ROOT);
         worktree_files = tree.lock().await.omitted_from_fork().await.unwrap_or_default();
     }
     let run_folder_files =
@@ -284,7 +315,7 @@ fn unrestored_warnings(
 
 fn unrestored_files_warning(state: &State, setup: &Setup) -> Option<String> {
     const NO_WORKTREE: &str = "the run had no worktree, so its files and commits are not restored";
-    match (&state.setup.workspace, &setup.workspace) {
+    match (state.setup.layout(), &setup.workspace) {
         (Some(_), _) if state.trees.values().any(|tree| tree.is_behind) => Some(
             "a snapshot had failed by that turn, so the files are those of the last one that was \
              taken"

@@ -17,6 +17,7 @@ mod error;
 pub(crate) mod fork;
 mod half_done;
 mod history;
+mod in_place;
 pub(crate) mod interviews;
 pub(crate) mod journal;
 pub(crate) mod load;

@@ -133,7 +133,7 @@ pub(crate) async fn resume(
         kill_leftovers(&journal.run).await?;
     }
     if !options.keep_edits {
-        half_done::refuse_to_repeat(&journal.run, state).await?;
+        half_done::refuse_to_repeat(&journal.run, state, &pipeline).await?;
     }
     let context = inputs::context_of(&options.inputs);
     let resumption = Box::new(Resumption { context, from, answer, ..Resumption::default() });

@@ -36,9 +36,6 @@ pub(super) async fn preflight(
     }
     if setup.workspace.is_none() {
         checkouts.push((&setup.workdir, None));
-        if pipeline.all_nodes().any(|(_, node)| node.isolate == Some(true)) {
-            notices.push(needs_a_worktree("isolate"));
-        }
         if pipeline.workspace.setup.is_some() {
             notices.push(needs_a_worktree("workspace.setup"));
         }
@@ -65,6 +62,12 @@ pub(super) async fn preflight(
         }
     }
     Ok(notices)
+}
+
+/// The warning for a run that takes no snapshots, if its pipeline asks for isolation.
+pub(super) fn isolation_warning(pipeline: &Pipeline) -> Option<String> {
+    let isolates = pipeline.all_nodes().any(|(_, node)| node.isolate == Some(true));
+    isolates.then(|| needs_a_worktree("isolate"))
 }
 
 fn needs_a_worktree(attribute: &str) -> String {

@@ -1,5 +1,6 @@
 //! Gives a pipeline all that its steps need: keys, tools, backends and handlers.
 
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -16,7 +17,8 @@ use crate::model::{BackendKind, Pipeline, Redactor, RunId, ScopeId, Settings, So
 use crate::process::Supervisor;
 use crate::runtime::backends::{BackendSelector, backend_kind};
 use crate::runtime::container_setup::ContainerSetup;
-use crate::runtime::preflight::preflight;
+use crate::runtime::in_place;
+use crate::runtime::preflight::{isolation_warning, preflight};
 use crate::runtime::remote::{self, Scheduler};
 use crate::runtime::sandbox_setup::{self, SandboxNeed};
 use crate::runtime::secrets;
@@ -122,7 +124,8 @@ pub(crate) async fn prepare_run(
         });
     }
     let restrictions = engine.environments.restrictions();
-    let repos = workspace_setup::repositories(engine, run, location, &config, &mut keys).await?;
+    let mut repos =
+        workspace_setup::repositories(engine, run, location, &config, &mut keys).await?;
     secrets::guard_commits(&repos.git, &redactor, settings, location);
     let uses_services = !settings.simulate && !restrictions.no_services;
     super::branch_settings::record_scratch(&pipeline, &repos, settings);
@@ -182,10 +185,24 @@ pub(crate) async fn prepare_run(
             notices: &mut notices,
         }
         .choose_all(&pipeline)?;
+        let has_writing_agent = !editors.is_empty();
+        let mut setup = Cow::Borrowed(setup);
+        if !settings.simulate && !restrictions.no_workspace && settings.remote.is_none() {
+            if is_new && has_writing_agent {
+                let layout =
+                    in_place::plan(engine, run, &setup, &config, &repos, &mut notices).await?;
+                setup.to_mut().in_place = layout;
+            }
+            in_place::open(run, RunLocation { setup: &setup, state: location.state }, &mut repos)?;
+        }
+        let setup = &*setup;
+        if is_new && uses_services && setup.layout().is_none() {
+            notices.extend(isolation_warning(&pipeline));
+        }
         // An image is for untrusted code, which a pipeline may run without any agent.
         let image = config.sandbox.active_image();
         let confines_authors =
-            !editors.is_empty() || restrictions.confines_commands || image.is_some();
+            has_writing_agent || restrictions.confines_commands || image.is_some();
         let need = match (confines_authors, has_agents) {
             (true, _) => SandboxNeed::Required,
             (false, true) => SandboxNeed::Optional,

@@ -62,7 +62,7 @@ pub(super) async fn plan_layout(
             "add `--workspace worktree`",
         )
         .into());
-    } else if settings.simulate || !(is_wanted || setup.workspace.is_some()) {
+    } else if settings.simulate || !(is_wanted || setup.layout().is_some()) {
         if options.remote {
             let notice = "with no worktree, steps run in an empty folder, which is emptied again \
                           whenever the run pauses or changes workers";
@@ -82,7 +82,7 @@ pub(super) async fn plan_layout(
         is_remote: options.remote,
         notices,
     };
-    let layout = match &setup.workspace {
+    let layout = match setup.layout() {
         Some(earlier) => plan.for_fork(earlier).await,
         None => {
             let include = include_patterns(pipeline, &config, setup)?;
@@ -153,7 +153,7 @@ pub(super) fn inherit_repositories(setup: &mut Setup, home: &Path, parent: &RunI
 }
 
 /// Refuses a run that has lost the repository for its git branch, or the one with its snapshots.
-fn check_repositories_exist(
+pub(super) fn check_repositories_exist(
     layout: &WorkspaceLayout,
     state: Option<&State>,
 ) -> Result<(), BadInput> {

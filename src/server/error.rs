@@ -91,6 +91,7 @@ impl From<RuntimeError> for ApiError {
             RuntimeError::BadInput(BadInput::Diagnostics(diagnostics)) => {
                 Self { diagnostics, ..Self::bad(message) }
             }
+            RuntimeError::HalfDone(..) => Self::conflict(message),
             RuntimeError::Locked(run) => Self::conflict(format!("run {run} is running already")),
             _ => Self::internal(message),
         }

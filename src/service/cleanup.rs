@@ -216,7 +216,7 @@ impl Cleaner<'_> {
             };
         }
         let git = git_for(run, &state);
-        let layout = state.setup.workspace.clone();
+        let layout = state.setup.layout().cloned();
         let workspace =
             layout.map(|layout| Workspace::open(run, layout, git.clone(), state.trees.clone()));
         let is_on_disk = workspace.as_ref().is_some_and(Workspace::is_on_disk);

@@ -29,7 +29,7 @@ impl<'a> FileChanges<'a> {
         }
     }
 
-    /// The patch between two snapshots. Empty if the run has no worktree, or git has lost them.
+    /// The patch between two snapshots. Empty if the run took none, or git has lost them.
     pub async fn between(&self, [before, after]: [&Snapshot; 2]) -> String {
         self.patch([before, after]).await.unwrap_or_default()
     }
@@ -39,9 +39,8 @@ impl<'a> FileChanges<'a> {
         let layout = self
             .state
             .setup
-            .workspace
-            .as_ref()
-            .ok_or("the run has no worktree, so its files were not recorded")?;
+            .layout()
+            .ok_or("the run took no snapshots, so its files were not recorded")?;
         let patch = self.git.patch(layout, None, self.home, ends).await;
         Ok(self.redacted(&patch.map_err(|error| error.to_string())?).await)
     }
@@ -50,7 +49,7 @@ impl<'a> FileChanges<'a> {
     pub async fn to_the_end_of(&self, other: &State) -> Option<String> {
         let [ours, theirs] =
             [self.state, other].map(|it| Some(&it.trees.get(&ScopeId::ROOT)?.latest));
-        let (layout, others) = (self.state.setup.workspace.as_ref()?, other.setup.layout());
+        let (layout, others) = (self.state.setup.layout()?, other.setup.layout());
         let patch = self.git.patch(layout, others.map(|it| &**it), self.home, [ours?, theirs?]);
         Some(self.redacted(&patch.await.ok()?).await)
     }

@@ -290,7 +290,7 @@ pub(crate) struct DiffRange {
 
 impl DiffRange {
     pub async fn read(self, service: &Service) -> DiffResponse {
-        if self.snapshots.is_none() && self.state.setup.workspace.is_some() {
+        if self.snapshots.is_none() && self.state.setup.layout().is_some() {
             return DiffResponse { patch: Some(String::new()), reason: None };
         }
         let snapshots = self.snapshots.unwrap_or_default();

@@ -24,7 +24,7 @@ pub(crate) struct StartRequest {
     pub options: RequestOptions,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct ResumeRequest {
     /// An id, a unique prefix of one, or `last`.
     pub run: String,

@@ -32,6 +32,26 @@ impl EnvironmentWrapper for ScriptedEnvironment {
         &*self.inner
     }
 
+    /// In the user's folder, a parallel agent that only replies is not worth a worktree.
+    async fn prepare_step(&self, step: &Step<'_>) -> Result<(), StepError> {
+        let (node, pending) = (step.node, step.pending);
+        let has_calls = self.script.entry(pending).is_some_and(|entry| {
+            matches!(&entry.stub, Stub::Turns(turns) if turns.iter().any(|it| !it.calls.is_empty()))
+        });
+        let uses_files = has_calls
+            || pending.handler != NodeType::Codergen
+            || pending.open_turn.is_some()
+            || pending.place.folder.is_some()
+            || [&node.cwd, &node.history, &node.creates, &node.must_write]
+                .iter()
+                .any(|it| it.is_some());
+        let is_in_place = self.inner.git().workspace().is_some_and(|it| it.layout.is_in_place);
+        if is_in_place && !pending.place.trees.is_empty() && !uses_files {
+            return Ok(());
+        }
+        self.inner.prepare_step(step).await
+    }
+
     async fn run_step(
         &self,
         step: &Step<'_>,

@@ -45,6 +45,10 @@ pub(crate) trait EnvironmentWrapper: Send + Sync {
         self.inner().wait_for_backoff(step).await
     }
 
+    async fn prepare_step(&self, step: &Step<'_>) -> Result<(), StepError> {
+        self.inner().prepare_step(step).await
+    }
+
     async fn merge(
         &self,
         run_context: &RunContext,
@@ -97,7 +101,7 @@ impl<W: EnvironmentWrapper> Environment for W {
     }
 
     async fn prepare_step(&self, step: &Step<'_>) -> Result<(), StepError> {
-        self.inner().prepare_step(step).await
+        EnvironmentWrapper::prepare_step(self, step).await
     }
 
     async fn run_step(

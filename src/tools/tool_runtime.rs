@@ -26,7 +26,7 @@ pub(crate) struct ToolRuntime {
     pub step_runner: Runner,
     pub variables: Variables,
     pub live: LiveOutput,
-    /// The step's worktrees. `None` for a run in the user's own folder.
+    /// The step's worktrees. `None` for a run that takes no snapshots.
     pub tree: Option<SharedTree>,
     /// Cancelled once no step will use the tree again.
     pub tree_retired: CancellationToken,
@@ -61,6 +61,15 @@ impl ToolRuntime {
         let path = self.stage.written_status_files().into_iter().next()?;
         // Reading a pipe could block forever.
         Some(path.is_file().then(|| files::read(&path, MAX_SOURCE_BYTES))?.ok()?.text)
+    }
+
+    /// Has snapshots keep a file that a file tool wrote, even if git ignores it.
+    pub async fn keep(&self, file: &std::path::Path) {
+        if let Some(tree) = &self.tree
+            && let Ok(file) = self.folder.cwd.join(file).canonicalize()
+        {
+            tree.lock().await.keep(&file);
+        }
     }
 
     /// A capture whose output also goes to a file of the stage folder, and to `listener`.

@@ -148,6 +148,9 @@ async fn run(
         let result = work().await;
         let path = if result.is_ok() { arguments["path"].as_str() } else { None };
         let written = path.and_then(|path| folder.resolve(path).ok());
+        if let Some(path) = &written {
+            runtime.keep(path).await;
+        }
         (result, written.iter().map(|path| folder.relative_to_workspace(path)).collect())
     } else {
         let before = WriteTracker::start(folder).await;

@@ -17,6 +17,8 @@ mod settings_guard;
 #[cfg(test)]
 mod tests;
 
+use std::path::Path;
+
 use async_trait::async_trait;
 use tracing::Instrument;
 
@@ -108,6 +110,7 @@ impl Backend for CliBackend {
             if let Some(answer) = conversation.final_answer() {
                 return answer;
             }
+            conversation.driver.snapshot_user_edits(conversation.tool_runtime.tree.as_ref()).await;
             let remaining_budget = conversation.driver.permit(Work::ModelCall).await?;
             conversation.add_steering(&mut pending, true);
             let (system, message) = self.compose_input(conversation, &pending, session.is_some());
@@ -134,6 +137,9 @@ impl Backend for CliBackend {
             }
             let detected_writes =
                 before.written_since(&conversation.tool_runtime.folder).await.unwrap_or_default();
+            for file in report.calls.iter().flat_map(|call| &call.result.files_written) {
+                conversation.tool_runtime.keep(Path::new(file)).await;
+            }
             conversation
                 .driver
                 .snapshot(conversation.tool_runtime.tree.as_ref(), &conversation.step.id)

@@ -64,6 +64,9 @@ pub(super) async fn run_pending(
     };
     let batches: Vec<_> = pending.chunk_by(|&a, &b| only_reads(a) && only_reads(b)).collect();
     for batch in batches {
+        if !batch.iter().all(|&index| only_reads(index)) {
+            driver.snapshot_user_edits(tool_runtime.tree.as_ref()).await;
+        }
         driver.permit(Work::ToolCall).await?;
         if tool_runtime.folder.cancel.is_cancelled() {
             return Err(Suspend::Cancelled);

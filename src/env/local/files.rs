@@ -32,7 +32,15 @@ impl LocalEnvironment {
                 folders.push((name.clone(), section.path.clone()));
                 continue;
             };
-            if let Some(repo) = workspace.layout.repos.iter().find(|repo| repo.name == *name) {
+            if workspace.layout.is_in_place {
+                let path = section.path.canonicalize().unwrap_or_else(|_| section.path.clone());
+                let in_tree = workspace.layout.repos.iter().find_map(|repo| {
+                    let worktree = workspace.layout.worktree(step.pending.place.tree(), repo);
+                    Some(worktree.join(path.strip_prefix(&repo.checkout).ok()?))
+                });
+                folders.push((name.clone(), in_tree.unwrap_or(path)));
+            } else if let Some(repo) = workspace.layout.repos.iter().find(|repo| repo.name == *name)
+            {
                 let worktree = workspace.layout.worktree(step.pending.place.tree(), repo);
                 folders.push((name.clone(), worktree.join(&repo.prefix)));
             }

@@ -103,6 +103,9 @@ impl LocalEnvironment {
         {
             return lock_tree(step, workspace, step.pending.place.tree(), cwd).await;
         }
+        if let Some(tree) = self.tree(step) {
+            check_conflicts_resolved(step, &mut *tree.lock().await).await?;
+        }
         let guard = self.repos.user_checkout_lock.lock().await;
         let home = &step.run_context.home;
         let checkout = Checkout::here(&self.repos.git, &step.driver().run, &cwd, home).await?;
@@ -284,6 +287,10 @@ impl StepGit for LocalEnvironment {
         }
         let Some(workspace) = &self.repos.workspace else { return Ok(()) };
         self.merge_into_root(step).await?;
+        if workspace.layout.is_in_place {
+            let tree = workspace.tree(ScopeId::ROOT);
+            return Ok(check_conflicts_resolved(step, &mut *tree.lock().await).await?);
+        }
         let cancel = step.cancel.child_token();
         let work = self.commit_and_push_root(step, workspace, &cancel);
         let mut result = step.with_timeout(&cancel, work).await;

@@ -23,6 +23,10 @@ impl LocalEnvironment {
         let tree = workspace.tree(into);
         let mut tree = tree.lock().await;
         tree.make(None, &[]).await?;
+        let _in_use = tree.begin_step();
+        if let Some(event) = tree.snapshot_user_edits().await {
+            driver.record(event);
+        }
         // Some conflicts, such as those in binary files, cannot be shown by markers in the file.
         let mut unmarked = tree.merge(&sources).await?;
         let marked = if has_had_conflicts || !unmarked.is_empty() {
@@ -45,7 +49,7 @@ impl LocalEnvironment {
         files.sort();
         let remark = match unmarked.is_empty() {
             true => String::new(),
-            false => format!("; {}", how_to_resolve(&driver.run, &unmarked)),
+            false => format!("; {}", how_to_resolve(&tree, &driver.run, &unmarked)),
         };
         Ok(MergeConflicts::new(files, &remark))
     }
@@ -62,7 +66,7 @@ pub(super) async fn check_conflicts_resolved(
     let message = if !marked.is_empty() {
         format!("a join's conflict markers are still in {}", file_list(&marked))
     } else if !unmarked.is_empty() {
-        let advice = how_to_resolve(&step.driver().run, &unmarked);
+        let advice = how_to_resolve(tree, &step.driver().run, &unmarked);
         format!("a join's conflict is unresolved: {advice}")
     } else {
         return Ok(());
@@ -70,10 +74,11 @@ pub(super) async fn check_conflicts_resolved(
     Err(Fault::failure(FaultKind::MergeConflict, message))
 }
 
-fn how_to_resolve(run: &RunId, unmarked: &[String]) -> String {
+fn how_to_resolve(tree: &Tree, run: &RunId, unmarked: &[String]) -> String {
+    let keeping = if tree.is_user_folder() { "touch" } else { "git add" };
     format!(
-        "{} can hold no markers, so only one version is there; change it, or keep it with `git \
-         add` (to list the others: git for-each-ref '{}/into-*/*')",
+        "{} can hold no markers, so only one version is there; change it, or keep it with \
+         `{keeping}` (to list the others: git for-each-ref '{}/into-*/*')",
         file_list(unmarked),
         refs_of(run)
     )

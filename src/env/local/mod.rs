@@ -133,6 +133,7 @@ impl Environment for LocalEnvironment {
         step: &Step<'_>,
         handler: &dyn StepHandler,
     ) -> Result<StepResult, StepError> {
+        let _in_use = self.begin_step(step).await;
         let refs_before = self.refs_before(step);
         let work = Box::pin(required_outputs::run_and_check(self, step, handler));
         let result = self.recording_changes(step, work).await;
@@ -147,7 +148,10 @@ impl Environment for LocalEnvironment {
             }
             _ => true,
         };
-        if step.pending.handler.does_work() && keeps_edits {
+        if step.pending.handler.does_work()
+            && keeps_edits
+            && self.may_have_unsaved_edits(step, &result).await
+        {
             self.save_tree(step).await;
         }
         result

@@ -1,6 +1,7 @@
 //! What happens in a run's worktrees before and after a step: `setup`, snapshots and pushes.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::LocalEnvironment;
@@ -9,7 +10,7 @@ use crate::config::{Push, RepoSection, Switch, WorkspaceSection};
 use crate::env::{CommandRequest, Step};
 use crate::git::{self, SharedTree, Tree, Workspace};
 use crate::lang::shell::Script;
-use crate::model::{Event, Fault, FaultKind, ScopeId, text};
+use crate::model::{Event, Fault, FaultKind, NodeType, ScopeId, StepResult, text};
 use crate::process::{Ending, NODE_OPT_OUT};
 
 const SETUP_TIMEOUT: Duration = Duration::from_secs(3600);
@@ -37,7 +38,7 @@ impl SetupCommand {
 }
 
 impl LocalEnvironment {
-    /// The step's worktrees. `None` for a run in the user's own folder.
+    /// The step's worktrees. `None` for a run that takes no snapshots.
     pub(super) fn tree(&self, step: &Step<'_>) -> Option<SharedTree> {
         Some(self.repos.workspace.as_ref()?.tree(step.pending.place.tree()))
     }
@@ -143,6 +144,33 @@ impl LocalEnvironment {
             folder.path.display()
         );
         Err(Fault::error(FaultKind::Setup, message).into())
+    }
+
+    /// Marks the step's tree as in use until the result is dropped.
+    pub(super) async fn begin_step(&self, step: &Step<'_>) -> Option<Arc<()>> {
+        let tree = self.tree(step).filter(|_| step.pending.handler.does_work())?;
+        let in_use = tree.lock().await.begin_step();
+        // An agent does this before each call that can write.
+        if step.pending.handler != NodeType::Codergen {
+            step.driver().snapshot_user_edits(Some(&tree)).await;
+        }
+        Some(in_use)
+    }
+
+    /// An agent saves its edits after each call, so in the user's folder its step usually needs no
+    /// other snapshot, which could only mistake the user's edits for its own.
+    pub(super) async fn may_have_unsaved_edits(
+        &self,
+        step: &Step<'_>,
+        result: &Result<StepResult, StepError>,
+    ) -> bool {
+        let (Some(tree), None) = (self.tree(step), self.repos.worktrees()) else { return true };
+        let node = step.node;
+        let has_saved_all = step.pending.handler == NodeType::Codergen
+            && result.as_ref().is_ok_and(|it| it.outcome.status.passes())
+            && [&node.history, &node.creates, &node.must_write].iter().all(|it| it.is_none())
+            && node.agent.hooks.pre.is_none();
+        !has_saved_all && tree.lock().await.is_recorded()
     }
 
     /// Saves the step's edits. The snapshot comes last, so that the store commits it together with

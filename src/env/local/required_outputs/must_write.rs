@@ -19,7 +19,7 @@ pub(super) struct MustWrite {
 #[derive(Clone)]
 struct Digester {
     home: PathBuf,
-    is_worktree: bool,
+    has_snapshots: bool,
 }
 
 impl Digester {
@@ -27,9 +27,9 @@ impl Digester {
         digest::metadata_digest(&path.absolute, &self.home)
     }
 
-    /// The user's own folder is never rebuilt, so its content need not be read.
+    /// A folder with no snapshots is never rebuilt, so its content need not be read.
     fn content(&self, path: &RequiredPath) -> Option<String> {
-        self.is_worktree.then(|| digest::content_digest(&path.absolute, &self.home))
+        self.has_snapshots.then(|| digest::content_digest(&path.absolute, &self.home))
     }
 }
 
@@ -42,8 +42,10 @@ impl MustWrite {
     ) -> Result<Self, Fault> {
         let pending = step.pending;
         let workdir = env.workspace_root(step);
-        let digester =
-            Digester { home: step.run_context.home.clone(), is_worktree: env.tree(step).is_some() };
+        let digester = Digester {
+            home: step.run_context.home.clone(),
+            has_snapshots: env.tree(step).is_some(),
+        };
         let identity = workdir.metadata().map(|it| digest::folder_identity(&it));
         let generation = format!(
             "{} {} {}",

@@ -1,0 +1,54 @@
+//! Gives snapshots to a run whose agents can write in the user's own folder.
+
+use std::sync::Arc;
+
+use crate::config::{BadInput, Config};
+use crate::env::Repositories;
+use crate::git::{LayoutPlanner, Workspace};
+use crate::model::{RunId, Setup, WorkspaceLayout};
+use crate::runtime::Engine;
+use crate::runtime::workspace_setup::{RunLocation, canonical_home, check_repositories_exist};
+
+/// Plans the snapshots of a new run that has an agent that can write. Returns `None` if the run has
+/// a worktree, or the user has turned snapshots off.
+pub(super) async fn plan(
+    engine: &Engine,
+    run: &RunId,
+    setup: &Setup,
+    config: &Config,
+    repos: &Repositories,
+    notices: &mut Vec<String>,
+) -> Result<Option<Arc<WorkspaceLayout>>, BadInput> {
+    if setup.workspace.is_some() || config.workspace.snapshots == Some(false) {
+        return Ok(None);
+    }
+    let home = canonical_home(engine).map_err(|error| {
+        BadInput::new(error.to_string(), "check that ORCHESTRA_HOME can be written and has room")
+    })?;
+    let planner = LayoutPlanner {
+        git: &repos.git,
+        run,
+        pipeline: &setup.pipeline,
+        settings: &config.workspace,
+        forges: &repos.forges,
+        home: &home,
+        is_remote: false,
+        notices,
+    };
+    Ok(Some(Arc::new(planner.for_current_folder(&setup.workdir).await?)))
+}
+
+/// Opens the trees of a run that takes snapshots in the user's folder.
+pub(super) fn open(
+    run: &RunId,
+    RunLocation { setup, state }: RunLocation<'_>,
+    repos: &mut Repositories,
+) -> Result<(), BadInput> {
+    if let Some(layout) = &setup.in_place {
+        check_repositories_exist(layout, state)?;
+        let records = state.into_iter().flat_map(|state| state.trees.clone());
+        let workspace = Workspace::open(run, layout.clone(), repos.git.clone(), records);
+        repos.workspace = Some(Arc::new(workspace));
+    }
+    Ok(())
+}
