@@ -246,15 +246,6 @@ fn with_nothing_to_propose_nothing_is_pushed_or_opened() {
 }
 
 #[test]
-fn the_user_is_told_when_their_unpushed_commits_go_into_the_pull_request() {
-    let (project, _forge) = on(Kind::Github, PLAIN);
-    project.commit_all("Not ready to be seen");
-    let ran = project.run();
-    assert_eq!(pushed(&project, ran.succeeds()), "Add a file\nNot ready to be seen");
-    ran.says("not pushed");
-}
-
-#[test]
 fn a_repository_with_push_never_is_not_pushed() {
     let config = json!({"workspace": {"repos": {"app": {"path": ".", "push": "never"}}}});
     let (project, forge) = without_a_token(Kind::Github, PLAIN, config);

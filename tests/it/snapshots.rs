@@ -204,26 +204,6 @@ fn a_cli_agent_that_goes_on_after_a_crash_finds_its_edits() {
 }
 
 #[test]
-fn a_repository_that_a_step_makes_is_left_out_of_the_commit() {
-    for make in ["git clone -q . scratch", "git init -q scratch; touch scratch/x"] {
-        let project = steps(make, "echo new > f").in_git();
-        let ran = project.run();
-        ran.succeeds().says("scratch is a git repository of its own");
-        assert_eq!(project.sh(&format!("git diff --name-only main {}", ran.branch())), "f");
-    }
-}
-
-#[test]
-fn a_submodule_whose_files_no_snapshot_holds_is_named() {
-    let project = steps("echo work > vendored/new", "true").in_git();
-    project.sh(
-        "git clone -q . ~/lib; git -c protocol.file.allow=always submodule add -q ~/lib vendored",
-    );
-    project.commit_all("Submodule");
-    project.run().says("vendored");
-}
-
-#[test]
 fn a_command_that_sigterm_cut_short_runs_again_without_its_edits() {
     let script = "echo once >> lines; test -e ~/go || { echo $$ > ~/pid; sleep 600; }; cat lines";
     let project =

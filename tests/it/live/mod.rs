@@ -6,6 +6,7 @@ mod cluster;
 mod container;
 mod cxdb;
 mod forge;
+mod git;
 mod git_filters;
 mod mcp;
 mod model;
