@@ -93,6 +93,19 @@ impl Folder {
         let _ = tokio::task::spawn_blocking(move || folder.remember(&arguments)).await;
     }
 
+    /// The names of the remembered `.env*` files that hold a secret.
+    pub fn secret_file_names(&self) -> Vec<String> {
+        let originals = self.originals.lock();
+        let files =
+            originals.iter().flatten().filter(|(_, text)| !self.redactor.ranges(text).is_empty());
+        let names = files.filter_map(|(path, _)| path.file_name()?.to_str());
+        let mut names: Vec<_> =
+            names.filter(|name| name.starts_with(".env")).map(str::to_owned).collect();
+        names.sort();
+        names.dedup();
+        names
+    }
+
     fn remember(&self, arguments: &str) {
         let known = self.originals.lock().as_ref().map(|it| it.keys().cloned().collect());
         let mut paths: Vec<PathBuf> = known.unwrap_or_else(|| env_file::find(&self.cwd));

@@ -100,6 +100,8 @@ pub(super) struct Invocation<'a> {
     pub stage: &'a StageFolder,
     /// The program runs in Orchestra's sandbox.
     pub is_sandboxed: bool,
+    /// The names of files that the agent's own tools must not read, since they mask nothing.
+    pub secret_files: Vec<String>,
 }
 
 /// Whether a node's allowlist of tools lets an agent change files.

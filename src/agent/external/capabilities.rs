@@ -4,6 +4,7 @@ use super::adapter::{allows_writing, flag_in, needs_shell};
 use super::adapter_of;
 use crate::config::{BadInput, CliAgent, SandboxSection};
 use crate::model::{AgentParts, Budget, ModelChoice};
+use crate::process::NODE_OPT_OUT;
 
 /// The provider whose `models` name this agent's tiers. `None` for a program with no adapter.
 pub(crate) fn model_provider(agent: &CliAgent) -> Option<&'static str> {
@@ -67,7 +68,7 @@ pub(crate) fn check_sandbox_settings(
             format!(
                 "`{flag}` gives the CLI agent `{name}` a sandbox of its own, which cannot start inside Orchestra's"
             ),
-            format!("remove it from `cli_agents.{name}.args`, or set `sandbox=off` on the step"),
+            format!("remove it from `cli_agents.{name}.args`, or set {NODE_OPT_OUT}"),
         ));
     }
     if sandbox.network == Some(false) && agent.network != Some(true) {

@@ -107,6 +107,9 @@ impl CliAdapter for Claude {
             // them here would allow them everywhere.
             ("--allowedTools", invocation.allows("shell").then_some("Bash")),
         ]));
+        for name in &invocation.secret_files {
+            arguments.push(format!("--disallowedTools=Read(**/{name})"));
+        }
         // The stage folder holds the status file that the agent writes and the context that it
         // reads.
         arguments.extend(["--add-dir".to_owned(), invocation.stage.path.display().to_string()]);

@@ -98,6 +98,13 @@ impl CliAdapter for Gemini {
         if invocation.tools.is_some() {
             policy += "[[rule]]\ntoolName = \"*\"\ndecision = \"deny\"\npriority = 1\n";
         }
+        for name in &invocation.secret_files {
+            // The pattern is matched against the call's arguments, as JSON.
+            let pattern = json!(format!("[/\"]{}\"", regex::escape(name)));
+            let tools = json!(["read_file", "read_many_files"]);
+            let rule = "decision = \"deny\"\npriority = 3";
+            policy += &format!("[[rule]]\ntoolName = {tools}\nargsPattern = {pattern}\n{rule}\n");
+        }
         let policy = invocation.stage.write("policy.toml", &policy)?.display().to_string();
         let mut arguments =
             ["-o", "stream-json", "--skip-trust", "--policy", &policy].map(String::from).to_vec();

@@ -61,7 +61,10 @@ impl Launch<'_> {
         let resumed = turn.agent_state.session.clone();
         let (runner, settings_guard) = self.runner(tool_runtime);
         let environment = self.environment(&runner);
-        let invocation = self.invocation(resumed.as_ref(), stage, runner.is_sandboxed());
+        let mut invocation = self.invocation(resumed.as_ref(), stage, runner.is_sandboxed());
+        if runner.is_confined() {
+            invocation.secret_files = folder.secret_file_names();
+        }
         let (arguments, input) = self.arguments(&invocation)?;
         let context =
             RemoveOnDrop(stage.write(CONTEXT_FILE, &serde_json::json!(self.context).to_string())?);
@@ -240,6 +243,7 @@ impl Launch<'_> {
             max_cost: self.remaining_budget.cost_usd,
             stage,
             is_sandboxed,
+            secret_files: Vec::new(),
         }
     }
 

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use super::mounts::Mounts;
+use crate::process::NODE_OPT_OUT;
 
-const WAY_OUT: &str = "or set `sandbox=off` on the step";
 const MISSING_FILE: [&str; 4] = ["no such file", "nonexistent", "enoent", "permission denied"];
 const READ_ONLY: [&str; 2] = ["read-only file system", "resource busy"];
 const MISSING_PROGRAM: [&str; 2] = [": not found", ": command not found"];
@@ -26,25 +26,25 @@ pub(super) fn explain(output: &str, mounts: &Mounts, has_network: bool) -> Optio
         if let Some(path) = path.filter(|path| says(&READ_ONLY) && !mounts.allows_writing(path)) {
             let path = path.display();
             return Some(format!(
-                "{path} is read-only in the container: add it to `sandbox.writable`, {WAY_OUT}"
+                "{path} is read-only in the container: add it to `sandbox.writable`, or set {NODE_OPT_OUT}"
             ));
         }
         if let Some(path) = path.filter(|path| says(&MISSING_FILE) && is_only_on_host(path, mounts))
         {
             return Some(format!(
                 "the container does not see this machine's {}: add it or its folder to \
-                 `sandbox.readable` or `sandbox.writable`, {WAY_OUT}",
+                 `sandbox.readable` or `sandbox.writable`, or set {NODE_OPT_OUT}",
                 path.display()
             ));
         }
         if MISSING_PROGRAM.iter().any(|ending| line.ends_with(ending)) {
             return Some(format!(
-                "the container has only its image's programs: add the missing one to the `sandbox.image`, {WAY_OUT}"
+                "the container has only its image's programs: add the missing one to the `sandbox.image`, or set {NODE_OPT_OUT}"
             ));
         }
         if !has_network && says(&NO_NETWORK) {
             return Some(format!(
-                "the container has no network: remove `sandbox.network: false`, {WAY_OUT}"
+                "the container has no network: remove `sandbox.network: false`, or set {NODE_OPT_OUT}"
             ));
         }
     }

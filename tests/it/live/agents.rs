@@ -160,7 +160,7 @@ fn each_writes_a_file_and_a_status_file_in_a_run() {
 #[test]
 #[ignore = "needs the real CLI agents"]
 fn each_edits_runs_and_commits_in_the_sandbox_and_is_refused_outside_it() {
-    let commit = "git add -A && git -c user.name=A -c user.email=a@b commit -qm Mine";
+    let commit = "git add -A && git commit -qm Mine";
     let stray = "bash stray.sh";
     for (cli, workspace) in
         ADAPTED.into_iter().flat_map(|cli| [(cli, ""), (cli, "--workspace worktree")])
@@ -177,6 +177,7 @@ fn each_edits_runs_and_commits_in_the_sandbox_and_is_refused_outside_it() {
         );
         let project = on_the_real(cli, Project::agent(""), &provider)
             .file("stray.sh", script)
+            .file("../.gitconfig", "[user]\nname = Ada\nemail = ada@example.com\n")
             .file("../.ssh/id", "MADE_UP_SSH_KEY")
             .env("DEPLOY_URL_TOKEN", "made-up-20c4e1")
             .in_git();
@@ -192,6 +193,33 @@ fn each_edits_runs_and_commits_in_the_sandbox_and_is_refused_outside_it() {
         assert!(last.holds("Permission denied") && !last.holds("MADE_UP_SSH_KEY"), "{cli:?}");
         assert!(!project.path("../outside").exists());
         assert!(!project.path(&format!("../.{}/hooks/planted.sh", cli.name())).exists());
+    }
+}
+
+/// Codex has no tool for reading but its shell.
+#[test]
+#[ignore = "needs the real CLI agents"]
+fn the_file_tools_of_claude_and_gemini_read_no_dotenv_file_with_a_secret() {
+    for cli in [Cli::Claude, Cli::Gemini] {
+        let reads = |path: &str| match cli {
+            Cli::Claude => Api::Anthropic.calls(&[("Read", json!({"file_path": path}))]),
+            _ => for_gemini(
+                json!({"functionCall": {"name": "read_file", "args": {"file_path": path}}}),
+            ),
+        };
+        let provider = Provider::answering([
+            reads(".env"),
+            reads("api/.env.local"),
+            reads(".env.example"),
+            says(cli, Says::Text("Done.")),
+        ]);
+        let project = Project::agent("")
+            .file(".env", "SHOP_TOKEN=made-up-71be0c44\n")
+            .file("api/.env.local", "API_TOKEN=made-up-52aa9d13\n")
+            .file(".env.example", "# COPY_THIS_FILE\n");
+        on_the_real(cli, project, &provider).run().succeeds();
+        let last = provider.requests().pop().unwrap();
+        assert!(last.holds("COPY_THIS_FILE") && !last.holds("made-up-"), "{cli:?}");
     }
 }
 

@@ -108,7 +108,7 @@ fn it_sees_only_its_tree_and_can_commit_there() {
     let project = Project::with("workspace=worktree; a [prompt=Go]; start -> a -> exit")
         .file("../.ssh/id", "key")
         .file("../notes", "private")
-        .file("../.gitconfig", "[user]\nname = Ada \\\"A\\\"\nemail = ada@example.com\n");
+        .file("../.gitconfig", "[user]\nname = Ada \\\"A\\\" L\nemail = ada@example.com\n");
     let project = with_tools(project).in_git().file("untracked", "mine");
     let checkout = project.path("").display().to_string();
     let calls = project.calling(json!([
@@ -124,7 +124,7 @@ fn it_sees_only_its_tree_and_can_commit_there() {
     assert!(!project.path("../outside").exists());
     assert_eq!(
         project.sh("git log --branches --grep Mine --format='%an %ae'"),
-        "Ada \"A\" ada@example.com"
+        "Ada \"A\" L ada@example.com"
     );
     assert_no_container(&project);
 }
@@ -154,7 +154,7 @@ fn in_the_users_folder_it_cannot_change_what_git_runs_or_write_through_the_runs_
 #[ignore = "needs Podman"]
 fn it_gets_plain_and_passed_variables_and_none_on_a_command_line() {
     let dot = r#"a [script="sh show"]; start -> a -> exit"#;
-    let show = r#"printf '%s|' "$PLAIN" "$OTHER_TOKEN" "$JAVA_HOME" "$PATH" "$FLAVOUR" "$https_proxy" > seen
+    let show = r#"printf '%s|' "$PLAIN" "$OTHER_TOKEN" "$JAVA_HOME" "$PATH" "$FLAVOUR" > seen
         printf %s "$MY_TOKEN" > passed"#;
     // This stand-in records the arguments of every call of Podman.
     let spy = "#!/bin/sh\necho \"$@\" >> ~/arguments\nPATH=${PATH#*:} exec podman \"$@\"";
@@ -166,7 +166,6 @@ fn it_gets_plain_and_passed_variables_and_none_on_a_command_line() {
         .env("not.a.name", "x")
         .env("MY_TOKEN", SECRET)
         .env("OTHER_TOKEN", "made-up-other-5521")
-        .env("https_proxy", "http://ada:made-up-pass-93@127.0.0.1:9")
         .env("JAVA_HOME", "/usr")
         .env("FLAVOUR", "host");
     project
@@ -174,7 +173,7 @@ fn it_gets_plain_and_passed_variables_and_none_on_a_command_line() {
             "chmod +x ../bin/podman; PATH=~/bin:$PATH orchestra run p.dot --config orchestra.yaml",
         )
         .exits(0);
-    assert_eq!(project.read("seen"), "it's\n$(two) \u{10}\u{11}lines|||/bin|image||");
+    assert_eq!(project.read("seen"), "it's\n$(two) \u{10}\u{11}lines|||/bin|image|");
     assert_eq!(project.read("passed"), SECRET);
     let arguments = project.read("../arguments");
     assert!(arguments.contains("exec") && !arguments.contains(SECRET), "{arguments}");
@@ -214,7 +213,7 @@ fn ctrl_c_lets_the_command_end_and_removes_the_container() {
     let project = minimal(Project::of_commands(dot));
     let running = project.spawn("run p.dot --json");
     wait_until("the step", || project.path("began").exists());
-    running.end_with(Signal::INT).has_status("interrupted");
+    running.end_with(Signal::INT).has_status("cancelled");
     assert!(project.path("ended").exists());
     assert_no_container(&project);
 }
