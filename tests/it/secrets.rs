@@ -336,9 +336,7 @@ fn no_prompt_input_tool_result_or_record_holds_a_secret() {
 #[test]
 fn a_cli_agent_and_a_pull_request_get_no_secret() {
     let project = Project::with(r#"a [prompt="Use db://a:pw1@b."]; start -> a -> exit"#);
-    let project = project
-        .faking(Cli::Plain, &["echo Done.".into()])
-        .file("../home/orchestra.yaml", "sandbox: {mode: 'off'}");
+    let project = project.faking(Cli::Plain, &["echo Done.".into()]);
     project.run().succeeds();
     assert_eq!(project.tasks(), ["Use db://a:[redacted]@b."]);
 
