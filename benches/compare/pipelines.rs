@@ -144,6 +144,21 @@ pub fn commands(folder: &Folder, steps: usize) -> Result<Pipeline> {
     Pipeline::write(folder, &body, &report, "success".into())
 }
 
+/// Commands after an agent that can write, which puts them in the sandbox.
+pub fn commands_after_an_agent(
+    folder: &Folder,
+    steps: usize,
+    attributes: &str,
+) -> Result<Pipeline> {
+    let attributes = |step| match step {
+        0 => prompt(step),
+        _ => format!("{} {attributes}", command("true")),
+    };
+    let report = format!("{{{{ nodes.s{steps}.outcome }}}}");
+    Pipeline::write(folder, &sequence(steps + 1, attributes, End::Exit), &report, "success".into())?
+        .scripted(folder, std::iter::once("s0: Done.".to_owned()))
+}
+
 /// `limit` holds the fan-out's further attributes.
 fn fan(folder: &Folder, count: usize, limit: &str, attributes: &str) -> Result<Pipeline> {
     let branches: String =

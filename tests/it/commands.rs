@@ -51,7 +51,7 @@ fn with_no_key_nothing_runs_and_the_ways_to_get_a_model_are_listed() {
         .says("ollama")
         .says("--script")
         .says("--simulate");
-    assert!(!project.path("ran").exists() && !project.home().exists());
+    assert!(!project.path("ran").exists() && project.has_no_home());
 }
 
 #[test]

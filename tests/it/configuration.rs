@@ -66,7 +66,7 @@ fn a_mistake_in_the_configuration_is_shown_at_its_line() {
     for (config, place, message) in cases {
         let project = Project::with("start -> exit").file("orchestra.yaml", config);
         project.run().exits(2).says(place).says(message);
-        assert!(!project.home().exists());
+        assert!(project.has_no_home());
     }
 }
 

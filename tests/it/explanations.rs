@@ -86,7 +86,7 @@ fn it_needs_no_key_and_no_configuration_and_writes_nothing() {
         .prints("assumed, as no key is set")
         .prints("(worker)")
         .prints("the default");
-    assert!(!project.home().exists());
+    assert!(project.has_no_home());
     project.orchestra("explain p.dot --prompt b").exits(2).says("no LLM step `b`");
 }
 

@@ -109,7 +109,7 @@ fn doctor_finds_nothing_wrong_with_a_good_key_and_changes_nothing() {
         for name in ["configuration", "provider mine", "git", "store"] {
             assert_eq!(check(&ran, name)["status"], "ok");
         }
-        assert!(!ran.stdout.contains(KEY) && !project.home().exists());
+        assert!(!ran.stdout.contains(KEY) && project.has_no_home());
     }
 }
 

@@ -112,7 +112,7 @@ async fn invalid_options_are_refused_before_anything_runs() {
     let simulated = RunOptions::new().simulate(true);
     let error = orchestra(&project).resume_async("last", simulated).await.unwrap_err();
     assert!(error.to_string().contains("only for a new run"), "{error}");
-    assert!(!project.home().exists());
+    assert!(project.has_no_home());
 }
 
 #[tokio::test]

@@ -97,7 +97,7 @@ fn a_server_that_cannot_be_used_stops_the_run_before_it_starts() {
     ];
     for (project, why) in cases {
         project.run_scripted(json!({"a": "x"})).exits(2).says(why);
-        assert!(!project.home().exists());
+        assert!(project.has_no_home());
     }
     assert_eq!(refusing.requests()[0].headers["authorization"], format!("Bearer {KEY}"));
 }

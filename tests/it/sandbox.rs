@@ -1,20 +1,44 @@
 //! What an agent's shell and tools may write, and reach.
 #![cfg(target_os = "linux")]
 
+mod caches;
+mod commands;
+mod credentials;
+mod processes;
+
 use std::net::TcpListener;
 use std::os::unix::process::CommandExt;
 
 use serde_json::{Value, json};
 
-use crate::support::{Project, Ran, gave};
+use crate::support::{Project, Ran, gave, landlock};
 
 const NO_LANDLOCK: &str = "this system has no Landlock";
 const DENIED: &str = "Permission denied";
 
-/// The kernel's version of Landlock. Writes are confined from 2, and TCP from 4.
-fn landlock() -> libc::c_long {
-    // SAFETY: with this flag and no attributes, the call only returns a number.
-    unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, 1usize) }
+/// Fails on a kernel that cannot keep what the test checks.
+#[track_caller]
+fn needs_landlock(version: i64) {
+    assert!(landlock::version() >= version, "this test needs version {version} of Landlock");
+}
+
+/// A project in which the command `check`, which has these attributes, follows the agent `a`.
+fn after_agent(command: &str, attributes: &str) -> Project {
+    Project::with(&format!(
+        "a [prompt=Go]; check [shape=parallelogram, script={command:?}, {attributes}]
+        start -> a -> check -> exit"
+    ))
+}
+
+/// Runs the pipeline in the sandbox, with an agent that does nothing.
+fn run(project: &Project) -> Ran {
+    needs_landlock(2);
+    project.run_scripted(json!({"a": "Done."}))
+}
+
+#[track_caller]
+fn reason(ran: &Ran) -> String {
+    ran.exits(1).json["failure"]["reason"].as_str().unwrap().to_owned()
 }
 
 fn shell(command: &str) -> Value {
@@ -32,7 +56,7 @@ fn agent(attributes: &str, config: Value) -> Project {
 
 /// The run and its calls. It fails on a kernel that cannot confine them.
 fn confined(project: &Project, calls: Value) -> (Ran, Vec<Value>) {
-    assert!(landlock() >= 2, "this test needs Landlock (Linux 5.19 or later)");
+    needs_landlock(2);
     let ran = project.run_scripted(json!({"a": {"calls": calls, "reply": "Done."}}));
     assert!(!ran.succeeds().stderr.contains(NO_LANDLOCK), "{}", ran.stderr);
     let calls = project.turns("agent_turn")[0]["tool_calls"].as_array().unwrap().clone();
@@ -46,6 +70,10 @@ fn without_landlock(project: &Project) -> Ran {
         "../script.yaml",
         json!({"nodes": {"a": {"calls": calls, "reply": "Ok"}}}).to_string(),
     );
+    lacking_landlock(project, "run p.dot --json --script ../script.yaml")
+}
+
+fn lacking_landlock(project: &Project, arguments: &str) -> Ran {
     let order = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
     let mut filter = [
         order(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
@@ -64,7 +92,7 @@ fn without_landlock(project: &Project) -> Ran {
         if is_installed { Ok(()) } else { Err(std::io::Error::last_os_error()) }
     };
     let mut command = project.program(env!("CARGO_BIN_EXE_orchestra"));
-    command.args(["run", "p.dot", "--json", "--script", "../script.yaml"]);
+    command.args(arguments.split(' '));
     // SAFETY: it makes only system calls, which are safe after a fork.
     project.keep(unsafe { command.pre_exec(install) }).finish()
 }
@@ -104,16 +132,21 @@ fn the_repositorys_settings_and_branches_and_the_store_are_out_of_reach() {
     let before = project.sh(state);
     let calls = [
         r#"touch "$CHECKOUT/.git/hooks/pre-commit""#,
-        "git config core.editor vi",
-        "git commit -q --allow-empty -m Mine && git update-ref refs/heads/main HEAD",
-        "git branch -D other",
+        r#"git -C "$CHECKOUT" config core.editor vi"#,
+        r#"git -C "$CHECKOUT" update-ref refs/heads/new HEAD"#,
+        r#"git -C "$CHECKOUT" branch -D other"#,
         r#"git -C "$CHECKOUT" checkout other"#,
         r#"echo >> "$ORCHESTRA_RUN_DIR/../../store.db""#,
         r#"mkdir "$ORCHESTRA_RUN_DIR/../another""#,
         "touch ~/.profile",
     ];
-    let (_, calls) = confined(&project, calls.map(shell).into());
-    calls.iter().for_each(|call| gave(call, true, DENIED));
+    let own = "git config core.editor vi && git commit -q --allow-empty -m Mine \
+        && git update-ref refs/heads/main HEAD && git branch -D other";
+    let (_, calls) = confined(&project, calls.into_iter().chain([own]).map(shell).collect());
+    let (own, refused) = calls.split_last().unwrap();
+    refused.iter().for_each(|call| gave(call, true, DENIED));
+    // That changed only the run's own repository.
+    gave(own, false, "");
     assert_eq!(project.sh(state), before);
 }
 
@@ -168,10 +201,11 @@ fn git_commits_picks_and_rebases_in_the_worktree() {
 
 #[test]
 #[ignore = "needs Landlock: run it with tests/live/run kernel"]
-fn a_refused_stash_loses_no_work() {
+fn an_agent_can_stash_without_touching_the_users_stash() {
     let project = agent("", json!({}));
-    let calls = json!([shell("echo edited > sub/mine; git stash")]);
-    let (ran, _) = confined(&project, calls);
+    let calls = json!([shell("echo edited > sub/mine; git stash; cat sub/mine; git stash pop -q")]);
+    let (ran, calls) = confined(&project, calls);
+    gave(&calls[0], false, "\nmine");
     assert_eq!(project.committed(&ran, "sub/mine"), "edited");
     assert_eq!(project.sh("git stash list"), "");
 }
@@ -215,7 +249,7 @@ fn a_writable_folder_that_is_not_there_yet_is_made_or_named() {
 #[test]
 #[ignore = "needs Landlock: run it with tests/live/run kernel"]
 fn network_false_blocks_tcp() {
-    assert!(landlock() >= 4, "this test needs Landlock for TCP (Linux 6.7 or later)");
+    needs_landlock(4);
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     listener.set_nonblocking(true).unwrap();
     let port = listener.local_addr().unwrap().port();
@@ -236,19 +270,29 @@ fn off_confines_nothing_and_warns_of_nothing() {
     assert!(!without_landlock(&project).succeeds().stderr.contains("Landlock"));
 }
 
-#[test]
-fn without_landlock_auto_says_so_once_and_goes_on() {
-    let project = agent("", json!({}));
-    let ran = without_landlock(&project);
-    assert_eq!(ran.succeeds().stderr.matches(NO_LANDLOCK).count(), 1, "{}", ran.stderr);
-    assert!(project.path("two").exists());
+/// The mode is explicit, because the test support turns the sandbox off where it is missing.
+fn in_mode(project: Project, mode: &str) -> Project {
+    project.with_user_config(json!({"sandbox": {"mode": mode}}))
 }
 
 #[test]
-fn without_landlock_required_refuses_before_anything_is_made() {
-    let project = agent("", json!({"sandbox": {"mode": "required"}}));
-    without_landlock(&project).exits(2).says("the sandbox is required").says(NO_LANDLOCK);
-    assert_eq!(project.sh("git status --porcelain; git branch --list 'orchestra/*'"), "");
+fn without_landlock_a_writing_agent_is_refused_before_anything_is_made() {
+    for mode in ["auto", "required"] {
+        let project = in_mode(agent("", json!({})), mode);
+        without_landlock(&project).exits(2).says(NO_LANDLOCK).says("`sandbox.mode: off`");
+        assert_eq!(project.sh("git status --porcelain; git branch --list 'orchestra/*'"), "");
+    }
+}
+
+#[test]
+fn without_landlock_a_pipeline_with_no_writing_agent_runs_and_its_tests_are_refused() {
+    let suite = json!({"pipeline": "p.dot", "cases": [{"name": "it"}]}).to_string();
+    let project = Project::of_commands(r#"a [script="touch ~/made"]; start -> a -> exit"#);
+    let project = in_mode(project.file("p.test.yaml", suite), "auto");
+    lacking_landlock(&project, "test").exits(2).says("`sandbox.mode: off`");
+    assert!(!project.path("../made").exists());
+    lacking_landlock(&project, "run p.dot --json").succeeds();
+    assert!(project.path("../made").exists());
 }
 
 #[test]
@@ -261,8 +305,13 @@ fn required_confines_where_there_is_landlock() {
 
 #[test]
 fn doctor_says_whether_this_kernel_can_block_tcp() {
-    let project = Project::empty().configured(json!({"sandbox": {"network": false}}));
+    let project =
+        in_mode(Project::empty(), "auto").configured(json!({"sandbox": {"network": false}}));
     let report = project.orchestra("doctor --offline").stdout;
-    assert_eq!(report.contains(NO_LANDLOCK), landlock() < 2, "{report}");
-    assert_eq!(report.contains("cannot block TCP"), (2..4).contains(&landlock()), "{report}");
+    assert_eq!(report.contains(NO_LANDLOCK), landlock::version() < 2, "{report}");
+    assert_eq!(
+        report.contains("cannot block TCP"),
+        (2..4).contains(&landlock::version()),
+        "{report}"
+    );
 }

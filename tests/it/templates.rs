@@ -45,7 +45,7 @@ fn a_missing_input_stops_the_run_only_if_nothing_stands_in_for_it() {
     for statements in needs {
         let project = with(statements);
         project.run().exits(2).says("ticket=VALUE");
-        assert!(!project.home().exists());
+        assert!(project.has_no_home());
     }
     let spares = [
         "",

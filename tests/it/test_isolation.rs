@@ -99,7 +99,7 @@ fn the_users_store_and_repository_are_untouched_even_from_a_git_hook() {
         let before = snapshot(&project, "");
         let ran = project.bash(&format!("mkdir ~/tmp; TMPDIR=~/tmp {variables} orchestra test"));
         assert_eq!(project.sh("git log --format=%s"), "Start", "{workspace} {variables}");
-        assert!(before == snapshot(&project, "") && !project.home().exists());
+        assert!(before == snapshot(&project, "") && project.has_no_home());
         assert_eq!(ran.code, Some(0), "{}", ran.stdout);
         assert_eq!(project.sh("ls -A ~/tmp"), "");
     }
@@ -130,13 +130,14 @@ fn configured_repositories_have_stand_ins_and_are_neither_changed_nor_pushed() {
 
 #[test]
 fn an_interrupted_test_leaves_no_process_or_folder_behind() {
-    let project =
-        Project::of_commands(r#"a [script="echo $$ > ~/pid; exec sleep 60"]; start -> a -> exit"#);
+    let project = Project::of_commands(
+        r#"a [script="echo $$ > ~/.cache/pid; exec sleep 60"]; start -> a -> exit"#,
+    );
     let temporary = project.path("../tmp");
     std::fs::create_dir(&temporary).unwrap();
     let project = with_case(project, json!({})).env("TMPDIR", temporary.to_str().unwrap());
     let running = project.spawn("test");
-    let command = project.process_in("../pid");
+    let command = project.process_in("../.cache/pid");
     let ran = running.end_with(Signal::INT);
     wait_until("the command to end", || !command.is_alive());
     assert_eq!(project.sh("ls -A ~/tmp"), "");

@@ -37,7 +37,7 @@ fn no_key_goes_to_a_projects_address_until_it_is_trusted() {
         let project = redirecting(&address);
         listener.set_nonblocking(true).unwrap();
         needs_trust(&project.orchestra(command), "providers.anthropic");
-        assert!(listener.accept().is_err() && !project.home().exists());
+        assert!(listener.accept().is_err() && project.has_no_home());
 
         project.orchestra("trust").exits(0).prints(&address).prints("ANTHROPIC_API_KEY");
         let (running, mut request) = (project.spawn(command), None);
@@ -88,7 +88,7 @@ fn each_setting_that_sends_data_runs_a_program_or_passes_a_secret_needs_trust() 
     for (config, setting) in cases {
         let project = project_with(config);
         needs_trust(&project.orchestra(HELLO), setting);
-        assert!(!project.home().exists(), "{config}");
+        assert!(project.has_no_home(), "{config}");
     }
 }
 

@@ -21,7 +21,7 @@ fn refuses(rule: &str, statements: &str, [wrong, right]: [&str; 2], hint: &str) 
     let ran = project.run();
     let help = ran.exits(2).stderr.lines().find(|line| line.contains("= help"));
     assert!(help.is_some_and(|help| help.contains(hint)), "{wrong}: {}", ran.stderr);
-    assert!(!project.home().exists(), "{wrong}: the run started");
+    assert!(project.has_no_home(), "{wrong}: the run started");
 }
 
 #[track_caller]

@@ -136,7 +136,7 @@ error[edge_target_exists]: `grösse` is named only in edges, and has no way out
         json!([report["file"], report["nodes"], report["edges"], first["line"], first["column"]]),
         json!(["p.dot", 4, 3, 3, 27])
     );
-    assert!(!project.home().exists());
+    assert!(project.has_no_home());
 }
 
 #[test]

@@ -13,7 +13,7 @@ const REPORT: &str = "# Stuck\n\n  - \"{{ plan }}\" & $goal, `é`\t\\n\n\nWhich 
 
 /// Each `X.test` asks for a file `X`. The check hangs once at a file named `hang`.
 const CHECK: &str = r#"
-if [ -e hang ] && [ ! -e "$HOME/pid" ]; then echo $$ > "$HOME/pid"; exec sleep 600; fi
+if [ -e hang ] && [ ! -e "$HOME/.cache/pid" ]; then echo $$ > "$HOME/.cache/pid"; exec sleep 600; fi
 for t in *.test; do [ ! -e "$t" ] || ls "${t%.test}" || exit 1; done
 "#;
 
@@ -80,7 +80,7 @@ fn an_interrupted_run_goes_on_at_its_next_step() {
         let project = project().file("PLAN.md", PLAN).in_git();
         let nodes = making(&[&["one"], &["two", "hang", "last"]]);
         let running = project.keep(&mut command(&project, nodes, ""));
-        project.process_in("../pid");
+        project.process_in("../.cache/pid");
         running.end_with(signal);
 
         let ran = project.resume();
@@ -212,4 +212,23 @@ fn a_cli_agent_reviews_until_it_is_content() {
         assert!(inputs.len() == 2 && inputs[0].contains("+first") && inputs[1].contains("+second"));
         assert!(provider.requests()[3].holds("Write a manual"));
     }
+}
+
+#[test]
+fn the_commits_of_a_pull_request_are_signed_with_a_key_that_the_sandbox_hides() {
+    let signer =
+        "#!/bin/sh\ncat >/dev/null; printf '\\n[GNUPG:] SIG_CREATED \\n' >&2; cat ~/.gnupg/key";
+    let project = project().file("PLAN.md", "## PR 1: One\nMakes one.\n").in_git();
+    let project = project.file("../signer", signer).file("../.gnupg/key", "made-up signature\n");
+    project
+        .sh("chmod +x ~/signer; git config gpg.program ~/signer; git config commit.gpgSign true");
+    let ran = run(&project, making(&[&["one"]]), "--json");
+    let branch = ran.succeeds().branch();
+    assert_eq!(history(&project, &ran), "One\nMark as done in the plan: One");
+    for back in 0..2 {
+        let commit = project.sh(&format!("git cat-file commit {branch}~{back}"));
+        assert!(commit.contains("gpgsig made-up signature"), "{commit}");
+    }
+    let squashed = project.sh(&format!("git rev-parse --short {branch}~"));
+    assert!(project.committed(&ran, "PLAN.md").contains(&format!("[DONE] {squashed}")));
 }

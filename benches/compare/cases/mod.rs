@@ -3,6 +3,7 @@
 mod growth;
 mod output;
 mod reading;
+mod sandbox;
 mod side_by_side;
 
 use crate::Result;
@@ -33,6 +34,7 @@ pub fn named(names: &[String]) -> Result<Vec<Part>> {
     parts.extend(growth::parts());
     parts.extend([
         Part::new("commands", side_by_side::commands),
+        Part::new("sandbox", sandbox::overhead),
         Part::new("branches", side_by_side::branches),
         Part::new("reading/validate", reading::validate),
         Part::new("reading/status", reading::status),

@@ -126,10 +126,17 @@ pub(super) fn find() -> Vec<Cache> {
             caches.extend(CARGO_LOCKS.map(|lock| cache(lock, true)));
         }
     }
-    let npm_settings = npmrc::path().and_then(|it| fs::read_to_string(it).ok()).unwrap_or_default();
+    let npm_files =
+        [npmrc::path(), in_home(".config/pnpm/rc"), in_home(".config/pnpm/config.yaml")];
+    let npm_settings = npm_files.iter().flatten().filter_map(|it| fs::read_to_string(it).ok());
+    let npm_settings = npm_settings.collect::<Vec<_>>().join("\n");
     let named = (VARIABLES.split_whitespace().flat_map(named_by))
         .chain(["GOCACHE", "GOMODCACHE"].into_iter().filter_map(go_setting))
-        .chain(["cache", "store-dir"].into_iter().filter_map(|it| path_setting(&npm_settings, it)));
+        .chain(
+            ["cache", "store-dir", "storeDir"]
+                .into_iter()
+                .filter_map(|it| path_setting(&npm_settings, it)),
+        );
     caches.extend(named.map(Cache::named));
     // A variable may name the user's whole home, which is no cache.
     if let Some(home) = paths::user_home() {
@@ -150,9 +157,9 @@ pub(super) fn program_folders() -> Vec<PathBuf> {
     folders
 }
 
-/// The absolute path in the line `name=PATH` of a settings file.
+/// The absolute path in the line `name=PATH` or `name: PATH` of a settings file.
 fn path_setting(settings: &str, name: &str) -> Option<PathBuf> {
-    let mut pairs = settings.lines().filter_map(|line| line.split_once('='));
+    let mut pairs = settings.lines().filter_map(|line| line.split_once(['=', ':']));
     let value = pairs.rfind(|(key, _)| key.trim() == name)?.1.trim().trim_matches('"');
     match value.strip_prefix("~/") {
         Some(relative) => Some(std::env::home_dir()?.join(relative)),

@@ -4,6 +4,7 @@ mod caches;
 mod credentials;
 mod npmrc;
 mod paths;
+mod pnpm;
 mod policy;
 mod refusal;
 

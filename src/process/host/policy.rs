@@ -7,6 +7,7 @@ use super::caches::{self, Cache};
 use super::credentials::{self, CredentialStore};
 use super::npmrc;
 use super::paths::{self, Grant, canonical, in_home, is_granted, is_within, named_by};
+use super::pnpm::DefaultStore;
 use crate::config::SandboxSection;
 use crate::config::files::resolve_links;
 use crate::process::{Access, Variables};
@@ -46,6 +47,7 @@ pub(super) struct Policy {
     home: Option<PathBuf>,
     credential_stores: Vec<CredentialStore>,
     caches: Vec<Cache>,
+    pnpm_store: Option<DefaultStore>,
     program_folders: Vec<PathBuf>,
     devices: Vec<PathBuf>,
 }
@@ -75,6 +77,7 @@ impl Policy {
             folders,
             home: paths::user_home(),
             caches: caches::find(),
+            pnpm_store: DefaultStore::find(),
             program_folders: caches::program_folders(),
             devices: devices.map(|entry| entry.path()).collect(),
         }
@@ -164,6 +167,7 @@ impl Policy {
     /// The variables that steer programs away from what these rules refuse.
     pub fn variables(&self, rules: &FileRules, access: &Access) -> io::Result<Variables> {
         let mut variables = Variables::new();
+        variables.extend(self.pnpm_store.iter().flat_map(|store| store.variables(&access.tree)));
         let temporary = std::env::temp_dir().canonicalize();
         if !temporary.is_ok_and(|folder| is_granted(&folder, &rules.writable)) {
             let private = access.run_folder.join(".tmp");

@@ -101,8 +101,8 @@ impl Judge<'_> {
         let is_writable = is_granted(&path, &self.rules.writable);
         if is_within(&path, &self.hidden) && !is_granted(&path, &self.rules.readable) {
             return Some(format!(
-                "the sandbox hides {shown}: add it to `sandbox.readable` (or, to change it, to \
-                 `sandbox.writable`), or set {NODE_OPT_OUT}"
+                "the sandbox hides {shown}: add it to `sandbox.readable` to read it or to \
+                 `sandbox.writable` to change it, or set {NODE_OPT_OUT}"
             ));
         }
         let existing = path.ancestors().find(|it| it.exists())?;

@@ -6,6 +6,7 @@ pub mod fake_cli;
 pub mod forge;
 mod git;
 mod http;
+pub mod landlock;
 pub mod provider;
 #[cfg(target_os = "linux")]
 pub mod pty;
@@ -30,12 +31,18 @@ pub struct Project {
 
 impl Project {
     pub fn empty() -> Self {
+        Self::empty_in(&std::env::temp_dir())
+    }
+
+    pub fn empty_in(parent: &Path) -> Self {
         // On macOS the temporary folder is behind a symbolic link, and Orchestra prints resolved
         // paths.
-        let temporary = std::env::temp_dir().canonicalize().unwrap();
+        let temporary = parent.canonicalize().unwrap();
         let root = Arc::new(tempfile::tempdir_in(temporary).unwrap());
         fs::create_dir(root.path().join("my project")).unwrap();
-        Self { root, variables: Vec::new() }
+        let project = Self { root, variables: Vec::new() };
+        project.waive_missing_sandbox();
+        project
     }
 
     /// A project whose `p.dot` has a start node, an exit node and these statements.
@@ -88,6 +95,7 @@ impl Project {
 
     /// A command that inherits only `PATH` from this machine's environment, and so no API key.
     pub fn program(&self, program: &str) -> Command {
+        self.waive_missing_sandbox();
         let bin = Path::new(env!("CARGO_BIN_EXE_orchestra")).parent().unwrap();
         let path = format!("{}:{}", bin.display(), std::env::var("PATH").unwrap());
         let mut command = Command::new(program);
