@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use super::env_file::{self, EnvFile};
 use super::{BadInput, Config};
@@ -49,7 +50,7 @@ pub(crate) struct Keys {
     /// Variables to set for every child, or to unset if the value is `None`.
     overlay: Vec<(String, Option<OsString>)>,
     /// Git settings that only the processes with the user's rights get.
-    git_credentials: Vec<(String, String)>,
+    git_credentials: OnceLock<Vec<(String, String)>>,
 }
 
 impl Keys {
@@ -200,7 +201,9 @@ impl Keys {
         let mut environment = self.common_environment();
         let count = environment.get(OsStr::new("GIT_CONFIG_COUNT"));
         let count = count.and_then(|it| it.to_str()?.parse::<u16>().ok()).unwrap_or(0);
-        for (at, (key, value)) in (usize::from(count)..).zip(&self.git_credentials) {
+        for (at, (key, value)) in
+            (usize::from(count)..).zip(self.git_credentials.get().into_iter().flatten())
+        {
             environment.insert(format!("GIT_CONFIG_KEY_{at}").into(), key.into());
             environment.insert(format!("GIT_CONFIG_VALUE_{at}").into(), value.into());
             environment.insert("GIT_CONFIG_COUNT".into(), (at + 1).to_string().into());
@@ -208,8 +211,10 @@ impl Keys {
         environment
     }
 
-    pub fn set_git_credentials(&mut self, settings: Vec<(String, String)>) {
-        self.git_credentials = settings;
+    /// A run in the user's folder learns of its repository only after the backends, which borrow the
+    /// keys, have been chosen.
+    pub fn set_git_credentials(&self, settings: Vec<(String, String)>) {
+        let _ = self.git_credentials.set(settings);
     }
 
     fn common_environment(&self) -> ChildVariables {

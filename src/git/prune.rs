@@ -3,6 +3,7 @@
 
 use std::path::Path;
 
+use super::refs::STASH;
 use super::run_repository::{exists, remove_folder};
 use super::worktree::{Worktree, lock_repository};
 use super::{Git, Result, Tree, Workspace, refs_of};
@@ -165,6 +166,15 @@ impl Workspace {
     /// Describes commits that exist only in this run, if any. A git branch that the user has
     /// deleted is not reported.
     pub async fn unmerged_commits(&self, has_succeeded: bool) -> Result<Option<String>> {
+        for repo in self.layout.repos.iter().filter(|repo| self.layout.is_in_place && exists(repo))
+        {
+            if let Some(gone) = repo.user_git_dir.as_ref().filter(|it| !it.join("HEAD").exists()) {
+                return Ok(Some(format!(
+                    "the only copy of {}, which `undo` restores",
+                    gone.display()
+                )));
+            }
+        }
         let tree = self.tree(ScopeId::ROOT);
         let tree = tree.lock().await;
         for worktree in tree.worktrees.iter().filter(|it| !it.repo.branch.is_empty()) {
@@ -185,14 +195,16 @@ impl Workspace {
             {
                 return Ok(unmerged);
             }
+            for (name, commit) in worktree.side_work().await? {
+                // A stash can hold untracked files, which a merge does not look at.
+                if name == STASH || !is_merged(git, repo, &commit).await? {
+                    return Ok(Some(format!("{name} in {}", repo.git_dir.display())));
+                }
+            }
             let Some(tip) = git.resolve(&branch).await? else { continue };
             if !is_merged(git, repo, &tip).await? {
                 return Ok(unmerged);
-            } else if repo.is_private && !exists(repo) {
-                continue;
-            } else if repo.is_private && own.resolve("refs/stash").await?.is_some() {
-                return Ok(Some(format!("a stash in {}", repo.git_dir.display())));
-            } else if has_succeeded {
+            } else if has_succeeded || (repo.is_private && !exists(repo)) {
                 continue;
             }
             let saved = tree.record.as_ref().and_then(|it| it.latest.get(&worktree.repo.name));

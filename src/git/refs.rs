@@ -7,7 +7,8 @@ use std::path::Path;
 
 use super::object_links::{files_under, link_or_copy};
 use super::run_repository::{COPIED_REFS_FILE, link_base, write_file};
-use super::{Error, Git, Result, Workspace};
+use super::worktree::Worktree;
+use super::{Error, Git, Result, Tree, Workspace};
 use crate::model::Repo;
 
 /// Refs that belong to one repository or one worktree.
@@ -19,6 +20,8 @@ const PRIVATE_REFS: [&str; 6] = [
     "refs/rewritten/",
     "refs/prefetch/",
 ];
+/// What [`Worktree::side_work`] calls the stash.
+pub(super) const STASH: &str = "a stash";
 /// No pointer file of Git LFS is larger.
 const MAX_POINTER_BYTES: usize = 1024;
 
@@ -239,6 +242,45 @@ impl Git {
             repo.checkout.display()
         );
         Err(Error::new(message).fix(format!("fetch it from {}", repo.git_dir.display())))
+    }
+}
+
+impl Worktree {
+    /// The stash and the git branches that exist only in the run's repository, and that have commits
+    /// which the run's own git branch lacks. Each is a name with its commit.
+    pub(super) async fn side_work(&self) -> Result<Vec<(String, String)>> {
+        let Some((user, branch)) = self.publishes_to() else { return Ok(Vec::new()) };
+        let copied = fs::read_to_string(self.repo.git_dir.join(COPIED_REFS_FILE));
+        let copied = RefList::parse(&copied.unwrap_or_default());
+        let own = RefList::parse(&read_refs(&self.repo));
+        let stash = self.shared.resolve("refs/stash").await?;
+        let mut found = Vec::from_iter(stash.map(|commit| (STASH.to_owned(), commit)));
+        for change in copied.changes(&own, &self.repo) {
+            if let Some((name, commit)) = change.name.strip_prefix("refs/heads/").zip(change.new)
+                && !self.shared.is_ancestor(commit, &branch).await.unwrap_or(false)
+                && user.resolve(change.name).await?.as_ref() != Some(commit)
+            {
+                found.push((format!("the git branch {name}"), commit.clone()));
+            }
+        }
+        Ok(found)
+    }
+}
+
+impl Tree {
+    /// Warns about the work that steps have put aside, where the user would not look for it.
+    pub async fn side_work_warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        for worktree in &self.worktrees {
+            for (name, _) in worktree.side_work().await.unwrap_or_default() {
+                warnings.push(format!(
+                    "{name} has work that is not on {}; only git in {} has it",
+                    worktree.repo.branch,
+                    worktree.path.display()
+                ));
+            }
+        }
+        warnings
     }
 }
 

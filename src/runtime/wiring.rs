@@ -9,7 +9,7 @@ use futures_util::future::join_all;
 use crate::config::{BadInput, Config, Discovery, Keys, Resolver, files};
 use crate::env::{Environment, LocalEnvironment};
 use crate::export;
-use crate::git::Workspace;
+use crate::git::{Git, Workspace};
 use crate::human::Interviewer;
 use crate::lang::tool_of_server;
 use crate::machine::Editors;
@@ -230,6 +230,7 @@ pub(crate) async fn prepare_run(
             )?,
         };
         if let Some(workspace) = &repos.workspace {
+            keys.set_git_credentials(Git::credential_settings(&workspace.layout));
             notices.extend(workspace.open_repositories(!confines_authors).await?);
         }
         let supervisors = [supervisor, agent_supervisor];

@@ -131,7 +131,6 @@ pub(super) async fn repositories(
         && let Some(layout) = &setup.workspace
     {
         check_repositories_exist(layout, state)?;
-        keys.set_git_credentials(Git::credential_settings(layout));
         keys.set_child_variables(git.variables_for_children(layout).await?);
         let records = state.into_iter().flat_map(|state| state.trees.clone());
         workspace = Some(Arc::new(Workspace::open(run, layout.clone(), git.clone(), records)));

@@ -316,3 +316,13 @@ fn a_stash_in_the_worktree_keeps_the_run() {
     project.orchestra(OLD).exits(0).prints("kept: a stash in");
     assert_eq!(project.in_run_repository("ls-tree --name-only stash^3"), "idea");
 }
+
+#[test]
+fn a_run_that_holds_the_only_copy_of_the_users_repository_is_kept() {
+    let project = Project::agent("").in_git();
+    project.calling(json!([{"tool": "shell", "command": "rm -rf .git"}]));
+    project.orchestra(&format!("{OLD} --all")).exits(0).prints("kept: the only copy of");
+    assert_eq!(project.in_run_repository("log --format=%s main"), "Start");
+    project.orchestra(&format!("{OLD} --all --force")).exits(0).prints("removed the run");
+    assert_eq!(project.sh("ls ~/home/git"), "");
+}

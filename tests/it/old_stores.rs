@@ -1,7 +1,8 @@
-//! A store that the first release made. `tests/fixtures/store-1/README.md` says what it holds.
+//! Stores that earlier versions made. The READMEs in `tests/fixtures` say what they hold.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::PathBuf;
 
 use serde_json::Value;
 
@@ -143,4 +144,60 @@ fn its_killed_run_goes_on_in_mid_conversation() {
     for (result, words) in results.iter().zip(["399\n400", "second", "third", "fourth"]) {
         assert!(result.contains(words), "no {words:?} in {result:?}");
     }
+}
+
+/// A copy of `tests/fixtures/store-2`, with every path in it changed to the copy's.
+fn store_with_repositories() -> (Project, Value) {
+    const MADE_IN: &str = "/tmp/orchestra-fixture-2";
+    let (project, fixture) = (Project::empty(), repository().join("tests/fixtures/store-2"));
+    project.sh(&format!("tar -xzf '{}' -C ~", fixture.join("files.tar.gz").display()));
+    let root = project.home().parent().unwrap().display().to_string();
+    let mut paths = vec![PathBuf::from(&root)];
+    while let Some(path) = paths.pop() {
+        if let Ok(target) = path.read_link() {
+            fs::remove_file(&path).unwrap();
+            symlink(target.to_str().unwrap().replace(MADE_IN, &root), &path).unwrap();
+        } else if let Ok(entries) = path.read_dir() {
+            paths.extend(entries.map(|entry| entry.unwrap().path()));
+        } else if let Some(text) = fs::read_to_string(&path).ok().filter(|it| it.contains(MADE_IN))
+        {
+            fs::write(&path, text.replace(MADE_IN, &root)).unwrap();
+        }
+    }
+    project.edit_log(|value| {
+        if let Some(text) = value.as_str() {
+            *value = text.replace(MADE_IN, &root).into();
+        }
+    });
+    let moved = |column: &str| format!("{column} = replace({column}, '{MADE_IN}', '{root}')");
+    project.in_store(&format!("UPDATE runs SET {}, {}", moved("project"), moved("summary")));
+    let runs = serde_json::from_slice(&fs::read(fixture.join("runs.json")).unwrap()).unwrap();
+    (project.file("../mended", ""), runs)
+}
+
+#[test]
+fn runs_with_repositories_of_their_own_resume_fork_and_go() {
+    let (project, runs) = store_with_repositories();
+    let id = |name: &str| runs[name].as_str().unwrap();
+    for name in ["worktree", "fork"] {
+        let ran = project.orchestra(&format!("resume {} --json", id(name)));
+        let files = ["committed", "uncommitted"].map(|it| project.committed(ran.succeeds(), it));
+        assert_eq!(files, ["one", "two"], "{name}");
+        project.orchestra(&format!("replay {} --check", id(name))).exits(0);
+    }
+    let fork = project.orchestra(&format!("fork {} --at check --json", id("in_place")));
+    fork.succeeds().holds("tool.output", "edited\ndraft\nlocal");
+    let resumed = project.orchestra(&format!("resume {} --json", id("in_place")));
+    resumed.succeeds().holds("tool.output", "edited\ndraft\nlocal");
+
+    project.orchestra("cleanup --older-than 1ms --force").exits(0);
+    assert_eq!(project.sh("ls ~/home/git; git branch"), "* main");
+}
+
+#[test]
+fn a_stored_run_in_the_users_folder_can_be_undone() {
+    let (project, runs) = store_with_repositories();
+    assert_eq!(project.read("notes"), "edited\n");
+    project.orchestra(&format!("undo {}", runs["in_place"].as_str().unwrap())).exits(0);
+    assert_eq!([project.read("notes"), project.read("draft")], ["first\n", "draft\n"]);
 }

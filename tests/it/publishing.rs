@@ -206,6 +206,21 @@ fn an_agents_refs_stay_in_the_run_while_those_of_a_deploy_step_do_not() {
 }
 
 #[test]
+fn work_that_an_agent_puts_aside_is_named_and_kept() {
+    let branch = "git switch -qc idea && git commit -qm Idea && git switch -q -";
+    for (command, name) in [("git stash -q", "a stash"), (branch, "the git branch idea")] {
+        let project =
+            Project::with("workspace=worktree; a [prompt=Go]; start -> a -> exit").in_git();
+        let command = format!("git branch same && echo new > f && git add f && {command}");
+        let calls = json!([{"tool": "shell", "command": command}]);
+        let ran = project.run_scripted(json!({"a": {"calls": calls, "reply": "Done."}}));
+        ran.succeeds().says(&format!("{name} has work that is not on"));
+        assert!(!ran.stderr.contains("the git branch same"));
+        project.orchestra("cleanup --older-than 1ms").exits(0).prints(&format!("kept: {name} in"));
+    }
+}
+
+#[test]
 fn a_resumed_run_sees_the_refs_and_remotes_that_the_user_has_added() {
     let project = steps("true", "git show later:f; git remote");
     project.run().fails_at("b", "exit_code");

@@ -37,8 +37,7 @@ fn only_the_branch_reaches_the_users_repository_or_a_mirror() {
         let objects = all_objects(&project, git_dir);
         assert!(objects.contains("lasting") && !objects.contains("fleeting42"), "{git_dir}");
     }
-    let fork = project.orchestra("fork last --at b --json");
-    assert!(project.in_run_repository("log -p --all").contains("fleeting42"), "{}", fork.stderr);
+    assert!(all_objects(&project, "~/home/git/*/*.git").contains("fleeting42"));
 }
 
 #[test]

@@ -297,6 +297,9 @@ impl StepGit for LocalEnvironment {
         if result.is_ok() {
             let tree = workspace.tree(ScopeId::ROOT).lock_owned().await;
             result = tree.publish_all().await.map(drop).map_err(StepError::from);
+            for warning in tree.side_work_warnings().await {
+                step.warn(warning);
+            }
         }
         step.driver().snapshot(Some(&workspace.tree(ScopeId::ROOT)), &step.pending.id).await;
         result

@@ -26,6 +26,7 @@ fn lfs_objects_of_the_branch_reach_the_user_and_the_remote_and_no_others_do() {
         r#"git lfs install --local; git lfs track '*.bin'; echo first > first.bin
         git init -q --bare ~/shop.git; git remote add origin "file://$HOME/shop.git""#,
     );
+    project.sh("git push -q origin main");
     project.write(
         "../home/orchestra.yaml",
         "workspace: {repos: {shop: {path: ../my project, push: on_completion}}}",
