@@ -66,6 +66,25 @@ fn a_commit_on_another_git_branch_or_in_a_new_repository_counts_in_the_current_f
 }
 
 #[test]
+fn a_commit_of_a_parallel_agent_counts_even_if_its_branch_ends_the_run() {
+    let commit = format!(
+        "echo {SECRET} > login; git add login
+        git -c user.name=Step -c user.email=step@localhost commit -qm Add"
+    );
+    for target in ["join", "stop"] {
+        let project = Project::with(&format!(
+            "fan [shape=component]; join [shape=tripleoctagon]; stop [shape=Msquare, halt=true]
+            a [prompt=Go]; b [prompt=Go]; start -> fan -> {{a b}}; b -> join -> exit
+            a -> {target} [condition=\"outcome=success\"]; a -> join; a -> stop [condition=never]"
+        ));
+        let project = project.file("../a.sh", &commit).env("SHOP_TOKEN", SECRET).in_git();
+        let a = json!({"calls": [{"tool": "shell", "command": "sh ~/a.sh"}], "reply": "Done."});
+        let ran = project.run_scripted(json!({"a": a, "b": "Done."}));
+        ran.exits(1).says("holds the value of SHOP_TOKEN in login");
+    }
+}
+
+#[test]
 fn resume_checks_again_and_the_suggested_fix_works() {
     for workspace in [WORKTREE, ""] {
         let project =

@@ -281,12 +281,14 @@ impl StepGit for LocalEnvironment {
     }
 
     async fn finish_run(&self, step: &Step<'_>) -> Result<(), StepError> {
+        if self.repos.workspace.is_some() {
+            self.merge_into_root(step).await?;
+        }
         if self.repos.worktrees().is_none() {
             let RunContext { workdir, home, driver, .. } = step.run_context;
             self.repos.git.refuse_secrets_here(&driver.run, workdir, home).await?;
         }
         let Some(workspace) = &self.repos.workspace else { return Ok(()) };
-        self.merge_into_root(step).await?;
         if workspace.layout.is_in_place {
             let tree = workspace.tree(ScopeId::ROOT);
             return Ok(check_conflicts_resolved(step, &mut *tree.lock().await).await?);
