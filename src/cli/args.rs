@@ -123,6 +123,20 @@ pub(super) enum Command {
         #[command(flatten)]
         options: RunArgs,
     },
+    /// Put files, commits and the stash back as they were before a run, and save what that replaces
+    Undo {
+        /// An id, a unique prefix of one, or `last`
+        run: String,
+        /// Go back only to a turn's number in `log`; to before NODE; or to NODE:N, after its agent's Nth turn
+        #[arg(long, value_name = "TURN")]
+        at: Option<String>,
+        /// Also replace the files that you have changed since
+        #[arg(long)]
+        force: bool,
+    },
+    /// Revert the git hooks and settings that a killed run's last call has left
+    #[command(hide = true)]
+    AfterCrash,
     /// Answer a gate or a chat, and continue the run
     Answer {
         /// An id, a unique prefix of one, or `last`

@@ -26,6 +26,7 @@ mod terminal;
 mod test;
 mod transcript;
 mod trust;
+mod undo;
 mod validate;
 mod worker;
 mod workspace;
@@ -44,6 +45,7 @@ use crate::model::Answer;
 use crate::service::{
     AnswerRequest, CleanupRequest, DoctorRequest, Error, ExplainRequest, Extensions, ForkRequest,
     InitRequest, PipelineSource, ReplayRequest, ResumeRequest, Service, StartRequest, SteerRequest,
+    UndoRequest,
 };
 
 /// Runs the command line of this process, and returns its exit code.
@@ -83,6 +85,7 @@ async fn execute_with_trust(
     terminal: &mut Terminal,
 ) -> Result<u8, Error> {
     let service = Service::from_environment(extensions)?;
+    service.after_a_crash_run("after-crash");
     loop {
         let result = execute(command, service.clone(), terminal).await;
         let Err(error) = &result else { return result };
@@ -116,6 +119,13 @@ async fn execute(command: Command, service: Service, terminal: &mut Terminal) ->
             let (workspace, options) = (workspace.into(), options.into());
             let request = ForkRequest { run, at, pipeline, message, workspace, options };
             run::fork(&service, request, terminal).await
+        }
+        Command::AfterCrash => {
+            service.revert_after_crashes().await;
+            Ok(0)
+        }
+        Command::Undo { run, at, force } => {
+            undo::undo(&service, &UndoRequest { run, at, force }, terminal).await
         }
         Command::Cleanup { runs, older_than, all, dry_run, force } => {
             let request = CleanupRequest { runs, older_than, all_projects: all, dry_run, force };

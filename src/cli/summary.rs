@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::workspace;
 use crate::lang::shell;
-use crate::model::{FaultKind, PauseKind, QuestionKind, RunId, RunStatus, Settings, text};
+use crate::model::{FaultKind, PauseKind, QuestionKind, RunId, RunStatus, ScopeId, Settings, text};
 use crate::report::{Summary, usage_text};
 use crate::service::{Recovery, State, failed_in_words, recovery};
 
@@ -61,6 +61,10 @@ pub(super) fn details(
             .map(|it| ("fork", format!("of run {}, at turn {}", it.run, it.turn))),
     );
     rows.extend(workspace::rows(state, diffstats));
+    let has_changes = state.trees.get(&ScopeId::ROOT).is_some_and(|it| it.first != it.latest);
+    if has_changes && state.setup.in_place.is_some() && summary.status != RunStatus::Running {
+        rows.push(("undo", format!("orchestra undo {run}")));
+    }
     if let Some(failure) = state.failure() {
         rows.extend(failure.advice.clone().map(|advice| ("help", advice)));
         rows.push(("see", format!("orchestra show {run} {}", shell_word(failure.node.as_str()))));

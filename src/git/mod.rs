@@ -3,14 +3,17 @@
 //! Everything goes through the `git` program, so that the user's credentials, filters and
 //! attributes apply.
 
+mod backup;
 mod before_push;
 mod checkout;
 mod command;
 mod commit;
 mod conflicts;
 mod diffs;
+mod disk;
 mod entries;
 mod exact;
+mod guard;
 mod hooks;
 mod identity;
 mod in_place;
@@ -34,6 +37,7 @@ mod snapshot_sync;
 mod stopped_run;
 mod submodules;
 mod tree;
+mod undo;
 mod unsaved;
 mod variables;
 mod without_login;
@@ -46,9 +50,11 @@ use std::{fmt, io};
 
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use backup::Backup;
 pub(crate) use checkout::{Checkout, CommitHooks, writable_for_git};
 pub(crate) use command::Git;
 pub(crate) use commit::CommitOptions;
+pub(crate) use guard::{Caller, GitGuards, revert_after_crashes, take_unreported};
 pub(crate) use hooks::{HookCall, HookRunner};
 pub(crate) use merge::MergeSource;
 pub(crate) use own_changes::{ChangeHistory, ChangeRecorder, CommitScope};
@@ -57,6 +63,7 @@ pub(crate) use refs::EarlierRefs;
 pub(crate) use remote::{PushTarget, TokenSource};
 pub(crate) use run_repository::remove_folder;
 pub(crate) use tree::Tree;
+pub(crate) use undo::{LoggedSnapshot, RefChange, UndoPlan, UndoRecord, Undone};
 pub(crate) use unsaved::{RunFiles, UnsavedWork};
 pub(crate) use without_login::GitWithoutLogin;
 

@@ -3,6 +3,7 @@
 
 mod capture;
 mod container;
+mod crash_recorder;
 mod host;
 mod landlock;
 pub(crate) mod open_files;
@@ -32,6 +33,7 @@ pub(crate) use capture::Capture;
 pub(crate) use container::{
     ContainerSandbox, ContainerSettings, SharedPaths, has_containers, remove_containers,
 };
+pub(crate) use crash_recorder::CrashRecorder;
 pub(crate) use host::{HostSandbox, RunFolders};
 use output_log::LogQuota;
 use process_tree::ProcessTree;
@@ -100,6 +102,8 @@ pub(crate) struct Supervisor {
     shell: OnceLock<PathBuf>,
     /// The watchdog starts with the first command.
     watchdog: Mutex<Option<Watchdog>>,
+    /// The process groups of finished commands that may have left a process running.
+    background: Mutex<Vec<rustix::process::Pid>>,
     is_offline: bool,
     log_quota: Arc<LogQuota>,
 }
@@ -124,6 +128,7 @@ impl Supervisor {
             started: AtomicU64::new(0),
             shell: OnceLock::new(),
             watchdog: Mutex::new(None),
+            background: Mutex::default(),
             is_offline: false,
             log_quota: Arc::new(LogQuota::from_environment()),
         }
@@ -197,6 +202,16 @@ impl Supervisor {
         if let (Some(watchdog), Some(group)) = (self.watchdog().as_mut(), group) {
             watchdog.forget(group);
         }
+        let group = group.and_then(|it| rustix::process::Pid::from_raw(it.try_into().ok()?));
+        let group = group.filter(|&it| rustix::process::test_kill_process_group(it).is_ok());
+        self.background.lock().unwrap_or_else(PoisonError::into_inner).extend(group);
+    }
+
+    /// Whether a finished command has left a process running in its group.
+    pub fn has_background(&self) -> bool {
+        let mut groups = self.background.lock().unwrap_or_else(PoisonError::into_inner);
+        groups.retain(|&group| rustix::process::test_kill_process_group(group).is_ok());
+        !groups.is_empty()
     }
 
     /// Starts the job in its own session, under the watchdog and the job's sandbox rules.

@@ -13,7 +13,7 @@ use crate::runtime::journal::Journal;
 use crate::runtime::open::lock_run;
 use crate::runtime::wiring::{PreparedRun, prepare_run, secrets_in};
 use crate::runtime::workspace_setup::{self, RunLocation};
-use crate::runtime::{Engine, Error, Run, now};
+use crate::runtime::{Engine, Error, Run, backups, now};
 use crate::store::{Head, Store};
 
 pub(crate) struct RunSpec<'a> {
@@ -50,10 +50,17 @@ pub(crate) struct ForkPoint {
 /// Prepares the backends, tools and worktrees, and opens the journal. Nothing is committed until
 /// the run is driven.
 pub(crate) async fn build_run(engine: &Engine, spec: RunSpec<'_>) -> Result<Run, Error> {
-    let RunSpec { pipeline, mut settings, inputs, notices, source } = spec;
+    let RunSpec { pipeline, mut settings, inputs, mut notices, source } = spec;
+    notices.extend(backups::revert_and_report(engine).await);
     let (id, location) = source.location();
     let is_new = matches!(source, RunSource::New { .. } | RunSource::Fork { .. });
     let mut prepared = prepare_run(engine, id, pipeline, &mut settings, location, is_new).await?;
+
+    let next_turn = match &source {
+        RunSource::Resume { journal, .. } => journal.head.number + 1,
+        _ => 0,
+    };
+    backups::take(engine, source.location().0, next_turn, &mut prepared).await?;
 
     prepared.notices.splice(0..0, notices);
     let mut notice = secrets_in(&prepared.redactor, inputs.values());
@@ -85,6 +92,7 @@ pub(crate) async fn build_run(engine: &Engine, spec: RunSpec<'_>) -> Result<Run,
                 }
                 resumption.facts = recovered?;
             }
+            super::undo::forget_undo(engine, &journal.run)?;
             resumption.settings = if_changed(settings, &journal.state);
             journal.redactor = prepared.redactor.clone();
             (*journal, Input::Resume(resumption))

@@ -6,6 +6,7 @@
 pub(crate) mod answers;
 pub(crate) mod artifacts;
 pub(crate) mod backends;
+pub(crate) mod backups;
 mod branch_settings;
 pub(crate) mod builder;
 pub(crate) mod child_runs;
@@ -32,6 +33,7 @@ mod stop_tokens;
 #[cfg(test)]
 pub(crate) mod tests;
 mod trust;
+pub(crate) mod undo;
 pub(crate) mod wiring;
 pub(crate) mod workspace_setup;
 

@@ -122,6 +122,9 @@ pub(crate) async fn resume(
             ))),
         };
     }
+    if from.is_none() {
+        super::undo::refuse_if_undone(engine, &journal.run, journal.head.number)?;
+    }
     let pipeline = recompile(&state.setup, engine.catalog(&config_of(&state.setup.settings)?)?)?;
     answers::check_given(&pipeline, &options.answers)?;
     let argument_warnings = check_arguments(&pipeline, options)?;

@@ -9,7 +9,7 @@ use futures_util::future::join_all;
 use crate::config::{BadInput, Config, Discovery, Keys, Resolver, files};
 use crate::env::{Environment, LocalEnvironment};
 use crate::export;
-use crate::git::{Git, Workspace};
+use crate::git::{Git, GitGuards, Workspace};
 use crate::human::Interviewer;
 use crate::lang::tool_of_server;
 use crate::machine::Editors;
@@ -234,7 +234,13 @@ pub(crate) async fn prepare_run(
             notices.extend(workspace.open_repositories(!confines_authors).await?);
         }
         let supervisors = [supervisor, agent_supervisor];
-        let launcher = Launcher::new(supervisors, &keys, sandbox, without_login, confines_authors);
+        let mut launcher =
+            Launcher::new(supervisors, &keys, sandbox, without_login, confines_authors);
+        if (confines_authors || has_agents) && !settings.simulate && !restrictions.no_workspace {
+            let layout = repos.workspace.as_ref().map(|it| &*it.layout);
+            let folder = super::backups::private_folder(engine, run);
+            launcher.guards = GitGuards::new(&repos.git, &folder, layout, &setup.workdir);
+        }
         Ok::<_, BadInput>((backends, editors, launcher))
     };
     let (backends, editors, launcher) = match selected.await {

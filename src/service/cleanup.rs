@@ -50,6 +50,9 @@ pub(crate) enum Removed {
 impl Service {
     /// Returns an entry for each run that had something to remove.
     pub async fn cleanup(&self, request: &CleanupRequest) -> Result<Vec<CleanedRun>, Error> {
+        if !request.dry_run {
+            self.revert_after_crashes().await;
+        }
         let history = if request.runs.is_empty() {
             self.engine.history_if_any()?
         } else {

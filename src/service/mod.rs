@@ -21,6 +21,7 @@ pub(crate) mod run_queries;
 mod runs;
 mod signals;
 mod trust;
+mod undo;
 mod validate;
 mod watch;
 
@@ -38,6 +39,7 @@ pub(crate) use queries::{ListedRun, LoadedRun};
 pub(crate) use replay::{ReplayRequest, ReplayResponse};
 pub(crate) use runs::{ForkRequest, PipelineSource, ResumeRequest, ResumeResponse, StartRequest};
 pub(crate) use trust::TrustReview;
+pub(crate) use undo::{RefChange, UndoRequest, UndoResponse, Undone};
 pub(crate) use validate::ValidatedFile;
 pub(crate) use watch::Watch;
 

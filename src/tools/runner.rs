@@ -8,7 +8,7 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 
 use crate::config::{ChildVariables, Keys};
-use crate::git::{GitWithoutLogin, SharedTree, Tree, writable_for_git};
+use crate::git::{Caller, GitGuards, GitWithoutLogin, SharedTree, Tree, writable_for_git};
 use crate::process::{Access, Capture, Ending, Job, NODE_OPT_OUT, Sandbox, Supervisor};
 
 /// What the [`Runner`]s of one run share.
@@ -25,6 +25,7 @@ pub(crate) struct Launcher {
     without_login: GitWithoutLogin,
     /// The author's commands and hooks are confined too, because they may run an agent's code.
     confines_authors: bool,
+    pub guards: GitGuards,
 }
 
 /// Who chose what a process runs.
@@ -72,6 +73,7 @@ impl Launcher {
             sandbox,
             without_login,
             confines_authors,
+            guards: GitGuards::default(),
         }
     }
 
@@ -98,6 +100,7 @@ impl Launcher {
         if let Some(sandbox) = &self.sandbox {
             sandbox.stop(keep_background).await;
         }
+        self.guards.stop().await;
     }
 }
 
@@ -147,6 +150,37 @@ impl Runner {
     /// Runs the job. Returns when it exits, even if a background process still holds its output
     /// open.
     pub async fn run(
+        &self,
+        job: Job<'_>,
+        output: [&mut Capture; 2],
+        cancel: &CancellationToken,
+    ) -> io::Result<Ending> {
+        self.guarded(self.run_unguarded(job, output, cancel)).await?
+    }
+
+    /// Runs `call`, and then reverts its changes to git's hooks and configuration. An agent's are
+    /// reverted even where it has no sandbox.
+    pub(super) async fn guarded<T>(&self, call: impl Future<Output = T>) -> io::Result<T> {
+        let caller = match self.origin {
+            Origin::Agent => Caller::Agent,
+            Origin::Author | Origin::Hook if self.is_confined() => Caller::Author,
+            Origin::Author | Origin::Hook => Caller::Unconfined,
+        };
+        let Launcher { guards, supervisor, agent_supervisor, confines_authors, .. } =
+            &*self.launcher;
+        let has_background = || {
+            agent_supervisor.has_background() || (*confines_authors && supervisor.has_background())
+        };
+        // The future is boxed because it is large, and each caller would hold a copy.
+        guards.around(&self.access.tree, caller, has_background, Box::pin(call)).await
+    }
+
+    /// Takes the messages about what the guard on git's hooks and configuration has reverted.
+    pub fn take_reverted(&self) -> Vec<String> {
+        self.launcher.guards.take_messages()
+    }
+
+    async fn run_unguarded(
         &self,
         job: Job<'_>,
         output: [&mut Capture; 2],

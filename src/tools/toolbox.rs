@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{CallFailure, ToolEntry, ToolRuntime, WriteTracker, hooks};
+use super::{CallFailure, Origin, ToolEntry, ToolRuntime, WriteTracker, hooks};
 use crate::model::{AgentParts, Hooks, ToolCall, ToolResult, ToolSpec, text};
 
 pub(crate) struct Toolbox {
@@ -143,8 +143,14 @@ async fn run(
     };
     let work = || entry.runner.run(arguments.clone(), runtime, label);
     if entry.spec.is_read_only {
-        (work().await, Vec::new())
-    } else if entry.writes_its_path {
+        return (work().await, Vec::new());
+    }
+    let runner = runtime.runner(Origin::Agent);
+    let work = || async {
+        let result = runner.guarded(work()).await;
+        result.unwrap_or_else(|error| Err(format!("Cannot make the call: {error}.").into()))
+    };
+    if entry.writes_its_path {
         let result = work().await;
         let path = if result.is_ok() { arguments["path"].as_str() } else { None };
         let written = path.and_then(|path| folder.resolve(path).ok());

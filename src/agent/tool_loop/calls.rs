@@ -9,6 +9,8 @@ use crate::model::{Event, ToolEnded, ToolResult};
 use crate::tools::Toolbox;
 
 const MAX_CONCURRENT_CALLS: usize = 16;
+const REVERTED_ADVICE: &str =
+    "Such changes last for one call. To give git a setting, use `git -c NAME=VALUE`.";
 const REPEATED_CALL_NOTICE: &str = "[The run was interrupted, and this call may have begun before. It has been \
     made again, so check what state things are in.]";
 
@@ -43,6 +45,11 @@ pub(super) async fn run_pending(
             result.output = format!("{}\n{REPEATED_CALL_NOTICE}", result.output);
         }
         if !only_reads(index) {
+            for message in tool_runtime.step_runner.take_reverted() {
+                let told = driver.redactor.text(&message).into_owned();
+                result.output = format!("{}\n[Orchestra {told}. {REVERTED_ADVICE}]", result.output);
+                driver.record(Event::Warned { step: step.clone(), message });
+            }
             driver.snapshot(tool_runtime.tree.as_ref(), step).await;
         }
         let (step, tool) = (step.clone(), call.name.clone());

@@ -137,6 +137,12 @@ impl Environment for LocalEnvironment {
         let refs_before = self.refs_before(step);
         let work = Box::pin(required_outputs::run_and_check(self, step, handler));
         let result = self.recording_changes(step, work).await;
+        self.launcher.guards.check_background().await;
+        for message in self.launcher.guards.take_messages() {
+            step.warn(format!(
+                "{message}; a command step with `sandbox=off` may make such changes"
+            ));
+        }
         let published = self.publish_refs(step, refs_before).await;
         let result = result.and_then(|result| Ok(published.map(|()| result)?));
         let keeps_edits = match &result {
