@@ -1,12 +1,13 @@
 //! What comes before a push: the check for the user's unpushed commits, the `pre-push` hook, and the
 //! upload to Git LFS.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use super::hooks::{HookCall, HookRunner};
 use super::remote::PushTarget;
 use super::{Error, Git, Result};
-use crate::model::{FaultKind, text};
+use crate::model::{FaultKind, Timestamp, text};
 
 const MAX_COMMITS_LISTED: usize = 3;
 
@@ -25,14 +26,15 @@ impl Git {
         }
         let fix = "push them first, start from a pushed commit with `--base REF`, or add \
                    `--allow-unpushed`";
-        git.refuse_unpushed(start, &[]).await.map_err(|error| error.fix(fix))
+        git.refuse_unpushed(&[start.to_owned()], &[]).await.map_err(|error| error.fix(fix))
     }
 
-    /// Fails if `start` has commits that are on no remote-tracking branch and under none of `tips`.
-    async fn refuse_unpushed(&self, start: &str, tips: &[&str]) -> Result<()> {
-        let excluded: String = tips.iter().map(|tip| format!("^{tip}\n")).collect();
-        let list = self.call("rev-list --oneline --ignore-missing --stdin").input(&excluded);
-        let list = list.args([start, "--not", "--remotes", "--"]).text().await?;
+    /// Fails if `starts` lead to commits that are on no remote-tracking branch and under none of `tips`.
+    async fn refuse_unpushed(&self, starts: &[String], tips: &[&str]) -> Result<()> {
+        let mut revisions: String = starts.iter().map(|start| format!("{start}\n")).collect();
+        revisions.extend(tips.iter().map(|tip| format!("^{tip}\n")));
+        let list = self.call("rev-list --oneline --ignore-missing --stdin").input(&revisions);
+        let list = list.args(["--not", "--remotes", "--"]).text().await?;
         let commits: Vec<_> = list.lines().collect();
         if commits.is_empty() {
             return Ok(());
@@ -51,21 +53,25 @@ impl Git {
 }
 
 impl PushTarget<'_> {
-    /// Fails if the push would publish a commit that the user had made before the run. `start` is
-    /// the HEAD of the user's own checkout at the start of the run.
-    pub async fn refuse_unpushed(&self, start: Option<&str>) -> Result<()> {
+    /// Fails if the push would publish a commit that the user had made before the run `started`.
+    /// `start_head` is the HEAD of the user's own checkout at that time.
+    pub async fn refuse_unpushed(
+        &self,
+        start_head: Option<&str>,
+        started: Timestamp,
+    ) -> Result<()> {
         let (checkout, git) = (self.checkout, self.checkout.users_git());
-        let start = match (checkout.worktree, start) {
-            // The run's base went to the remote when the run was submitted.
-            _ if checkout.syncs_snapshots() => None,
-            (Some(worktree), _) => Some(worktree.repo.base.clone()),
-            (None, Some(start)) => {
-                git.call("merge-base").args([start, &self.head]).optional_text().await?
-            }
-            (None, None) => None,
-        };
-        let Some(start) = start else { return Ok(()) };
-        if git.refuse_unpushed(&start, &[]).await.is_ok() {
+        // On a worker, the run's base went to the remote when the run was submitted.
+        if checkout.syncs_snapshots() {
+            return Ok(());
+        }
+        let mut starts = self.merged_commits(started).await?;
+        if let Some(worktree) = checkout.worktree {
+            starts.push(worktree.repo.base.clone());
+        } else if let Some(start) = start_head {
+            starts.extend(git.call("merge-base").args([start, &self.head]).optional_text().await?);
+        }
+        if starts.is_empty() || git.refuse_unpushed(&starts, &[]).await.is_ok() {
             return Ok(());
         }
         let listed = self.list("refs/heads/*").await?;
@@ -73,8 +79,24 @@ impl PushTarget<'_> {
         let tips: Vec<_> = tips.into_iter().filter(|tip| !tip.starts_with("ref:")).collect();
         let fix = "push them yourself (or `git fetch`, if the remote has them) and resume, or \
                    resume with `--allow-unpushed`";
-        let refused = git.refuse_unpushed(&start, &tips).await;
+        let refused = git.refuse_unpushed(&starts, &tips).await;
         refused.map_err(|error| error.fix(fix).of_kind(FaultKind::Push))
+    }
+
+    /// The unpushed commits of the user's other git branches that a step has merged into this one.
+    async fn merged_commits(&self, started: Timestamp) -> Result<Vec<String>> {
+        let users = self.checkout.users_git();
+        let of_runs = format!("*/{}", "[0-9a-f]".repeat(self.checkout.run_id().0.len()));
+        let list = users.call("rev-list").arg(format!("--min-age={}", started.0 / 1000));
+        let list = list.args([&self.branch, &of_runs].map(|it| format!("--exclude={it}")));
+        let unpushed = list.args(["--branches", "--not", "--remotes", "--"]).text().await?;
+        if unpushed.is_empty() {
+            return Ok(Vec::new());
+        }
+        let list =
+            self.checkout.git.call("rev-list").args([&self.head, "--not", "--remotes", "--"]);
+        let (unpushed, pushing) = (HashSet::<_>::from_iter(unpushed.lines()), list.text().await?);
+        Ok(pushing.lines().filter(|it| unpushed.contains(it)).map(str::to_owned).collect())
     }
 
     /// Runs the `pre-push` hook, and uploads the files that Git LFS stores.
@@ -83,7 +105,9 @@ impl PushTarget<'_> {
         if let Some(program) = self.checkout.hook_folders().await?.find("pre-push") {
             let code = std::fs::read_to_string(&program).unwrap_or_default();
             calls_lfs = code.contains("git lfs pre-push");
-            self.run_pre_push(&program, hooks).await?;
+            if !is_lfs_hook(&code) {
+                self.run_pre_push(&program, hooks).await?;
+            }
         }
         if calls_lfs || self.uses_lfs().await? { self.upload_to_lfs().await } else { Ok(()) }
     }
@@ -138,4 +162,13 @@ pub(super) fn without_login(address: &str) -> String {
         }
         _ => address.to_owned(),
     }
+}
+
+/// Whether this is the hook that Git LFS installs. It only uploads, and would fail in a container that
+/// lacks the program.
+fn is_lfs_hook(code: &str) -> bool {
+    matches!(
+        code.lines().collect::<Vec<_>>()[..],
+        ["#!/bin/sh", check, r#"git lfs pre-push "$@""#] if check.starts_with("command -v git-lfs")
+    )
 }

@@ -178,6 +178,7 @@ impl<'a> Checkout<'a> {
     async fn stage_everything(&self) -> Result<()> {
         self.refuse_unmerged().await?;
         let (git, base) = (&self.git, self.worktree.map_or("HEAD", |it| &it.repo.base));
+        git.clear_index_flags().await?;
         let mut moved = Entries::new();
         if git.open_nested_repositories(base).await? {
             // A merge or a checkout changes a gitlink without updating the submodule, and `git add`

@@ -27,21 +27,51 @@ impl Checkout<'_> {
     /// Commits what [`Self::stage`] has staged. Returns false if a hook's fixes have left nothing to
     /// commit.
     pub async fn commit(&self, message: &str, options: CommitOptions<'_>) -> Result<bool> {
-        let committed = self.try_commit(message.replace('\0', ""), options).await;
-        committed.map_err(|error| match error.kind {
-            FaultKind::Workspace => error.of_kind(FaultKind::Commit).within(self.name()),
-            _ => error,
-        })
+        let committed = self.try_commit(message.replace('\0', ""), None, options).await;
+        committed.map_err(|error| self.as_commit_error(error))
     }
 
-    async fn try_commit(&self, mut message: String, options: CommitOptions<'_>) -> Result<bool> {
+    /// Makes the run's last commit. The user did not choose its message, so if a hook rejects that,
+    /// it is offered again in the form of Conventional Commits.
+    pub async fn commit_the_rest(&self, message: &str, options: CommitOptions<'_>) -> Result<()> {
+        let conventional = format!("chore: {}", message.to_lowercase());
+        let Err(mut error) = self.try_commit(message.to_owned(), Some(conventional), options).await
+        else {
+            return Ok(());
+        };
+        error.fix.get_or_insert_with(|| {
+            format!(
+                "fix or commit the work in {}, and resume; `workspace.setup` can install what a \
+                 hook needs there",
+                self.root().display()
+            )
+        });
+        Err(self.as_commit_error(error))
+    }
+
+    fn as_commit_error(&self, error: Error) -> Error {
+        match error.kind {
+            FaultKind::Workspace => error.of_kind(FaultKind::Commit).within(self.name()),
+            _ => error,
+        }
+    }
+
+    async fn try_commit(
+        &self,
+        mut message: String,
+        second_message: Option<String>,
+        options: CommitOptions<'_>,
+    ) -> Result<bool> {
         let mut hooks = None;
         if let Some(runner) = options.hooks {
             let set = CommitHookSet { checkout: self, runner, folders: self.hook_folders().await? };
             if !set.check_files(options.redactor).await? {
                 return Ok(false);
             }
-            message = set.check_message(message).await?;
+            message = match (set.check_message(message).await, second_message) {
+                (Err(error), Some(second)) => set.check_message(second).await.map_err(|_| error)?,
+                (checked, _) => checked?,
+            };
             hooks = Some(set);
         }
         // The user's index comes first, so that after a crash it never seems to revert the commit.

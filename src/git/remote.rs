@@ -213,10 +213,8 @@ impl PushTarget<'_> {
         if let Some(worktree) = self.checkout.worktree {
             worktree.publish_pushed_ref(head).await.map_err(|it| it.of_kind(FaultKind::Push))?;
         }
-        let (push, refspec) = (
-            "push -q --no-follow-tags --recurse-submodules=no",
-            format!("{head}:refs/heads/{}", self.branch),
-        );
+        let (push, refspec) =
+            ("push -q --no-follow-tags", format!("{head}:refs/heads/{}", self.branch));
         let mut output = self.run_with_credentials(push, &refspec).await?;
         if output.stderr.contains("[rejected]")
             && let Some(tip) = self.tip(&self.branch).await?

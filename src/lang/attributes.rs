@@ -33,7 +33,7 @@ const TABLE: &[AttributeSpec] = &[
     graph("stack.child_workdir").template(Text, AlwaysLinted),
     graph("workspace"),
     graph("workspace.include").template(Text, Always),
-    graph("workspace.scratch"),
+    graph("workspace.scratch").template(Text, Always),
     graph("workspace.setup").template(Command, Always),
     graph("workspace.setup_sandbox"),
     graph("tool_hooks.pre"),

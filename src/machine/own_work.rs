@@ -3,7 +3,7 @@
 use imbl::{OrdSet, Vector};
 
 use super::{ScopeLocation, State};
-use crate::model::{Event, NodeType, ScopeId, Snapshot, StepId, Timestamp, WorkPeriod};
+use crate::model::{Event, NodeType, RunStatus, ScopeId, Snapshot, StepId, Timestamp, WorkPeriod};
 
 #[derive(Clone, Debug)]
 pub(crate) struct OwnWork {
@@ -14,11 +14,13 @@ pub(crate) struct OwnWork {
     pub written: OrdSet<String>,
     /// When steps changed the run's own tree, if that also holds the user's uncommitted work.
     pub periods: Vector<WorkPeriod>,
+    /// A step crashed while it was working, and no snapshot has been taken since.
+    has_unsaved_crash: bool,
 }
 
 impl OwnWork {
     pub(super) fn new(since: Timestamp) -> Self {
-        Self { since, written: OrdSet::new(), periods: Vector::new() }
+        Self { since, written: OrdSet::new(), periods: Vector::new(), has_unsaved_crash: false }
     }
 }
 
@@ -37,6 +39,14 @@ impl State {
 
     /// Call before the event is applied.
     pub(super) fn track_own_work(&mut self, time: Timestamp, event: &Event) {
+        match event {
+            Event::RunStopped(stop) if stop.status == RunStatus::Interrupted => {
+                let was_working = self.running().any(|it| !only_waits(it.handler));
+                self.own_work.has_unsaved_crash |= was_working;
+            }
+            Event::StepEnded(_) | Event::ToolEnded(_) => self.own_work.has_unsaved_crash = false,
+            _ => {}
+        }
         let written = &mut self.own_work.written;
         match event {
             Event::ToolEnded(ended) if is_file_tool(&ended.tool) => {
@@ -66,8 +76,9 @@ impl State {
             return;
         }
         let before = self.trees.get(&ScopeId::ROOT).map_or(after, |it| &it.latest).clone();
-        let is_users = layout.is_in_place && by.is_none_or(|step| self.only_waits(step));
-        let shared_until = (is_users && self.has_crashed).then_some(time);
+        let is_users = layout.is_in_place && by.is_none_or(|step| self.is_waiting(step));
+        let has_crashed = std::mem::take(&mut self.own_work.has_unsaved_crash);
+        let shared_until = (is_users && has_crashed).then_some(time);
         let periods = &mut self.own_work.periods;
         match periods.back_mut() {
             Some(_) if is_users && shared_until.is_none() => {}
@@ -78,10 +89,14 @@ impl State {
         }
     }
 
-    fn only_waits(&self, step: &StepId) -> bool {
+    fn is_waiting(&self, step: &StepId) -> bool {
         let attempt = self.scopes.get(&step.scope).and_then(|scope_state| scope_state.attempt());
-        attempt.is_some_and(|it| matches!(it.started.handler, NodeType::Human | NodeType::Wait))
+        attempt.is_some_and(|it| only_waits(it.started.handler))
     }
+}
+
+fn only_waits(handler: NodeType) -> bool {
+    matches!(handler, NodeType::Human | NodeType::Wait)
 }
 
 /// A repository's own copy of a tool is named `REPO__TOOL`.

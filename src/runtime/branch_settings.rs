@@ -2,15 +2,25 @@
 
 use crate::config::BadInput;
 use crate::env::Repositories;
+use crate::lang::template::Templates;
 use crate::lang::values;
-use crate::model::{NodeType, Pipeline, Settings, Setup};
+use crate::model::{Context, NodeType, Pipeline, Settings, Setup};
 
 /// Collects the `workspace.scratch` patterns. They are recorded, because `cleanup` needs them too.
-pub(super) fn record_scratch(pipeline: &Pipeline, repos: &Repositories, settings: &mut Settings) {
-    let children = pipeline.children.values().map(|child| &child.workspace);
-    let lists = children.chain([&pipeline.workspace]).filter_map(|it| it.scratch.as_deref());
-    let patterns = lists.flat_map(values::list).map(str::to_owned);
-    settings.scratch = patterns.chain(repos.settings.scratch.iter().cloned()).collect();
+pub(super) fn record_scratch(
+    pipeline: &Pipeline,
+    setup: &Setup,
+    repos: &Repositories,
+    settings: &mut Settings,
+) {
+    settings.scratch.clone_from(&repos.settings.scratch);
+    for part in pipeline.children.values().chain([pipeline]) {
+        let Some(source) = &part.workspace.scratch else { continue };
+        // A child's own inputs are not known yet. A list that needs one exempts nothing.
+        if let Ok(list) = Templates::new(&Context::from(&setup.context), false).text(source) {
+            settings.scratch.extend(values::list(&list).map(str::to_owned));
+        }
+    }
 }
 
 /// Refuses a new run that would pay for a model and then be unable to push, because it starts from

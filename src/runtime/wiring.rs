@@ -128,7 +128,7 @@ pub(crate) async fn prepare_run(
         workspace_setup::repositories(engine, run, location, &config, &mut keys).await?;
     secrets::guard_commits(&repos.git, &redactor, settings, location);
     let uses_services = !settings.simulate && !restrictions.no_services;
-    super::branch_settings::record_scratch(&pipeline, &repos, settings);
+    super::branch_settings::record_scratch(&pipeline, setup, &repos, settings);
     if is_new && uses_services {
         super::branch_settings::check_unpushed_start(&pipeline, setup, &repos, settings).await?;
     }

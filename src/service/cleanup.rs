@@ -10,7 +10,7 @@ use super::{Error, History, Service};
 use crate::config::BadInput;
 use crate::git::{self, Workspace};
 use crate::machine::State;
-use crate::model::{Repo, RunId, RunStatus};
+use crate::model::{FaultKind, Repo, RunId, RunStatus};
 use crate::process::{has_containers, remove_containers};
 use crate::report::Summary;
 use crate::runtime::workspace_setup::git_for;
@@ -243,7 +243,12 @@ impl Cleaner<'_> {
             };
             let written = Vec::from_iter(state.own_work.written.iter().cloned());
             let unsaved = workspace.unsaved_work(&written, &state.settings.scratch).await;
+            let has_failed_to_save = state.setup.workspace.is_some()
+                && state.failure().is_some_and(|it| it.fault.kind == FaultKind::UnsavedWork);
             cleaned.kept_for = match unsaved.map_err(describe)? {
+                None if has_failed_to_save && !is_on_disk => {
+                    Some("unsaved work in its snapshots".to_owned())
+                }
                 None => workspace.uncommitted_work(is_wanted).await.map_err(describe)?,
                 unsaved => unsaved,
             };

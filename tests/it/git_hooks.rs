@@ -48,7 +48,7 @@ post-commit Orchestra\n";
 
 #[test]
 fn a_rejected_last_commit_fails_the_run_and_loses_nothing() {
-    for name in ["pre-commit", "commit-msg"] {
+    for (name, log) in [("pre-commit", "ran\n"), ("commit-msg", "ran\nran\n")] {
         let project = pipeline(LAST_COMMIT).in_git();
         hook(
             &project,
@@ -60,11 +60,18 @@ fn a_rejected_last_commit_fails_the_run_and_loses_nothing() {
         project.orchestra("cleanup").exits(0);
         assert_eq!(
             [in_worktree(&ran, "hooks.log"), in_worktree(&ran, "new.txt")],
-            ["ran\n", "untidy\n"]
+            [log, "untidy\n"]
         );
         project.sh(&format!("rm .git/hooks/{name}"));
         assert_eq!(project.committed(project.resume().succeeds(), "new.txt"), "untidy");
     }
+}
+
+#[test]
+fn the_last_commit_suits_a_hook_that_wants_conventional_messages() {
+    let project = pipeline(LAST_COMMIT).in_git();
+    hook(&project, ".git/hooks/commit-msg", r#"grep -qE '^(feat|fix|chore): [a-z]' "$1""#);
+    assert_eq!(subjects(&project, project.run().succeeds()), "chore: commit what the run left");
 }
 
 #[test]

@@ -161,7 +161,10 @@ fn what_the_user_edits_at_a_gate_stays_out_even_in_a_file_that_the_run_has_commi
         let project = project.file("more.sh", "sed -i 1s/1/later/ numbers");
         project.orchestra(worker.arguments()).exits(3);
         project.sh("echo mine | tee -a notes numbers result > diary");
-        project.orchestra("resume last --json --answer ask=Go").succeeds();
+        project
+            .orchestra("resume last --json --answer ask=Go")
+            .succeeds()
+            .says("may be yours: diary, notes");
         assert_eq!(last_commit(&project), "Again\n\nM numbers", "{worker:?}");
         assert_eq!(lines_of(&project, "HEAD:numbers"), "later 2 3 4 5 6 run", "{worker:?}");
     }

@@ -275,7 +275,7 @@ fn the_token_is_in_no_file_no_output_and_no_shell_of_an_agent() {
         let (project, forge) = on(
             kind,
             r#"a [prompt=Go, tools=shell]; start -> a -> edit -> pr -> exit
-            edit [script="env | grep _TOKEN"]; pr [title="{{ tools.edit.output }}", body="{{ tools.edit.output }}"]"#,
+            edit [script="env | grep _TOKEN", sandbox=off]; pr [title="{{ tools.edit.output }}", body="{{ tools.edit.output }}"]"#,
         );
         let call = json!({"tool": "shell", "command": "env > env.txt"});
         let ran = project.run_scripted(json!({"a": {"calls": [call], "reply": "Done."}}));

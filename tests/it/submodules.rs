@@ -48,7 +48,7 @@ fn they_are_filled_from_the_users_copies_which_stay_untouched() {
 
 #[test]
 fn one_that_the_user_has_emptied_or_never_cloned_is_filled_too() {
-    let deinit = "git submodule deinit -qf rates";
+    let deinit = "git submodule deinit -q -f rates";
     for users in
         [format!("{deinit}; rm -rf ~/rates ~/zones"), format!("{deinit}; rm -rf .git/modules")]
     {
@@ -60,7 +60,7 @@ fn one_that_the_user_has_emptied_or_never_cloned_is_filled_too() {
 
 #[test]
 fn one_that_cannot_be_had_stays_empty_and_what_is_written_there_is_kept() {
-    let unreachable = "git submodule deinit -qf rates; rm -rf .git/modules ~/rates";
+    let unreachable = "git submodule deinit -q -f rates; rm -rf .git/modules ~/rates";
     let project = one_step("touch new");
     project.sh(unreachable);
     let ran = project.run();
@@ -213,7 +213,7 @@ fn a_commit_in_the_current_folder_fails_over_the_runs_edit_and_not_the_users() {
 #[test]
 fn a_commit_that_a_parallel_agent_makes_in_the_current_folder_outlives_the_run() {
     let project = with_submodules(
-        r#"workspace=here; node [type=codergen, prompt=Go]; a; b; fan [type=parallel]; join [type="parallel.fan_in"]
+        r#"workspace=here; a [type=codergen, prompt=Go]; b [type=codergen, prompt=Go]; fan [type=parallel]; join [type="parallel.fan_in"]
         start -> fan -> {a b} -> join -> exit"#,
     );
     let call =

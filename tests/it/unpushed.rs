@@ -84,3 +84,12 @@ fn commits_that_a_remote_has_are_not_unpushed() {
         assert_eq!(forge.pulls().len(), 1, "{push}");
     }
 }
+
+#[test]
+fn a_step_cannot_publish_them_by_merging_the_users_branch() {
+    let work = r#"work [type=tool, script="git merge -q wip; touch new"]"#;
+    let (project, _forge) = ahead(&["workspace=worktree", work, PULL_REQUEST], json!({}));
+    project.sh("git branch wip; git reset -q --hard origin/main");
+    project.run().fails_at("pr", "push").says("Private");
+    assert_eq!(published(&project), "Start");
+}

@@ -66,6 +66,7 @@ fn cleanup_keeps_the_only_copy_unless_it_is_forced() {
     }
     project.orchestra("cleanup --force").exits(0);
     assert!(!file.exists());
+    project.orchestra("cleanup --older-than 0s").exits(0).prints("unsaved work in its snapshots");
 }
 
 #[test]
@@ -92,7 +93,9 @@ fn a_dot_folder_that_git_does_not_ignore_exempts_nothing() {
 
 #[test]
 fn scratch_comes_from_the_graph_and_from_the_configuration() {
-    let project = in_a_worktree(&format!(r#"workspace.scratch="*.log, ./docs/lib/"; {ONE_AGENT}"#));
+    let project = in_a_worktree(&format!(
+        r#"inputs="notes=docs"; workspace.scratch="*.log, ./{{{{ notes }}}}/lib/"; {ONE_AGENT}"#
+    ));
     let calls = [write("deep/run.log"), write("docs/lib/a"), write("lib/b")];
     let refused = run(&project, &calls);
     refused.fails_at("exit", "unsaved_work").says("would lack lib/b (");
@@ -184,7 +187,7 @@ fn a_new_repository_is_taken_in_as_plain_files() {
     for way in ways {
         let project =
             in_a_worktree("a [prompt=Go]; b [type=tool, script=true]; start -> a -> b -> exit");
-        let inner = "git init -q site/inner; touch site/inner/file; git init -q empty";
+        let inner = "git init -q site/inner; touch site/inner/file";
         let ran =
             run(&project, &[shell(&format!("git init -q site; touch site/index; {way}; {inner}"))]);
         assert_eq!(
@@ -207,7 +210,7 @@ fn a_new_repository_is_taken_in_as_plain_files() {
 fn a_new_repository_comes_through_a_join() {
     let project = in_a_worktree(
         r#"node [type=tool, isolate=true]; fan [type=parallel]; join [type="parallel.fan_in"]; b [script="touch b"]
-        a [script="git init -q site; touch site/index; git -C site add .; git -C site commit -qm New; git add site; git commit -qm Link"]
+        a [script="git init -q empty; git init -q site; touch site/index; git -C site add .; git -C site commit -qm New; git add site; git commit -qm Link"]
         start -> fan -> {a b} -> join -> exit"#,
     );
     assert_eq!(files_on_branch(&project, project.run().succeeds()), "b site/index");
@@ -216,7 +219,7 @@ fn a_new_repository_comes_through_a_join() {
 #[test]
 fn an_edit_is_committed_although_git_ignores_file_times() {
     let project = in_a_worktree(
-        r#"node [type=tool]; a [script="echo one >> notes"]; b [script="echo two >> notes"]
+        r#"node [type=tool]; a [script="echo one >> notes"]; b [script="git add notes; echo two >> notes"]
         save [type=commit, message=Save]; start -> a -> save -> b -> exit"#,
     );
     project.write("notes", "old\n");
@@ -240,7 +243,7 @@ fn an_edit_that_a_cli_agent_reports_counts_as_written() {
     let script = format!(
         "{}mkdir lib; touch lib/tax lib/cache\n{events}{}",
         cli.begins(),
-        cli.answers_only("Done.", 1)
+        cli.answers("Done.", 1)
     );
     let project =
         Project::with(&format!("workspace=worktree; {ONE_AGENT}")).file(".gitignore", IGNORED);

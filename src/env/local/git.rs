@@ -150,7 +150,7 @@ impl LocalEnvironment {
                 // Signing may need a person, so only a commit that leaves this machine is signed.
                 let (signs, redactor) = (repos.pushes_at_end(&checkout), &step.driver().redactor);
                 let options = CommitOptions { hooks: Some(&hooks), signs, redactor };
-                checkout.commit(RepoCommit::DEFAULT_MESSAGE, options).await?;
+                checkout.commit_the_rest(RepoCommit::DEFAULT_MESSAGE, options).await?;
             }
         }
         for checkout in lock.checkouts() {
@@ -193,7 +193,7 @@ pub(super) async fn push(
 ) -> Result<(), git::Error> {
     let settings = &step.pending.settings;
     if !settings.allow_unpushed {
-        target.refuse_unpushed(settings.start_head.as_deref()).await?;
+        target.refuse_unpushed(settings.start_head.as_deref(), step.pending.own_work.since).await?;
     }
     target.push(hooks).await
 }

@@ -1,6 +1,6 @@
 //! Finds the files that a run has changed, and what the user had in them before.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -56,7 +56,7 @@ pub(super) struct ChangedFile {
 pub(super) struct ChangedFiles {
     pub files: BTreeMap<PathBuf, ChangedFile>,
     /// The files that either the run or the user has changed.
-    pub uncertain: Vec<PathBuf>,
+    pub uncertain: BTreeSet<PathBuf>,
 }
 
 impl ChangeHistory {
@@ -79,7 +79,7 @@ impl ChangeHistory {
             for (path, [on_disk, latest]) in differences {
                 let is_rewritten = |time| has_changed_since(&checkout.cwd.join(&path), time);
                 if !period.shared_until.is_none_or(is_rewritten) {
-                    changed.uncertain.push(path);
+                    changed.uncertain.insert(path);
                     continue;
                 }
                 let [committed, staged] = [&committed, &staged].map(|it| it.get(&path).cloned());

@@ -34,7 +34,8 @@ pub(super) struct OwnChanges {
     pub in_submodules: BTreeSet<PathBuf>,
     /// The paths that differed from HEAD before any hook ran.
     uncommitted: BTreeSet<PathBuf>,
-    uncertain: Vec<PathBuf>,
+    /// The paths that changed during the run, though perhaps not by its steps.
+    uncertain: BTreeSet<PathBuf>,
     takes_shared_files: bool,
 }
 
@@ -120,6 +121,7 @@ impl Checkout<'_> {
         };
         own.follow_ignore_rules(scope.files, scope.started).await?;
         own.fold_submodules().await;
+        own.find_uncertain(scope.started);
         own.files.retain(|path, _| self.covers(path));
         own.real.copy_index_to(&own.index).await?;
         self.git = own.real.clone().with("GIT_INDEX_FILE", &own.index);
@@ -180,6 +182,17 @@ impl OwnChanges {
                 self.in_submodules.insert(path);
             }
             self.files.insert(submodule, ChangedFile::default());
+        }
+    }
+
+    /// Adds the files that changed between steps. A background process may have written them.
+    fn find_uncertain(&mut self, started: Timestamp) {
+        for path in &self.uncommitted {
+            let file = self.real.cwd.join(path);
+            if !self.files.contains_key(path) && file.is_file() && has_changed_since(&file, started)
+            {
+                self.uncertain.insert(path.clone());
+            }
         }
     }
 

@@ -110,6 +110,7 @@ impl<'a> ChangeRecorder<'a> {
         let head = checkout.head().await?;
         checkout.git.copy_index_to(&self.folder.join("index")).await?;
         let staged = git.call("write-tree").text().await.ok();
+        git.clear_index_flags().await?;
         git.open_nested_repositories("HEAD").await?;
         let add = git.call("add -A --sparse --ignore-errors --").set([("core.safecrlf", "false")]);
         let added = add.args(checkout.pathspecs()).output().await?;

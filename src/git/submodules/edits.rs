@@ -26,8 +26,9 @@ impl Submodule {
         snapshot.submodules.get(self.path.to_str()?)
     }
 
-    /// Returns `None` if the submodule is as it was filled. Changes neither its HEAD nor its index.
+    /// Returns `None` if the submodule is as it was filled. Changes neither its HEAD nor what is staged.
     async fn state(&self) -> Result<Option<SubmoduleState>> {
+        self.git.clear_index_flags().await?;
         let status = self.git.call(
             "status --porcelain=v2 --branch --untracked-files=normal --ignore-submodules=dirty",
         );
