@@ -64,7 +64,11 @@ impl Repo {
     /// The folder that holds a run's repositories. It is apart from the run's folder, which must hold
     /// no secret.
     pub fn folder_of_run(home: &Path, run: &RunId) -> PathBuf {
-        home.join("git").join(&run.0)
+        Self::folder_of_runs(home).join(&run.0)
+    }
+
+    pub fn folder_of_runs(home: &Path) -> PathBuf {
+        home.join("git")
     }
 
     /// Gives the run a repository of its own. Until then, `git_dir` is the user's git folder, that of

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::damaged_runs::{Remains, idle_time};
+use super::damaged_runs::{Remains, abandoned_repositories, idle_time};
 use super::{Error, History, Service};
 use crate::config::BadInput;
 use crate::git::{self, Workspace};
@@ -109,6 +109,13 @@ impl Cleaner<'_> {
             }
             if cleaned.removed.is_some() || cleaned.kept_for.is_some() || cleaned.error.is_some() {
                 all.push(cleaned);
+            }
+        }
+        if !request.dry_run && named.is_empty() {
+            for folder in abandoned_repositories(self.home, store) {
+                if let Err(error) = git::remove_folder(&folder) {
+                    tracing::warn!(%error, "an unused repository is left");
+                }
             }
         }
         if !request.dry_run && all.iter().any(|it| it.removed == Some(Removed::Run)) {

@@ -326,3 +326,13 @@ fn a_run_that_holds_the_only_copy_of_the_users_repository_is_kept() {
     project.orchestra(&format!("{OLD} --all --force")).exits(0).prints("removed the run");
     assert_eq!(project.sh("ls ~/home/git"), "");
 }
+
+#[test]
+fn the_repository_of_a_run_that_never_began_goes_once_it_cannot_be_starting() {
+    let project = doing("true");
+    let ran = project.run();
+    project
+        .sh("orchestra cleanup; cd ~/home/git; mkdir old; touch -t 202001010000 *; mkdir starting");
+    project.sh("rm -r ~/home/runs/*; orchestra cleanup");
+    assert_eq!(project.sh("ls ~/home/git"), format!("{}\nstarting", ran.id()));
+}
