@@ -78,7 +78,8 @@ fn a_commit_of_a_parallel_agent_counts_even_if_its_branch_ends_the_run() {
             a -> {target} [condition=\"outcome=success\"]; a -> join; a -> stop [condition=never]"
         ));
         let project = project.file("../a.sh", &commit).env("SHOP_TOKEN", SECRET).in_git();
-        let a = json!({"calls": [{"tool": "shell", "command": "sh ~/a.sh"}], "reply": "Done."});
+        let reply = r#"{"outcome": "success"}"#;
+        let a = json!({"calls": [{"tool": "shell", "command": "sh ~/a.sh"}], "reply": reply});
         let ran = project.run_scripted(json!({"a": a, "b": "Done."}));
         ran.exits(1).says("holds the value of SHOP_TOKEN in login");
     }

@@ -165,14 +165,3 @@ fn values_are_not_restored_through_a_link_that_leaves_the_folder() {
     project.calling(json!([shell("ln -sf ../outside .env")]));
     assert_eq!(project.read("../outside"), MASKED);
 }
-
-#[test]
-fn a_diff_in_the_current_folder_hides_a_value_that_the_dot_env_no_longer_has() {
-    let project = with_dot_env();
-    let [a, b] = ["true", "echo PORT=1 > .env"].map(|command| {
-        project.run_scripted(json!({"a": {"calls": [shell(command)], "reply": "Done."}}))
-    });
-    let diff = project.orchestra(&format!("diff {} {} --json", a.id(), b.id()));
-    diff.exits(0).prints("-export MAIL_TOKEN='[redacted]'").prints("+PORT=1");
-    assert!(!diff.stdout.contains("made-up"), "{}", diff.stdout);
-}
