@@ -43,31 +43,39 @@ fn main() -> Result<ExitCode> {
     }
 
     let orchestra = |arguments: &str| run(env!("CARGO_BIN_EXE_orchestra"), &repository, arguments);
-    orchestra("run p.dot --workspace here")?;
+    fs::write(scratch.path().join("off.yaml"), "workspace: {snapshots: false}")?;
+    let command = "run p.dot --script s.yaml --json";
+    orchestra(&format!("{command} --config ../off.yaml"))?;
     let (plain, _) = steps_in(&orchestra("log last --json")?)?;
-    let report: Value = serde_json::from_str(&orchestra("run p.dot --workspace worktree --json")?)?;
-    let (with_snapshots, snapshots) = steps_in(&orchestra("log last --json")?)?;
-    if snapshots < STEPS {
-        return Err(format!("only {snapshots} snapshots were taken").into());
-    }
-    let worktree = Path::new(report["workspace"]["path"].as_str().ok_or("there is no worktree")?);
-    let statuses = (0..STEPS).map(|step| {
-        fs::write(worktree.join("d0/e0/f0.txt"), step.to_string())?;
-        let began = Instant::now();
-        run("git", worktree, "status").map(|_| began.elapsed())
-    });
-    let status = median(statuses.collect::<Result<_>>()?);
 
-    let snapshot = with_snapshots.saturating_sub(plain);
-    let ratio = snapshot.as_secs_f64() / status.as_secs_f64();
-    println!("| Files | `git status` | A snapshot | Ratio |\n|---|---|---|---|");
-    println!(
-        "| {} | {} ms | {} ms | {ratio:.2} |",
-        FOLDERS * FILES_IN_EACH,
-        status.as_millis(),
-        snapshot.as_millis()
-    );
-    if ratio <= MOST_TIMES_STATUS {
+    println!("| Workspace | Files | `git status` | A snapshot | Ratio |\n|---|---|---|---|---|");
+    let mut is_met = true;
+    for (name, workspace) in [("The current folder", "here"), ("A worktree", "worktree")] {
+        let report = orchestra(&format!("{command} --workspace {workspace}"))?;
+        let report: Value = serde_json::from_str(&report)?;
+        let (with_snapshots, snapshots) = steps_in(&orchestra("log last --json")?)?;
+        if snapshots < STEPS {
+            return Err(format!("only {snapshots} snapshots were taken").into());
+        }
+        let folder = report["workspace"]["path"].as_str().map_or(&*repository, Path::new);
+        let statuses = (0..STEPS).map(|step| {
+            fs::write(folder.join("d0/e0/f0.txt"), step.to_string())?;
+            let began = Instant::now();
+            run("git", folder, "status").map(|_| began.elapsed())
+        });
+        let status = median(statuses.collect::<Result<_>>()?);
+
+        let snapshot = with_snapshots.saturating_sub(plain);
+        let ratio = snapshot.as_secs_f64() / status.as_secs_f64();
+        println!(
+            "| {name} | {} | {} ms | {} ms | {ratio:.2} |",
+            FOLDERS * FILES_IN_EACH,
+            status.as_millis(),
+            snapshot.as_millis()
+        );
+        is_met &= ratio <= MOST_TIMES_STATUS;
+    }
+    if is_met {
         return Ok(ExitCode::SUCCESS);
     }
     println!("MISSED: at most {MOST_TIMES_STATUS} times `git status`.");
@@ -88,10 +96,12 @@ fn write_repository(root: &Path) -> Result<()> {
     let edit = "[shape=parallelogram, script=\"echo more >> d0/e0/f0.txt\"]";
     let steps: Vec<_> = (0..STEPS).map(|step| format!("s{step}")).collect();
     let dot = format!(
-        "digraph {{ start [shape=Mdiamond]; exit [shape=Msquare]; node {edit}; {}; start -> {} -> exit }}",
+        "digraph {{ start [shape=Mdiamond]; exit [shape=Msquare]; agent [prompt=Go]; node {edit}; {}; start -> agent -> {} -> exit }}",
         steps.join("; "),
         steps.join(" -> ")
     );
+    // Only a pipeline with an agent that can write takes snapshots in the current folder.
+    fs::write(root.join("s.yaml"), "nodes: {agent: Done.}")?;
     Ok(fs::write(root.join("p.dot"), dot)?)
 }
 

@@ -99,7 +99,7 @@ pub(super) enum Command {
         /// Continue from this node instead
         #[arg(long, value_name = "NODE")]
         from: Option<String>,
-        /// After a crash, take a worktree as it is if half-done edits there cannot be undone
+        /// After a crash, take the files as they are, even if a step may be half done
         #[arg(long)]
         keep_edits: bool,
         #[command(flatten)]

@@ -64,6 +64,11 @@ impl Tree {
         self.layout.is_user_folder(self.id)
     }
 
+    /// The run's git folder for the tree's first repository.
+    pub fn git_dir(&self) -> Option<&Path> {
+        Some(&self.worktrees.first()?.repo.git_dir)
+    }
+
     pub fn is_recorded(&self) -> bool {
         self.record.is_some()
     }

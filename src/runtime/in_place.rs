@@ -38,6 +38,12 @@ pub(super) async fn plan(
     Ok(Some(Arc::new(planner.for_current_folder(&setup.workdir).await?)))
 }
 
+/// The warning for a resumed run that has an agent that can write, and had none when it began.
+pub(super) fn missing_snapshots_warning(setup: &Setup, config: &Config) -> Option<String> {
+    (setup.layout().is_none() && config.workspace.snapshots != Some(false))
+        .then(|| "this run began with no snapshots, so its edits cannot be undone".to_owned())
+}
+
 /// Opens the trees of a run that takes snapshots in the user's folder.
 pub(super) fn open(
     run: &RunId,

@@ -192,6 +192,8 @@ pub(crate) async fn prepare_run(
                 let layout =
                     in_place::plan(engine, run, &setup, &config, &repos, &mut notices).await?;
                 setup.to_mut().in_place = layout;
+            } else if has_writing_agent {
+                notices.extend(in_place::missing_snapshots_warning(&setup, &config));
             }
             in_place::open(run, RunLocation { setup: &setup, state: location.state }, &mut repos)?;
         }

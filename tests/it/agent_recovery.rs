@@ -31,7 +31,11 @@ fn a_kill_in_mid_turn_repeats_no_reply_and_no_finished_call() {
         assert_eq!(project.orchestra("show last --json").json["usage"]["input_tokens"], 2000);
 
         project.write("AGENTS.md", "NEW");
-        assert_eq!(project.resume().succeeds().json["usage"]["input_tokens"], 3000);
+        if signal == Signal::KILL {
+            project.resume().exits(3).says("may be half done");
+        }
+        let resumed = project.orchestra("resume last --keep-edits --json");
+        assert_eq!(resumed.succeeds().json["usage"]["input_tokens"], 3000);
         assert!(!command.is_alive());
         assert_eq!(project.read("log"), "first\nsecond\nthird\nthird\nfourth\n");
         let requests = provider.paired_requests();
@@ -171,6 +175,8 @@ fn the_store_grows_linearly_over_500_turns() {
         };
         let turns: Vec<_> = (1..count).map(&mut turn).collect();
         let project = Project::agent("max_turns=500");
+        // A thousand snapshots would only make the test slow.
+        project.write("../home/orchestra.yaml", "workspace: {snapshots: false}");
         project.run_scripted(json!({"a": {"turns": turns, "reply": "Done."}})).succeeds();
         assert_eq!(project.turns("agent_turn").len(), count);
         std::fs::metadata(project.home().join("store.db")).unwrap().len()

@@ -123,7 +123,7 @@ fn the_same_holds_for_an_agents_tool_call() {
 #[test]
 fn the_same_holds_after_a_failed_snapshot() {
     let project = repository(
-        r#"break [script="git config filter.bad.clean false; git config filter.bad.required true; echo 'x filter=bad' > .gitattributes; echo x > x"]
+        r#"break [script="echo junk > \"$(git rev-parse --git-path index)\""]
         slow [script="bash slow"]; start -> break -> slow -> exit"#,
     );
     crash(&project, "run p.dot", 0, Signal::KILL);

@@ -153,7 +153,7 @@ fn the_items_outputs_are_the_result() {
 #[test]
 fn items_that_edit_one_file_at_once_lose_no_edit() {
     let edit = json!({"tool": "edit-file", "path": "f", "old_text": "end", "new_text": "x end"});
-    let project = Project::agent("for_each=l, max_parallel=0").file("f", "end");
+    let project = Project::agent("for_each=l, max_parallel=0, isolate=false").file("f", "end");
     project
         .write("s.yaml", json!({"nodes": {"a": {"calls": [edit], "reply": "Done."}}}).to_string());
     project.orchestra("run p.dot l=[1,2,3,4,5,6,7,8] --json --script s.yaml").succeeds();

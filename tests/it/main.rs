@@ -17,6 +17,8 @@ mod conflicts;
 mod containers;
 mod crashes;
 mod creates;
+mod current_folder;
+mod current_folder_joins;
 mod diffs;
 mod distribution;
 mod docs;

@@ -215,3 +215,26 @@ fn a_command_that_sigterm_cut_short_runs_again_without_its_edits() {
     project.resume().succeeds().holds("tool.output", "once");
     assert_eq!(project.turns("rescued").len(), 1);
 }
+
+#[test]
+fn a_file_that_git_cannot_add_does_not_stop_the_others_from_being_saved() {
+    let make = "mkdir .GIT; touch .GIT/x; echo 'odd working-tree-encoding=UTF-16' > .gitattributes
+        echo no-bom > odd; echo new > f";
+    let project = steps(make, "cat f odd; rm -rf .GIT odd f").in_git();
+    project.run().succeeds().says(".GIT/x is refused by git");
+    assert!(project.turns("snapshot_failed").is_empty());
+    project.orchestra("fork last --at b --json").succeeds().holds("tool.output", "new\nno-bom");
+}
+
+#[test]
+fn an_edit_is_saved_although_git_is_told_to_overlook_it() {
+    for hide in [
+        "git config core.ignoreStat true; touch f; git add f",
+        "git update-index --assume-unchanged f",
+        "git update-index --skip-worktree f",
+    ] {
+        let project = steps(&format!("{hide}; echo edited > f"), "false").in_git();
+        project.run().fails_at("b", "exit_code");
+        assert_eq!(versions(&project), ["old", "edited"], "{hide}");
+    }
+}

@@ -5,6 +5,7 @@ use crate::agent::DriverHandle;
 use crate::env::git::file_list;
 use crate::env::{MergeConflicts, Step};
 use crate::git::{self, Tree, refs_of};
+use crate::lang::shell::quote;
 use crate::model::{Edits, Event, Fault, FaultKind, RunId, ScopeId, StepId};
 
 impl LocalEnvironment {
@@ -75,10 +76,14 @@ pub(super) async fn check_conflicts_resolved(
 }
 
 fn how_to_resolve(tree: &Tree, run: &RunId, unmarked: &[String]) -> String {
-    let keeping = if tree.is_user_folder() { "touch" } else { "git add" };
+    // The user's own repository has neither the conflict nor the refs.
+    let (keeping, git) = match tree.git_dir().filter(|_| tree.is_user_folder()) {
+        Some(git_dir) => ("touch", format!("git --git-dir {}", quote(&git_dir.to_string_lossy()))),
+        None => ("git add", "git".to_owned()),
+    };
     format!(
         "{} can hold no markers, so only one version is there; change it, or keep it with \
-         `{keeping}` (to list the others: git for-each-ref '{}/into-*/*')",
+         `{keeping}` (to list the others: {git} for-each-ref '{}/into-*/*')",
         file_list(unmarked),
         refs_of(run)
     )
