@@ -199,10 +199,10 @@ fn a_cli_agent_reviews_until_it_is_content() {
         let project = project().file("PLAN.md", "## PR 1: One\n").file("p.dot", "");
         let project = project.faking(cli, &reviews).configured(json!({
             "providers": {"anthropic": {"settings": {"api_base": provider.address}}},
-            "cli_agents": {cli.name(): {"command": "../fake/agent"}},
             "agents": {"reviewer": {"cli_agent": cli.name()}},
         }));
         let project = project.env("ANTHROPIC_API_KEY", KEY).in_git();
+        project.trust();
 
         let mut command = project.program(env!("CARGO_BIN_EXE_orchestra"));
         command.arg("run").arg(repository().join("pipelines/tdd.dot"));
