@@ -144,6 +144,18 @@ fn a_file_that_the_run_has_rewritten_is_the_runs() {
 }
 
 #[test]
+fn a_file_that_the_run_has_moved_does_not_take_the_users_edits_into_the_commit() {
+    for worker in WORKERS {
+        let users = "echo mine >> numbers; echo private > diary";
+        let (project, ran) = worker.commits(users, "git mv numbers figures; mv diary journal");
+        ran.succeeds();
+        assert_eq!(last_commit(&project), "Save\n\nA figures\nD numbers", "{worker:?}");
+        assert_eq!(lines_of(&project, "HEAD:figures"), "1 2 3 4 5 6");
+        assert_eq!(status(&project), " M figures\n?? journal\n");
+    }
+}
+
+#[test]
 fn a_step_that_stages_everything_does_not_bring_in_the_users_edits() {
     for worker in WORKERS {
         let (project, ran) = worker.commits("echo mine > notes", "touch result; git add -A");

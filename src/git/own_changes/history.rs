@@ -59,6 +59,15 @@ pub(super) struct ChangedFiles {
     pub uncertain: BTreeSet<PathBuf>,
 }
 
+/// How one period changed one file.
+struct Difference {
+    path: PathBuf,
+    /// The file's path before the period.
+    source: PathBuf,
+    before: Option<FileVersion>,
+    after: Option<FileVersion>,
+}
+
 impl ChangeHistory {
     /// `checkout` is git at the root of the checkout.
     pub(super) async fn changed_files(&self, checkout: &Git) -> Result<ChangedFiles> {
@@ -76,43 +85,47 @@ impl ChangeHistory {
                 Some(staged) => self.objects.tree_entries(staged).await,
                 None => committed.clone(),
             };
-            for (path, [on_disk, latest]) in differences {
+            for Difference { path, source, before, after } in differences {
                 let is_rewritten = |time| has_changed_since(&checkout.cwd.join(&path), time);
                 if !period.shared_until.is_none_or(is_rewritten) {
                     changed.uncertain.insert(path);
                     continue;
                 }
-                let [committed, staged] = [&committed, &staged].map(|it| it.get(&path).cloned());
-                let original = match changed.files.remove(&path) {
+                let [committed, staged] = [&committed, &staged].map(|it| it.get(&source).cloned());
+                let original = match changed.files.get(&source) {
                     // If the run's earlier change was committed, it starts from the user's file again.
-                    Some(earlier) if earlier.latest != committed => earlier.original,
-                    _ => Original { committed, staged, on_disk },
+                    Some(earlier) if earlier.latest != committed => earlier.original.clone(),
+                    _ => Original { committed, staged, on_disk: before },
                 };
-                changed.files.insert(path, ChangedFile { original, latest });
+                changed.files.insert(path, ChangedFile { original, latest: after });
             }
         }
         changed.uncertain.retain(|path| !changed.files.contains_key(path));
         Ok(changed)
     }
 
-    /// Each file that the period changed, with its versions before and after.
-    async fn differences(
-        &self,
-        period: &Period,
-    ) -> Result<Vec<(PathBuf, [Option<FileVersion>; 2])>> {
-        let diff = self.objects.call("diff-tree -r --no-renames --no-abbrev");
+    async fn differences(&self, period: &Period) -> Result<Vec<Difference>> {
+        let diff = self.objects.call("diff-tree -r -M --no-abbrev");
         let mut differences = Vec::new();
         for line in diff.args([&period.before, &period.after]).quoted_lines().await? {
-            let Some((fields, path)) = line.trim_start_matches(':').split_once('\t') else {
+            let mut columns = line.trim_start_matches(':').split('\t');
+            let fields: Vec<_> = columns.next().unwrap_or_default().split(' ').collect();
+            let ([old_mode, new_mode, old, new, _], Some(source)) = (&fields[..], columns.next())
+            else {
                 continue;
             };
-            if let [old_mode, new_mode, old, new, _] = fields.split(' ').collect::<Vec<_>>()[..] {
-                let versions = [(old_mode, old), (new_mode, new)].map(|(mode, object)| {
+            let [before, mut after] =
+                [(*old_mode, *old), (*new_mode, *new)].map(|(mode, object)| {
                     let version = FileVersion { mode: mode.to_owned(), object: object.to_owned() };
                     (mode != "000000").then_some(version)
                 });
-                differences.push((unquote(path), versions));
+            let source = unquote(source);
+            // A renamed file takes the user's edits with it.
+            if let Some(path) = columns.next().map(unquote) {
+                let (source, before) = (source.clone(), before.clone());
+                differences.push(Difference { path, source, before, after: after.take() });
             }
+            differences.push(Difference { path: source.clone(), source, before, after });
         }
         Ok(differences)
     }

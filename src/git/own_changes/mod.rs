@@ -233,6 +233,7 @@ impl OwnChanges {
             }
             match separator.without_users_edit(&path, &original, committed).await? {
                 Separation::Partial(version) => _ = partial.insert(path, version),
+                Separation::Nothing => {}
                 Separation::Impossible if !self.takes_shared_files => shared.push(path),
                 Separation::Whole | Separation::Impossible => {
                     unflagged.extend(committed.map(|version| (path.clone(), version.clone())));

@@ -13,6 +13,8 @@ pub(super) enum Separation {
     Whole,
     /// This version has only the run's changes.
     Partial(FileVersion),
+    /// The file is untracked, and holds only what the user wrote.
+    Nothing,
     Impossible,
 }
 
@@ -59,6 +61,7 @@ impl Separator<'_> {
             Some((committed, text)) => {
                 Separation::Partial(self.store(path, &text, &committed.mode).await?)
             }
+            None if committed.is_none() && users == current => Separation::Nothing,
             None if lines::is_rewritten(&users, &current) => Separation::Whole,
             None => Separation::Impossible,
         })
