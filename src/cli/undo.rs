@@ -24,6 +24,16 @@ pub(super) async fn undo(
     }
     if response.undone {
         return Ok(0);
+    } else if let Some(error) = &response.changes.error {
+        let saved = response.changes.saved.as_ref();
+        let saved =
+            saved.map(|it| format!("; what it has replaced is in {it}")).unwrap_or_default();
+        let fix = format!("fix that, and repeat this command to finish{saved}");
+        errors::report(
+            &BadInput::new(format!("undo stopped halfway: {error}"), fix).into(),
+            terminal,
+        );
+        return Ok(1);
     }
     let message = format!(
         "nothing was undone, because you have changed files that run {} changed too: {}",

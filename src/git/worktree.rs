@@ -11,7 +11,7 @@ use super::{Error, Git, Result, include, merge};
 use crate::model::{Repo, RepoSnapshot, ScopeId, UnmarkedConflicts};
 
 /// Marker files. They are in the worktree's git folder, so that they are removed with it.
-const CREATED_MARKER: &str = "orchestra-made";
+pub(super) const CREATED_MARKER: &str = "orchestra-made";
 const SET_UP_MARKER: &str = "orchestra-set-up";
 
 pub(super) struct Worktree {

@@ -21,7 +21,7 @@ pub(crate) struct UndoRequest {
 #[derive(Serialize)]
 pub(crate) struct UndoResponse {
     pub run: RunId,
-    /// False if conflicts stopped the command before it changed anything.
+    /// False if conflicts stopped the command before it changed anything, or an error stopped it.
     pub undone: bool,
     /// The user's folder, or the run's worktree.
     pub folder: String,
@@ -50,7 +50,7 @@ impl Service {
     pub async fn undo(&self, request: &UndoRequest) -> Result<UndoResponse, Error> {
         let UndoOutcome { run, folder, is_in_place, turn, last_turn, undone: changes } =
             undo(&self.engine, &request.run, request.at.as_deref(), request.force).await?;
-        let undone = request.force || changes.conflicts.is_empty();
+        let undone = (request.force || changes.conflicts.is_empty()) && changes.error.is_none();
         Ok(UndoResponse { run, undone, folder, is_in_place, turn, last_turn, changes })
     }
 }

@@ -12,7 +12,7 @@ const PLANT: &str = "hooks=$(git rev-parse --git-path hooks); mkdir -p \"$hooks\
 const LOOK: &str = "cat \"$(git rev-parse --git-path hooks)/post-commit\" 2> /dev/null
     git config alias.tidy; echo looked";
 const HOOKS_AND_CONFIG: &str =
-    "cd .git; ls -ld hooks hooks/* config | cut -c 1-10; cat hooks/* config";
+    "cd .git; ls -ld . hooks hooks/* config | cut -c 1-10; cat hooks/* config";
 
 fn in_git(project: Project) -> Project {
     let project = project.file("../.gitconfig", IDENTITY).in_git();
@@ -52,6 +52,7 @@ fn every_way_to_change_them_is_reverted() {
     for command in [
         "echo fals > .git/hooks/pre-push",
         "chmod -x .git/hooks/pre-push; chmod 500 .git/hooks",
+        "git config core.pager less; chmod a-w .git",
         "rm -rf .git/hooks .git/config",
         "mkdir -p mine; touch mine/pre-push; rm -r .git/hooks; ln -s ../mine .git/hooks",
         "rm .git/config; mkfifo .git/config",

@@ -81,6 +81,18 @@ fn every_kind_of_file_comes_back_in_a_folder_that_is_no_repository() {
 }
 
 #[test]
+fn folders_get_their_permissions_back_and_new_ones_go() {
+    let project = Project::agent("").file("keys/f", "old\n").file("src/f", "old\n");
+    project.sh("chmod 700 keys");
+    let before = project.listing();
+    let commands =
+        ["chmod 777 keys; echo new > src/f; chmod 555 src", "mkdir -p new/empty; touch new/f"];
+    project.agent_runs(&commands).succeeds();
+    project.undo("");
+    assert_eq!(project.listing(), before);
+}
+
+#[test]
 fn a_run_that_changes_nothing_does_not_suggest_undo() {
     let project = plain_folder();
     assert!(!project.agent_runs(&["cat f"]).succeeds().stderr.contains("orchestra undo"));

@@ -204,6 +204,35 @@ fn a_linked_worktree_is_put_back_and_the_work_in_its_sibling_stays() {
     assert_eq!(project.undo("").json["refs"], json!([]));
 }
 
+/// Stands in for git, and fails at the Nth command that writes, where N is in `~/limit`.
+const FAILING_GIT: &str = r#"#!/bin/sh
+case "$*" in *update-ref*|*"symbolic-ref -m"*|*"reflog delete"*|*update-index*|*"cat-file --batch"*)
+    echo >> ~/count; [ $(wc -l < ~/count) -lt $(cat ~/limit) ] || exit 128
+esac
+PATH=${PATH#*:} exec git "$@"
+"#;
+
+#[test]
+fn an_undo_that_is_interrupted_at_any_point_is_finished_by_the_next() {
+    let mut interruptions = 0;
+    for limit in 1.. {
+        let project =
+            with_history().file("../bin/git", FAILING_GIT).file("../limit", limit.to_string());
+        let before = project.sh(GIT_STATE);
+        let commands = "git checkout -qb work; git commit -qam Work; git branch -D side; rm draft
+                        git stash drop -q 'stash@{1}'";
+        project.agent_runs(&[commands]).succeeds();
+        if project.bash("chmod +x ~/bin/git; PATH=~/bin:$PATH orchestra undo last").code == Some(0)
+        {
+            break;
+        }
+        interruptions += 1;
+        project.undo("");
+        assert_eq!(project.sh(GIT_STATE), before, "at command {limit}");
+    }
+    assert!(interruptions >= 6, "{interruptions}");
+}
+
 #[test]
 fn the_backup_is_removed_with_the_run() {
     let project = with_history();

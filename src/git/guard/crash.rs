@@ -34,7 +34,8 @@ pub(crate) async fn revert_after_crashes(git: impl Fn() -> Git, run_folders: &Pa
                 let mut reverter = Reverter::new(&git, &run_folder, false);
                 let is_the_calls =
                     |path: &Path| seen.iter().any(|it| it == path) || call.has_changed(path);
-                reverter.revert(&baseline, &mut Scanner::default(), is_the_calls).await;
+                let mut scanner = Scanner::new(name == WORKTREE_GUARD);
+                reverter.revert(&baseline, &mut scanner, is_the_calls).await;
                 let when = format!("before run {} crashed", run.file_name().display());
                 report_later(&run_folder, &reverter.report(&when));
                 let _ = file.mark_unguarded(call.time);

@@ -11,6 +11,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::git::disk::{self, Stamp};
+use crate::git::worktree::CREATED_MARKER;
 
 const MAX_FILE_BYTES: u64 = 256 << 20;
 /// A file that changed this recently could change again within one tick of the file system's clock,
@@ -46,12 +47,18 @@ pub(super) struct Listing {
 }
 
 /// Makes listings, and reads a file again only if it may have changed.
-#[derive(Default)]
 pub(super) struct Scanner {
     known: HashMap<PathBuf, (Stamp, Entry)>,
+    /// The repositories are the run's own. A worktree that Orchestra is still making is left out,
+    /// since the settings of its submodules are half written.
+    is_for_own_repositories: bool,
 }
 
 impl Scanner {
+    pub fn new(is_for_own_repositories: bool) -> Self {
+        Self { known: HashMap::new(), is_for_own_repositories }
+    }
+
     /// Lists these git folders, with their worktrees and submodules.
     pub fn scan(&mut self, watched: &[OsString]) -> Listing {
         let mut listing = Listing::default();
@@ -75,7 +82,9 @@ impl Scanner {
             return;
         }
         for entry in disk::entries(&worktrees) {
-            if entry.file_type().is_ok_and(|it| it.is_dir()) {
+            let is_made =
+                !self.is_for_own_repositories || entry.path().join(CREATED_MARKER).exists();
+            if is_made && entry.file_type().is_ok_and(|it| it.is_dir()) {
                 self.add_git_folder(&entry.path(), WORKTREE_FILES, false, listing);
             }
         }
@@ -89,6 +98,10 @@ impl Scanner {
         listing: &mut Listing,
     ) {
         let mut entries = Entries::new();
+        // Nothing could be put back in a git folder that has been made read-only.
+        if let Ok(metadata) = folder.symlink_metadata() {
+            entries.insert(OsString::new(), self.read(folder, &metadata));
+        }
         let mut pending: Vec<_> = names.iter().map(PathBuf::from).collect();
         while let Some(name) = pending.pop() {
             let path = folder.join(&name);
@@ -132,7 +145,7 @@ pub(super) fn is_sample(name: &Path) -> bool {
 /// An entry that differs between two listings.
 pub(super) struct Change<'a> {
     pub git_folder: &'a Path,
-    /// The path in `git_folder`. It is empty for a pointer.
+    /// The path in `git_folder`. It is empty for a pointer, and for the folder itself.
     pub name: &'a Path,
     pub before: Option<&'a Entry>,
     pub now: Option<&'a Entry>,

@@ -206,7 +206,7 @@ impl Guard {
                 &self.folder.join(last_call::FILE_NAME),
                 &configs,
             )?,
-            scanner: Scanner::default(),
+            scanner: Scanner::new(self.is_own_repository),
             baseline,
             guarded_calls: Arc::default(),
             unguarded_calls: Arc::default(),

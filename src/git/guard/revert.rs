@@ -76,7 +76,9 @@ impl<'a> Reverter<'a> {
         let mut description = shown.display().to_string();
         match (change.before, change.now) {
             (Some(Entry::Other), _) => return Ok(false),
-            (None, Some(Entry::Folder { .. })) if change.name == Path::new("hooks") => {
+            (None, Some(Entry::Folder { .. }))
+                if matches!(change.name.to_str(), Some("" | "hooks")) =>
+            {
                 return Ok(false);
             }
             (None, Some(Entry::File { .. })) if is_sample(change.name) => return Ok(false),

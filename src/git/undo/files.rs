@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use super::history::History;
@@ -19,6 +21,13 @@ fn version(contents: &Contents, path: &Path) -> Option<Version> {
     let file = contents.files.get(path)?;
     let is_stale = contents.metadata.skipped.contains(path);
     Some((if is_stale { String::new() } else { file.object.clone() }, file.mode))
+}
+
+/// A folder's permissions, or `None` if the snapshot has no file in it.
+fn folder_mode(contents: &Contents, folder: &Path) -> Option<u32> {
+    let (first, _) = contents.files.range(folder.to_owned()..).next()?;
+    let mode = contents.metadata.folder_modes.get(folder).copied().unwrap_or(0o755);
+    (first != folder && first.starts_with(folder)).then_some(mode)
 }
 
 fn changed_paths(old: &Contents, new: &Contents) -> BTreeSet<PathBuf> {
@@ -76,6 +85,8 @@ pub(super) struct FilePlan {
     obstacles: BTreeSet<PathBuf>,
     /// The snapshots between which empty folders are removed and created.
     empty_folders: [RepoSnapshot; 2],
+    /// The permissions to give back to folders.
+    folder_modes: Vec<(PathBuf, u32)>,
     pub undoes_anything: bool,
 }
 
@@ -93,7 +104,7 @@ impl FilePlan {
         };
         let found = worktree.capture(Some(last)).await?;
         let (found, root) = (worktree.contents(&found).await?, &worktree.path);
-        let (mut history, latest) = read_history(undo, worktree).await?;
+        let Changes { files: mut history, folders, latest } = read_changes(undo, worktree).await?;
         if let Some(call) = undo.last_call {
             for path in changed_by_call(call, root, [&latest, &found]) {
                 let versions = [&latest, &found].map(|it| version(it, &path));
@@ -132,6 +143,12 @@ impl FilePlan {
             }
             plan.paths.insert(path);
         }
+        for change in folders.differences(undo.earlier.is_undone, |it| folder_mode(&found, it)) {
+            if let Some(mode) = change.wanted.filter(|_| !change.has_users_change) {
+                undone.restored.push(undo.name_of(&root.join(&change.key)));
+                plan.folder_modes.push((change.key, mode));
+            }
+        }
         plan.obstacles = plan.find_obstacles(root);
         for obstacle in &plan.obstacles {
             let inside = found.files.range(obstacle.clone()..).map(|(path, _)| path);
@@ -164,28 +181,40 @@ impl FilePlan {
     }
 
     pub async fn apply(&self, worktree: &Worktree, saved: &mut Saved<'_>) -> Result<()> {
+        for (folder, mode) in &self.folder_modes {
+            let path = worktree.path.join(folder);
+            fs::set_permissions(&path, Permissions::from_mode(*mode)).map_err(Error::at(&path))?;
+        }
         for obstacle in &self.obstacles {
             saved.take(&worktree.path.join(obstacle))?;
         }
         for path in self.paths.iter().map(|path| worktree.path.join(path)) {
             if disk::exists(&path) {
-                saved.copy(&path)?;
+                // A file that cannot be read can still be moved.
+                saved.copy(&path).or_else(|_| saved.take(&path))?;
             }
         }
-        worktree.write_files(&self.wanted, &self.paths).await?;
+        // `write_files` removes the folders that it empties, if no empty folder is left in them.
         let [current, wanted] = &self.empty_folders;
+        worktree.set_empty_folders(current, wanted);
+        worktree.write_files(&self.wanted, &self.paths).await?;
         worktree.set_empty_folders(current, wanted);
         Ok(())
     }
 }
 
-/// Collects the run's changes from its snapshots. Also returns the contents of the last one.
-async fn read_history(
-    undo: &Undo<'_>,
-    worktree: &Worktree,
-) -> Result<(History<PathBuf, Version>, Contents)> {
+/// The run's changes, according to its snapshots.
+struct Changes {
+    files: History<PathBuf, Version>,
+    /// The permissions of folders.
+    folders: History<PathBuf, u32>,
+    /// The contents of the last snapshot.
+    latest: Contents,
+}
+
+async fn read_changes(undo: &Undo<'_>, worktree: &Worktree) -> Result<Changes> {
     let (snapshots, name) = (&undo.plan.snapshots, &worktree.repo.name);
-    let mut history = History::default();
+    let (mut files, mut folders) = (History::default(), History::default());
     let mut previous = None::<(&RepoSnapshot, Contents)>;
     for (index, logged) in snapshots.iter().enumerate() {
         let Some(snapshot) = logged.repos.get(name) else { continue };
@@ -199,7 +228,7 @@ async fn read_history(
         }
         let new = worktree.contents(snapshot).await?;
         if let Some((earlier, old)) = &previous {
-            let mut paths = changed_paths(old, &new);
+            let (mut paths, is_undone) = (changed_paths(old, &new), logged.turn > undo.plan.target);
             if !logged.is_by_step {
                 let file = crash_file(&undo.plan.run_folder, earlier);
                 let by_call: BTreeSet<OsString> = disk::load(&file).unwrap_or_default();
@@ -207,10 +236,16 @@ async fn read_history(
             }
             for path in paths {
                 let versions = [old, &new].map(|it| version(it, &path));
-                history.add(path, versions, logged.turn > undo.plan.target);
+                files.add(path, versions, is_undone);
+            }
+            for folder in old.metadata.folder_modes.keys().chain(new.metadata.folder_modes.keys()) {
+                let modes = [old, &new].map(|it| folder_mode(it, folder));
+                if logged.is_by_step && matches!(modes, [Some(old), Some(new)] if old != new) {
+                    folders.add(folder.clone(), modes, is_undone);
+                }
             }
         }
         previous = Some((snapshot, new));
     }
-    Ok((history, previous.map(|(_, contents)| contents).unwrap_or_default()))
+    Ok(Changes { files, folders, latest: previous.map(|(_, it)| it).unwrap_or_default() })
 }

@@ -66,6 +66,8 @@ pub(crate) struct Undone {
     /// In a worktree, the commits that hold the files that were replaced.
     pub saved_commits: Vec<String>,
     pub warnings: Vec<String>,
+    /// Why `undo` stopped halfway. The lists then include changes that it has not made.
+    pub error: Option<String>,
 }
 
 /// A value is an object id or `ref: NAME`, and `None` if the ref or the stash entry does not exist.
@@ -204,20 +206,23 @@ impl Workspace {
         undo.record(is_undone || undo.earlier.is_undone)?;
 
         let mut saved = Saved { undo, folder: None };
-        if let Some(backup) = &backup {
-            self.remove_new_repositories(backup, &mut saved, &mut undone)?;
-        }
-        for (plan, worktree) in file_plans.iter().zip(&tree.worktrees) {
-            plan.apply(worktree, &mut saved).await?;
-        }
-        for plan in &git_plans {
-            plan.apply(&mut undone).await?;
-        }
-        if let Some(backup) = &backup {
-            restore_git_files(undo, backup, &mut undone)?;
-        }
-        undone.saved = saved.folder.map(|it| it.display().to_string());
-        undo.record(is_undone).map(|()| undone)
+        let apply = async {
+            if let Some(backup) = &backup {
+                self.remove_new_repositories(backup, &mut saved, &mut undone)?;
+            }
+            for (plan, worktree) in file_plans.iter().zip(&tree.worktrees) {
+                plan.apply(worktree, &mut saved).await?;
+            }
+            for plan in &git_plans {
+                plan.apply(&mut undone).await?;
+            }
+            if let Some(backup) = &backup {
+                restore_git_files(undo, backup, &mut undone)?;
+            }
+            undo.record(is_undone)
+        };
+        let error = apply.await.err().map(|error| error.to_string());
+        Ok(Undone { error, saved: saved.folder.map(|it| it.display().to_string()), ..undone })
     }
 
     /// Moves away each `.git` that the run made where the user had none, or had a file.
