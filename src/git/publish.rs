@@ -147,6 +147,15 @@ impl Worktree {
         )))
     }
 
+    /// Gives the user's repository the remote-tracking ref that a push to `remote` has just set.
+    pub(super) async fn publish_tracking_ref(&self, remote: &str) -> Result<()> {
+        let Some((user, _)) = self.publishes_to() else { return Ok(()) };
+        let name = format!("refs/remotes/{remote}/{}", self.repo.branch);
+        let Some(commit) = self.shared.resolve(&name).await? else { return Ok(()) };
+        user.fetch_objects(&self.repo.git_dir, &[&commit]).await?;
+        user.set_ref(&name, &commit).await
+    }
+
     /// Updates a checkout of the user's along with its git branch. If only the ref moved, their next
     /// commit would revert the run's work.
     async fn fast_forward(&self, checkout: &Path, commit: &str) -> Result<()> {

@@ -231,7 +231,14 @@ impl PushTarget<'_> {
             let leased = format!("{push} --force-with-lease=refs/heads/{}:{tip}", self.branch);
             output = self.run_with_credentials(&leased, &refspec).await?;
         }
-        if output.code == 0 { Ok(()) } else { Err(self.remote_error(&output)) }
+        if output.code != 0 {
+            return Err(self.remote_error(&output));
+        }
+        // The push has succeeded either way, and the user's next `git fetch` sets the ref too.
+        if let Some(worktree) = self.checkout.worktree {
+            let _ = worktree.publish_tracking_ref(&self.target).await;
+        }
+        Ok(())
     }
 
     async fn was_pushed_by_this_run(&self, commit: &str) -> Result<bool> {

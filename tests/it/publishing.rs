@@ -221,6 +221,19 @@ fn work_that_an_agent_puts_aside_is_named_and_kept() {
 }
 
 #[test]
+fn the_runs_own_push_shows_in_the_users_remote_tracking_refs() {
+    let project = Project::agent("").in_git();
+    project.sh(
+        "git init -q --bare ~/shop.git; git remote add origin ~/shop.git; git push -q origin main",
+    );
+    let settings = "workspace: {repos: {shop: {path: ../my project, push: on_completion}}}";
+    project.write("../home/orchestra.yaml", settings);
+    let calls = json!([{"tool": "shell", "command": "echo new > f"}]);
+    let ran = project.run_scripted(json!({"a": {"calls": calls, "reply": "Done."}}));
+    assert_eq!(project.sh(&format!("git show origin/{}:f", ran.succeeds().branch())), "new");
+}
+
+#[test]
 fn a_resumed_run_sees_the_refs_and_remotes_that_the_user_has_added() {
     let project = steps("true", "git show later:f; git remote");
     project.run().fails_at("b", "exit_code");

@@ -85,7 +85,8 @@ fn a_snapshot_moves_neither_head_nor_the_index_and_holds_no_engine_files() {
 
 #[test]
 fn snapshots_run_no_hooks_and_need_no_key_or_identity() {
-    let project = steps("echo 1 > f", "echo 2 > f").in_git();
+    // The run fails before its last commit, which does run the hooks.
+    let project = steps("echo 1 > f", "echo 2 > f; false").in_git();
     project.sh(
         r#"git config commit.gpgSign true; git config gpg.program false; git config user.useConfigOnly true
         mkdir -p .git/hooks; cd .git/hooks
@@ -93,7 +94,8 @@ fn snapshots_run_no_hooks_and_need_no_key_or_identity() {
             printf '#!/bin/sh\necho $0 >> ~/hooks; exit 1' > $hook; chmod +x $hook
         done"#,
     );
-    assert_eq!(project.committed(project.run().succeeds(), "f"), "2");
+    project.run().fails_at("b", "exit_code");
+    assert_eq!(versions(&project), ["old", "1", "2"]);
     assert_eq!(project.read("../hooks"), "");
 }
 
