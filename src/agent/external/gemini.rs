@@ -98,13 +98,7 @@ impl CliAdapter for Gemini {
         if invocation.tools.is_some() {
             policy += "[[rule]]\ntoolName = \"*\"\ndecision = \"deny\"\npriority = 1\n";
         }
-        for name in &invocation.secret_files {
-            // The pattern is matched against the call's arguments, as JSON.
-            let pattern = json!(format!("[/\"]{}\"", regex::escape(name)));
-            let tools = json!(["read_file", "read_many_files"]);
-            let rule = "decision = \"deny\"\npriority = 3";
-            policy += &format!("[[rule]]\ntoolName = {tools}\nargsPattern = {pattern}\n{rule}\n");
-        }
+        policy.extend(invocation.secret_files.iter().map(|name| rules_against_reading(name)));
         let policy = invocation.stage.write("policy.toml", &policy)?.display().to_string();
         let mut arguments =
             ["-o", "stream-json", "--skip-trust", "--policy", &policy].map(String::from).to_vec();
@@ -187,4 +181,21 @@ impl CliAdapter for Gemini {
             _ => {}
         }
     }
+}
+
+/// Policy rules that deny reading a file of this name, and printing it with a shell command. A
+/// command may still load the file. Each pattern is matched against a call's arguments, as JSON.
+fn rules_against_reading(name: &str) -> String {
+    let name = regex::escape(name);
+    let printing = format!(
+        r#""command":"[^"]*\b(cat|head|tail|less|more|grep|rg|bat)\b[^|;&>"]*[ /]{name}[^\w.-]"#
+    );
+    let rules = [
+        (json!(["read_file", "read_many_files"]), json!(format!(r#"[/"]{name}""#))),
+        (json!("run_shell_command"), json!(printing)),
+    ];
+    let rules = rules.map(|(tools, pattern)| {
+        format!("[[rule]]\ntoolName = {tools}\nargsPattern = {pattern}\ndecision = \"deny\"\npriority = 3\n")
+    });
+    rules.concat()
 }

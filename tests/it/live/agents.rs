@@ -199,7 +199,7 @@ fn each_edits_runs_and_commits_in_the_sandbox_and_is_refused_outside_it() {
 /// Codex has no tool for reading but its shell.
 #[test]
 #[ignore = "needs the real CLI agents"]
-fn the_file_tools_of_claude_and_gemini_read_no_dotenv_file_with_a_secret() {
+fn claude_and_gemini_may_load_a_dotenv_file_with_a_secret_but_not_read_it() {
     for cli in [Cli::Claude, Cli::Gemini] {
         let reads = |path: &str| match cli {
             Cli::Claude => Api::Anthropic.calls(&[("Read", json!({"file_path": path}))]),
@@ -211,14 +211,20 @@ fn the_file_tools_of_claude_and_gemini_read_no_dotenv_file_with_a_secret() {
             reads(".env"),
             reads("api/.env.local"),
             reads(".env.example"),
+            runs(cli, "ls && cat .env"),
+            runs(cli, "grep process.env app.js"),
+            runs(cli, ". ./.env; printf %s $SHOP_TOKEN > loaded"),
             says(cli, Says::Text("Done.")),
         ]);
         let project = Project::agent("")
             .file(".env", "SHOP_TOKEN=made-up-71be0c44\n")
             .file("api/.env.local", "API_TOKEN=made-up-52aa9d13\n")
             .file(".env.example", "# COPY_THIS_FILE\n");
-        on_the_real(cli, project, &provider).run().succeeds();
+        let project = on_the_real(cli, project.file("app.js", "process.env.THE_PORT"), &provider);
+        project.run().succeeds();
+        assert_eq!(project.read("loaded"), "made-up-71be0c44", "{cli:?}");
         let last = provider.requests().pop().unwrap();
+        assert!(last.holds("THE_PORT"), "{cli:?}");
         assert!(last.holds("COPY_THIS_FILE") && !last.holds("made-up-"), "{cli:?}");
     }
 }
