@@ -104,7 +104,9 @@ fn the_commits_of_isolated_agents_reach_the_users_branch() {
 
 #[test]
 fn a_conflict_fails_the_run_until_it_is_resolved() {
-    let project = two_agents(r#"join -> exit [condition="outcome=fail"]; join -> exit"#);
+    let project = two_agents(
+        r#"idle [shape=parallelogram, script=true]; join -> idle [condition="outcome=fail"]; idle -> exit; join -> exit"#,
+    );
     let ran = run(&project, writes("menu", "tea\n"), writes("menu", "cake\n"));
     ran.fails_at("exit", "merge_conflict");
     assert!(["tea", "cake", "<<<<<<<"].iter().all(|it| project.read("menu").contains(it)));
@@ -174,4 +176,23 @@ fn an_item_starts_with_the_files_and_notes_of_the_items_that_it_depends_on() {
     let list = json!([{"id": "x"}, {"id": "y", "depends_on": ["x"]}]);
     project.orchestra(&format!("run p.dot l={list} --json --script ../s.yaml")).succeeds();
     assert_eq!([project.read("seen"), project.read(".ai/n")], ["note\nfile\n", "note\n"]);
+}
+
+#[test]
+fn large_ignored_output_comes_through_the_join() {
+    let project = two_agents("join -> exit").file(".gitignore", "*.bin\nsite/\n");
+    let many = runs("mkdir site; touch site/{1..1001}");
+    run(&project, runs("head -c 11000000 /dev/zero > big.bin"), many).succeeds();
+    assert_eq!(project.sh("echo $(wc -c < big.bin) $(ls site | wc -l)"), "11000000 1001");
+}
+
+#[test]
+fn many_trees_can_take_the_same_snapshot_at_once() {
+    let project = Project::agent("for_each=l, max_parallel=0");
+    let agent = runs("touch same; sleep 0.2; mktemp made.XXXXXX");
+    project.write("../s.yaml", json!({"nodes": {"a": agent}}).to_string());
+    let list = json!(vec![0; 12]);
+    project.orchestra(&format!("run p.dot l={list} --json --script ../s.yaml")).succeeds();
+    assert!(project.turns("snapshot_failed").is_empty());
+    assert_eq!(project.sh("ls made.* | wc -l"), "12");
 }

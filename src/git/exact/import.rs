@@ -143,7 +143,10 @@ fn write_commits(
 ) -> io::Result<()> {
     for NewCommit { ref_name, parent, changes, metadata } in commits {
         writeln!(stream, "commit {ref_name}\nmark :1")?;
-        writeln!(stream, "committer Orchestra <orchestra@localhost> now\ndata 9\nSnapshot")?;
+        writeln!(stream, "committer Orchestra <orchestra@localhost> now")?;
+        // Git fails if two imports make the same pack at once, as those of two new trees could.
+        let message = format!("Snapshot {:016x}\n", fastrand::u64(..));
+        write!(stream, "data {}\n{message}", message.len())?;
         if let Some(parent) = parent {
             writeln!(stream, "from {parent}")?;
         }

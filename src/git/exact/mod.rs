@@ -70,9 +70,12 @@ impl Worktree {
         let mut cache = self.take_stat_cache(earlier).await?;
         let (root, home, git) = (self.path.clone(), self.home.clone(), self.cache.git.clone());
         let written = self.cache.written.clone();
+        // Any other tree is removed after its join, with whatever its snapshots lack.
+        let limits_ignored = self.tree == ScopeId::ROOT;
         let (cache, found) = in_background(move || {
             let rules = IgnoreRules::new(&root, git.exclude_files);
             let mut scan = Scan::new(&root, &mut cache, &written);
+            scan.limits_ignored = limits_ignored;
             scan.walk(rules, &git.tracked, &home);
             let found = scan.finish();
             (cache, found)
@@ -80,12 +83,9 @@ impl Worktree {
         .await?;
         let cache = self.import(cache, found.changes).await?;
 
-        // A large ignored file is only at risk in a tree that is removed after its join.
-        let is_at_risk = |why| why != Omission::TooLarge || self.tree != ScopeId::ROOT;
-        let omitted = found.omitted.into_iter().filter(|(_, why)| is_at_risk(*why));
-        let omitted: Vec<_> = omitted.collect();
-        self.cache.omitted.retain(|path, _| cache.metadata.skipped.contains(path));
-        self.cache.omitted.extend(omitted);
+        // A run names the user's large ignored files once, at its start.
+        self.cache.omitted = found.omitted;
+        self.cache.omitted.retain(|_, why| *why != Omission::TooLarge);
         let saved = RepoSnapshot {
             commit: cache.commit.clone().unwrap_or_default(),
             files: cache.tree.clone(),

@@ -16,6 +16,10 @@ use crate::git::worktree::Worktree;
 use crate::git::{Error, Result};
 use crate::model::RepoSnapshot;
 
+/// The name of a file while it is written. It is fixed, so that repeating the write after a crash
+/// leaves nothing behind.
+pub(super) const TEMPORARY_FILE: &str = ".orchestra-writing";
+
 impl Worktree {
     /// Makes these paths match `wanted`, and removes those that it lacks. Never follows a link.
     /// Changes nothing if git has lost one of the files.
@@ -129,7 +133,8 @@ impl Writer {
         let mut content = spool.take(at.end - at.start);
         // A file is renamed into place, so that a crash or a full disk never leaves half of it.
         let mut builder = tempfile::Builder::new();
-        builder.prefix(".orchestra-");
+        builder.prefix(TEMPORARY_FILE).rand_bytes(0);
+        let _ = fs::remove_file(folder.join(TEMPORARY_FILE));
         let temporary = if mode == LINK_MODE {
             let mut target = Vec::new();
             content.read_to_end(&mut target)?;

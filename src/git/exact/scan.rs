@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use super::IgnoreRules;
 use super::contents::{LINK_MODE, Metadata, git_mode};
 use super::import::{Changes, read_small_file};
+use super::restore::TEMPORARY_FILE;
 use super::stat_cache::{CachedFile, Stamp, StatCache};
 use crate::git::entries::is_behind_a_link;
 use crate::git::snapshot::MAX_EMPTY_FOLDERS;
@@ -51,6 +52,8 @@ pub(in crate::git) struct Scan<'a> {
     written: &'a BTreeSet<PathBuf>,
     /// The walk stops once the files that are not ignored exceed this size.
     pub max_bytes: u64,
+    /// Whether new ignored files are skipped if they are large or many.
+    pub limits_ignored: bool,
     bytes: u64,
     metadata: Metadata,
     /// The ignored files that are new, and are saved only if there is room.
@@ -83,7 +86,8 @@ impl Filter<'_> {
 impl<'a> Scan<'a> {
     pub fn new(root: &'a Path, cache: &'a mut StatCache, written: &'a BTreeSet<PathBuf>) -> Self {
         let (bytes, metadata, candidates, found) = Default::default();
-        Self { root, cache, written, max_bytes: u64::MAX, bytes, metadata, candidates, found }
+        let (max_bytes, limits_ignored) = (u64::MAX, true);
+        Self { root, cache, written, max_bytes, limits_ignored, bytes, metadata, candidates, found }
     }
 
     /// Visits the whole folder, apart from Orchestra's `home`. `tracked` lists git's index.
@@ -126,7 +130,8 @@ impl<'a> Scan<'a> {
             }
             let path = folder.join(&name);
             has_content |= match entry.metadata() {
-                _ if name == ".git" || filter.home == Some(path.as_path()) => true,
+                _ if is_one_of(&name, [".git", TEMPORARY_FILE]) => true,
+                _ if filter.home == Some(path.as_path()) => true,
                 Err(error) if error.kind() == ErrorKind::NotFound => false,
                 Err(_) => self.skip(&path, Some(Omission::Unreadable)),
                 Ok(metadata) if is_refused_by_git(&name, &metadata) => {
@@ -170,7 +175,10 @@ impl<'a> Scan<'a> {
             self.bytes += MIN_FILE_BYTES;
         } else if self.cache.metadata.skipped.contains(folder) {
             return self.skip(folder, None);
-        } else if !is_in_ignored && let Some(env_files) = self.search_if_large(folder) {
+        } else if self.limits_ignored
+            && !is_in_ignored
+            && let Some(env_files) = self.search_if_large(folder)
+        {
             for path in env_files {
                 self.visit_path(&path, !filter.tracked.contains(&path));
             }
@@ -218,8 +226,10 @@ impl<'a> Scan<'a> {
             self.save(path, &metadata, is_ignored);
         } else if self.cache.metadata.skipped.contains(&path) {
             self.skip(&path, None);
-        } else {
+        } else if self.limits_ignored {
             self.candidates.push((path, metadata));
+        } else {
+            self.save(path, &metadata, true);
         }
     }
 
@@ -251,6 +261,7 @@ impl<'a> Scan<'a> {
             file.digest = file.digest.filter(|_| is_recent);
             file.is_found = true;
         } else if is_ignored
+            && self.limits_ignored
             && metadata.len() > MAX_IGNORED_FILE_BYTES
             && !self.is_always_kept(path)
         {

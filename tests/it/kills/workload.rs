@@ -8,6 +8,7 @@ use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -108,6 +109,8 @@ impl Workload {
         let arguments: &[&str] = match command {
             "run" => &["p.dot", items, "--answer", "allow=yes"],
             "answer" => &["last", "yes"],
+            // In the current folder, `resume` would ask before it repeats a command.
+            _ if self.place == Place::Here => &["last", "--keep-edits"],
             _ => &["last"],
         };
         let mut program = self.project.program(env!("CARGO_BIN_EXE_orchestra"));
@@ -124,8 +127,10 @@ impl Workload {
 
     /// The names of the worktrees that git has registered.
     pub fn worktrees(&self) -> BTreeSet<OsString> {
-        let entries = fs::read_dir(self.project.path(".git/worktrees")).into_iter().flatten();
-        entries.flatten().map(|entry| entry.file_name()).collect()
+        let entries = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten();
+        let runs = entries(self.project.home().join("git"));
+        let worktrees = runs.flat_map(|run| entries(run.path().join("my-project.git/worktrees")));
+        worktrees.map(|entry| entry.file_name()).collect()
     }
 
     pub fn doom(&self, life: usize) {
