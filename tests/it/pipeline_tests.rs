@@ -278,5 +278,8 @@ fn cases_run_at_once() {
     );
     let cases = ["a", "b", "c"].map(|it| json!({"name": it, "inputs": {"me": it}}));
     project.write("p.test.yaml", json!({"pipeline": "p.dot", "cases": cases}).to_string());
-    project.bash("MEET=$PWD orchestra test --jobs 3").exits(0).prints("3 passed, 0 failed");
+    project
+        .bash("export MEET=~/.cache; mkdir $MEET; cp await $MEET; orchestra test --jobs 3")
+        .exits(0)
+        .prints("3 passed, 0 failed");
 }

@@ -124,14 +124,14 @@ fn a_badly_described_tool_or_program_is_refused() {
 fn a_pre_hook_can_refuse_a_call_and_a_post_hook_hears_its_result() {
     let project = Project::with(
         r#"tool_hooks.pre="! grep -q forbidden || { echo \"No $ORCHESTRA_TOOL_NAME for $ORCHESTRA_NODE_ID.\"; exit 1; }"
-           tool_hooks.post="echo of the graph >> ../audit"
-           a [prompt=Go, tool_hooks.post="cat >> ../audit; echo full >&2; exit 9"]; start -> a -> exit"#,
+           tool_hooks.post="echo of the graph >> ../.cache/audit"
+           a [prompt=Go, tool_hooks.post="cat >> ../.cache/audit; echo full >&2; exit 9"]; start -> a -> exit"#,
     );
     let calls = project.calling(json!([shell("touch forbidden"), shell("touch made; echo ok")]));
     gave(&calls[0], true, "A hook refused this call.\nNo shell for a.");
     gave(&calls[1], false, "ok");
     assert!(!project.path("forbidden").exists());
-    let heard: Value = serde_json::from_str(&project.read("../audit")).unwrap();
+    let heard: Value = serde_json::from_str(&project.read("../.cache/audit")).unwrap();
     assert_eq!(
         (&heard["arguments"], &heard["output"], &heard["files_written"]),
         (&calls[1]["arguments"], &json!("ok"), &json!(["made"]))

@@ -24,7 +24,7 @@ fn answer(request: &Request) -> Answer {
 fn project(provider: &Provider) -> Project {
     let mut config = provider.config(API);
     config["prices"]["big"] = json!({"input": 20, "output": 200});
-    Project::empty().configured(config)
+    Project::empty().configured(config).trusted()
 }
 
 fn run(project: &Project, inputs: &[&str]) -> Ran {
@@ -152,7 +152,7 @@ fn a_writer_that_ran_out_of_turns_still_has_its_task() {
 #[test]
 fn a_model_with_no_price_is_not_taken_for_a_free_one() {
     let provider = Provider::responding(|_, request| answer(request));
-    run(&Project::empty().configured(provider.config(API)), &["test=true"])
+    run(&Project::empty().configured(provider.config(API)).trusted(), &["test=true"])
         .succeeds()
         .prints("| plan | made | unknown |")
         .prints("| build | made | $0.0342 |")

@@ -39,6 +39,7 @@ const TOOL_FOLDERS: &[ToolFolder] = &[
     tool(".cache", "", "uv", "uv"),
     tool(".cargo", "CARGO_HOME", "registry git", "cargo Cargo.toml"),
     tool(".cargo", "CARGO_HOME", "advisory-db advisory-dbs", "cargo-audit cargo-deny"),
+    tool(".rustup", "RUSTUP_HOME", "downloads tmp update-hashes", "rustup"),
     tool(".npm", "", ".", "npm package.json"),
     tool(".local/share/pnpm", "PNPM_HOME", "store .tools package-manager-store", PNPM_SIGNS),
     tool(".local/state/pnpm", "", ".", PNPM_SIGNS),

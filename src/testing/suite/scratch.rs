@@ -114,9 +114,13 @@ impl Scratch {
         for (repo, saved) in
             layout.repos.iter().filter_map(|it| Some((it, tree.latest.get(&it.name)?)))
         {
+            // The snapshot's objects are only in the run's own repository.
+            let (git_dir, head, files) =
+                (quote(&repo.git_dir.to_string_lossy()), &saved.head, &saved.files);
             let script = format!(
-                "git reset -q --hard {} && git read-tree --reset -u {} && git reset -q",
-                saved.head, saved.files
+                "printf '%s\\n' {head} {files} | git --git-dir {git_dir} pack-objects -q --revs --stdout \
+                 | git unpack-objects -q \
+                 && git reset -q --hard {head} && git read-tree --reset -u {files} && git reset -q"
             );
             self.shell(&script, &repo.checkout).await?;
         }

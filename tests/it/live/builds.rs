@@ -10,7 +10,7 @@ use crate::support::{Project, Ran, gave, wait_until};
 
 /// How the names begin of the variables that lead these tools to their registries.
 const PASSED: &str = "CARGO_HTTP_ CARGO_NET_ CARGO_REGISTRIES_ NPM_CONFIG_REGISTRY NODE_EXTRA_ \
-    PIP_INDEX_ PIP_CERT UV_DEFAULT_INDEX GOPROXY GOSUMDB SSL_CERT_ REQUESTS_CA_ CURL_CA_ \
+    PIP_INDEX_ PIP_CERT UV_DEFAULT_INDEX SSL_CERT_ REQUESTS_CA_ CURL_CA_ \
     HTTP_PROXY HTTPS_PROXY NO_PROXY";
 const CREDENTIALS: [(&str, &str); 4] = [
     (".cargo/credentials.toml", "[registry]\ntoken = 'made-up-1'\n"),
@@ -55,21 +55,25 @@ fn run(project: &Project, workspace: &str, commands: &[&str]) -> Ran {
     project.orchestra(&format!("run p.dot --json --script script.yaml --workspace {workspace}"))
 }
 
-/// The command must print "built 42" from an agent's shell in a worktree, and from a command step
-/// both there and in the current folder.
 fn builds(files: &[(&str, &str)], command: &str) -> Project {
     let project = project(&[files, &[("build.sh", command)]].concat());
-    let ran = run(&project, "worktree", &["bash -e build.sh", "touch ~/.cargo/bin/outside"]);
+    check_build(&project);
+    project
+}
+
+/// `build.sh` must print "built 42" from an agent's shell in a worktree, and from a command step
+/// both there and in the current folder.
+fn check_build(project: &Project) {
+    let ran = run(project, "worktree", &["bash -e build.sh", "touch ~/.cargo/bin/outside"]);
     let turn = &project.turns("agent_turn")[0];
     gave(&turn["tool_calls"][0], false, "built 42");
     gave(&turn["tool_calls"][1], true, "Permission denied");
     let output = turn["tool_calls"][0]["output"].as_str().unwrap().to_lowercase();
     assert!(!output.contains("denied") && !output.contains("eacces"), "{output}");
     assert_eq!(project.sh("git status --porcelain"), "");
-    for ran in [ran, run(&project, "here", &["true"])] {
+    for ran in [ran, run(project, "here", &["true"])] {
         ran.succeeds().holds("tool.last_line", "built 42");
     }
-    project
 }
 
 #[test]
@@ -112,12 +116,22 @@ fn uv_builds_in_the_sandbox() {
 }
 
 #[test]
-#[ignore = "needs Go and its registry"]
+#[ignore = "needs Go"]
 fn go_builds_in_the_sandbox() {
-    let module = "module tiny\ngo 1.21\nrequire github.com/josharian/intern v1.0.0\n";
-    let main = "package main\nimport \"github.com/josharian/intern\"\n\
-        func main() { println(\"built\", intern.String(\"42\")) }\n";
-    let project = builds(&[("go.mod", module), ("main.go", main)], "go mod tidy; go run . 2>&1");
+    // The dependency comes from a module proxy in a folder, and goes to the module cache.
+    let main = "package main\nimport \"example.com/answer\"\n\
+        func main() { println(\"built\", answer.Value) }\n";
+    let command = "export GOPROXY=file://$HOME/proxy GOSUMDB=off; go mod tidy; go run . 2>&1";
+    let project = project(&[
+        ("go.mod", "module tiny\ngo 1.21\nrequire example.com/answer v1.0.0\n"),
+        ("main.go", main),
+        ("build.sh", command),
+        ("../answer/answer.go", "package answer\nconst Value = 42\n"),
+        ("../proxy/example.com/answer/@v/v1.0.0.mod", "module example.com/answer\n"),
+    ]);
+    project.sh("cd ~/answer; git init -q; git add .
+        git archive --prefix example.com/answer@v1.0.0/ -o ../proxy/example.com/answer/@v/v1.0.0.zip $(git write-tree)");
+    check_build(&project);
     // The module cache is read-only, which would keep the home from being removed.
     project.sh("go clean -modcache");
 }

@@ -7,8 +7,7 @@ use crate::support::Project;
 
 const TOKEN: &str = "made-up-7f3a91c2e0";
 /// Prints the length of the token that it has, and whether it can write outside.
-const PROBE: &str =
-    r#"echo "${#DEPLOY_TOKEN} $(touch ~/ledger/new 2>/dev/null && echo free || echo held)""#;
+const PROBE: &str = r#"echo "${#DEPLOY_TOKEN} $(mktemp ~/ledger/new.XXXXXX >/dev/null 2>&1 && echo free || echo held)""#;
 const HELD: &str = "0 held";
 const FREE: &str = "18 free";
 
@@ -180,5 +179,5 @@ fn every_script_of_a_pipeline_test_is_confined() {
     let suite = json!({"pipeline": "p.dot", "cases": [case]});
     let project = probing(project).file("p.test.yaml", suite.to_string());
     project.orchestra("test").prints("1 passed").exits(0);
-    assert!(!project.path("../ledger/new").exists());
+    assert_eq!(project.sh("ls ~/ledger"), "accounts");
 }
