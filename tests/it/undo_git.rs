@@ -126,6 +126,17 @@ fn a_later_commit_stays_and_the_commits_that_the_run_dropped_get_a_git_branch() 
 }
 
 #[test]
+fn a_git_branch_that_the_user_has_started_from_the_runs_work_stays_checked_out() {
+    let project = with_history();
+    let before = project.sh("git rev-parse main");
+    project.agent_runs(&["git commit -qam Theirs"]).succeeds();
+    project.sh("git checkout -qb mine");
+    project.undo("");
+    assert_eq!(project.sh("git rev-parse main"), before);
+    assert_eq!(project.sh("git log -1 --format=%s%d; git diff --cached"), "Theirs (HEAD -> mine)");
+}
+
+#[test]
 fn the_refs_go_back_to_those_of_a_turn_and_forward_again() {
     let project = with_history();
     let commands = [

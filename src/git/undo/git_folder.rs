@@ -102,7 +102,12 @@ impl<'a> GitFolderUndo<'a> {
         });
         let is_kept = |name: &str| all.iter().any(|it| it.key == name && it.has_users_change);
         let branch = latest.branch().unwrap_or(HEAD);
-        let has_users_head = !self.history.heads.contains(&latest.head());
+        // An interrupted `undo` may have put the git branch back, and not yet HEAD.
+        let is_half_undone = [HEAD, branch]
+            .into_iter()
+            .zip(latest.head())
+            .all(|(name, value)| self.history.refs.has_seen(&name.to_owned(), &value));
+        let has_users_head = !self.history.heads.contains(&latest.head()) && !is_half_undone;
         let is_head_kept = is_kept(HEAD) || is_kept(branch) || has_users_head;
         let deleted = all.iter().filter(|it| it.wanted.is_none() && !it.has_users_change);
         let deleted: BTreeSet<_> = deleted.map(|it| it.key.clone()).collect();

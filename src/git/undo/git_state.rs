@@ -92,9 +92,9 @@ impl GitState {
         self.refs.get(HEAD)?.strip_prefix(SYMBOLIC)
     }
 
-    /// HEAD's commit. `None` before the first commit.
-    pub fn head(&self) -> Option<String> {
-        self.refs.get(self.branch().unwrap_or(HEAD)).cloned()
+    /// HEAD's own value, and its commit. There is none before the first commit.
+    pub fn head(&self) -> [Option<String>; 2] {
+        [HEAD, self.branch().unwrap_or(HEAD)].map(|name| self.refs.get(name).cloned())
     }
 
     pub fn stash_by_commit(&self) -> BTreeMap<String, String> {
@@ -109,8 +109,8 @@ pub(super) struct GitHistory {
     pub stash: History<String, String>,
     pub index: History<String, String>,
     pub files: History<PathBuf, CopiedFile>,
-    /// The commits that HEAD was at before or after a change of the run's.
-    pub heads: BTreeSet<Option<String>>,
+    /// Where HEAD was before or after each change of the run's.
+    pub heads: BTreeSet<[Option<String>; 2]>,
     /// The commits of all stash entries that there have been, oldest first.
     pub stash_order: Vec<String>,
     /// The git folder at the turn to go back to.

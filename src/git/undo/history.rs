@@ -68,6 +68,11 @@ impl<K: Ord + Clone, V: PartialEq + Clone> History<K, V> {
         }
     }
 
+    /// Whether the run has changed the thing from this value, or to it.
+    pub fn has_seen(&self, key: &K, value: &Option<V>) -> bool {
+        self.tracks.get(key).is_some_and(|it| it.known.contains(value))
+    }
+
     pub fn undoes_anything(&self) -> bool {
         self.tracks.values().any(|it| it.is_undone)
     }
