@@ -144,7 +144,7 @@ impl<'a> Conversation<'a> {
     /// The `steer` messages for this step's scope that have not been sent yet.
     fn steering(&self) -> Vec<Steering> {
         // The driver's list may still hold messages that the latest turns have sent.
-        let (own_scope, ancestors) = (self.step.id.scope, &self.step.place.ancestors);
+        let (own_scope, ancestors) = (self.step.id.scope, &self.step.location.ancestors);
         let is_for_this_step = |scope: Option<ScopeId>| {
             scope.is_none_or(|scope| scope == own_scope || ancestors.contains(&scope))
         };

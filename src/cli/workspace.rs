@@ -42,12 +42,12 @@ pub(super) fn rows(state: &State, diffstats: &[(String, String)]) -> Vec<(&'stat
         if !(has_succeeded && has_commits) {
             continue;
         }
-        if let Some(relay) = &repo.relay {
+        if let Some(snapshot_remote) = &repo.snapshot_remote {
             rows.push((
                 "merge",
                 format!(
                     "git pull --no-rebase {} {}",
-                    shell_word(&relay.address),
+                    shell_word(&snapshot_remote.address),
                     shell_word(&repo.branch)
                 ),
             ));

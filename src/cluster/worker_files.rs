@@ -94,7 +94,7 @@ async fn fetch(
             .collect();
         // Before the first snapshot, the files are those that the submitter pushed.
         if trees.is_empty() {
-            commits.extend(repo.relay.iter().map(|it| it.seed.as_str()));
+            commits.extend(repo.snapshot_remote.iter().map(|it| it.seed.as_str()));
         }
         repos.push(git.fetch_commits(repo, &engine.home, &commits).await?);
     }

@@ -23,7 +23,7 @@ pub(crate) use local::{BackendsByNode, LocalEnvironment, Repositories};
 pub(crate) use step::{RunContext, Step};
 
 use crate::agent::{Backend, StepError, Suspend};
-use crate::lang::shell::Script as ShellCode;
+use crate::lang::shell::ShellScript;
 use crate::machine::PendingMerge;
 use crate::model::{Answer, Fault, StepResult};
 use crate::process::Ending;
@@ -96,7 +96,7 @@ pub(crate) enum GateState {
 }
 
 pub(crate) struct CommandRequest<'a> {
-    pub code: &'a ShellCode,
+    pub code: &'a ShellScript,
     pub timeout: Duration,
     /// Whether a program that a filter such as `head` cuts short fails the command.
     pub fail_on_sigpipe: bool,

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use reqwest::Url;
 
-pub(crate) use pulls::PullRequestSpec;
+pub(crate) use pulls::PullRequestContent;
 
 use crate::config::{ForgeKind, ForgeSection, Keys, RepoSection};
 use crate::git::{Error, Git, Result, TokenSource};

@@ -22,7 +22,7 @@ const MAX_TITLE_CHARS: usize = 240;
 const MAX_BODY_BYTES: usize = 65_000;
 
 /// The pull request to find or open.
-pub(crate) struct PullRequestSpec<'a> {
+pub(crate) struct PullRequestContent<'a> {
     pub head: &'a str,
     pub base: &'a str,
     pub title: &'a str,
@@ -50,7 +50,7 @@ impl Forge<'_> {
     /// searches first, so that neither a lost reply nor a crash can open a second one.
     pub async fn find(
         &self,
-        request: &PullRequestSpec<'_>,
+        request: &PullRequestContent<'_>,
         open_if_missing: bool,
     ) -> Result<Option<FoundPullRequest>> {
         let client = http_client(&self.url).map_err(forge_error)?;
@@ -81,7 +81,7 @@ impl Forge<'_> {
     async fn try_once(
         &self,
         client: &reqwest::Client,
-        request: &PullRequestSpec<'_>,
+        request: &PullRequestContent<'_>,
         open_if_missing: bool,
     ) -> std::result::Result<Option<Value>, HttpFailure> {
         let head = request.head;
@@ -111,7 +111,7 @@ impl Forge<'_> {
 
     fn body(
         &self,
-        &PullRequestSpec { head, base, title, body, is_draft, .. }: &PullRequestSpec,
+        &PullRequestContent { head, base, title, body, is_draft, .. }: &PullRequestContent,
     ) -> Value {
         let (title, body) =
             (text::one_line(title, MAX_TITLE_CHARS), text::head_and_tail(body, MAX_BODY_BYTES));
@@ -225,7 +225,10 @@ impl Forge<'_> {
 
 /// Whether a listed pull request is the wanted one. A pull request from a forked repository never
 /// matches, even if its branch has the same name.
-fn is_match(pull: &Value, &PullRequestSpec { head, base, pushed, .. }: &PullRequestSpec) -> bool {
+fn is_match(
+    pull: &Value,
+    &PullRequestContent { head, base, pushed, .. }: &PullRequestContent,
+) -> bool {
     let is =
         |a: &Value, b: &Value, name: &str| a.as_str().or(b.as_str()).is_none_or(|it| it == name);
     let is_open = pull["state"].as_str().is_none_or(|it| it.starts_with("open"));

@@ -103,7 +103,7 @@ impl<'a> Checkout<'a> {
 
     /// Whether the checkout is on a cluster worker, where the user cannot reach unpushed work.
     pub fn syncs_snapshots(&self) -> bool {
-        self.worktree.is_some_and(|it| it.repo.relay.is_some())
+        self.worktree.is_some_and(|it| it.repo.snapshot_remote.is_some())
     }
 
     pub async fn head(&self) -> Result<Option<String>> {

@@ -45,7 +45,7 @@ impl Git {
             let local = self.fetch_commits(repo, home, &[&before.commit, &after.commit]).await?;
             let (git, name) = (self.of_repository(&local.git_dir), layout.name_of(repo, ""));
             let other = other.and_then(|it| it.repos.iter().find(|it| it.name == repo.name));
-            let git = match other.filter(|it| it.relay.is_none()) {
+            let git = match other.filter(|it| it.snapshot_remote.is_none()) {
                 Some(other) => git.with_objects_of(&other.git_dir),
                 None => git,
             };

@@ -74,9 +74,9 @@ impl LayoutPlanner<'_> {
         for repo in &mut repos {
             // An agent may have deleted the `.git` of the folder that it worked in.
             repo.user_git_dir.take_if(|it| repo.has_exact_snapshots && !it.join("HEAD").exists());
-            repo.branch = match (&mut repo.relay, repo.branch.rsplit_once('/')) {
-                (Some(relay), Some((stem, _))) => {
-                    relay.refs = refs_of(self.run);
+            repo.branch = match (&mut repo.snapshot_remote, repo.branch.rsplit_once('/')) {
+                (Some(snapshot_remote), Some((stem, _))) => {
+                    snapshot_remote.refs = refs_of(self.run);
                     format!("{stem}/{}", self.run)
                 }
                 _ => {
@@ -94,7 +94,9 @@ impl LayoutPlanner<'_> {
         if folder.to_str().is_none() {
             return Err(Error::new("ORCHESTRA_HOME is not UTF-8").fix("name another folder"));
         }
-        for repo in repos.iter_mut().filter(|repo| !self.is_remote && repo.relay.is_none()) {
+        for repo in
+            repos.iter_mut().filter(|repo| !self.is_remote && repo.snapshot_remote.is_none())
+        {
             repo.use_private_repository(self.home, self.run);
         }
         Ok(WorkspaceLayout { folder, repos, is_in_place: false })
@@ -158,7 +160,7 @@ impl LayoutPlanner<'_> {
             base_branch: base_branch.map(str::to_owned),
             included: Vec::new(),
             borrowed: Vec::new(),
-            relay: None,
+            snapshot_remote: None,
             has_exact_snapshots: false,
         })
     }

@@ -52,8 +52,11 @@ impl Checkout<'_> {
             Error::new("there is no branch to push").fix(fix).of_kind(FaultKind::Push)
         })?;
         let head = self.tip().await?.ok_or_else(|| Error::new("there is no commit to push"))?;
-        let (mut target, address) = match self.worktree.and_then(|it| it.repo.relay.as_ref()) {
-            Some(relay) => ("origin".to_owned(), relay.address.clone()),
+        let (mut target, address) = match self
+            .worktree
+            .and_then(|it| it.repo.snapshot_remote.as_ref())
+        {
+            Some(snapshot_remote) => ("origin".to_owned(), snapshot_remote.address.clone()),
             None => self.git.remote(section).await.map_err(|error| error.within(self.name()))?,
         };
         // Git would resolve a relative path from the worktree, but the path is relative to the

@@ -82,14 +82,17 @@ impl Git {
         }
         let refs = refs_of(run);
         git.sync_with_remote(PUSH, &address, &[format!("{seed}:{refs}/seed")], &[]).await?;
-        repo.relay = Some(SnapshotRemote { address: without_credentials(address), refs, seed });
+        repo.snapshot_remote =
+            Some(SnapshotRemote { address: without_credentials(address), refs, seed });
         Ok(())
     }
 
     /// Fetches these commits into this machine's copy of the repository, under `home`, and returns
     /// that copy.
     pub async fn fetch_commits(&self, repo: &Repo, home: &Path, commits: &[&str]) -> Result<Repo> {
-        let Some(SnapshotRemote { address, .. }) = &repo.relay else { return Ok(repo.clone()) };
+        let Some(SnapshotRemote { address, .. }) = &repo.snapshot_remote else {
+            return Ok(repo.clone());
+        };
         let git_dir = self.local_copy(address, home).await?;
         let git = self.of_repository(&git_dir);
         let _lock = lock_repository(&git_dir).await;
@@ -136,7 +139,8 @@ impl Git {
 
     /// Removes a run's private refs from its remotes.
     pub async fn remove_remote_refs(&self, layout: &WorkspaceLayout, home: &Path) -> Result<()> {
-        for SnapshotRemote { address, refs, .. } in layout.repos.iter().flat_map(|repo| &repo.relay)
+        for SnapshotRemote { address, refs, .. } in
+            layout.repos.iter().flat_map(|repo| &repo.snapshot_remote)
         {
             let git = self.of_repository(&self.local_copy(address, home).await?);
             let listed =
@@ -169,7 +173,9 @@ impl Worktree {
     /// Pushes a snapshot. Each owner of the run pushes to its own ref, so that a frozen owner
     /// cannot move its successor's.
     pub async fn push_snapshot(&self, commit: &str) -> Result<()> {
-        let Some(SnapshotRemote { address, refs, seed }) = &self.repo.relay else { return Ok(()) };
+        let Some(SnapshotRemote { address, refs, seed }) = &self.repo.snapshot_remote else {
+            return Ok(());
+        };
         self.shared.refuse_secret_snapshot(commit, seed).await?;
         let refspec = format!("+{commit}:{refs}/{}-{:08x}", self.tree, self.owner_suffix);
         self.shared
@@ -180,7 +186,9 @@ impl Worktree {
 
     /// Tells later owners that the run may have pushed this commit to its git branch.
     pub async fn publish_pushed_ref(&self, commit: &str) -> Result<()> {
-        let Some(SnapshotRemote { address, refs, .. }) = &self.repo.relay else { return Ok(()) };
+        let Some(SnapshotRemote { address, refs, .. }) = &self.repo.snapshot_remote else {
+            return Ok(());
+        };
         let refspec = format!("{commit}:{refs}/pushed/{commit}");
         self.shared
             .sync_with_remote(PUSH, address, &[refspec], &RETRY_DELAYS_SECONDS)
@@ -195,7 +203,9 @@ impl super::Workspace {
     /// so that a frozen owner cannot mistake its successor's push for its own.
     pub async fn fetch_pushed_refs(&self) {
         for repo in &self.layout.repos {
-            let Some(SnapshotRemote { address, refs, .. }) = &repo.relay else { continue };
+            let Some(SnapshotRemote { address, refs, .. }) = &repo.snapshot_remote else {
+                continue;
+            };
             let wanted = format!("+{refs}/pushed/*:{}/pushed/*", refs_of(&self.run));
             let _lock = lock_repository(&repo.git_dir).await;
             // Ignore a failure: without these refs a later push is refused, and no work is lost.

@@ -150,7 +150,7 @@ impl Worktree {
         let base = &self.repo.base;
         let mut wanted = from.cloned().unwrap_or_else(|| RepoSnapshot {
             head: base.clone(),
-            files: self.repo.relay.as_ref().map_or(base, |it| &it.seed).clone(),
+            files: self.repo.snapshot_remote.as_ref().map_or(base, |it| &it.seed).clone(),
             ..RepoSnapshot::default()
         });
         let start = match self.branch() {
@@ -190,7 +190,7 @@ impl Worktree {
             fs::create_dir_all(self.path.join(folder)).map_err(Error::at(folder))?;
         }
         warnings.extend(self.check_out_submodules(None, &wanted).await?);
-        if self.repo.relay.is_none() {
+        if self.repo.snapshot_remote.is_none() {
             self.copy_ignored_hooks().await?;
             include::copy_in(&self.shared, &self.repo, &self.path, from.is_none()).await?;
         }
@@ -198,7 +198,7 @@ impl Worktree {
             self.fill_from(&wanted).await?;
         }
         if let Some(saved) = from
-            && self.repo.relay.is_some()
+            && self.repo.snapshot_remote.is_some()
         {
             self.set_snapshot_ref(saved).await?;
         }

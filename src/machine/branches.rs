@@ -99,14 +99,14 @@ impl Transition<'_> {
             >= child.poll_interval.saturating_mul(group.steers + 1);
         let has_running_agent = || {
             let mut inside = self.state.active().filter(|(it, scope_state)| {
-                *it == scope || scope_state.place.ancestors.contains(&scope)
+                *it == scope || scope_state.location.ancestors.contains(&scope)
             });
             inside.any(|(_, scope_state)| {
                 scope_state.attempt().is_some_and(|it| it.started.handler == NodeType::Codergen)
             })
         };
         let is_unread = self.state.steering.iter().any(|it| it.scope == Some(scope));
-        let id = (self.moment.draw * f64::from(u32::MAX)) as u32;
+        let id = (self.moment.random * f64::from(u32::MAX)) as u32;
         (is_due && group.steers < child.max_cycles && !is_unread && has_running_agent()).then(
             || {
                 Event::Steered(Steering {

@@ -48,7 +48,7 @@ pub(crate) struct Resumption {
 pub(crate) struct Moment {
     pub now: Timestamp,
     /// A uniform random number in `0..1`.
-    pub draw: f64,
+    pub random: f64,
 }
 
 /// One call of `decide` in progress. Each new event is applied to a copy of the state, so that the
@@ -129,7 +129,7 @@ impl<'a> Transition<'a> {
     }
 
     pub fn pipeline(&self, scope_state: &ScopeState) -> &'a Pipeline {
-        self.machine.pipeline.part(&scope_state.place.pipeline)
+        self.machine.pipeline.part(&scope_state.location.pipeline)
     }
 
     /// Whether a step's `context_updates` are accepted. A child pipeline's keys come from its
@@ -137,7 +137,7 @@ impl<'a> Transition<'a> {
     fn allows_context_updates(&self, scope_state: &ScopeState) -> bool {
         let root = &self.machine.pipeline;
         root.allows_context_updates
-            && scope_state.place.children.iter().all(|it| root.part(it).allows_context_updates)
+            && scope_state.location.children.iter().all(|it| root.part(it).allows_context_updates)
     }
 
     /// Removes a model's updates to inputs, because an input may be the very check that judges its
@@ -156,7 +156,8 @@ impl<'a> Transition<'a> {
     /// Whether the key is an input, or a field of one, in the scope's pipeline or an enclosing one.
     fn is_an_input(&self, scope_state: &ScopeState, key: &str) -> bool {
         let root = &*self.machine.pipeline;
-        let pipelines = scope_state.place.children.iter().map(|file| root.part(file)).chain([root]);
+        let pipelines =
+            scope_state.location.children.iter().map(|file| root.part(file)).chain([root]);
         let declared: Vec<_> = pipelines.flat_map(|it| &it.inputs).map(|it| &*it.name).collect();
         let mut names = key.match_indices('.').map(|(dot, _)| &key[..dot]).chain([key]);
         names.any(|name| {
@@ -239,7 +240,7 @@ impl<'a> Transition<'a> {
             step: step.clone(),
             outcome,
             output,
-            apart: attempt.started.apart,
+            has_own_stage: attempt.started.has_own_stage,
             data,
             carries_over,
             passed_from: None,
@@ -349,7 +350,7 @@ impl<'a> Transition<'a> {
                 .exit_distances
                 .get_or_init(|| simulate::ExitDistances::of_all(&self.machine.pipeline));
             route = distances
-                .get(&*scope_state.place.pipeline)
+                .get(&*scope_state.location.pipeline)
                 .and_then(|distances| distances.choose_route(node, scope_data, route));
         }
         let Some(Route { to, edge, reason }) = route else {
@@ -409,15 +410,16 @@ impl<'a> Transition<'a> {
             && self.machine.fidelity(scope_state, node) == Fidelity::Full;
         let edge_thread = self.machine.edge_into(scope_state).and_then(|edge| edge.thread.as_ref());
         let thread = node.thread.as_ref().or(edge_thread).or(node.default_thread.as_ref());
-        let (within, item) = (scope_state.place.within.clone(), scope_state.place.item.clone());
-        let apart = self.state.is_node_running(&node.id.within(&within));
+        let (within, item) =
+            (scope_state.location.within.clone(), scope_state.location.item.clone());
+        let has_own_stage = self.state.is_node_running(&node.id.within(&within));
         Event::StepStarted(StepStarted {
             step: StepId { scope, node: node.id.clone(), visit, attempt, within, item },
             handler,
             goal_gate: node.goal_gate && !scope_state.is_an_item(),
             continues,
             thread: if continues { thread.cloned() } else { None },
-            apart,
+            has_own_stage,
         })
     }
 }

@@ -208,7 +208,7 @@ impl ScopeState {
             }
             let identity = identity(member);
             let repeats = *seen.entry(identity.clone()).and_modify(|n| *n += 1).or_insert(0);
-            let outer_item = self.place.item.as_deref().unwrap_or_default();
+            let outer_item = self.location.item.as_deref().unwrap_or_default();
             let key = format!("{name}\n{outer_item}\n{identity}\n{repeats}");
             let Some(failure) = failure else {
                 removed.push(key);

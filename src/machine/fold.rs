@@ -115,7 +115,7 @@ impl State {
                 self.steering_ids.insert(steering.id);
                 let parent = steering
                     .scope
-                    .and_then(|it| self.scopes.get(&it)?.place.ancestors.last().copied());
+                    .and_then(|it| self.scopes.get(&it)?.location.ancestors.last().copied());
                 if let Some(parent) = parent {
                     self.in_group(parent, |group| group.steers += 1);
                 }
@@ -300,7 +300,7 @@ impl State {
         if let Some(layout) = self.setup.layout()
             && group.fan_out.isolated.binary_search(&member).is_ok()
         {
-            scope_state.place.trees.push_front(scope);
+            scope_state.location.trees.push_front(scope);
             scope_state.overlay(&layout.context(scope));
         }
         self.scopes.insert(scope, Arc::new(scope_state));

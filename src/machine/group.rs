@@ -45,7 +45,10 @@ impl<'a> GroupEvaluator<'a> {
 
         if let Some(join) = join
             && group.counts.refused == 0
-            && node.continue_on_failure.or(join.continue_on_failure).unwrap_or(router.continues)
+            && node
+                .continue_on_failure
+                .or(join.continue_on_failure)
+                .unwrap_or(router.continue_on_failure)
         {
             rules.error_policy.get_or_insert(ErrorPolicy::Continue);
         }
@@ -235,7 +238,7 @@ impl<'a> GroupEvaluator<'a> {
         let first = failures.first().map_or("none failed".to_owned(), |(index, failure)| {
             let id = &self.group.fan_out.members[*index].id;
             let node = self.scope_state(*index).map(|it| it.name_of(&failure.node));
-            let place = node
+            let location = node
                 .filter(|it| it.as_str() != id && kind != FaultKind::Item)
                 .map(|it| format!(" at `{it}`"));
             // Quote the report of an exit inside the member, because the run's own exit will not
@@ -249,7 +252,7 @@ impl<'a> GroupEvaluator<'a> {
                 };
             format!(
                 "the {noun} `{id}` failed{} ({}{})",
-                place.unwrap_or_default(),
+                location.unwrap_or_default(),
                 failure.fault,
                 report.unwrap_or_default()
             )

@@ -76,7 +76,7 @@ impl State {
     ) -> Option<()> {
         let scope_state = self.scopes.get(&scope)?;
         let (parent, index) =
-            (*scope_state.place.ancestors.last()?, scope_state.origin.as_ref()?.1);
+            (*scope_state.location.ancestors.last()?, scope_state.origin.as_ref()?.1);
         let group = self
             .scopes
             .get(&parent)?

@@ -45,7 +45,7 @@ impl State {
                 let mut caught = Vec::new();
                 for (scope, scope_state) in self.active() {
                     if scope != by.scope
-                        && scope_state.place.tree() == *tree
+                        && scope_state.location.tree() == *tree
                         && let Some(attempt) = repeated_attempt(scope_state)
                         && attempt.not_before.is_none_or(|start| start <= time)
                     {
@@ -66,12 +66,12 @@ impl State {
     /// The steps that a crash interrupted in the run's own tree.
     pub fn interrupted_steps(&self) -> Vec<InterruptedStep> {
         let active = self.active().map(|(_, scope_state)| scope_state);
-        let in_root = active.filter(|it| self.has_crashed() && it.place.tree() == ScopeId::ROOT);
+        let in_root = active.filter(|it| self.has_crashed() && it.location.tree() == ScopeId::ROOT);
         let steps = in_root.filter_map(|scope_state| {
             let attempt = scope_state.attempt().filter(|it| it.question.is_none())?;
             scope_state.group.is_none().then(|| InterruptedStep {
                 step: attempt.started.step.clone(),
-                pipeline: scope_state.place.pipeline.to_string(),
+                pipeline: scope_state.location.pipeline.to_string(),
                 repeats_a_call: repeated_attempt(scope_state).is_some(),
             })
         });
@@ -85,7 +85,7 @@ impl State {
             return found;
         }
         for (scope, scope_state) in self.active() {
-            let tree = scope_state.place.tree();
+            let tree = scope_state.location.tree();
             let (Some(attempt), Some(record)) =
                 (repeated_attempt(scope_state), self.trees.get(&tree))
             else {

@@ -30,7 +30,7 @@ impl Machine {
         scope_state: &ScopeState,
         fan_out: &FanOut,
     ) -> Vec<usize> {
-        let file = &*scope_state.place.pipeline;
+        let file = &*scope_state.location.pipeline;
         let pipeline = self.pipeline.part(file);
         let Some(node) = pipeline.node(fan_out.node.as_str()) else { return Vec::new() };
         if state.setup.layout().is_none() {
@@ -114,7 +114,7 @@ impl Machine {
                         }
                     };
                 let (within, item) =
-                    (scope_state.place.within.clone(), scope_state.place.item.clone());
+                    (scope_state.location.within.clone(), scope_state.location.item.clone());
                 Some(PendingMerge {
                     id: StepId {
                         scope,
@@ -124,7 +124,7 @@ impl Machine {
                         within,
                         item,
                     },
-                    tree: scope_state.place.tree(),
+                    tree: scope_state.location.tree(),
                     earlier_attempts: state
                         .script_positions
                         .get(&scope_state.name_of(&group.fan_out.node))
@@ -212,7 +212,7 @@ impl State {
         }
         self.active()
             .filter(|(_, scope_state)| was_editing(scope_state))
-            .map(|(_, scope_state)| scope_state.place.tree())
+            .map(|(_, scope_state)| scope_state.location.tree())
             .collect()
     }
 
@@ -223,7 +223,7 @@ impl State {
     }
 
     pub fn tree_of(&self, scope: ScopeId) -> ScopeId {
-        self.scopes.get(&scope).map_or(ScopeId::ROOT, |scope_state| scope_state.place.tree())
+        self.scopes.get(&scope).map_or(ScopeId::ROOT, |scope_state| scope_state.location.tree())
     }
 
     pub fn name_of_scope(&self, scope: ScopeId) -> &str {

@@ -23,8 +23,8 @@ impl ScopeState {
         earlier: &OrdMap<usize, Arc<Value>>,
     ) -> Option<Self> {
         let member = fan_out.members.get(index)?;
-        let (mut scope_data, mut place) = (self.data.clone(), self.place.clone());
-        place.ancestors.push_back(fan_out.scope);
+        let (mut scope_data, mut location) = (self.data.clone(), self.location.clone());
+        location.ancestors.push_back(fan_out.scope);
         scope_data.unmet_gates.clear();
         scope_data.written.clear();
         scope_data.unmerged = None;
@@ -35,25 +35,26 @@ impl ScopeState {
                 if *in_turn {
                     let key = format!("nodes.{}.results", fan_out.node);
                     scope_data.context.set_list(&key, earlier.clone());
-                    place.earlier_result_keys.push_back(key);
+                    location.earlier_result_keys.push_back(key);
                 }
                 let id = &member.id;
-                place.item =
-                    Some(place.item.map_or_else(|| id.clone(), |outer| format!("{outer}, {id}")));
+                location.item = Some(
+                    location.item.map_or_else(|| id.clone(), |outer| format!("{outer}, {id}")),
+                );
             }
             FanOutKind::Child { pipeline, folder, .. } => {
                 let (recent, steps_worked) = (scope_data.recent, scope_data.steps_worked);
                 let failures = scope_data.failures.for_a_child();
                 scope_data = ScopeData { failures, ..ScopeData::new(scope_data.context) };
                 (scope_data.recent, scope_data.steps_worked) = (recent, steps_worked);
-                place = ScopeLocation {
+                location = ScopeLocation {
                     pipeline: pipeline.as_str().into(),
-                    within: format!("{}{}/", place.within, fan_out.node),
-                    ..place
+                    within: format!("{}{}/", location.within, fan_out.node),
+                    ..location
                 };
-                place.children.push_back(place.pipeline.clone());
+                location.children.push_back(location.pipeline.clone());
                 if let Some(folder) = folder {
-                    place.folder = Some(place.folder.unwrap_or_default().join(folder));
+                    location.folder = Some(location.folder.unwrap_or_default().join(folder));
                 }
             }
         }
@@ -68,7 +69,7 @@ impl ScopeState {
             _ => self.restart_base.clone(),
         };
         scope_state.origin = Some((fan_out.clone(), index));
-        scope_state.place = place;
+        scope_state.location = location;
         Some(scope_state)
     }
 

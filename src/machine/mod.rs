@@ -72,9 +72,9 @@ pub(crate) struct Machine {
 pub(crate) struct PendingStep {
     pub id: StepId,
     pub handler: NodeType,
-    pub place: ScopeLocation,
+    pub location: ScopeLocation,
     /// Another step of this name is running, so this one has a stage folder of its own.
-    pub apart: bool,
+    pub has_own_stage: bool,
     /// When the attempt started.
     pub since: Timestamp,
     /// The end of a retry's backoff.
@@ -171,8 +171,8 @@ impl Machine {
         Some(PendingStep {
             id: step.clone(),
             handler: attempt.started.handler,
-            place: scope_state.place.clone(),
-            apart: attempt.started.apart,
+            location: scope_state.location.clone(),
+            has_own_stage: attempt.started.has_own_stage,
             since: attempt.since,
             not_before: attempt.not_before,
             scope_data: scope_state.data.clone(),
@@ -189,9 +189,9 @@ impl Machine {
             answers: attempt.answers.clone(),
             joined,
             earlier_attempts: attempt.script_position,
-            needed_edits: state.needed_by(scope_state.place.tree()),
+            needed_edits: state.needed_by(scope_state.location.tree()),
             has_had_conflicts: state.has_had_conflicts,
-            own_work: state.own_work_in(&scope_state.place),
+            own_work: state.own_work_in(&scope_state.location),
             settings: state.settings.clone(),
             is_successful_exit: (scope_state.origin.is_none() || node.halts())
                 && exit::accepts(&router, node, &scope_state.data),
@@ -219,7 +219,7 @@ impl Machine {
                 .filter(|it| matches!(it.fan_out.kind, FanOutKind::Child { .. }))?;
             let limit = self
                 .pipeline
-                .part(&scope_state.place.pipeline)
+                .part(&scope_state.location.pipeline)
                 .node(group.fan_out.node.as_str())?
                 .timeout?;
             let left = limit.saturating_sub(state.elapsed_at(now).saturating_sub(group.since));
@@ -230,16 +230,17 @@ impl Machine {
     }
 
     fn router(&self, state: &State, scope_state: &ScopeState) -> Router<'_> {
-        let pipeline = self.pipeline.part(&scope_state.place.pipeline);
-        let continues = pipeline.continue_on_failure || state.settings.continue_on_failure;
+        let pipeline = self.pipeline.part(&scope_state.location.pipeline);
+        let continue_on_failure =
+            pipeline.continue_on_failure || state.settings.continue_on_failure;
         let is_in_a_branch = matches!(scope_state.role(), Some(FanOutKind::Branches { .. }));
-        Router { pipeline, continues, is_in_a_branch, assume_if_cut: false }
+        Router { pipeline, continue_on_failure, is_in_a_branch, assume_if_cut: false }
     }
 
     fn edge_into(&self, scope_state: &ScopeState) -> Option<&Edge> {
         let edge = scope_state.arrived_by.as_ref()?;
         self.pipeline
-            .part(&scope_state.place.pipeline)
+            .part(&scope_state.location.pipeline)
             .node(edge.from.as_str())?
             .edges
             .get(edge.index)

@@ -26,10 +26,10 @@ impl OwnWork {
 
 impl State {
     /// The run's work, with a period for each isolated tree that leads to `place`.
-    pub(super) fn own_work_in(&self, place: &ScopeLocation) -> OwnWork {
+    pub(super) fn own_work_in(&self, location: &ScopeLocation) -> OwnWork {
         let mut work = self.own_work.clone();
         if !work.periods.is_empty() {
-            for record in place.trees.iter().rev().filter_map(|tree| self.trees.get(tree)) {
+            for record in location.trees.iter().rev().filter_map(|tree| self.trees.get(tree)) {
                 let (before, after) = (record.first.clone(), record.latest.clone());
                 work.periods.push_back(WorkPeriod { before, after, shared_until: None });
             }

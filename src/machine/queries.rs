@@ -54,7 +54,7 @@ impl State {
             scope_state.group.is_none()
                 && scope_state
                     .attempt()
-                    .is_some_and(|it| !it.started.apart && it.started.step.name() == name)
+                    .is_some_and(|it| !it.started.has_own_stage && it.started.step.name() == name)
         })
     }
 
@@ -87,7 +87,7 @@ impl State {
     }
 
     pub(super) fn parent_of(&self, scope_state: &ScopeState) -> Option<&ScopeState> {
-        self.scopes.get(scope_state.place.ancestors.last()?).map(|scope_state| &**scope_state)
+        self.scopes.get(scope_state.location.ancestors.last()?).map(|scope_state| &**scope_state)
     }
 
     /// The opened members of the scope's group, in the members' order.
@@ -124,7 +124,7 @@ impl State {
     pub fn visits_to_failed_node(&self, name: &NodeId) -> u32 {
         let scope_state = self.final_scope();
         scope_state.data.visits_to(
-            &name.as_str().strip_prefix(&scope_state.place.within).unwrap_or_default().into(),
+            &name.as_str().strip_prefix(&scope_state.location.within).unwrap_or_default().into(),
         )
     }
 
@@ -244,7 +244,7 @@ impl State {
     pub fn current_nodes(&self) -> Vec<(&str, &NodeId, bool)> {
         let mut all = Vec::new();
         for (_, scope_state) in self.active() {
-            let file = &*scope_state.place.pipeline;
+            let file = &*scope_state.location.pipeline;
             all.push(match &scope_state.phase {
                 Phase::Running(it) | Phase::Retrying(it, _) => (file, &it.started.step.node, true),
                 Phase::Arriving(node) | Phase::Ended(node) | Phase::Unjoined(node) => {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::{Machine, State};
 use crate::model::{
-    Event, Origin, PauseKind, RunId, RunStatus, ScopeId, Setup, Stop, Timestamp, WorkerPlacement,
-    WorkspaceLayout,
+    Event, ForkOrigin, PauseKind, RunId, RunStatus, ScopeId, Setup, Stop, Timestamp,
+    WorkerPlacement, WorkspaceLayout,
 };
 
 /// Half of Temporal's limit on a workflow's pending children.
@@ -15,7 +15,7 @@ const MAX_REMOTE_ITEMS: usize = 1000;
 
 impl State {
     /// A fork is stopped, as if cancelled, until the `RunResumed` that follows.
-    pub(super) fn apply_fork(&mut self, time: Timestamp, origin: &Arc<Origin>) {
+    pub(super) fn apply_fork(&mut self, time: Timestamp, origin: &Arc<ForkOrigin>) {
         let earlier = std::mem::replace(&mut self.setup, origin.setup.clone());
         self.started = time;
         self.worker = None;
@@ -71,7 +71,7 @@ impl State {
                         scope_state.replace_text(&old, &new);
                     }
                 }
-                scope_state.overlay(&layout.context(scope_state.place.tree()));
+                scope_state.overlay(&layout.context(scope_state.location.tree()));
             });
         }
     }
@@ -132,7 +132,7 @@ impl State {
         self.scopes
             .get(&scope)
             .into_iter()
-            .flat_map(|scope_state| &scope_state.place.ancestors)
+            .flat_map(|scope_state| &scope_state.location.ancestors)
             .copied()
             .chain([scope])
     }
@@ -151,7 +151,7 @@ impl Machine {
                 return false;
             };
             let node = scope_state.origin.as_ref().and_then(|(fan_out, _)| {
-                self.pipeline.part(&scope_state.place.pipeline).node(fan_out.node.as_str())
+                self.pipeline.part(&scope_state.location.pipeline).node(fan_out.node.as_str())
             });
             node.is_some_and(|node| node.distributes())
         })

@@ -38,7 +38,7 @@ pub(super) fn apply_rules(
         return;
     }
     if attempt.retries < rules.retries {
-        ended.retry_at = Some(moment.now.plus(rules.backoff.delay(attempt.retries, moment.draw)));
+        ended.retry_at = Some(moment.now.plus(rules.backoff.delay(attempt.retries, moment.random)));
     } else if asks_for_retry && rules.allow_partial && exited_with_zero {
         ended.outcome.status = Status::PartialSuccess;
     } else if asks_for_retry {

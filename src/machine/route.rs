@@ -20,7 +20,7 @@ pub(super) struct Route<'a> {
 pub(super) struct Router<'a> {
     pub pipeline: &'a Pipeline,
     /// `on_failure=continue`, from the graph or the command line.
-    pub continues: bool,
+    pub continue_on_failure: bool,
     pub is_in_a_branch: bool,
     /// The value to assume for a condition that only the cut part of an output could decide.
     pub assume_if_cut: bool,
@@ -253,7 +253,7 @@ impl<'a> Router<'a> {
     /// whose failure it routes, else the run's.
     pub fn continues_after(&self, node: &Node, scope_data: &ScopeData) -> bool {
         let of_origin = || self.origin(scope_data)?.continue_on_failure;
-        node.continue_on_failure.or_else(of_origin).unwrap_or(self.continues)
+        node.continue_on_failure.or_else(of_origin).unwrap_or(self.continue_on_failure)
     }
 
     fn route_to_retry_target(&self, node: &'a Node, scope_data: &ScopeData) -> Option<Route<'a>> {

@@ -25,7 +25,7 @@ pub(super) struct ScopeState {
     /// The fan-out that opened this scope, and the scope's index among its members. The root scope
     /// has none.
     pub origin: Option<(Arc<FanOut>, usize)>,
-    pub place: ScopeLocation,
+    pub location: ScopeLocation,
     /// The context that the scope began with.
     pub base: Context,
     /// The context that a `loop_restart` returns to: the one that this scope's pipeline began with.
@@ -158,7 +158,7 @@ impl ScopeState {
             path: Vector::new(),
             last_attempts: OrdMap::new(),
             origin: None,
-            place: ScopeLocation::default(),
+            location: ScopeLocation::default(),
             group: None,
             ending: None,
             carried_turns: None,
@@ -180,7 +180,7 @@ impl ScopeState {
     }
 
     pub fn name_of(&self, node: &NodeId) -> NodeId {
-        node.within(&self.place.within)
+        node.within(&self.location.within)
     }
 
     pub fn attempt(&self) -> Option<&Attempt> {
@@ -272,7 +272,7 @@ impl ScopeState {
         // results for each item would add up.
         if ending.stop.status == RunStatus::Succeeded {
             self.undo_points = Default::default();
-            for key in &self.place.earlier_result_keys {
+            for key in &self.location.earlier_result_keys {
                 // A child's node may have the same id, and results of its own.
                 if self.data.context.agrees_on(key, &self.base) {
                     self.data.context.share(key, None);

@@ -8,15 +8,15 @@ use imbl::{OrdMap, OrdSet, Vector};
 use super::scope_state::{Group, ScopeState};
 use super::{OwnWork, ScopeData};
 use crate::model::{
-    Baseline, Context, NodeId, Origin, RunId, ScopeId, Settings, Setup, Snapshot, Steering, Stop,
-    Timestamp, TreeRecord, Usage,
+    Baseline, Context, ForkOrigin, NodeId, RunId, ScopeId, Settings, Setup, Snapshot, Steering,
+    Stop, Timestamp, TreeRecord, Usage,
 };
 
 #[derive(Clone, Debug)]
 pub(crate) struct State {
     pub setup: Arc<Setup>,
     /// For a fork: its `RunForked` event, and the usage at that point.
-    pub origin: Option<(Arc<Origin>, Usage)>,
+    pub origin: Option<(Arc<ForkOrigin>, Usage)>,
     pub settings: Arc<Settings>,
     pub started: Timestamp,
     pub usage: Usage,
@@ -137,10 +137,12 @@ impl State {
     /// Gives a resumed attempt a stage folder of its own, if another step is using its folder.
     fn move_out_of_a_shared_folder(&mut self, scope: ScopeId) {
         let attempt = self.scopes.get(&scope).and_then(|scope_state| scope_state.attempt());
-        if attempt.is_some_and(|it| !it.started.apart && self.is_folder_in_use(&it.started.step)) {
+        if attempt
+            .is_some_and(|it| !it.started.has_own_stage && self.is_folder_in_use(&it.started.step))
+        {
             self.in_scope(scope, |scope_state| {
                 if let Some(attempt) = scope_state.attempt_mut() {
-                    attempt.started.apart = true;
+                    attempt.started.has_own_stage = true;
                 }
             });
         }

@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    AgentTurn, Answer, Baseline, FailedRequest, FanOut, Merged, NodeId, NodeType, Origin, Outcome,
-    Output, Question, RunId, ScopeId, Settings, Setup, Snapshot, Status, Steering, StepId, Stop,
-    Timestamp, ToolEnded, Usage, Values, WorkerPlacement,
+    AgentTurn, Answer, Baseline, FailedRequest, FanOut, ForkOrigin, Merged, NodeId, NodeType,
+    Outcome, Output, Question, RunId, ScopeId, Settings, Setup, Snapshot, Status, Steering, StepId,
+    Stop, Timestamp, ToolEnded, Usage, Values, WorkerPlacement,
 };
 
 /// An event with its sequence number and time.
@@ -29,7 +29,7 @@ pub(crate) struct EventRecord {
 pub(crate) enum Event {
     RunStarted(Arc<Setup>),
     /// The first event that belongs to a fork. All earlier events are shared with the source run.
-    RunForked(Arc<Origin>),
+    RunForked(Arc<ForkOrigin>),
     StepStarted(StepStarted),
     /// An unfinished turn: a reply whose tool calls have not run yet, or a CLI agent's open
     /// session.
@@ -273,8 +273,8 @@ pub(crate) struct StepStarted {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub thread: Option<String>,
     /// Another step with the same name is running, so this step gets a separate folder.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub apart: bool,
+    #[serde(rename = "apart", default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_own_stage: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -286,8 +286,8 @@ pub(crate) struct StepEnded {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub output: Option<Output>,
     /// The same as [`StepStarted::apart`].
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub apart: bool,
+    #[serde(rename = "apart", default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_own_stage: bool,
     /// The JSON that matched the node's `output_schema`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub data: Option<Value>,

@@ -132,8 +132,12 @@ impl StepId {
     }
 
     /// The name that the step's folder inside the run's folder is based on.
-    pub fn folder(&self, apart: bool) -> NodeId {
-        if apart { format!("{}-{}", self.name(), self.scope).as_str().into() } else { self.name() }
+    pub fn folder(&self, has_own_stage: bool) -> NodeId {
+        if has_own_stage {
+            format!("{}-{}", self.name(), self.scope).as_str().into()
+        } else {
+            self.name()
+        }
     }
 }
 

@@ -52,7 +52,7 @@ pub(crate) use secrets::{
     merged, restore_values, with_masks,
 };
 pub(crate) use settings::{BackendKind, Budget, ModelChoice, Settings, StartCommits};
-pub(crate) use setup::{Origin, Setup, WorkerPlacement};
+pub(crate) use setup::{ForkOrigin, Setup, WorkerPlacement};
 pub(crate) use stop::{Failure, Pause, PauseKind, RunStatus, Stop};
 pub(crate) use usage::Usage;
 pub(crate) use workspace::{

@@ -45,7 +45,7 @@ impl Setup {
 
 /// Where a fork or a child run came from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Origin {
+pub(crate) struct ForkOrigin {
     pub from: RunId,
     /// The sequence number of the last event that both runs share.
     pub at: u64,

@@ -52,8 +52,8 @@ pub(crate) struct Repo {
     /// The included files that git does not ignore. The run's commits contain them.
     pub borrowed: Vec<String>,
     /// Set for a run on workers. `checkout` and `git_dir` then refer to the latest worker's clone.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub relay: Option<SnapshotRemote>,
+    #[serde(rename = "relay", default, skip_serializing_if = "Option::is_none")]
+    pub snapshot_remote: Option<SnapshotRemote>,
     /// Snapshots hold each file's bytes as they are on disk, without git's conversions. Set for a
     /// run in the user's folder, and for its forks.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -107,7 +107,7 @@ pub(crate) struct SnapshotRemote {
 
 impl WorkspaceLayout {
     pub fn syncs_snapshots(&self) -> bool {
-        self.repos.iter().any(|repo| repo.relay.is_some())
+        self.repos.iter().any(|repo| repo.snapshot_remote.is_some())
     }
 
     /// `ORCHESTRA_HOME`, for a run on this machine.

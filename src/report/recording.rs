@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::{StepRecord, Timeline};
 use crate::model::{
-    Event, EventRecord, FanOut, Merged, NodeId, Origin, ScopeId, Settings, Setup, Stop, Timestamp,
-    Values,
+    Event, EventRecord, FanOut, ForkOrigin, Merged, NodeId, ScopeId, Settings, Setup, Stop,
+    Timestamp, Values,
 };
 
 #[derive(Default)]
@@ -21,7 +21,7 @@ pub(crate) struct Recording {
     /// The indexes in `timeline.steps` of the attempts that `resume` undid.
     pub undone: Vec<usize>,
     stop: Option<Stop>,
-    origin: Option<Arc<Origin>>,
+    origin: Option<Arc<ForkOrigin>>,
     latest_transition: Option<Transition>,
     /// How long the process has been suspended so far. This is subtracted from later timestamps, so
     /// that a replayed child pipeline does not time out.
@@ -50,7 +50,7 @@ pub(crate) struct RecordedResume {
     /// How the run had stopped.
     pub after: Option<Stop>,
     /// Set for a fork.
-    pub origin: Option<Arc<Origin>>,
+    pub origin: Option<Arc<ForkOrigin>>,
     /// The last record that a fork shares with the original run, if that record is a transition.
     pub fork_transition: Option<Transition>,
     pub settings: Option<Arc<Settings>>,

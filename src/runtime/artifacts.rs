@@ -19,9 +19,10 @@ pub(crate) fn write(
                 folder.write_json("manifest.json", &manifest(run, state))?
             }
             // Skip the file if another step is running in that folder, which would read it as its own.
-            Event::StepEnded(ended) if !ended.apart && state.is_folder_in_use(&ended.step) => {}
+            Event::StepEnded(ended)
+                if !ended.has_own_stage && state.is_folder_in_use(&ended.step) => {}
             Event::StepEnded(ended) => {
-                let stage = folder.stage(&ended.step.folder(ended.apart));
+                let stage = folder.stage(&ended.step.folder(ended.has_own_stage));
                 stage.replace(StageFolder::STATUS, &format!("{:#}\n", status(&ended.outcome)))?;
             }
             // Only a final stop gets a checkpoint. An earlier one is a crash that `resume` has found.

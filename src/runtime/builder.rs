@@ -8,7 +8,7 @@ use std::sync::Arc;
 use crate::config::{BadInput, files};
 use crate::lang::inputs::Inputs;
 use crate::machine::{Input, Resumption, State};
-use crate::model::{Event, Origin, Pipeline, RunId, Settings, Setup};
+use crate::model::{Event, ForkOrigin, Pipeline, RunId, Settings, Setup};
 use crate::runtime::journal::Journal;
 use crate::runtime::open::lock_run;
 use crate::runtime::wiring::{PreparedRun, prepare_run, secrets_in};
@@ -44,7 +44,7 @@ pub(crate) struct ForkPoint {
     /// The parent's state at that record.
     pub state: State,
     pub head: Head,
-    pub origin: Origin,
+    pub origin: ForkOrigin,
 }
 
 /// Prepares the backends, tools and worktrees, and opens the journal. Nothing is committed until

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::machine::{State, limits};
-use crate::model::{Event, EventRecord, Origin, Pause, RunId, ScopeId, Stop};
+use crate::model::{Event, EventRecord, ForkOrigin, Pause, RunId, ScopeId, Stop};
 use crate::report::Summary;
 use crate::runtime::journal::Journal;
 use crate::runtime::now;
@@ -39,7 +39,7 @@ pub(crate) async fn create(
     for record in committed {
         let Event::Delegated { scope, run: child, .. } = &record.event else { continue };
         let (head, mut state) = (journal.head, journal.state.clone());
-        let origin = Origin {
+        let origin = ForkOrigin {
             from: journal.run.clone(),
             at: head.number,
             setup: state.setup.clone(),

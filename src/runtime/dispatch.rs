@@ -65,7 +65,7 @@ impl Dispatcher {
         cancel: &CancellationToken,
     ) -> Result<StepResult, StepError> {
         let run_context = &self.run_context;
-        let pipeline = run_context.pipeline.part(&pending.place.pipeline);
+        let pipeline = run_context.pipeline.part(&pending.location.pipeline);
         let Some(node) = pipeline.node(pending.id.node.as_str()) else {
             return Err(Fault::error(FaultKind::System, "the pipeline has no such node").into());
         };

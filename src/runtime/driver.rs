@@ -169,7 +169,7 @@ impl Driver {
     }
 
     async fn decide(&mut self, input: Input) -> Result<(), StoreError> {
-        let moment = Moment { now: self.clock.now(), draw: fastrand::f64() };
+        let moment = Moment { now: self.clock.now(), random: fastrand::f64() };
         self.record_suspension(moment.now)?;
         self.journal.decide(&self.machine, input, moment).await
     }

@@ -8,7 +8,7 @@ use crate::git::Workspace;
 use crate::lang::inputs;
 use crate::machine::{HalfDone, Resumption, State};
 use crate::model::{
-    Event, Origin, Pipeline, RunId, ScopeId, Settings, Setup, Steering, TreeRecord, Values,
+    Event, ForkOrigin, Pipeline, RunId, ScopeId, Settings, Setup, Steering, TreeRecord, Values,
     WorkspaceLayout, text, value_text,
 };
 use crate::report::{ForkPosition, ForkPositionFinder};
@@ -117,7 +117,7 @@ pub(super) async fn fork(
         facts.push(steering_event(scope, text.clone()));
     }
     let resumption = Box::new(Resumption { context, facts, ..Resumption::default() });
-    let origin = Origin { from, at: turn, setup: Arc::new(setup), only: None };
+    let origin = ForkOrigin { from, at: turn, setup: Arc::new(setup), only: None };
     let point = Box::new(ForkPoint { store: history.store, state, head, origin });
     let source = RunSource::Fork { id, point, resumption };
     build_run(engine, RunSpec { pipeline, settings, inputs: &options.inputs, notices, source })

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use crate::config::{BadInput, Config};
 use crate::env::Repositories;
 use crate::git::{LayoutPlanner, Workspace};
+use crate::machine::State;
 use crate::model::{RunId, Setup, WorkspaceLayout};
 use crate::runtime::Engine;
-use crate::runtime::workspace_setup::{RunLocation, canonical_home, check_repositories_exist};
+use crate::runtime::workspace_setup::{canonical_home, check_repositories_exist};
 
 /// Plans the snapshots of a new run that has an agent that can write. Returns `None` if the run has
 /// a worktree, or the user has turned snapshots off.
@@ -47,14 +48,13 @@ pub(super) fn missing_snapshots_warning(setup: &Setup, config: &Config) -> Optio
 /// Opens the trees of a run that takes snapshots in the user's folder.
 pub(super) fn open(
     run: &RunId,
-    RunLocation { setup, state }: RunLocation<'_>,
+    layout: Arc<WorkspaceLayout>,
+    state: Option<&State>,
     repos: &mut Repositories,
 ) -> Result<(), BadInput> {
-    if let Some(layout) = &setup.in_place {
-        check_repositories_exist(layout, state)?;
-        let records = state.into_iter().flat_map(|state| state.trees.clone());
-        let workspace = Workspace::open(run, layout.clone(), repos.git.clone(), records);
-        repos.workspace = Some(Arc::new(workspace));
-    }
+    check_repositories_exist(&layout, state)?;
+    let records = state.into_iter().flat_map(|state| state.trees.clone());
+    let workspace = Workspace::open(run, layout, repos.git.clone(), records);
+    repos.workspace = Some(Arc::new(workspace));
     Ok(())
 }

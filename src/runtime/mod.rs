@@ -22,6 +22,8 @@ mod in_place;
 pub(crate) mod interviews;
 pub(crate) mod journal;
 pub(crate) mod load;
+mod local_setup;
+mod mcp_servers;
 pub(crate) mod open;
 mod options;
 mod preflight;

@@ -140,7 +140,7 @@ impl Submission {
             Input::Resume(resumption) => Some(resumption),
             _ => None,
         };
-        let moment = Moment { now: now(), draw: 0.0 };
+        let moment = Moment { now: now(), random: 0.0 };
         journal.decide(&machine, Input::HandOver(resumption), moment).await?;
         let records = journal.commit().await?;
         let (folder, writer, head) = (journal.folder(), journal.writer.clone(), journal.head);

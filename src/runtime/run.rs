@@ -18,9 +18,10 @@ use crate::runtime::dispatch::Dispatcher;
 use crate::runtime::driver::{Driver, Observer, Tracking};
 use crate::runtime::interviews::Interviews;
 use crate::runtime::journal::Journal;
+use crate::runtime::mcp_servers::McpServers;
 use crate::runtime::remote::{Submission, WorkerPolicy};
 use crate::runtime::stop_tokens::StopTokens;
-use crate::runtime::wiring::{ExecutionTarget, LocalResources, McpServers, PreparedRun};
+use crate::runtime::wiring::{ExecutionTarget, LocalResources, PreparedRun};
 use crate::runtime::workspace_setup::discard;
 use crate::store::{RunFolder, StoreError};
 

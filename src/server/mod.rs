@@ -23,7 +23,7 @@ use tokio_util::sync::CancellationToken;
 
 use error::ApiError;
 pub(crate) use guard::Guard;
-use runner::Scheduler;
+use runner::RunQueue;
 use watches::Watches;
 
 use crate::service::run_queries::RunResponse;
@@ -34,7 +34,7 @@ const MAX_BODY_BYTES: usize = 4 * 1024 * 1024;
 pub(crate) struct Server {
     service: Service,
     guard: Guard,
-    scheduler: Scheduler,
+    scheduler: RunQueue,
     watches: Watches,
     stopping: CancellationToken,
     /// Prints a line of the server's log.
@@ -55,7 +55,7 @@ impl Server {
         say: impl Fn(&str) + Send + Sync + 'static,
     ) -> Result<Arc<Self>, Error> {
         let service = service.for_server();
-        let scheduler = Scheduler::new(service.project(), max_runs, is_remote);
+        let scheduler = RunQueue::new(service.project(), max_runs, is_remote);
         let (watches, stopping) = Default::default();
         let server =
             Arc::new(Self { service, guard, scheduler, watches, stopping, say: Box::new(say) });

@@ -25,7 +25,7 @@ use crate::service::{
 const MAX_CONCURRENT_OPENS: usize = 4;
 
 /// Limits how many runs the server drives at once, and queues the others.
-pub(super) struct Scheduler {
+pub(super) struct RunQueue {
     /// The name that marks a run as owned by this server.
     name: String,
     /// New runs go to workers.
@@ -73,7 +73,7 @@ impl<F: FnOnce() + Send> Observer for OnFirstCommit<F> {
     }
 }
 
-impl Scheduler {
+impl RunQueue {
     pub fn new(name: String, slots: usize, is_remote: bool) -> Self {
         let queue_state = QueueState { free_slots: slots, ..QueueState::default() };
         let open_permits = Arc::new(Semaphore::new(MAX_CONCURRENT_OPENS));

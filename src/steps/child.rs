@@ -22,7 +22,7 @@ impl StepHandler for ChildHandler {
         let Some(child) = step.node.child() else {
             return Err(Fault::error(FaultKind::Child, "it names no pipeline").into());
         };
-        if pending.place.children.len() >= MAX_CHILD_DEPTH {
+        if pending.location.children.len() >= MAX_CHILD_DEPTH {
             let message = format!("child pipelines may be at most {MAX_CHILD_DEPTH} deep");
             return Err(Fault::error(FaultKind::Child, message).into());
         }

@@ -25,7 +25,7 @@ impl StepHandler for CommandHandler {
     async fn run(&self, step: &Step<'_>) -> Result<StepResult, StepError> {
         let env = step.env();
         env.files().reset_stage(step, &COMMAND_STAGE_FILES)?;
-        let RenderedCommand { code, recorded } = render(step)?;
+        let PreparedCommand { code, recorded } = render(step)?;
         let command = CommandRequest {
             code: &code,
             timeout: time_limit(step),
@@ -47,17 +47,17 @@ impl StepHandler for CommandHandler {
     }
 }
 
-pub(crate) struct RenderedCommand {
-    code: shell::Script,
+pub(crate) struct PreparedCommand {
+    code: shell::ShellScript,
     /// The command as the log shows it.
     pub recorded: String,
 }
 
-pub(crate) fn render(step: &Step) -> Result<RenderedCommand, Fault> {
+pub(crate) fn render(step: &Step) -> Result<PreparedCommand, Fault> {
     let rendered = step.templates().command(step.node.body().unwrap_or_default());
     let rendered = rendered.map_err(|fault| fault.within("tool_command"))?;
     let recorded = text::head_and_tail(rendered.display.trim(), MAX_RECORDED_COMMAND_BYTES);
-    Ok(RenderedCommand { recorded: recorded.into_owned(), code: rendered.script })
+    Ok(PreparedCommand { recorded: recorded.into_owned(), code: rendered.script })
 }
 
 pub(crate) fn time_limit(step: &Step) -> Duration {

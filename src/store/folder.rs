@@ -34,9 +34,9 @@ impl RunFolder {
 
     /// The folder of an attempt. Each attempt has a status file with a name of its own, so that
     /// parallel attempts cannot overwrite each other's status.
-    pub fn stage_of(&self, step: &StepId, apart: bool) -> StageFolder {
+    pub fn stage_of(&self, step: &StepId, has_own_stage: bool) -> StageFolder {
         let own_status = format!("status-{}-{}-{}.json", step.scope, step.visit, step.attempt);
-        self.folder(folder_name(step.folder(apart).as_str()), own_status)
+        self.folder(folder_name(step.folder(has_own_stage).as_str()), own_status)
     }
 
     fn folder(&self, name: String, own_status: String) -> StageFolder {

@@ -10,7 +10,7 @@ use crate::config::BadInput;
 use crate::env::Clock;
 use crate::machine::{Input, Resumption, State};
 use crate::model::{
-    Budget, Event, EventRecord, Origin, PauseKind, RunId, Settings, Setup, SourceFile, Stop,
+    Budget, Event, EventRecord, ForkOrigin, PauseKind, RunId, Settings, Setup, SourceFile, Stop,
 };
 use crate::report::{Recording, transition_of};
 use crate::runtime::builder::{RunSource, RunSpec, build_run};
@@ -167,7 +167,7 @@ async fn replay_from_start(
                 String::new(),
                 (at_the_fork, head.shared()),
             );
-            let mut origin = Origin::clone(origin);
+            let mut origin = ForkOrigin::clone(origin);
             if is_edited {
                 origin.setup = Arc::new(Setup {
                     workspace: origin.setup.workspace.clone(),

@@ -41,12 +41,12 @@ impl EnvironmentWrapper for ScriptedEnvironment {
         let uses_files = has_calls
             || pending.handler != NodeType::Codergen
             || pending.open_turn.is_some()
-            || pending.place.folder.is_some()
+            || pending.location.folder.is_some()
             || [&node.cwd, &node.history, &node.creates, &node.must_write]
                 .iter()
                 .any(|it| it.is_some());
         let is_in_place = self.inner.git().workspace().is_some_and(|it| it.layout.is_in_place);
-        if is_in_place && !pending.place.trees.is_empty() && !uses_files {
+        if is_in_place && !pending.location.trees.is_empty() && !uses_files {
             return Ok(());
         }
         self.inner.prepare_step(step).await

@@ -85,7 +85,7 @@ fn example_data(step: &Step<'_>) -> Option<Value> {
 fn is_recursive(step: &Step<'_>) -> bool {
     let Some(child) = step.node.child() else { return false };
     step.pending.joined.is_none()
-        && step.pending.place.children.iter().any(|file| **file == child.pipeline)
+        && step.pending.location.children.iter().any(|file| **file == child.pipeline)
 }
 
 /// The `simulation` backend, which calls nothing and succeeds.

@@ -17,7 +17,7 @@ use crate::tools::Runner;
 impl LocalEnvironment {
     /// Starts the processes of a step.
     pub(super) fn runner(&self, step: &Step<'_>) -> Runner {
-        let (tree, run) = (step.pending.place.tree(), step.run_context);
+        let (tree, run) = (step.pending.location.tree(), step.run_context);
         let runner = self.runner_in(tree, &run.workdir, &run.folder.path);
         if step.node.is_unconfined { runner.without_sandbox() } else { runner }
     }
@@ -47,7 +47,7 @@ impl LocalEnvironment {
         cwd: &Path,
         folder: &StageFolder,
     ) -> Result<FinishedCommand, StepError> {
-        let shell::Script { definitions, body } = with_checked_pipes(runner, command, folder);
+        let shell::ShellScript { definitions, body } = with_checked_pipes(runner, command, folder);
         let prelude = match definitions.as_str() {
             "" => String::new(),
             // The prelude shares the first line, so that the shell's line numbers are the author's.
@@ -90,7 +90,7 @@ fn with_checked_pipes(
     runner: &Runner,
     command: &CommandRequest<'_>,
     folder: &StageFolder,
-) -> shell::Script {
+) -> shell::ShellScript {
     let statuses = if runner.has_bash() {
         shell::StageStatuses::Variable
     } else {

@@ -13,14 +13,14 @@ use crate::store::StoreError;
 impl LocalEnvironment {
     pub(super) fn workspace_root(&self, step: &Step<'_>) -> PathBuf {
         match &self.repos.workspace {
-            Some(workspace) => workspace.layout.workdir(step.pending.place.tree()),
+            Some(workspace) => workspace.layout.workdir(step.pending.location.tree()),
             None => step.run_context.workdir.clone(),
         }
     }
 
     /// The folder that the step's pipeline runs in. A child's may be below the workspace's root.
     fn pipeline_folder(&self, step: &Step<'_>) -> PathBuf {
-        self.workspace_root(step).join(step.pending.place.folder.clone().unwrap_or_default())
+        self.workspace_root(step).join(step.pending.location.folder.clone().unwrap_or_default())
     }
 
     /// The name and folder of each configured repository.
@@ -35,13 +35,13 @@ impl LocalEnvironment {
             if workspace.layout.is_in_place {
                 let path = section.path.canonicalize().unwrap_or_else(|_| section.path.clone());
                 let in_tree = workspace.layout.repos.iter().find_map(|repo| {
-                    let worktree = workspace.layout.worktree(step.pending.place.tree(), repo);
+                    let worktree = workspace.layout.worktree(step.pending.location.tree(), repo);
                     Some(worktree.join(path.strip_prefix(&repo.checkout).ok()?))
                 });
                 folders.push((name.clone(), in_tree.unwrap_or(path)));
             } else if let Some(repo) = workspace.layout.repos.iter().find(|repo| repo.name == *name)
             {
-                let worktree = workspace.layout.worktree(step.pending.place.tree(), repo);
+                let worktree = workspace.layout.worktree(step.pending.location.tree(), repo);
                 folders.push((name.clone(), worktree.join(&repo.prefix)));
             }
         }

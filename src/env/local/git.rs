@@ -99,9 +99,9 @@ impl LocalEnvironment {
     pub(super) async fn lock_git(&self, step: &Step<'_>) -> Result<GitLock<'_>, StepError> {
         let cwd = self.cwd(step)?;
         if let Some(workspace) = &self.repos.workspace
-            && !workspace.layout.is_user_folder(step.pending.place.tree())
+            && !workspace.layout.is_user_folder(step.pending.location.tree())
         {
-            return lock_tree(step, workspace, step.pending.place.tree(), cwd).await;
+            return lock_tree(step, workspace, step.pending.location.tree(), cwd).await;
         }
         if let Some(tree) = self.tree(step) {
             check_conflicts_resolved(step, &mut *tree.lock().await).await?;
@@ -116,7 +116,7 @@ impl LocalEnvironment {
     /// edits of that branch into the run's own tree.
     async fn merge_into_root(&self, step: &Step<'_>) -> Result<(), StepError> {
         let pending = step.pending;
-        let trees = &pending.place.trees;
+        let trees = &pending.location.trees;
         for (index, &tree) in trees.iter().enumerate() {
             let parent = trees.get(index + 1).copied().unwrap_or(ScopeId::ROOT);
             let edits = [Edits { name: step.node.id.to_string(), tree }];
@@ -223,7 +223,7 @@ impl StepGit for LocalEnvironment {
     async fn staged_diffs(&self, step: &Step<'_>) -> Result<Vec<String>, StepError> {
         let lock = self.lock_git(step).await?;
         let mut diffs = Vec::new();
-        let id = step.pending.place.tree();
+        let id = step.pending.location.tree();
         for Staged { checkout, has_changes } in self.stage_all(step, &lock, id).await? {
             if has_changes {
                 diffs.push(checkout.staged_text().await?);
@@ -240,7 +240,7 @@ impl StepGit for LocalEnvironment {
     ) -> Result<Vec<RepoCommit>, StepError> {
         let lock = self.lock_git(step).await?;
         let mut commits = Vec::new();
-        let id = step.pending.place.tree();
+        let id = step.pending.location.tree();
         let hooks = match hooks {
             CommitHooks::Usual(cancel) => Some(self.hooks(step, id, lock.tree(), cancel)),
             CommitHooks::None => None,
@@ -272,7 +272,7 @@ impl StepGit for LocalEnvironment {
     ) -> Result<Vec<OpenedPullRequest>, StepError> {
         let lock = self.lock_git(step).await?;
         let mut opened = Vec::new();
-        let id = step.pending.place.tree();
+        let id = step.pending.location.tree();
         let hooks = self.hooks(step, id, lock.tree(), cancel);
         for staged in self.stage_all(step, &lock, id).await? {
             opened.extend(pull_request::open(step, &self.repos, &staged, draft, &hooks).await?);

@@ -41,7 +41,7 @@ pub(crate) struct LocalEnvironment {
 }
 
 fn stage_folder(step: &Step<'_>) -> StageFolder {
-    step.run_context.folder.stage_of(&step.pending.id, step.pending.apart)
+    step.run_context.folder.stage_of(&step.pending.id, step.pending.has_own_stage)
 }
 
 #[async_trait]
@@ -59,7 +59,7 @@ impl Environment for LocalEnvironment {
     }
 
     fn backend(&self, step: &Step<'_>) -> Result<&dyn Backend, Fault> {
-        let by_node = self.backends.get(&*step.pending.place.pipeline);
+        let by_node = self.backends.get(&*step.pending.location.pipeline);
         match by_node.and_then(|by_node| by_node.get(&step.node.id)) {
             Some(backend) => Ok(&**backend),
             None => Err(Fault::error(FaultKind::System, "the step has no backend")),
@@ -67,9 +67,9 @@ impl Environment for LocalEnvironment {
     }
 
     fn tool_runtime(&self, step: &Step<'_>) -> Result<ToolRuntime, Fault> {
-        let (driver, place) = (step.driver(), &step.pending.place);
+        let (driver, location) = (step.driver(), &step.pending.location);
         let has_own_folder =
-            !self.ignores_files && (step.node.cwd.is_some() || place.folder.is_some());
+            !self.ignores_files && (step.node.cwd.is_some() || location.folder.is_some());
         let stage = stage_folder(step);
         let live = driver.live.clone();
         let step_id = step.pending.id.clone();
@@ -87,9 +87,9 @@ impl Environment for LocalEnvironment {
             step_runner: self.runner(step),
             tree: self.tree(step),
             tree_retired: (self.repos.workspace.as_ref())
-                .map(|workspace| workspace.retirement(place.tree()))
+                .map(|workspace| workspace.retirement(location.tree()))
                 .unwrap_or_default(),
-            owner: format!("{}/{}", driver.run, place.tree()),
+            owner: format!("{}/{}", driver.run, location.tree()),
             repos: self.repo_folders(step),
             live: Arc::new(move |bytes| live(&step_id, bytes)),
         })

@@ -13,7 +13,7 @@ impl LocalEnvironment {
         let acts_for_user = step.pending.handler.does_work()
             && !step.node.asks_a_model()
             && !self.runner(step).is_confined()
-            && !workspace.layout.is_user_folder(step.pending.place.tree());
+            && !workspace.layout.is_user_folder(step.pending.location.tree());
         acts_for_user.then(|| workspace.current_refs())
     }
 
@@ -33,7 +33,7 @@ impl LocalEnvironment {
     /// Publishes the run's git branch, if the step has moved it. Returns warnings.
     pub(super) async fn publish_branch(&self, step: &Step<'_>) -> Result<Vec<String>, git::Error> {
         let Some(workspace) = self.repos.worktrees() else { return Ok(Vec::new()) };
-        if step.pending.place.tree() != ScopeId::ROOT {
+        if step.pending.location.tree() != ScopeId::ROOT {
             return Ok(Vec::new());
         }
         let mut tree = workspace.tree(ScopeId::ROOT).lock_owned().await;

@@ -5,7 +5,7 @@ use super::git::push;
 use super::staging::Staged;
 use crate::agent::{StepError, Suspend};
 use crate::env::{OpenedPullRequest, PullRequestDraft, Step};
-use crate::forge::PullRequestSpec;
+use crate::forge::PullRequestContent;
 use crate::git::{CommitOptions, HookRunner};
 use crate::model::{Fault, FaultKind};
 
@@ -49,7 +49,7 @@ pub(super) async fn open(
     } else if !was_pushed {
         return Ok(None);
     }
-    let request = PullRequestSpec {
+    let request = PullRequestContent {
         head: &remote.branch,
         base: &base,
         title: &draft.title,

@@ -9,14 +9,14 @@ use crate::agent::{StepError, Suspend};
 use crate::config::{Push, RepoSection, Switch, WorkspaceSection};
 use crate::env::{CommandRequest, Step};
 use crate::git::{self, SharedTree, Tree, Workspace};
-use crate::lang::shell::Script;
+use crate::lang::shell::ShellScript;
 use crate::model::{Event, Fault, FaultKind, NodeType, ScopeId, StepResult, text};
 use crate::process::{Ending, NODE_OPT_OUT};
 
 const SETUP_TIMEOUT: Duration = Duration::from_secs(3600);
 
 struct SetupCommand {
-    code: Script,
+    code: ShellScript,
     cwd: PathBuf,
     is_unconfined: bool,
     /// How to write the setting that takes this command out of the sandbox.
@@ -26,7 +26,7 @@ struct SetupCommand {
 impl SetupCommand {
     /// A command from the configuration, which is not a template.
     fn literal(code: &str, cwd: PathBuf, settings: &WorkspaceSection) -> Self {
-        let code = Script { definitions: String::new(), body: code.to_owned() };
+        let code = ShellScript { definitions: String::new(), body: code.to_owned() };
         let is_unconfined = settings.setup_sandbox == Some(Switch::Off);
         Self {
             code,
@@ -40,19 +40,19 @@ impl SetupCommand {
 impl LocalEnvironment {
     /// The step's worktrees. `None` for a run that takes no snapshots.
     pub(super) fn tree(&self, step: &Step<'_>) -> Option<SharedTree> {
-        Some(self.repos.workspace.as_ref()?.tree(step.pending.place.tree()))
+        Some(self.repos.workspace.as_ref()?.tree(step.pending.location.tree()))
     }
 
     /// Creates the step's tree and sets it up, unless that has been done.
     pub(super) async fn prepare_tree(&self, step: &Step<'_>) -> Result<(), StepError> {
         let Some(workspace) = &self.repos.workspace else { return Ok(()) };
-        let place = &step.pending.place;
-        let shared = workspace.tree(place.tree());
+        let location = &step.pending.location;
+        let shared = workspace.tree(location.tree());
         let mut parent_snapshot = None;
         let mut dependencies = Vec::new();
-        if !place.trees.is_empty() && !shared.lock().await.is_recorded() {
+        if !location.trees.is_empty() && !shared.lock().await.is_recorded() {
             workspace.sweep().await;
-            let parent = workspace.tree(place.trees.get(1).copied().unwrap_or(ScopeId::ROOT));
+            let parent = workspace.tree(location.trees.get(1).copied().unwrap_or(ScopeId::ROOT));
             parent_snapshot = parent.lock().await.current().await?.map(|record| record.latest);
             dependencies = workspace.sources(&step.pending.needed_edits).await?;
         }
@@ -65,7 +65,7 @@ impl LocalEnvironment {
                 save_new_tree(step, workspace, &mut tree).await?;
             }
         }
-        self.set_up(step, &mut tree, &workspace.layout.workdir(place.tree())).await?;
+        self.set_up(step, &mut tree, &workspace.layout.workdir(location.tree())).await?;
         if !tree.is_recorded() {
             save_new_tree(step, workspace, &mut tree).await?;
         }
@@ -115,11 +115,11 @@ impl LocalEnvironment {
         tree: &Tree,
         SetupCommand { code, cwd, is_unconfined, opt_out }: &SetupCommand,
     ) -> Result<(), StepError> {
-        let folder = step.run_context.folder.setup_folder(step.pending.place.tree());
+        let folder = step.run_context.folder.setup_folder(step.pending.location.tree());
         folder.prepare(&[])?;
         let command = CommandRequest { code, timeout: SETUP_TIMEOUT, fail_on_sigpipe: false };
         // Any step may be the first in a tree, so its own `sandbox` must not apply to the setup.
-        let (id, run) = (step.pending.place.tree(), step.run_context);
+        let (id, run) = (step.pending.location.tree(), step.run_context);
         let runner = self.runner_in(id, &run.workdir, &run.folder.path).with_locked_tree(tree);
         let runner = if *is_unconfined { runner.without_sandbox() } else { runner };
         let finished = self.execute(step, &runner, &command, cwd, &folder).await?;
@@ -179,7 +179,7 @@ impl LocalEnvironment {
         for warning in self.publish_branch(step).await.unwrap_or_else(|it| vec![it.to_string()]) {
             step.warn(warning);
         }
-        if step.pending.place.trees.is_empty()
+        if step.pending.location.trees.is_empty()
             && !step.cancel.is_cancelled()
             && let Err(error) = self.push_checkpoint(step).await
         {

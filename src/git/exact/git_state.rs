@@ -6,16 +6,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::contents::entries;
-use super::stat_cache::Stamp;
+use super::stat_cache::FileStat;
 use crate::git::run_repository::link_base;
 use crate::git::worktree::Worktree;
 use crate::git::{Error, Git, Result, writable_for_git};
 use crate::model::RepoSnapshot;
 
 #[derive(Clone, Default)]
-pub(super) struct GitState {
+pub(super) struct UserGitState {
     /// The stamps of the files that hold HEAD and the index. Empty until they have been read.
-    stamps: Vec<Stamp>,
+    stamps: Vec<FileStat>,
     head: String,
     /// The digest of the index's entries, and their git tree.
     entries: Option<blake3::Hash>,
@@ -58,13 +58,14 @@ impl Worktree {
         Some(self.shared.at(&self.path).with("GIT_DIR", own).with("GIT_WORK_TREE", &self.path))
     }
 
-    fn git_stamps(&self) -> Vec<Stamp> {
-        let Some([common, own]) = self.git_folders() else { return vec![Stamp::default()] };
+    fn git_stamps(&self) -> Vec<FileStat> {
+        let Some([common, own]) = self.git_folders() else { return vec![FileStat::default()] };
         let head = fs::read_to_string(own.join("HEAD")).unwrap_or_default();
         let branch = head.trim_end().strip_prefix("ref: ").unwrap_or("HEAD");
         let own = ["HEAD", "index", "reftable/tables.list"].map(|name| own.join(name));
         let common = [branch, "packed-refs", "reftable/tables.list"].map(|name| common.join(name));
-        let stamp = |path: &PathBuf| path.metadata().map(|it| Stamp::of(&it)).unwrap_or_default();
+        let stamp =
+            |path: &PathBuf| path.metadata().map(|it| FileStat::of(&it)).unwrap_or_default();
         own.iter().chain(&common).map(stamp).collect()
     }
 
@@ -93,12 +94,12 @@ impl Worktree {
                 let empty = self.shared.call("mktree").text().await?;
                 state.head = self.shared.private_commit(&empty, &[]).await?;
             }
-            self.cache.git = GitState { stamps, ..state };
+            self.cache.git = UserGitState { stamps, ..state };
         }
         Ok((self.cache.git.head.clone(), self.cache.git.staged.clone()))
     }
 
-    async fn read_head_and_index(&self, git: &Git, state: &mut GitState) -> Result<()> {
+    async fn read_head_and_index(&self, git: &Git, state: &mut UserGitState) -> Result<()> {
         let (head, listing) =
             tokio::join!(git.resolve("HEAD"), git.call("ls-files -z --stage").bytes());
         let head = head.ok().flatten().unwrap_or_else(|| state.head.clone());

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use super::contents::{METADATA_FILE, git_mode};
 use super::in_background;
-use super::stat_cache::{CachedFile, Stamp, StatCache};
+use super::stat_cache::{CachedFile, FileStat, StatCache};
 use crate::git::entries::quote;
 use crate::git::worktree::Worktree;
 use crate::git::{Error, Result};
@@ -196,7 +196,7 @@ fn write_file(
             return Ok(());
         }
     }
-    file.stamp = Stamp::default();
+    file.stamp = FileStat::default();
     Ok(())
 }
 

@@ -18,7 +18,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 pub(crate) use contents::{Contents, SavedFile};
-use git_state::GitState;
+use git_state::UserGitState;
 pub(super) use ignore_rules::IgnoreRules;
 pub(super) use scan::{Omission, Scan};
 pub(super) use stat_cache::StatCache;
@@ -34,7 +34,7 @@ const MAX_KEPT_FILES: usize = 10_000;
 pub(super) struct SnapshotCache {
     /// `None` until the first snapshot of this process, and after a failed one.
     files: Option<StatCache>,
-    git: GitState,
+    git: UserGitState,
     /// The paths that file tools have written since the last snapshot.
     written: BTreeSet<PathBuf>,
     /// The paths to warn about, because the snapshots lack them.
@@ -144,7 +144,8 @@ impl Worktree {
     /// Ignored files are not sent to other workers, so a cluster's snapshot may name an absent commit.
     async fn without_absent_ignored(&self, saved: &RepoSnapshot) -> Result<RepoSnapshot> {
         let mut saved = saved.clone();
-        if let Some(commit) = saved.ignored.as_ref().filter(|_| self.repo.relay.is_some()) {
+        if let Some(commit) = saved.ignored.as_ref().filter(|_| self.repo.snapshot_remote.is_some())
+        {
             saved.ignored = self.shared.resolve(commit).await?;
         }
         Ok(saved)

@@ -12,7 +12,7 @@ use super::IgnoreRules;
 use super::contents::{LINK_MODE, Metadata, git_mode};
 use super::import::{Changes, read_small_file};
 use super::restore::TEMPORARY_FILE;
-use super::stat_cache::{CachedFile, Stamp, StatCache};
+use super::stat_cache::{CachedFile, FileStat, StatCache};
 use crate::git::entries::is_behind_a_link;
 use crate::git::snapshot::MAX_EMPTY_FOLDERS;
 
@@ -257,7 +257,7 @@ impl<'a> Scan<'a> {
         let has_digest = |digest: blake3::Hash| {
             read_small_file(&self.root.join(path)).is_ok_and(|it| blake3::hash(&it) == digest)
         };
-        if file.stamp == Stamp::of(metadata) && file.digest.is_none_or(has_digest) {
+        if file.stamp == FileStat::of(metadata) && file.digest.is_none_or(has_digest) {
             file.digest = file.digest.filter(|_| is_recent);
             file.is_found = true;
         } else if is_ignored
@@ -309,7 +309,7 @@ impl<'a> Scan<'a> {
         if !is_ignored {
             self.bytes = self.bytes.saturating_add(metadata.len().max(MIN_FILE_BYTES));
         }
-        let stamp = Stamp::of(metadata);
+        let stamp = FileStat::of(metadata);
         let file = CachedFile { stamp, mode, is_ignored, digest: None, is_found: true };
         self.cache.files.insert(path.clone().into_os_string(), file);
         self.found.changes.of(is_ignored).saved.push(path);

@@ -26,7 +26,7 @@ pub(in crate::git) struct StatCache {
 
 #[derive(Default)]
 pub(super) struct CachedFile {
-    pub stamp: Stamp,
+    pub stamp: FileStat,
     pub mode: u32,
     /// Decided when the file is first seen, so that an edit to `.gitignore` drops no saved file.
     pub is_ignored: bool,
@@ -38,7 +38,7 @@ pub(super) struct CachedFile {
 
 /// The metadata that changes whenever a file does. The default matches no file.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(super) struct Stamp {
+pub(super) struct FileStat {
     inode: u64,
     pub size: u64,
     /// Seconds and nanoseconds.
@@ -46,7 +46,7 @@ pub(super) struct Stamp {
     changed: (i64, i64),
 }
 
-impl Stamp {
+impl FileStat {
     pub fn of(metadata: &fs::Metadata) -> Self {
         Self {
             inode: metadata.ino(),

@@ -23,7 +23,7 @@ const REPOSITORY_FILES: &[&str] = &["config", "config.worktree", "commondir", "h
 const WORKTREE_FILES: &[&str] = &["config.worktree"];
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Entry {
+pub(super) enum GuardedEntry {
     Folder {
         mode: u32,
     },
@@ -37,18 +37,18 @@ pub(super) enum Entry {
 }
 
 /// The entries of one git folder, by their path in it. A folder sorts before what it holds.
-pub(super) type Entries = BTreeMap<OsString, Entry>;
+pub(super) type GuardedEntries = BTreeMap<OsString, GuardedEntry>;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Listing {
-    pub git_folders: BTreeMap<OsString, Entries>,
+    pub git_folders: BTreeMap<OsString, GuardedEntries>,
     /// Each watched `.git` that is a file or a link, and so sends git to another folder.
-    pub pointers: BTreeMap<OsString, Entry>,
+    pub pointers: BTreeMap<OsString, GuardedEntry>,
 }
 
 /// Makes listings, and reads a file again only if it may have changed.
 pub(super) struct Scanner {
-    known: HashMap<PathBuf, (Stamp, Entry)>,
+    known: HashMap<PathBuf, (Stamp, GuardedEntry)>,
     /// The repositories are the run's own. A worktree that Orchestra is still making is left out,
     /// since the settings of its submodules are half written.
     is_for_own_repositories: bool,
@@ -97,7 +97,7 @@ impl Scanner {
         has_samples: bool,
         listing: &mut Listing,
     ) {
-        let mut entries = Entries::new();
+        let mut entries = GuardedEntries::new();
         // Nothing could be put back in a git folder that has been made read-only.
         if let Ok(metadata) = folder.symlink_metadata() {
             entries.insert(OsString::new(), self.read(folder, &metadata));
@@ -118,19 +118,21 @@ impl Scanner {
         }
     }
 
-    fn read(&mut self, path: &Path, metadata: &Metadata) -> Entry {
+    fn read(&mut self, path: &Path, metadata: &Metadata) -> GuardedEntry {
         let (mode, stamp) = (metadata.mode() & 0o7777, disk::stamp(metadata));
         if metadata.is_dir() {
-            return Entry::Folder { mode };
+            return GuardedEntry::Folder { mode };
         } else if metadata.is_symlink() {
-            return path.read_link().map_or(Entry::Other, |target| Entry::Link(target.into()));
+            return path
+                .read_link()
+                .map_or(GuardedEntry::Other, |target| GuardedEntry::Link(target.into()));
         } else if !metadata.is_file() || metadata.len() > MAX_FILE_BYTES {
-            return Entry::Other;
+            return GuardedEntry::Other;
         } else if let Some((_, entry)) = self.known.get(path).filter(|(known, _)| *known == stamp) {
             return entry.clone();
         }
-        let Ok(bytes) = fs::read(path) else { return Entry::Other };
-        let entry = Entry::File { mode, bytes: Arc::new(bytes) };
+        let Ok(bytes) = fs::read(path) else { return GuardedEntry::Other };
+        let entry = GuardedEntry::File { mode, bytes: Arc::new(bytes) };
         if disk::changed_at(metadata).elapsed().is_ok_and(|age| age > CLOCK_TICK) {
             self.known.insert(path.to_owned(), (stamp, entry.clone()));
         }
@@ -143,17 +145,17 @@ pub(super) fn is_sample(name: &Path) -> bool {
 }
 
 /// An entry that differs between two listings.
-pub(super) struct Change<'a> {
+pub(super) struct ChangedEntry<'a> {
     pub git_folder: &'a Path,
     /// The path in `git_folder`. It is empty for a pointer, and for the folder itself.
     pub name: &'a Path,
-    pub before: Option<&'a Entry>,
-    pub now: Option<&'a Entry>,
+    pub before: Option<&'a GuardedEntry>,
+    pub now: Option<&'a GuardedEntry>,
     /// The git folder is not in the earlier listing.
     pub is_in_new_folder: bool,
 }
 
-impl Change<'_> {
+impl ChangedEntry<'_> {
     pub fn path(&self) -> PathBuf {
         self.git_folder.iter().chain(self.name).collect()
     }
@@ -162,13 +164,19 @@ impl Change<'_> {
 impl Listing {
     /// What differs from `before`. A git folder or a pointer that is gone is no change: it runs
     /// nothing, and `undo` brings it back.
-    pub fn changes_since<'a>(&'a self, before: &'a Self) -> Vec<Change<'a>> {
+    pub fn changes_since<'a>(&'a self, before: &'a Self) -> Vec<ChangedEntry<'a>> {
         let mut changes = Vec::new();
         for (path, now) in &self.pointers {
             let (before, now) = (before.pointers.get(path), Some(now));
             if before != now {
                 let (git_folder, name) = (Path::new(path), Path::new(""));
-                changes.push(Change { git_folder, name, before, now, is_in_new_folder: false });
+                changes.push(ChangedEntry {
+                    git_folder,
+                    name,
+                    before,
+                    now,
+                    is_in_new_folder: false,
+                });
             }
         }
         for (folder, entries) in &self.git_folders {
@@ -179,7 +187,7 @@ impl Listing {
             for name in names {
                 let (before, now) = (old.and_then(|it| it.get(name)), entries.get(name));
                 if before != now {
-                    changes.push(Change {
+                    changes.push(ChangedEntry {
                         git_folder: Path::new(folder),
                         name: Path::new(name),
                         before,

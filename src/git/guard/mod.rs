@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use crash::{revert_after_crashes, take_unreported};
 use last_call::CallFile;
 pub(super) use last_call::LastCall;
-use listing::{Change, Listing, Scanner};
+use listing::{ChangedEntry, Listing, Scanner};
 use revert::Reverter;
 
 use super::{Backup, Git, disk};
@@ -266,7 +266,7 @@ impl Guard {
         {
             let listing = state.scanner.scan(&state.baseline.watched);
             let changes = listing.changes_since(&state.baseline.listing);
-            let changed: Vec<_> = changes.iter().map(Change::path).collect();
+            let changed: Vec<_> = changes.iter().map(ChangedEntry::path).collect();
             let _ = state.mark(&changed);
         }
     }

@@ -8,7 +8,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use super::Baseline;
-use super::listing::{Change, Entry, Listing, Scanner, is_sample};
+use super::listing::{ChangedEntry, GuardedEntry, Listing, Scanner, is_sample};
 use super::settings::{self, Filtered, Rules};
 use crate::git::{Git, disk};
 use crate::model::text;
@@ -47,7 +47,8 @@ impl<'a> Reverter<'a> {
         for pass in 0..MAX_PASSES {
             let mut changes = now.changes_since(&baseline.listing);
             if pass == 0 {
-                left_alone.extend(changes.iter().map(Change::path).filter(|it| !is_selected(it)));
+                left_alone
+                    .extend(changes.iter().map(ChangedEntry::path).filter(|it| !is_selected(it)));
             }
             changes.retain(|it| !left_alone.contains(&it.path()));
             let mut has_written = false;
@@ -68,30 +69,36 @@ impl<'a> Reverter<'a> {
     }
 
     /// Returns false if the change may stay.
-    async fn revert_one(&mut self, change: &Change<'_>, watched: &[OsString]) -> io::Result<bool> {
+    async fn revert_one(
+        &mut self,
+        change: &ChangedEntry<'_>,
+        watched: &[OsString],
+    ) -> io::Result<bool> {
         let path = change.path();
         let is_config = ["config", "config.worktree"].iter().any(|it| change.name == Path::new(it));
         let mut wanted = change.before.cloned();
         let shown = short_name(&path, watched);
         let mut description = shown.display().to_string();
         match (change.before, change.now) {
-            (Some(Entry::Other), _) => return Ok(false),
-            (None, Some(Entry::Folder { .. }))
+            (Some(GuardedEntry::Other), _) => return Ok(false),
+            (None, Some(GuardedEntry::Folder { .. }))
                 if matches!(change.name.to_str(), Some("" | "hooks")) =>
             {
                 return Ok(false);
             }
-            (None, Some(Entry::File { .. })) if is_sample(change.name) => return Ok(false),
-            (None | Some(Entry::File { .. }), Some(Entry::File { mode, bytes })) if is_config => {
+            (None, Some(GuardedEntry::File { .. })) if is_sample(change.name) => return Ok(false),
+            (None | Some(GuardedEntry::File { .. }), Some(GuardedEntry::File { mode, bytes }))
+                if is_config =>
+            {
                 let (old_mode, old_bytes) = match change.before {
-                    Some(Entry::File { mode, bytes }) => (*mode, bytes.as_slice()),
+                    Some(GuardedEntry::File { mode, bytes }) => (*mode, bytes.as_slice()),
                     _ => (*mode, &[][..]),
                 };
                 // A file that git cannot parse is reverted whole.
                 if let Some(filtered) = self.filter(change, [old_bytes, bytes.as_slice()]).await {
                     let Some(bytes) = filtered.bytes else { return Ok(false) };
                     if !bytes.is_empty() {
-                        wanted = Some(Entry::File { mode: old_mode, bytes: bytes.into() });
+                        wanted = Some(GuardedEntry::File { mode: old_mode, bytes: bytes.into() });
                     }
                     if !filtered.reverted.is_empty() {
                         let keys = Vec::from_iter(filtered.reverted).join(", ");
@@ -113,7 +120,7 @@ impl<'a> Reverter<'a> {
         Ok(true)
     }
 
-    async fn filter(&self, change: &Change<'_>, versions: [&[u8]; 2]) -> Option<Filtered> {
+    async fn filter(&self, change: &ChangedEntry<'_>, versions: [&[u8]; 2]) -> Option<Filtered> {
         let scratch = tempfile::tempdir_in(self.run_folder).ok()?;
         let rules = Rules {
             git_folder: change.git_folder,
@@ -127,25 +134,25 @@ impl<'a> Reverter<'a> {
         &mut self,
         path: &Path,
         name: &Path,
-        now: Option<&Entry>,
-        wanted: Option<&Entry>,
+        now: Option<&GuardedEntry>,
+        wanted: Option<&GuardedEntry>,
     ) -> io::Result<()> {
         match (now, wanted) {
-            (None, _) | (Some(Entry::Folder { .. }), Some(Entry::Folder { .. })) => {}
+            (None, _) | (Some(GuardedEntry::Folder { .. }), Some(GuardedEntry::Folder { .. })) => {}
             // The file stays until the other replaces it, since git may be reading it.
-            (Some(Entry::File { .. }), Some(Entry::File { .. })) => {
+            (Some(GuardedEntry::File { .. }), Some(GuardedEntry::File { .. })) => {
                 disk::copy(path, &self.saved_path(name)?)?;
             }
             (Some(_), _) => disk::move_to(path, &self.saved_path(name)?)?,
         }
         match wanted {
-            Some(Entry::Folder { mode }) => {
+            Some(GuardedEntry::Folder { mode }) => {
                 fs::create_dir_all(path)?;
                 fs::set_permissions(path, Permissions::from_mode(*mode))
             }
-            Some(Entry::File { mode, bytes }) => disk::write(path, bytes, *mode),
-            Some(Entry::Link(target)) => std::os::unix::fs::symlink(target, path),
-            Some(Entry::Other) | None => Ok(()),
+            Some(GuardedEntry::File { mode, bytes }) => disk::write(path, bytes, *mode),
+            Some(GuardedEntry::Link(target)) => std::os::unix::fs::symlink(target, path),
+            Some(GuardedEntry::Other) | None => Ok(()),
         }
     }
 

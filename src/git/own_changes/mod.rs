@@ -21,7 +21,7 @@ use super::unsaved::{RunFiles, list_of};
 use super::{Checkout, Error, Git, Result, Tree};
 use crate::model::{FaultKind, Snapshot, Timestamp, WorkPeriod};
 use history::{ChangedFile, Original, Period, has_changed_since};
-use separate::{Separation, Separator};
+use separate::{EditSeparator, Separation};
 
 pub(super) struct OwnChanges {
     history: ChangeHistory,
@@ -216,7 +216,7 @@ impl OwnChanges {
         let (head, real) = (git.tree_entries("HEAD").await, self.real.index_entries().await?);
         let ignored = git.ignored_among(&Vec::from_iter(files.keys().cloned())).await?;
         let submodules = git.submodule_paths("HEAD").await;
-        let separator = Separator { git, history: &self.history };
+        let separator = EditSeparator { git, history: &self.history };
         let (mut whole, mut removed, mut shared) = (Vec::new(), Vec::new(), Vec::new());
         let (mut partial, mut unflagged) = (Entries::new(), Entries::new());
         for (path, ChangedFile { original, latest }) in files {
@@ -263,7 +263,7 @@ impl OwnChanges {
     pub async fn update_real_index(&self, git: &Git) -> Result<()> {
         let (head, new) = (git.tree_entries("HEAD").await, git.index_entries().await?);
         let real = self.real.index_entries().await?;
-        let separator = Separator { git, history: &self.history };
+        let separator = EditSeparator { git, history: &self.history };
         let (mut updated, mut removed) = (Entries::new(), Vec::new());
         for path in git.call("diff --cached --name-only --no-renames").paths().await? {
             let original = self.files.get(&path).map(|it| it.original.clone());

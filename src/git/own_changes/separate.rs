@@ -19,12 +19,12 @@ pub(super) enum Separation {
 }
 
 /// Compares files in the form that they have on disk, so that git's filters make no difference.
-pub(super) struct Separator<'a> {
+pub(super) struct EditSeparator<'a> {
     pub git: &'a Git,
     pub history: &'a ChangeHistory,
 }
 
-impl Separator<'_> {
+impl EditSeparator<'_> {
     /// `head` is the file's version in HEAD.
     pub async fn without_users_edit(
         &self,

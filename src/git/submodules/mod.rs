@@ -28,7 +28,7 @@ pub(super) struct Submodule {
 
 /// A submodule's section in `.gitmodules`.
 #[derive(Clone, Default)]
-pub(super) struct Declaration {
+pub(super) struct DeclaredSubmodule {
     name: String,
     url: Option<String>,
     /// `update = none`: it is not to be cloned.
@@ -37,7 +37,7 @@ pub(super) struct Declaration {
 
 impl Git {
     /// The sections of the checkout's `.gitmodules`, by path.
-    pub(super) async fn declared_submodules(&self) -> BTreeMap<PathBuf, Declaration> {
+    pub(super) async fn declared_submodules(&self) -> BTreeMap<PathBuf, DeclaredSubmodule> {
         if !self.cwd.join(".gitmodules").is_file() {
             return BTreeMap::new();
         }
@@ -45,7 +45,7 @@ impl Git {
     }
 
     /// `source` is the option of `git config` that names the file or the blob to read.
-    async fn declarations(&self, source: String) -> BTreeMap<PathBuf, Declaration> {
+    async fn declarations(&self, source: String) -> BTreeMap<PathBuf, DeclaredSubmodule> {
         let settings = self.call("config -z --list").arg(source).names().await.unwrap_or_default();
         let settings: BTreeMap<_, _> =
             settings.iter().filter_map(|it| it.split_once('\n')).collect();
@@ -55,7 +55,8 @@ impl Git {
             let Some(name) = name else { continue };
             let get = |key| settings.get(format!("submodule.{name}.{key}").as_str()).copied();
             let (url, is_optional) = (get("url").map(str::to_owned), get("update") == Some("none"));
-            declared.insert(path.into(), Declaration { name: name.to_owned(), url, is_optional });
+            declared
+                .insert(path.into(), DeclaredSubmodule { name: name.to_owned(), url, is_optional });
         }
         declared
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use super::Declaration;
+use super::DeclaredSubmodule;
 use crate::git::object_links::{alternates_of, files_under, link_objects, link_or_copy};
 use crate::git::worktree::{Worktree, lock_repository};
 use crate::git::{Error, Git, Result, slug};
@@ -40,7 +40,12 @@ impl Source {
     }
 
     /// The source of a submodule of this one. `folder` is its place in the user's checkout.
-    pub async fn of_child(&self, git: &Git, folder: &Path, declared: Option<&Declaration>) -> Self {
+    pub async fn of_child(
+        &self,
+        git: &Git,
+        folder: &Path,
+        declared: Option<&DeclaredSubmodule>,
+    ) -> Self {
         let link = git.at(Path::new("/")).with("GIT_DIR", folder.join(".git"));
         let linked = link.call("rev-parse --path-format=absolute --git-common-dir").text().await;
         let modules = self.local.as_ref().map(|it| it.join("modules"));

@@ -6,7 +6,7 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use super::history::History;
+use super::history::ChangeLog;
 use super::{FOLDER, Saved, Undo, Undone};
 use crate::git::exact::{Contents, SavedFile};
 use crate::git::guard::{LastCall, last_call};
@@ -205,16 +205,16 @@ impl FilePlan {
 
 /// The run's changes, according to its snapshots.
 struct Changes {
-    files: History<PathBuf, Version>,
+    files: ChangeLog<PathBuf, Version>,
     /// The permissions of folders.
-    folders: History<PathBuf, u32>,
+    folders: ChangeLog<PathBuf, u32>,
     /// The contents of the last snapshot.
     latest: Contents,
 }
 
 async fn read_changes(undo: &Undo<'_>, worktree: &Worktree) -> Result<Changes> {
     let (snapshots, name) = (&undo.plan.snapshots, &worktree.repo.name);
-    let (mut files, mut folders) = (History::default(), History::default());
+    let (mut files, mut folders) = (ChangeLog::default(), ChangeLog::default());
     let mut previous = None::<(&RepoSnapshot, Contents)>;
     for (index, logged) in snapshots.iter().enumerate() {
         let Some(snapshot) = logged.repos.get(name) else { continue };

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::history::History;
+use super::history::ChangeLog;
 use crate::git::backup::{Author, RepositoryBackup, State};
 use crate::git::{Git, Result};
 
@@ -105,10 +105,10 @@ impl GitState {
 /// What a run did to one git folder.
 #[derive(Default)]
 pub(super) struct GitHistory {
-    pub refs: History<String, String>,
-    pub stash: History<String, String>,
-    pub index: History<String, String>,
-    pub files: History<PathBuf, CopiedFile>,
+    pub refs: ChangeLog<String, String>,
+    pub stash: ChangeLog<String, String>,
+    pub index: ChangeLog<String, String>,
+    pub files: ChangeLog<PathBuf, CopiedFile>,
     /// Where HEAD was before or after each change of the run's.
     pub heads: BTreeSet<[Option<String>; 2]>,
     /// The commits of all stash entries that there have been, oldest first.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 /// The run's changes. A value of `None` means that the thing does not exist.
-pub(super) struct History<K, V> {
+pub(super) struct ChangeLog<K, V> {
     tracks: BTreeMap<K, Track<V>>,
 }
 
@@ -26,13 +26,13 @@ pub(super) struct Difference<K, V> {
     pub has_users_change: bool,
 }
 
-impl<K, V> Default for History<K, V> {
+impl<K, V> Default for ChangeLog<K, V> {
     fn default() -> Self {
         Self { tracks: BTreeMap::new() }
     }
 }
 
-impl<K: Ord + Clone, V: PartialEq + Clone> History<K, V> {
+impl<K: Ord + Clone, V: PartialEq + Clone> ChangeLog<K, V> {
     /// Adds a change that the run made. Changes come in order, so those that stay come first.
     pub fn add(&mut self, key: K, [old, new]: [Option<V>; 2], is_undone: bool) {
         let track = self.tracks.entry(key).or_insert_with(|| Track {

@@ -26,7 +26,7 @@ pub(super) use status::cannot_fail;
 pub(super) const SLOT: char = '\0';
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Script {
+pub(crate) struct ShellScript {
     /// The variable and function definitions. They are separate from the body, so that the shell's
     /// line numbers match the author's.
     pub definitions: String,
@@ -38,12 +38,12 @@ pub(crate) fn quote(text: &str) -> String {
 }
 
 /// `code` holds one [`SLOT`] for each of `values`.
-pub(super) fn script(code: &str, values: &[&str]) -> Result<Script, String> {
+pub(super) fn script(code: &str, values: &[&str]) -> Result<ShellScript, String> {
     let scan = Scan::of(code);
     let rewritten: Vec<_> = (scan.heredocs.iter())
         .filter(|heredoc| heredoc.quoted && code[heredoc.body.clone()].contains(SLOT))
         .collect();
-    let mut script = Script { definitions: String::new(), body: String::new() };
+    let mut script = ShellScript { definitions: String::new(), body: String::new() };
     let exposures = arithmetic::exposures(code, &scan);
     let mut values = values.iter().enumerate();
     for (at, c) in code.char_indices() {

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt::Write;
 
 use super::syntax::{self, Separator, ShellCommand, ShellPipeline, program_name};
-use super::{Script, quote};
+use super::{ShellScript, quote};
 
 /// What a shell reports for a command that SIGPIPE ended.
 pub(crate) const SIGPIPE_STATUS: i32 = 141;
@@ -46,7 +46,7 @@ pub(crate) struct PipeRules {
     pub fail_on_sigpipe: bool,
 }
 
-impl Script {
+impl ShellScript {
     /// Adds a status check to each pipeline that needs one. Adds no line breaks, so that the
     /// shell's line numbers match the author's.
     pub fn with_checked_pipes(&self, rules: &PipeRules) -> Self {

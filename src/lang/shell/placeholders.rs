@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-use super::{SLOT, Script};
+use super::{SLOT, ShellScript};
 
 /// Matches `{name}`. Skips the shell's `${name}` and curl's `%{name}`. `{{name}}` is an escape for
 /// a literal `{name}`, which awk may need.
@@ -33,7 +33,7 @@ impl Placeholders {
     }
 
     /// Builds the script. `values` has one entry for each of `names`.
-    pub fn script(&self, values: &[&str]) -> Result<Script, String> {
+    pub fn script(&self, values: &[&str]) -> Result<ShellScript, String> {
         if values.iter().any(|value| value.contains(SLOT)) {
             return Err("a value holds a NUL byte, which a shell cannot hold".to_owned());
         }

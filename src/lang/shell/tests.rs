@@ -12,7 +12,7 @@ fn run(shell: &str, code: &str, fail_on_sigpipe: bool) -> Output {
         _ => StageStatuses::Files(format!("{}/it's-", folder.path().display())),
     };
     let definitions = "check() { echo FAILED; return 3; }\n".to_owned();
-    let script = Script { definitions, body: code.to_owned() };
+    let script = ShellScript { definitions, body: code.to_owned() };
     let script = script.with_checked_pipes(&PipeRules { statuses, fail_on_sigpipe });
     std::fs::write(folder.path().join("script"), script.definitions + &script.body).unwrap();
     Command::new(shell).arg("script").current_dir(folder.path()).output().unwrap()

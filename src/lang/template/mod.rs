@@ -17,7 +17,7 @@ use serde_json::Value;
 pub(super) use broken::{names_in_broken_tags, names_in_unopened_tags};
 pub(super) use jinja::syntax_error;
 
-use super::shell::{self, SLOT, Script};
+use super::shell::{self, SLOT, ShellScript};
 use crate::model::{Context, Fault, FaultKind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -45,7 +45,7 @@ impl Fragment {
 
 #[derive(Debug)]
 pub(crate) struct RenderedCommand {
-    pub script: Script,
+    pub script: ShellScript,
     /// The command with its values inserted, for display only. It is never run.
     pub display: String,
 }

@@ -143,7 +143,7 @@ fn a_simulation_shows_placeholders() {
 fn run_in(shell: &str, source: &str, value: &str) -> Result<String, Fault> {
     let mut context = context();
     context.set("v", value);
-    let Script { definitions, body } = Templates::new(&context, false).command(source)?.script;
+    let ShellScript { definitions, body } = Templates::new(&context, false).command(source)?.script;
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("script"), definitions + &body).unwrap();
     let mut command = std::process::Command::new(shell);

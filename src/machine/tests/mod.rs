@@ -98,7 +98,7 @@ impl TestRun {
     /// Returns the events, described. Also checks that applying them gives the state that `decide`
     /// returned, so every test covers that rule.
     fn send(&mut self, input: Input) -> Vec<String> {
-        let moment = Moment { now: self.now, draw: 0.5 };
+        let moment = Moment { now: self.now, random: 0.5 };
         let (events, decided) = self.machine.decide(&self.state, input, moment);
         let described = events.iter().map(describe).collect();
         for event in events {

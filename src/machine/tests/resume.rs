@@ -96,7 +96,7 @@ fn a_log_that_is_cut_anywhere_continues_with_the_same_events() {
         let (kept, lost) = run.log.split_at(cut);
         let mut state = State::new(Timestamp(0), run.state.setup.clone());
         state.apply_all(kept);
-        let moment = Moment { now: run.now, draw: 0.5 };
+        let moment = Moment { now: run.now, random: 0.5 };
         let (events, _) = run.machine.decide(&state, Input::Advance, moment);
 
         // The end of a step is an input, so the machine cannot derive it.

@@ -70,7 +70,7 @@ impl Service {
         let (machine, now) =
             (Machine::new(pipeline.clone(), Default::default()), Timestamp::default());
         let mut state = State::new(now, Arc::new(setup));
-        (_, state) = machine.decide(&state, Input::Advance, Moment { now, draw: 0.0 });
+        (_, state) = machine.decide(&state, Input::Advance, Moment { now, random: 0.0 });
         let step = machine.pending(&state, &[ScopeId::ROOT].into(), |_| true).pop();
         let (step, node) = step
             .as_ref()

@@ -156,9 +156,9 @@ impl<'de> Deserialize<'de> for ReplyText {
 /// A reply, an entry, or a list of either. Deserialized by hand, because an untagged enum would hide which
 /// part is wrong, and where.
 #[derive(Clone)]
-pub(super) struct Entries(pub Vec<ScriptEntry>);
+pub(super) struct NodeEntries(pub Vec<ScriptEntry>);
 
-impl<'de> Deserialize<'de> for Entries {
+impl<'de> Deserialize<'de> for NodeEntries {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(EntriesVisitor)
     }
@@ -167,36 +167,36 @@ impl<'de> Deserialize<'de> for Entries {
 struct EntriesVisitor;
 
 impl<'de> Visitor<'de> for EntriesVisitor {
-    type Value = Entries;
+    type Value = NodeEntries;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("a reply (quote one that is not plain text), or a list of entries")
     }
 
-    fn visit_str<E: de::Error>(self, reply: &str) -> Result<Entries, E> {
+    fn visit_str<E: de::Error>(self, reply: &str) -> Result<NodeEntries, E> {
         let stub =
             Stub::Turns(vec![ScriptedTurn { reply: reply.to_owned(), ..ScriptedTurn::default() }]);
-        Ok(Entries(vec![ScriptEntry { stub, status: None, takes: None }]))
+        Ok(NodeEntries(vec![ScriptEntry { stub, status: None, takes: None }]))
     }
 
-    fn visit_u64<E: de::Error>(self, reply: u64) -> Result<Entries, E> {
+    fn visit_u64<E: de::Error>(self, reply: u64) -> Result<NodeEntries, E> {
         self.visit_str(&reply.to_string())
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Entries, A::Error> {
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<NodeEntries, A::Error> {
         let raw = RawEntry::deserialize(MapAccessDeserializer::new(map))?;
-        Ok(Entries(vec![raw.try_into().map_err(de::Error::custom)?]))
+        Ok(NodeEntries(vec![raw.try_into().map_err(de::Error::custom)?]))
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Entries, A::Error> {
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<NodeEntries, A::Error> {
         let mut entries = Vec::new();
-        while let Some(Entries(more)) = list.next_element()? {
+        while let Some(NodeEntries(more)) = list.next_element()? {
             entries.extend(more);
         }
         if entries.is_empty() {
             Err(de::Error::custom("the list has no entries"))
         } else {
-            Ok(Entries(entries))
+            Ok(NodeEntries(entries))
         }
     }
 }

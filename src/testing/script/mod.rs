@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use entry::Entries;
+use entry::NodeEntries;
 pub(crate) use entry::{ScriptEntry, Stub, as_written};
 pub(super) use model::ScriptedModel;
 
@@ -21,7 +21,7 @@ const RULE: &str = "script";
 /// Entries by name: a node's id, `parent/child`, or either of those followed by `[ITEM]`.
 #[derive(Clone, Default, Deserialize)]
 #[serde(transparent)]
-pub(crate) struct Script(BTreeMap<String, Entries>);
+pub(crate) struct Script(BTreeMap<String, NodeEntries>);
 
 /// Why the entry does not fit this node, and the fix. `None` if the entry fits.
 fn mismatch(entry: &ScriptEntry, node: &Node) -> Option<(String, &'static str)> {
@@ -70,7 +70,7 @@ impl Script {
         (source, from): (&SourceFile, usize),
         pipeline: &Pipeline,
     ) -> Result<(), BadInput> {
-        for (name, Entries(entries)) in &self.0 {
+        for (name, NodeEntries(entries)) in &self.0 {
             let item_node = name.strip_suffix(']').and_then(|it| it.split_once('[')).map(|it| it.0);
             let id = item_node.filter(|_| pipeline.named(name).is_empty()).unwrap_or(name);
             let nodes = pipeline.named(id);
@@ -99,7 +99,7 @@ impl Script {
 
     /// The files that the script has this fan-out leave in conflict.
     pub fn conflicts(&self, fan_out: &StepId, earlier_attempts: usize) -> Option<&[String]> {
-        let Entries(entries) =
+        let NodeEntries(entries) =
             self.0.get(fan_out.name().as_str()).or(self.0.get(fan_out.node.as_str()))?;
         if let Stub::Conflicts(files) = &entries.get(earlier_attempts).or(entries.last())?.stub {
             Some(files)
@@ -114,7 +114,7 @@ impl Script {
     }
 
     fn tools_in<'a>(
-        entries: impl IntoIterator<Item = &'a Entries>,
+        entries: impl IntoIterator<Item = &'a NodeEntries>,
     ) -> impl Iterator<Item = &'a str> {
         let turns = entries.into_iter().flat_map(|it| &it.0).flat_map(|entry| match &entry.stub {
             Stub::Turns(turns) => turns.as_slice(),
@@ -141,7 +141,7 @@ impl Script {
             names.iter().find_map(|name| self.0.get(&format!("{name}[{}]", id.item.as_ref()?)));
         let for_the_node =
             || names.iter().find_map(|name| self.0.get(name.as_str())).zip(Some(node_attempts));
-        let (Entries(entries), index) =
+        let (NodeEntries(entries), index) =
             for_the_item.zip(Some(item_attempts)).or_else(for_the_node)?;
         entries.get(*index).or(entries.last())
     }

@@ -48,7 +48,7 @@ impl Creates {
         let run_folder = step.run_context.folder.path.clone();
         // No other run uses a run's worktree, so its markers can be removed with the run.
         let layout = env.repos.workspace.as_ref().map(|it| &it.layout);
-        let is_private = layout.is_some_and(|it| !it.is_user_folder(step.pending.place.tree()))
+        let is_private = layout.is_some_and(|it| !it.is_user_folder(step.pending.location.tree()))
             && paths.iter().all(|path| path.absolute.starts_with(env.workspace_root(step)));
         let markers =
             if is_private { run_folder.join(".unfinished") } else { home.join("unfinished") };

@@ -85,7 +85,7 @@ pub(super) async fn run_and_check(
         // Check after a failure too, because what this attempt wrote counts for the next.
         let unwritten = must_write.check(step).await?;
         // A promised file must come through the join, even if git ignores it.
-        if let Some(tree) = env.tree(step).filter(|_| !pending.place.trees.is_empty()) {
+        if let Some(tree) = env.tree(step).filter(|_| !pending.location.trees.is_empty()) {
             let mut tree = tree.lock().await;
             required.iter().for_each(|path| tree.keep(&path.absolute));
         }
