@@ -34,7 +34,8 @@ fn a_run_killed_mid_step_goes_on_from_that_step_and_pays_for_nothing_twice() {
     for name in ["p.dot", "review.md", "orchestra.yaml"] {
         project.write(name, "{ broken");
     }
-    let ran = project.resume();
+    project.resume().exits(3).says("`slow`");
+    let ran = project.orchestra("resume last --keep-edits --json");
     ran.succeeds().walks("start plan first slow review exit").holds("nodes.slow.visits", 1);
     assert!(!command.is_alive() && ran.file("review/prompt.md").ends_with("Review The plan."));
     assert_eq!((project.read("first").as_str(), project.read("slow").as_str()), ("x", "xx"));

@@ -83,5 +83,5 @@ fn a_fork_whose_origin_is_removed_meanwhile_does_not_attach_to_another_run() {
     fork.finish().exits(2).says("removed by `cleanup`");
     let runs = project.orchestra("status --json").json;
     assert_eq!((runs.as_array().unwrap().len(), runs[0]["run"].as_str()), (1, Some(other.id())));
-    assert_eq!(project.sh("git worktree list | wc -l; git branch | wc -l"), "2\n2");
+    assert_eq!(project.sh("ls $ORCHESTRA_HOME/worktrees | wc -l; git branch | wc -l"), "1\n2");
 }

@@ -325,6 +325,8 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
 pub fn files_under(path: &Path) -> Vec<PathBuf> {
     match path.read_dir() {
         Ok(entries) => entries.flat_map(|entry| files_under(&entry.unwrap().path())).collect(),
+        // A run's repository has links to files that git has not needed yet.
+        Err(_) if path.is_symlink() && !path.exists() => Vec::new(),
         Err(_) => vec![path.to_owned()],
     }
 }
