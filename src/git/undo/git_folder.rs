@@ -250,16 +250,17 @@ impl<'a> GitFolderUndo<'a> {
                 _ => {}
             }
         }
-        let is_unchanged =
-            wanted.len() == found.len() && found.iter().all(|it| wanted.contains_key(&it.0));
-        if is_unchanged {
+        let has_changes = wanted != self.history.latest.stash_by_commit();
+        let order = self.history.stash_order.iter();
+        let ordered: Vec<_> = order.filter_map(|id| wanted.get_key_value(id)).collect();
+        // An interrupted `undo` can leave the right entries in the wrong order.
+        let is_in_order = found.iter().map(|(id, _)| id).eq(ordered.iter().map(|(id, _)| *id));
+        if is_in_order || !(has_changes || self.history.stash.undoes_anything()) {
             return Ok(());
         } else if wanted.is_empty() {
             return self.git.call("update-ref -d").arg(STASH).run().await;
         }
-        for (id, message) in
-            self.history.stash_order.iter().filter_map(|id| wanted.get_key_value(id))
-        {
+        for (id, message) in ordered {
             let message = if message.is_empty() { "stash" } else { message.as_str() };
             self.git
                 .call("update-ref --create-reflog -m")
