@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use super::env_file::{self, EnvFile};
-use super::{BadInput, Config};
+use super::{BadInput, Config, other_secrets};
 use crate::model::{
     MIN_SECRET_BYTES, Redactor, Secrecy, Secret, is_path, is_placeholder, is_secret_variable,
 };
@@ -93,10 +93,12 @@ impl Keys {
         Ok(keys)
     }
 
-    /// Adds the secrets of every `.env*` file in these folders. No such file supplies a key, so
-    /// none can stop a run.
+    /// Adds the secrets of every `.env*` file in these folders, and those that are readable around
+    /// them. No such file supplies a key, so none can stop a run.
     pub fn add_project_files(&mut self, folders: &[PathBuf]) {
         let folders: BTreeSet<_> = folders.iter().collect();
+        self.secrets.extend(std::env::home_dir().iter().flat_map(|it| other_secrets::in_home(it)));
+        self.secrets.extend(folders.iter().flat_map(|folder| other_secrets::beside(folder)));
         for path in folders.into_iter().flat_map(|folder| env_file::find(folder)) {
             if env_file::is_template(&path) {
                 self.secrets.extend(env_file::secrets_in(&path));

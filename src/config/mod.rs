@@ -8,6 +8,7 @@ pub(crate) mod env_file;
 pub(crate) mod files;
 mod keys;
 mod layers;
+mod other_secrets;
 mod resolve;
 mod scalars;
 mod schema;

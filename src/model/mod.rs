@@ -49,7 +49,7 @@ pub(crate) use scope::{ErrorPolicy, FanOut, FanOutKind, GroupRules, JoinPolicy, 
 pub(crate) use secrets::{
     MIN_SECRET_BYTES, REDACTED, Redactor, Secrecy, Secret, SecretCounts, SecretSearch,
     StreamRedactor, has_mask, is_path, is_placeholder, is_secret_variable, is_simple_setting,
-    merged, restore_values, with_masks,
+    looks_random, merged, restore_values, with_masks,
 };
 pub(crate) use settings::{BackendKind, Budget, ModelChoice, Settings, StartCommits};
 pub(crate) use setup::{ForkOrigin, Setup, WorkerPlacement};

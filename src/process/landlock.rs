@@ -20,7 +20,9 @@ pub(crate) struct Domain(mpsc::Sender<Task>);
 
 impl Domain {
     /// Starts a thread that has the restrictions of the current one, and adds those of `restrict`.
-    fn start(restrict: impl FnOnce() -> io::Result<()> + Send + 'static) -> io::Result<Self> {
+    pub(super) fn start(
+        restrict: impl FnOnce() -> io::Result<()> + Send + 'static,
+    ) -> io::Result<Self> {
         let (sender, tasks) = mpsc::channel::<Task>();
         let work = move || tasks.into_iter().for_each(|task| task());
         std::thread::Builder::new().name("sandbox".to_owned()).spawn(work)?;

@@ -10,6 +10,8 @@ pub(crate) mod open_files;
 mod output_log;
 mod process_tree;
 mod sandbox;
+#[cfg(target_os = "linux")]
+mod seccomp;
 mod server;
 mod watchdog;
 
@@ -76,13 +78,26 @@ pub(crate) struct Job<'a> {
     pub grace: Duration,
     /// The Landlock domain to start in. Only [`HostSandbox`] sets it.
     pub domain: Option<Domain>,
+    /// The run ends every process that the job leaves in the background.
+    pub ends_with_run: bool,
 }
 
 impl<'a> Job<'a> {
     pub fn new(program: Program<'a>, cwd: &'a Path, environment: &'a ChildVariables) -> Self {
-        let (variables, stdin, spool, domain) = Default::default();
+        let (variables, stdin, spool, domain, ends_with_run) = Default::default();
         let (timeout, grace) = (Duration::MAX, process_tree::GRACE_PERIOD);
-        Self { program, cwd, environment, variables, stdin, spool, timeout, grace, domain }
+        Self {
+            program,
+            cwd,
+            environment,
+            variables,
+            stdin,
+            spool,
+            timeout,
+            grace,
+            domain,
+            ends_with_run,
+        }
     }
 }
 

@@ -200,7 +200,7 @@ impl Runner {
             GitPaths::InAccess => {}
         }
         let environment = &self.launcher.without_login.apply(job.environment);
-        let job = Job { environment, ..job };
+        let job = Job { environment, ends_with_run: self.origin != Origin::Author, ..job };
         let ending = sandbox.run(supervisor, job, &access, output, cancel).await;
         // Waiting for the lock could deadlock with a caller that takes snapshots while the job runs.
         if let GitPaths::OfTree(tree) = &self.git_paths

@@ -4,6 +4,7 @@
 mod caches;
 mod commands;
 mod credentials;
+mod permissions;
 mod processes;
 
 use std::net::TcpListener;

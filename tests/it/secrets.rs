@@ -226,6 +226,52 @@ fn a_placeholder_is_masked_only_beside_its_name_or_in_a_url() {
 }
 
 #[test]
+fn a_key_that_only_names_something_changes_no_route() {
+    let project = Project::of_commands(
+        r#"a [script="echo completed"]; done [script="echo session_id opensesame; cat .env"]
+        start -> a; a -> done [condition="tool.output=completed"]; a -> exit; done -> exit"#,
+    )
+    .file(".env", "REDIS_KEY=completed\nSESSION_KEY=session_id\nSHOP_API_KEY=opensesame\n");
+    let shown = "session_id [redacted]\n\
+        REDIS_KEY=[redacted]\nSESSION_KEY=[redacted]\nSHOP_API_KEY=[redacted]";
+    project.run().succeeds().walks("start a done exit").holds("tool.output", shown);
+}
+
+#[test]
+fn a_key_in_the_query_of_a_variables_url_is_a_secret() {
+    let url = "https://maps.invalid/v1?style=0a1b2c3d4e5f&sort_key=created_at&api_key=";
+    let project =
+        printing(format!("{url}{SECRET} {SECRET}")).file(".env", format!("MAPS={url}{SECRET}\n"));
+    assert_eq!(output(&project), format!("{url}[redacted] [redacted]"));
+}
+
+#[test]
+fn the_secrets_in_readable_files_around_the_project_are_masked() {
+    let files = [
+        (".bashrc", "export MAIL_TOKEN=@@\nkey=\"$(tput bold)\"\n"),
+        (".yarnrc.yml", "npmAuthToken: @@\n"),
+        (".gradle/gradle.properties", "mavenPassword=@@\n"),
+        (".m2/settings.xml", "<server><password>@@</password></server>"),
+        (".cache/huggingface/token", "@@\n"),
+        ("other/.env", "DATABASE_URL=postgres://shop:@@@db\nDB_PASSWORD=analytics\n"),
+    ];
+    let project = Project::with(
+        r#"work [prompt=Go]; print [shape=parallelogram, script="cat ../text; echo $DATABASE_URL"]
+        start -> work -> print -> exit"#,
+    )
+    .env("DATABASE_URL", "sqlite:shop.db");
+    let mut text = String::new();
+    for (index, (name, content)) in files.iter().enumerate() {
+        let secret = format!("{SECRET}{index}");
+        project.write(&format!("../{name}"), content.replacen("@@", &secret, 1));
+        text += &format!("{secret} ");
+    }
+    project.write("../text", text + "analytics $(tput bold) ");
+    let shown = "[redacted] ".repeat(files.len()) + "analytics $(tput bold) sqlite:shop.db";
+    project.run_scripted(json!({"work": "Done."})).succeeds().holds("tool.output", shown);
+}
+
+#[test]
 fn a_password_that_is_also_the_name_of_a_node_or_a_folder_garbles_neither() {
     let project = Project::of_commands("storefront [script=pwd]; start -> storefront -> exit")
         .env("A_PASSWORD", "storefront")

@@ -14,7 +14,9 @@ use serde_json::Value;
 
 pub(crate) use masks::{has_mask, merged, restore_values, with_masks};
 use matcher::{Matcher, Reach};
-pub(crate) use variables::{is_path, is_placeholder, is_secret_variable, is_simple_setting};
+pub(crate) use variables::{
+    is_path, is_placeholder, is_secret_variable, is_simple_setting, looks_random,
+};
 
 pub(crate) const REDACTED: &str = "[redacted]";
 

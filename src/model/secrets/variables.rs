@@ -27,6 +27,8 @@ const DESCRIPTIONS: &str = "ALG ALGORITHM ALIAS ARN AUDIENCE BACKEND BRANCH BUCK
 /// A key or token after one of these is no credential, as in `SORT_KEY`.
 const OTHER_KINDS: &str = "BOS CACHE EOS FOREIGN HOT IDEMPOTENCY MAX MIN OBJECT PAD PARTITION \
     ROUTING SITE SORT SHORTCUT";
+/// Without one of these, a `KEY` may be that of a map or a record, as in `SESSION_KEY=session_id`.
+const CREDENTIAL_KINDS: &str = "ACCESS ADMIN API APP AUTH ENCRYPTION MASTER PRIVATE SIGNING";
 const PUBLIC: &str = "PUB PUBLIC PUBLISHABLE";
 /// Values that are secrets under any name.
 const TOKEN_PREFIXES: &str =
@@ -144,12 +146,28 @@ pub(crate) fn is_path(value: &str) -> bool {
 }
 
 /// Whether the value has a stretch of letters and digits that no person would choose.
-fn looks_random(value: &str) -> bool {
+pub(crate) fn looks_random(value: &str) -> bool {
     value.split(|c: char| !c.is_ascii_alphanumeric()).any(|word| {
         let pairs = word.as_bytes().windows(2);
         let changes = pairs.filter(|it| it[0].is_ascii_digit() != it[1].is_ascii_digit()).count();
         (word.len() >= 10 && changes >= 3) || (word.len() >= 16 && changes >= 1)
     })
+}
+
+/// Whether the variable is a `KEY` that only names something, in one or two plain words.
+fn is_identifier(name: &str, value: &str) -> bool {
+    let name = name.to_ascii_uppercase();
+    let Some(rest) = name.strip_suffix("_KEY") else { return false };
+    let is_word = |word: &str| {
+        let (lower, upper) = (u8::is_ascii_lowercase, u8::is_ascii_uppercase);
+        let all = |test: fn(&u8) -> bool| word.as_bytes().iter().all(test);
+        word.len() <= 12 && (all(lower) || all(upper))
+    };
+    let words: Vec<_> = value.split(['_', '-', '.', '/', ':']).collect();
+    kind_of(rest) == NameKind::Other
+        && !rest.split('_').any(|word| is_in(CREDENTIAL_KINDS, word))
+        && words.len() <= 2
+        && words.into_iter().all(is_word)
 }
 
 /// Whether the value is one that examples and local set-ups use, such as `your-api-key-here`.
@@ -176,7 +194,9 @@ impl Secret {
     }
 
     fn new(name: &str, value: String, label: Option<&str>) -> Self {
-        let secrecy = if is_placeholder(&value) { Secrecy::Placeholder } else { Secrecy::Secret };
+        let is_plain =
+            is_placeholder(&value) || (label == Some(name) && is_identifier(name, &value));
+        let secrecy = if is_plain { Secrecy::Placeholder } else { Secrecy::Secret };
         Self { secrecy, name: name.to_owned(), value, label: label.map(str::to_owned) }
     }
 
@@ -209,8 +229,8 @@ impl Secret {
         secrets
     }
 
-    /// The passwords in `Host=db;Password=...`, `host=db password=...`, `user:...@tcp(db)`, and a
-    /// URL whose password has a character that should have been escaped.
+    /// The passwords in `Host=db;Password=...`, `host=db password=...`, `user:...@tcp(db)`,
+    /// `?api_key=...`, and a URL whose password has a character that should be escaped.
     fn in_connection_string(name: &str, value: &str) -> Vec<Self> {
         let mut found = Vec::new();
         let separator = if value.contains(';') { ';' } else { ' ' };
@@ -221,6 +241,13 @@ impl Secret {
             let is_login = is_login || upper == "PWD";
             if is_login && !key.contains([' ', '/']) && is_secret_variable("PASSWORD", password) {
                 found.push((password, Some(key)));
+            }
+        }
+        let query = value.split_once("://").and_then(|(_, rest)| rest.split_once('?'));
+        let parameters = query.into_iter().flat_map(|(_, query)| query.split(['&', '#', ' ']));
+        for (key, token) in parameters.filter_map(|pair| pair.split_once('=')) {
+            if (key == "sig" || is_secret_variable(key, token)) && looks_random(token) {
+                found.push((token, Some(key)));
             }
         }
         let user_info = match value.split_once("://") {

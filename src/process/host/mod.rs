@@ -22,7 +22,7 @@ use paths::Grant;
 pub(crate) use policy::RunFolders;
 use policy::{FileRules, Policy};
 
-/// Each domain has a thread, and a run can have thousands of trees.
+/// Each domain has threads, and a run can have thousands of trees.
 const MAX_KEPT_DOMAINS: usize = 16;
 
 pub(crate) struct HostSandbox {
@@ -37,7 +37,25 @@ struct Domains {
     run: Domain,
     sockets: Vec<Grant>,
     /// The most recently used is last.
-    by_rules: Vec<(Rules, Domain)>,
+    by_rules: Vec<(Rules, Threads)>,
+}
+
+/// The threads that start the commands of one domain.
+struct Threads {
+    plain: Domain,
+    /// Also refuses `chmod` and `chown`. It starts with the first command that needs it.
+    guarded: Option<Domain>,
+}
+
+impl Threads {
+    fn guarded(&mut self, writable: &[Grant]) -> Domain {
+        #[cfg(target_os = "linux")]
+        if self.guarded.is_none() {
+            let writable = writable.iter().map(|it| it.path().to_owned()).collect();
+            self.guarded = super::seccomp::guard_permissions(&self.plain, writable).ok();
+        }
+        self.guarded.get_or_insert_with(|| self.plain.clone()).clone()
+    }
 }
 
 #[derive(PartialEq)]
@@ -88,7 +106,7 @@ impl HostSandbox {
         }
     }
 
-    fn domain(&self, rules: Rules) -> io::Result<Domain> {
+    fn domain(&self, rules: Rules, ends_with_run: bool) -> io::Result<Domain> {
         let sockets = self.policy.sockets();
         let mut slot = self.domains.lock().unwrap_or_else(PoisonError::into_inner);
         let domains = match slot.take().filter(|domains| domains.sockets == sockets) {
@@ -98,19 +116,26 @@ impl HostSandbox {
                 slot.insert(Domains { run, sockets, by_rules: Vec::new() })
             }
         };
-        let domain = match domains.by_rules.iter().position(|(kept, _)| *kept == rules) {
+        let mut threads = match domains.by_rules.iter().position(|(kept, _)| *kept == rules) {
             Some(index) => domains.by_rules.remove(index).1,
-            None => landlock::file_domain(
-                &domains.run,
-                rules.files.readable.iter().map(Grant::path),
-                rules.files.writable.iter().map(Grant::path),
-                rules.has_tcp,
-            )?,
+            None => Threads {
+                guarded: None,
+                plain: landlock::file_domain(
+                    &domains.run,
+                    rules.files.readable.iter().map(Grant::path),
+                    rules.files.writable.iter().map(Grant::path),
+                    rules.has_tcp,
+                )?,
+            },
+        };
+        let domain = match ends_with_run {
+            true => threads.guarded(&rules.files.writable),
+            false => threads.plain.clone(),
         };
         if domains.by_rules.len() == MAX_KEPT_DOMAINS {
             domains.by_rules.remove(0);
         }
-        domains.by_rules.push((rules, domain.clone()));
+        domains.by_rules.push((rules, threads));
         Ok(domain)
     }
 }
@@ -128,7 +153,7 @@ impl Sandbox for HostSandbox {
         let files = self.policy.file_rules(access);
         job.variables.extend(self.policy.variables(&files, access)?);
         let has_tcp = (self.has_tcp || access.has_network) && !supervisor.is_offline;
-        job.domain = Some(self.domain(Rules { files, has_tcp })?);
+        job.domain = Some(self.domain(Rules { files, has_tcp }, job.ends_with_run)?);
         supervisor.run(job, output, cancel).await
     }
 
