@@ -25,7 +25,16 @@ pub(super) async fn start(
     detach: bool,
     terminal: &mut Terminal,
 ) -> Result<u8, Error> {
-    let run = with_slow_notice(service.start(request), terminal).await?;
+    let mut confirmed = request.clone();
+    confirmed.options.allow_unpushed = true;
+    let mut run = with_slow_notice(service.start(request), terminal).await;
+    if let Err(Error::Runtime(RuntimeError::BadInput(bad))) = &run
+        && let Some(message) = bad.as_unpushed()
+        && confirm(message, "Let the run publish them?", terminal).await
+    {
+        run = with_slow_notice(service.start(confirmed), terminal).await;
+    }
+    let run = run?;
     if detach {
         drive(run.detached(), terminal).await.map(|_| 0)
     } else {
@@ -41,7 +50,7 @@ pub(super) async fn resume(
     let confirmed = ResumeRequest { keep_edits: true, ..request.clone() };
     let mut response = with_slow_notice(service.resume(request), terminal).await;
     if let Err(Error::Runtime(RuntimeError::HalfDone(run, message))) = &response
-        && may_repeat(message, terminal).await
+        && confirm(message, "Run it again on the files as they are now?", terminal).await
     {
         let request = ResumeRequest { run: run.to_string(), ..confirmed };
         response = with_slow_notice(service.resume(request), terminal).await;
@@ -56,14 +65,14 @@ pub(super) async fn resume(
     }
 }
 
-/// Asks whether to run a half-done step again. False if there is no terminal to ask on.
-async fn may_repeat(message: &str, terminal: &Terminal) -> bool {
+/// Shows the message and asks the question. False if there is no terminal to ask on.
+async fn confirm(message: &str, question: &str, terminal: &Terminal) -> bool {
     if !stdin().is_terminal() || !stderr().is_terminal() || !input::is_in_foreground() {
         return false;
     }
     input::discard_pending().await;
     terminal.say(&terminal.safe(message));
-    terminal.say("Run it again on the files as they are now? [y/N]");
+    terminal.say(&format!("{question} [y/N]"));
     let answer = input::read_answer().await.unwrap_or_default();
     ["y", "yes"].contains(&answer.to_lowercase().as_str())
 }

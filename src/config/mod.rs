@@ -54,7 +54,23 @@ pub(crate) enum BadInput {
     Untrusted(Box<Untrusted>),
 }
 
+const UNPUSHED_FIX: &str =
+    "push them first, start from a pushed commit with `--base REF`, or add `--allow-unpushed`";
+
 impl BadInput {
+    /// A run would publish the user's unpushed commits, which `message` names.
+    pub fn unpushed(message: String) -> Self {
+        Self::new(message, UNPUSHED_FIX)
+    }
+
+    /// The message, if [`Self::unpushed`] made this.
+    pub fn as_unpushed(&self) -> Option<&str> {
+        match self {
+            Self::Plain { message, fix: Some(fix) } if fix == UNPUSHED_FIX => Some(message),
+            _ => None,
+        }
+    }
+
     pub fn masked(mut self, redactor: &Redactor) -> Self {
         match &mut self {
             Self::Diagnostics(all) => {

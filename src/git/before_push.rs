@@ -5,8 +5,10 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use super::hooks::{HookCall, HookRunner};
+use super::prune::is_run_branch;
 use super::remote::PushTarget;
 use super::{Error, Git, Result};
+use crate::config::BadInput;
 use crate::model::{FaultKind, Timestamp, text};
 
 const MAX_COMMITS_LISTED: usize = 3;
@@ -19,23 +21,32 @@ impl Git {
 
     /// Fails if the remote-tracking branches of `checkout` show that `start` is not pushed. It
     /// contacts no remote, so a repository that has never fetched or pushed passes.
-    pub async fn refuse_unpushed_start(&self, checkout: &Path, start: &str) -> Result<()> {
+    pub async fn refuse_unpushed_start(
+        &self,
+        checkout: &Path,
+        start: &str,
+    ) -> std::result::Result<(), BadInput> {
         let git = self.at(checkout);
         if git.refs_under("refs/remotes").await?.is_empty() {
             return Ok(());
         }
-        let fix = "push them first, start from a pushed commit with `--base REF`, or add \
-                   `--allow-unpushed`";
-        git.refuse_unpushed(&[start.to_owned()], &[]).await.map_err(|error| error.fix(fix))
+        let refused = git.refuse_unpushed(&[format!("{start}\n")], "").await;
+        refused.map_err(|error| match error.kind {
+            FaultKind::Push => BadInput::unpushed(error.message),
+            _ => error.into(),
+        })
     }
 
-    /// Fails if `starts` lead to commits that are on no remote-tracking branch and under none of `tips`.
-    async fn refuse_unpushed(&self, starts: &[String], tips: &[&str]) -> Result<()> {
-        let mut revisions: String = starts.iter().map(|start| format!("{start}\n")).collect();
-        revisions.extend(tips.iter().map(|tip| format!("^{tip}\n")));
-        let list = self.call("rev-list --oneline --ignore-missing --stdin").input(&revisions);
-        let list = list.args(["--not", "--remotes", "--"]).text().await?;
-        let commits: Vec<_> = list.lines().collect();
+    /// Fails if one of the `ranges` has commits that are on no remote-tracking branch, and that
+    /// `excluded` does not exclude. Both are input for `git rev-list --stdin`.
+    async fn refuse_unpushed(&self, ranges: &[String], excluded: &str) -> Result<()> {
+        let mut commits = Vec::new();
+        for range in ranges {
+            let revisions = format!("{range}{excluded}");
+            let list = self.call("rev-list --oneline --ignore-missing --stdin").input(&revisions);
+            let list = list.args(["--not", "--remotes", "--"]).text().await?;
+            commits.extend(list.lines().map(str::to_owned));
+        }
         if commits.is_empty() {
             return Ok(());
         }
@@ -48,13 +59,14 @@ impl Git {
             "pushing the run's work would also publish your unpushed commits in {} ({})",
             self.cwd.display(),
             named.join(", ")
-        )))
+        ))
+        .of_kind(FaultKind::Push))
     }
 }
 
 impl PushTarget<'_> {
-    /// Fails if the push would publish a commit that the user had made before the run `started`.
-    /// `start_head` is the HEAD of the user's own checkout at that time.
+    /// Fails if the push would publish an unpushed commit of the user's. `start_head` is the HEAD
+    /// of the user's own checkout when the run `started`.
     pub async fn refuse_unpushed(
         &self,
         start_head: Option<&str>,
@@ -71,16 +83,36 @@ impl PushTarget<'_> {
         } else if let Some(start) = start_head {
             starts.extend(git.call("merge-base").args([start, &self.head]).optional_text().await?);
         }
-        if starts.is_empty() || git.refuse_unpushed(&starts, &[]).await.is_ok() {
+        let mut ranges = self.commits_between_steps().await?;
+        if !starts.is_empty() {
+            ranges.push(starts.join("\n") + "\n");
+        }
+        if git.refuse_unpushed(&ranges, "").await.is_ok() {
             return Ok(());
         }
         let listed = self.list("refs/heads/*").await?;
-        let tips: Vec<_> = listed.lines().filter_map(|line| line.split('\t').next()).collect();
-        let tips: Vec<_> = tips.into_iter().filter(|tip| !tip.starts_with("ref:")).collect();
+        let tips = listed.lines().filter_map(|line| line.split('\t').next());
+        let on_remote: String =
+            tips.filter(|tip| !tip.starts_with("ref:")).map(|tip| format!("^{tip}\n")).collect();
         let fix = "push them yourself (or `git fetch`, if the remote has them) and resume, or \
                    resume with `--allow-unpushed`";
-        let refused = git.refuse_unpushed(&starts, &tips).await;
+        let refused = git.refuse_unpushed(&ranges, &on_remote).await;
         refused.map_err(|error| error.fix(fix).of_kind(FaultKind::Push))
+    }
+
+    /// The ranges of commits that the user has added in their own checkout during the run.
+    async fn commits_between_steps(&self) -> Result<Vec<String>> {
+        let (checkout, mut ranges) = (self.checkout, Vec::new());
+        let (None, Some(own)) = (checkout.worktree, &checkout.own_changes) else {
+            return Ok(ranges);
+        };
+        for (from, to) in own.history.users_moves(&self.head) {
+            // Git fails if the commit has been pruned, and then the push cannot contain it.
+            let shared = checkout.git.call("merge-base").args([&to, &self.head]).text().await;
+            let from = from.map(|it| format!("^{it}\n")).unwrap_or_default();
+            ranges.extend(shared.ok().map(|to| format!("{to}\n{from}")));
+        }
+        Ok(ranges)
     }
 
     /// The unpushed commits of the user's other git branches that a step has merged into this one.
@@ -89,7 +121,16 @@ impl PushTarget<'_> {
         let of_runs = format!("*/{}", "[0-9a-f]".repeat(self.checkout.run_id().0.len()));
         let list = users.call("rev-list").arg(format!("--min-age={}", started.0 / 1000));
         let list = list.args([&self.branch, &of_runs].map(|it| format!("--exclude={it}")));
-        let unpushed = list.args(["--branches", "--not", "--remotes", "--"]).text().await?;
+        let mut unpushed = list.args(["--branches", "--not", "--remotes", "--"]).text().await?;
+        // No step can move the git branch that the user is on, so its newer commits are theirs too.
+        if self.checkout.worktree.is_some()
+            && let Ok(current) = users.call("symbolic-ref -q HEAD").text().await
+            && !is_run_branch(&current)
+            && let Ok(newer) = users.call("rev-list HEAD --not --remotes --").text().await
+            && !newer.is_empty()
+        {
+            unpushed = format!("{unpushed}\n{newer}");
+        }
         if unpushed.is_empty() {
             return Ok(Vec::new());
         }

@@ -141,6 +141,7 @@ impl<'a> Checkout<'a> {
             return Ok(None);
         }
         let Some(head) = head else { return Ok(None) };
+        self.refuse_to_drop_commits(&head).await?;
         worktree.move_head(&head).await?;
         Ok(Some(format!(
             "a step had moved to {}; the run continues from that commit, on its own branch",

@@ -32,6 +32,7 @@ mod repository_settings;
 mod run_repository;
 mod secret_guard;
 mod secret_search;
+mod set_aside;
 mod snapshot;
 mod snapshot_sync;
 mod stopped_run;

@@ -12,7 +12,7 @@ use crate::model::{Repo, RepoSnapshot, RunId, ScopeId};
 /// The length of a run's id, which is the last component of its git branch's name.
 const RUN_ID_LENGTH: usize = 12;
 
-fn is_run_branch(name: &str) -> bool {
+pub(super) fn is_run_branch(name: &str) -> bool {
     let last = name.rsplit('/').next().unwrap_or_default();
     last.len() == RUN_ID_LENGTH && last.chars().all(|c| c.is_ascii_hexdigit())
 }

@@ -97,7 +97,14 @@ impl Tree {
                     return Err(Error::new(message).of_kind(FaultKind::MergeConflict));
                 }
             }
+            let has_newer_files =
+                self.record.as_ref().is_some_and(|it| it.is_behind) && worktree.path.exists();
             warnings.extend(worktree.make(from.as_ref()).await?);
+            if has_newer_files {
+                warnings.push("the last snapshot lacks the newest edits".to_owned());
+                let fix = format!("copy them to {}, and resume", worktree.path.display());
+                return Err(Error::new(warnings.join("; ")).fix(fix));
+            }
             if own.is_none() {
                 let conflicts = worktree.merge_ignored(needs, from.as_ref()).await?;
                 warnings.extend(

@@ -22,6 +22,8 @@ pub(crate) struct RunFiles {
     workdir: PathBuf,
     /// The absolute paths that still exist, without those in `workspace.scratch`.
     paths: BTreeSet<PathBuf>,
+    /// The same, with those that no longer exist.
+    written: BTreeSet<PathBuf>,
     scratch: Gitignore,
 }
 
@@ -32,6 +34,7 @@ pub(crate) struct UnsavedWork {
     with_secrets: Vec<PathBuf>,
     outside: Vec<PathBuf>,
     uncommitted: Vec<PathBuf>,
+    set_aside: Vec<PathBuf>,
     in_submodules: Vec<PathBuf>,
     /// The submodules whose HEAD exists nowhere else.
     submodule_commits: Vec<PathBuf>,
@@ -52,9 +55,17 @@ impl RunFiles {
             let _ = patterns.add_line(None, pattern.strip_prefix("./").unwrap_or(pattern));
         }
         let scratch = patterns.build().unwrap_or_else(|_| Gitignore::empty());
-        let mut files = Self { workdir: workdir.to_owned(), paths: BTreeSet::new(), scratch };
+        let mut files = Self {
+            workdir: workdir.to_owned(),
+            paths: BTreeSet::new(),
+            written: BTreeSet::new(),
+            scratch,
+        };
         for name in written {
             let path = workdir.join(name);
+            if !files.is_scratch(&path) {
+                files.written.insert(path.clone());
+            }
             let real = path.parent().and_then(|it| it.canonicalize().ok()).zip(path.file_name());
             if let Some(path) = real.map(|(folder, name)| folder.join(name))
                 && path.symlink_metadata().is_ok()
@@ -112,12 +123,13 @@ impl UnsavedWork {
     }
 
     /// Each kind of work that fails a run, with the ways to save it.
-    fn kinds(&self) -> [(&[PathBuf], &'static str); 6] {
+    fn kinds(&self) -> [(&[PathBuf], &'static str); 7] {
         [
             (&self.ignored, "ignored by git: `git add -f` it, or change .gitignore"),
             (&self.with_secrets, "left out for holding a secret: take the secret out"),
             (&self.outside, "outside every repository: move it into one"),
             (&self.uncommitted, "not committed: commit it, as a `commit` node would"),
+            (&self.set_aside, "in a stash or on another git branch: bring it back, or drop that"),
             (&self.in_submodules, "in a submodule: commit it there, and push that commit"),
             (&self.submodule_commits, "a submodule's commit that no remote has: push it"),
         ]
@@ -167,6 +179,13 @@ impl Checkout<'_> {
         let staged = self.git.call("diff --cached --name-only --no-renames").paths().await?;
         let staged = staged.iter().map(|path| self.root().join(path));
         found.uncommitted.extend(staged.filter(|it| run.paths.contains(it) && !is_env_file(it)));
+        Ok(())
+    }
+
+    /// Adds the written files whose changes are only in a stash or on another git branch.
+    pub async fn find_set_aside(&self, run: &RunFiles, found: &mut UnsavedWork) -> Result<()> {
+        let files = self.files_set_aside().await?.into_iter().map(|path| self.root().join(path));
+        found.set_aside.extend(files.filter(|it| run.written.contains(it)));
         Ok(())
     }
 

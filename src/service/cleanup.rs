@@ -211,6 +211,14 @@ impl Cleaner<'_> {
             Err(StoreError::Damaged(_)) => return self.clean_damaged(request, cleaned).await,
             Err(error) => return Err(error.to_string()),
         };
+        let git = git_for(run, &state);
+        let layout = state.setup.layout().cloned();
+        let workspace =
+            layout.map(|layout| Workspace::open(run, layout, git.clone(), state.trees.clone()));
+        // A crash leaves them, and `resume` copies them again.
+        if let Some(workspace) = workspace.as_ref().filter(|_| !request.dry_run) {
+            workspace.remove_credentials();
+        }
         let status = state.stop.as_ref().map_or(RunStatus::Interrupted, |stop| stop.status);
         let is_old = request.older_than.is_some_and(|age| now().since(state.latest_time()) >= age);
         if !(state.has_ended() || (is_old && request.force)) {
@@ -225,10 +233,6 @@ impl Cleaner<'_> {
                 Ok(())
             };
         }
-        let git = git_for(run, &state);
-        let layout = state.setup.layout().cloned();
-        let workspace =
-            layout.map(|layout| Workspace::open(run, layout, git.clone(), state.trees.clone()));
         let is_on_disk = workspace.as_ref().is_some_and(Workspace::is_on_disk);
         let describe = |error: git::Error| error.to_string();
         if let Some(workspace) = &workspace

@@ -7,6 +7,7 @@ use super::{Error, RequestOptions, Service, WorkspaceOptions};
 use crate::model::{AddressedAnswer, RunId};
 use crate::runtime::{Finished, ForkOptions, Options, Run};
 
+#[derive(Clone)]
 pub(crate) enum PipelineSource {
     /// The path of a DOT file, or the name of a built-in pipeline.
     Path(PathBuf),
@@ -14,6 +15,7 @@ pub(crate) enum PipelineSource {
     Text(String),
 }
 
+#[derive(Clone)]
 pub(crate) struct StartRequest {
     pub pipeline: PipelineSource,
     /// Calls no model and runs no command.

@@ -336,3 +336,14 @@ fn the_repository_of_a_run_that_never_began_goes_once_it_cannot_be_starting() {
     project.sh("rm -r ~/home/runs/*; orchestra cleanup");
     assert_eq!(project.sh("ls ~/home/git"), format!("{}\nstarting", ran.id()));
 }
+
+#[test]
+fn the_credentials_that_a_crash_left_go_although_the_run_stays() {
+    let project = doing("kill -9 $(cat ~/pid)");
+    project.sh("git config http.extraHeader 'Authorization: made-up'");
+    project.sh("sh -c 'echo $$ > ~/pid; exec orchestra run p.dot' || true");
+    assert_eq!(project.sh("find ~/home/git -name '*.credentials' -perm 600 | grep -c ."), "1");
+    project.orchestra("cleanup").exits(0);
+    assert_eq!(project.sh("find ~/home/git -name '*.credentials'"), "");
+    assert_eq!(project.sh("ls ~/home/worktrees | grep -c ."), "1");
+}

@@ -93,3 +93,46 @@ fn a_step_cannot_publish_them_by_merging_the_users_branch() {
     project.run().fails_at("pr", "push").says("Private");
     assert_eq!(published(&project), "Start");
 }
+
+const WAIT: &str = r#"wait [type=tool, script="test -e ready"]"#;
+const USER_COMMITS: &str = "touch ready; git add ready; git commit -qm Diary";
+
+#[test]
+fn a_commit_that_the_user_makes_in_the_current_folder_during_the_run_is_not_published() {
+    let rest = "save [type=commit, message=Work]; pr [type=pull_request]
+        start -> work -> save -> wait -> pr -> exit";
+    for work in [COMMAND, AGENT] {
+        let (project, _forge) = ahead(&[work, WAIT, rest], json!({}));
+        project.sh("git reset -q origin/main; git switch -qc topic");
+        let arguments = if work == AGENT { SCRIPTED } else { "run p.dot --json" };
+        project.orchestra(arguments).fails_at("wait", "exit_code");
+        project.sh(USER_COMMITS);
+        project.resume().fails_at("pr", "push").says("Diary)");
+        assert_eq!(published(&project), "Start");
+        project.orchestra("resume last --json --allow-unpushed").succeeds();
+        assert_eq!(published(&project), "Diary Work Start");
+    }
+}
+
+#[test]
+fn a_step_cannot_publish_a_later_commit_by_merging_the_users_branch() {
+    let work = r#"work [type=tool, script="git merge -q main; test -e ready"]"#;
+    let (project, _forge) = ahead(&["workspace=worktree", work, PULL_REQUEST], json!({}));
+    project.sh("git push -q origin main");
+    project.run().fails_at("work", "exit_code");
+    project.sh(&format!("export GIT_COMMITTER_DATE='@4000000000 +0000'; {USER_COMMITS}"));
+    project.resume().fails_at("pr", "push").says("Diary");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn on_a_terminal_it_asks_before_the_run_starts() {
+    let (project, _forge) = ahead(&["workspace=worktree", AGENT, PULL_REQUEST], json!({}));
+    for (answer, code, commits) in [("\r", 2, "Start"), ("y\r", 0, "Work Private Start")] {
+        let terminal = crate::support::pty::Pty::start(&project, "xterm", SCRIPTED);
+        terminal.wait_for_prompt("Let the run publish them?");
+        terminal.types(answer);
+        terminal.finish().exits(code);
+        assert_eq!(published(&project), commits);
+    }
+}

@@ -254,3 +254,60 @@ fn an_edit_that_a_cli_agent_reports_counts_as_written() {
         .fails_at("exit", "unsaved_work")
         .says("lack lib/tax (");
 }
+
+#[test]
+fn a_written_file_in_a_stash_or_on_another_branch_is_unsaved() {
+    let on_branch = "git switch -qc idea && git add . && git commit -qm Idea && git switch -q -";
+    let under_another = "git stash -qu && touch junk && git stash -qu";
+    for (command, way_out) in
+        [(under_another, "git stash pop -q 'stash@{1}'"), (on_branch, "git merge -q idea")]
+    {
+        let project = in_a_worktree(ONE_AGENT);
+        let ran = run(&project, &[write("src/tax"), shell(command)]);
+        ran.fails_at("exit", "unsaved_work").says("src/tax (in a stash or on another git branch");
+        project.sh(&format!("cd '{}' && {way_out}", ran.worktree().display()));
+        assert_eq!(files_on_branch(&project, project.resume().succeeds()), "src/tax");
+    }
+}
+
+#[test]
+fn a_stashed_attempt_at_a_file_that_was_written_again_is_not_unsaved() {
+    let project = in_a_worktree(ONE_AGENT);
+    let ran = run(&project, &[write("tax"), shell("git stash -qu && echo better > tax")]);
+    assert_eq!(files_on_branch(&project, ran.succeeds()), "tax");
+}
+
+const TWO_COMMITS: &str = "for f in one two; do echo $f > $f; git add $f; git commit -qm $f; done";
+
+#[test]
+fn the_branch_does_not_follow_a_head_that_has_left_its_commits() {
+    let endings = [
+        ("git checkout -q main", "away from the commits", "git switch -q -"),
+        ("git checkout -q HEAD~", "that change two", "git switch -q -"),
+        ("git rebase -q --exec false main", "unfinished", "git rebase --abort"),
+    ];
+    for (command, words, way_out) in endings {
+        let project = in_a_worktree(ONE_AGENT);
+        let ran = run(&project, &[shell(TWO_COMMITS), shell(command)]);
+        ran.fails_at("exit", "unsaved_work").says(words);
+        assert_eq!(files_on_branch(&project, &ran), "one two");
+        project.sh(&format!("cd '{}' && {way_out}", ran.worktree().display()));
+        assert_eq!(files_on_branch(&project, project.resume().succeeds()), "one two");
+    }
+}
+
+#[test]
+fn the_branch_follows_a_head_that_has_rewritten_its_commits() {
+    let project = in_a_worktree(ONE_AGENT);
+    let amend = "git switch -qc tidy && echo 2 > two && git commit -qa --amend -m Tidy";
+    let ran = run(&project, &[shell(TWO_COMMITS), shell(amend)]);
+    assert_eq!(project.committed(ran.succeeds(), "two"), "2");
+}
+
+#[test]
+fn edits_after_a_step_has_deleted_its_git_folder_stop_the_run() {
+    let project = in_a_worktree(ONE_AGENT);
+    let ran = run(&project, &[shell(r#"rm -rf "$(git rev-parse --git-dir)"; echo late > late"#)]);
+    ran.fails_at("exit", "workspace").says("lacks the newest edits");
+    assert_eq!(project.sh("cat ~/home/worktrees/*.kept-*/late"), "late");
+}

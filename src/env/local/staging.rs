@@ -42,6 +42,10 @@ impl LocalEnvironment {
             if pending.handler == NodeType::PullRequest && lock.tree().is_none() {
                 checkout.find_uncommitted(&files, &mut unsaved).await?;
             }
+            // After a `commit` node, a later step may still bring such work back.
+            if is_exit || pending.handler == NodeType::PullRequest {
+                checkout.find_set_aside(&files, &mut unsaved).await?;
+            }
             staged.push(Staged { checkout, has_changes });
         }
         if is_exit && let Some(workspace) = &self.repos.workspace {
@@ -91,14 +95,14 @@ impl LocalEnvironment {
         Ok(Some(recorder.history(own_work.since).await?))
     }
 
-    /// Runs a step. In a run that commits in the user's checkout without snapshots, also records
-    /// what the step changes.
+    /// Runs a step. In a run without snapshots that commits in the user's checkout or pushes from
+    /// it, also records what the step changes.
     pub(super) async fn recording_changes<T>(
         &self,
         step: &Step<'_>,
         work: impl Future<Output = Result<T, StepError>>,
     ) -> Result<T, StepError> {
-        use NodeType::{Codergen, Commit, Custom, Start, Tool};
+        use NodeType::{Codergen, Commit, Custom, PullRequest, Start, Tool};
         let RunContext { pipeline, workdir, home, driver, .. } = step.run_context;
         let (pending, repos) = (step.pending, &self.repos);
         let is_recorded = repos.workspace.is_none()
@@ -107,7 +111,9 @@ impl LocalEnvironment {
                     !(self.ignores_files || pending.settings.simulate)
                         && !ChangeRecorder::has_started(home, &driver.run)
                         && pending.id.scope == ScopeId::ROOT
-                        && pipeline.all_nodes().any(|(_, node)| node.node_type() == Commit)
+                        && pipeline
+                            .all_nodes()
+                            .any(|(_, node)| matches!(node.node_type(), Commit | PullRequest))
                 }
                 Tool | Codergen | Commit | Custom => ChangeRecorder::has_started(home, &driver.run),
                 _ => false,

@@ -16,8 +16,9 @@ const FILE_CLOCK_LAG_MS: i64 = 10;
 /// A period in which the run's steps changed the files. The user's edits fall between periods.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Period {
-    /// The HEAD at the start.
+    /// The HEAD at the start and at the end.
     pub head: Option<String>,
+    pub head_after: Option<String>,
     /// The index at the start, as a git tree.
     pub staged: Option<String>,
     /// The files at the start and at the end, as git trees.
@@ -128,6 +129,20 @@ impl ChangeHistory {
             differences.push(Difference { path: source.clone(), source, before, after });
         }
         Ok(differences)
+    }
+
+    /// Each move of HEAD that was not a step's, as the commits before and after it. `head` is where
+    /// HEAD is now.
+    pub(in crate::git) fn users_moves(&self, head: &str) -> Vec<(Option<String>, String)> {
+        let (mut moves, mut last) =
+            (Vec::new(), self.periods.first().and_then(|it| it.head.clone()));
+        for period in self.periods.iter().filter(|it| it.shared_until.is_none()) {
+            moves.extend(period.head.clone().map(|to| (last, to)));
+            last = period.head_after.clone();
+        }
+        moves.push((last, head.to_owned()));
+        moves.retain(|(from, to)| from.as_ref() != Some(to));
+        moves
     }
 
     /// The files that were there when the run started, without the ignored ones.

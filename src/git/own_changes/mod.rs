@@ -24,7 +24,7 @@ use history::{ChangedFile, Original, Period, has_changed_since};
 use separate::{EditSeparator, Separation};
 
 pub(super) struct OwnChanges {
-    history: ChangeHistory,
+    pub history: ChangeHistory,
     /// Git with the checkout's real index.
     real: Git,
     /// The temporary index.
@@ -66,7 +66,8 @@ impl Tree {
         let periods = periods.iter().filter_map(|period| {
             let (before, after) = (period.before.get(name)?, period.after.get(name)?);
             Some(Period {
-                head: Some(before.head.clone()),
+                head: Some(before.head.clone()).filter(|it| !it.is_empty()),
+                head_after: Some(after.head.clone()).filter(|it| !it.is_empty()),
                 staged: before.staged.clone(),
                 before: before.files.clone(),
                 after: after.files.clone(),

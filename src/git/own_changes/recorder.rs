@@ -63,12 +63,15 @@ impl<'a> ChangeRecorder<'a> {
     pub async fn end_period(&self) -> Result<()> {
         let Some(mut log) = self.read() else { return Ok(()) };
         let Some(open) = log.open.take() else { return Ok(()) };
-        let after = self.scan().await?.after;
+        let Period { after, head_after, .. } = self.scan().await?;
         match log.ended.last_mut() {
-            Some(last) if last.after == open.before && last.shared_until.is_none() => {
-                last.after = after
+            Some(last)
+                if (&last.after, &last.head_after) == (&open.before, &open.head)
+                    && last.shared_until.is_none() =>
+            {
+                (last.after, last.head_after) = (after, head_after)
             }
-            _ => log.ended.push(Period { after, ..open }),
+            _ => log.ended.push(Period { after, head_after, ..open }),
         }
         self.write(&log)
     }
@@ -79,7 +82,11 @@ impl<'a> ChangeRecorder<'a> {
         let (now, objects) = (self.scan().await?, self.private_git().await?);
         let periods = match self.read() {
             Some(PeriodLog { mut ended, open }) => {
-                ended.extend(open.map(|open| Period { after: now.after, ..open }));
+                ended.extend(open.map(|open| Period {
+                    after: now.after,
+                    head_after: now.head,
+                    ..open
+                }));
                 ended
             }
             None => {
@@ -121,7 +128,15 @@ impl<'a> ChangeRecorder<'a> {
         let unmerged = git.call("diff --cached --name-only --diff-filter=U").paths().await?;
         git.remove_entries(&unmerged).await?;
         let files = git.call("write-tree").text().await?;
-        Ok(Period { head, staged, before: files.clone(), after: files, shared_until: None })
+        let head_after = head.clone();
+        Ok(Period {
+            head,
+            head_after,
+            staged,
+            before: files.clone(),
+            after: files,
+            shared_until: None,
+        })
     }
 
     fn read(&self) -> Option<PeriodLog> {
