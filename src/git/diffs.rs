@@ -15,9 +15,11 @@ impl Tree {
             let Some(saved) = self.record.as_ref().and_then(|it| it.latest.get(&repo.name)) else {
                 continue;
             };
+            // The files in a fork of the user's folder include their own uncommitted work.
+            let work = if repo.has_exact_snapshots { &saved.head } else { &saved.files };
             let stat = shared
                 .call("diff --no-ext-diff --stat=70,50,12")
-                .args([&repo.base, &saved.files])
+                .args([&repo.base, work])
                 .text()
                 .await?;
             if !stat.is_empty() {

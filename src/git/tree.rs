@@ -16,7 +16,7 @@ const FRESH_SNAPSHOT_AGE: Duration = Duration::from_millis(100);
 
 pub(crate) struct Tree {
     id: ScopeId,
-    layout: Arc<WorkspaceLayout>,
+    pub(super) layout: Arc<WorkspaceLayout>,
     pub(super) worktrees: Vec<Worktree>,
     /// The tree's snapshots, as recorded in the log or about to be.
     pub(super) record: Option<TreeRecord>,

@@ -5,7 +5,7 @@
 
 use super::State;
 use super::scope_state::{Attempt, ScopeState};
-use crate::model::{Event, NodeType, ScopeId, Snapshot, StepId, Timestamp};
+use crate::model::{Event, NodeType, RunStatus, ScopeId, Snapshot, StepId, Timestamp};
 
 /// A step that would run again on a tree that may hold part of its work.
 pub(crate) struct HalfDone {
@@ -21,6 +21,8 @@ pub(crate) struct InterruptedStep {
     pub pipeline: String,
     /// The step was in a command or a tool call.
     pub repeats_a_call: bool,
+    /// The last snapshot with none of that call's work, if a later one has been taken.
+    pub before: Option<Snapshot>,
 }
 
 /// The scope's attempt, if it is in a command or a tool call, which `resume` repeats from its
@@ -42,9 +44,11 @@ impl State {
             // clean.
             Event::Snapshot { tree, by: Some(by), .. } => {
                 let Some(record) = self.trees.get(tree) else { return };
+                // A step's own snapshot is followed by its end, unless the step was cancelled.
+                let is_user_folder = self.setup.in_place.is_some() && *tree == ScopeId::ROOT;
                 let mut caught = Vec::new();
                 for (scope, scope_state) in self.active() {
-                    if scope != by.scope
+                    if (scope != by.scope || is_user_folder)
                         && scope_state.location.tree() == *tree
                         && let Some(attempt) = repeated_attempt(scope_state)
                         && attempt.not_before.is_none_or(|start| start <= time)
@@ -63,16 +67,22 @@ impl State {
         }
     }
 
-    /// The steps that a crash interrupted in the run's own tree.
+    /// The steps in the run's own tree that a crash interrupted, or that were cancelled with a call's
+    /// edits half done.
     pub fn interrupted_steps(&self) -> Vec<InterruptedStep> {
-        let active = self.active().map(|(_, scope_state)| scope_state);
-        let in_root = active.filter(|it| self.has_crashed() && it.location.tree() == ScopeId::ROOT);
-        let steps = in_root.filter_map(|scope_state| {
+        let is_cancelled = self.stop.as_ref().is_some_and(|it| it.status == RunStatus::Cancelled);
+        let in_root = self.active().filter(|(_, it)| it.location.tree() == ScopeId::ROOT);
+        let steps = in_root.filter_map(|(scope, scope_state)| {
+            let before = self.last_clean_snapshots.get(&scope).cloned();
+            if !(self.has_crashed() || (is_cancelled && before.is_some())) {
+                return None;
+            }
             let attempt = scope_state.attempt().filter(|it| it.question.is_none())?;
             scope_state.group.is_none().then(|| InterruptedStep {
                 step: attempt.started.step.clone(),
                 pipeline: scope_state.location.pipeline.to_string(),
                 repeats_a_call: repeated_attempt(scope_state).is_some(),
+                before,
             })
         });
         steps.collect()

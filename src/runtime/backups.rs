@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::config::{BadInput, Keys};
-use crate::git::{self, Backup, Git};
+use crate::git::{self, Backup, FolderUse, Git};
 use crate::machine::State;
-use crate::model::{Event, EventRecord, Repo, RunId};
+use crate::model::{Event, EventRecord, Repo, RunId, ScopeId};
 use crate::runtime::wiring::PreparedRun;
 use crate::runtime::workspace_setup::{discard, resolve_links};
 use crate::runtime::{Engine, Observer};
@@ -46,10 +46,19 @@ pub(super) async fn take(
     if let Some(workspace) = workspace {
         workspace.note_interrupted_changes(&folder).await?;
     }
-    let taken = tokio::task::spawn_blocking(move || Backup::take(&folder, &layout, next_turn));
+    let taken = tokio::task::spawn_blocking(move || -> git::Result<_> {
+        Ok((Backup::take(&folder, &layout, next_turn)?, FolderUse::begin(&folder, &layout)?))
+    });
     match taken.await.unwrap_or_else(|error| Err(git::Error::new(error.to_string()))) {
-        Ok(backup) => {
-            prepared.observers.push(Arc::new(BackupObserver(Mutex::new(backup))));
+        Ok((backup, folder_use)) => {
+            prepared.notices.extend(folder_use.others.iter().map(|other| {
+                format!(
+                    "run {other} is working in this folder too, so their edits will mix; \
+                     `--workspace worktree` keeps runs apart"
+                )
+            }));
+            let observer = BackupObserver { backup: Mutex::new(backup), _folder_use: folder_use };
+            prepared.observers.push(Arc::new(observer));
             Ok(())
         }
         Err(error) => {
@@ -64,14 +73,19 @@ pub(super) async fn take(
 }
 
 /// The driver calls an observer before it lets any step act, so each state belongs to its turn.
-struct BackupObserver(Mutex<Backup>);
+struct BackupObserver {
+    backup: Mutex<Backup>,
+    _folder_use: FolderUse,
+}
 
 impl Observer for BackupObserver {
     fn recorded(&self, records: &[EventRecord], _: &State) {
         let (mut turn, mut has_worked, mut is_last) = (None, false, false);
         for EventRecord { seq, event, .. } in records {
             match event {
-                Event::Snapshot { by, .. } => has_worked |= by.is_some(),
+                Event::Snapshot { tree, by, .. } => {
+                    has_worked |= *tree == ScopeId::ROOT && by.is_some()
+                }
                 Event::Merged(_) => has_worked = true,
                 Event::RunStopped(_) => is_last = true,
                 Event::TurnBegun { .. }
@@ -82,7 +96,7 @@ impl Observer for BackupObserver {
             }
             turn.get_or_insert(*seq);
         }
-        let mut backup = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut backup = self.backup.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(turn) = turn
             && let Err(error) = backup.record_changes(turn, has_worked, is_last)
         {

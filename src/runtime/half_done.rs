@@ -61,7 +61,8 @@ async fn ask_about_user_folder(
         return Ok(());
     };
     let (config, mut names) = (config_of(&state.settings)?, Vec::new());
-    for interrupted in state.interrupted_steps() {
+    let steps = state.interrupted_steps();
+    for interrupted in &steps {
         // The log does not show all that a CLI agent or a custom backend was doing.
         let node = pipeline.part(&interrupted.pipeline).node(interrupted.step.node.as_str());
         let kind = node
@@ -77,7 +78,7 @@ async fn ask_about_user_folder(
         return Ok(());
     }
     let caught = state.half_done_steps().into_iter().find(|it| it.tree == ScopeId::ROOT);
-    let before = caught.as_ref().map_or(&record.latest, |it| &it.before);
+    let before = steps.iter().find_map(|it| it.before.as_ref()).unwrap_or(&record.latest);
     let changes = match changes_since(run, state, ScopeId::ROOT, before).await {
         Some(files) if files.is_empty() && caught.is_none() => return Ok(()),
         Some(files) if !files.is_empty() => {
@@ -89,7 +90,7 @@ async fn ask_about_user_folder(
         _ => String::new(),
     };
     let message = format!(
-        "the crash interrupted {}, which may be half done, so running it again could apply an edit \
+        "{} was interrupted and may be half done, so running it again could apply an edit \
          twice{changes}",
         text::one_line(&names.join(", "), MAX_LIST_CHARS)
     );

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use crate::config::BadInput;
-use crate::git::{LoggedSnapshot, UndoPlan, UndoRecord, Undone, Workspace};
+use crate::git::{LoggedSnapshot, UndoPlan, UndoRecord, Undone, Workspace, overlapping_runs};
 use crate::model::{Event, RunId, ScopeId};
 use crate::report::ForkPositionFinder;
 use crate::runtime::backups::{private_folder, revert_after_crashes, revert_and_report};
@@ -68,6 +68,15 @@ pub(crate) async fn undo(
     if let Some(gone) = layout.repos.iter().find(|repo| !repo.git_dir.is_dir()) {
         let message = format!("the run's repository {} is gone", gone.git_dir.display());
         return Err(BadInput::new(message, "put it back").into());
+    }
+    let others = overlapping_runs(&private_folder(engine, &run));
+    if !others.is_empty() && !force {
+        let message = format!(
+            "nothing was undone, because run {run} shared its folder with run {}, whose work could be \
+             taken back too",
+            others.join(", ")
+        );
+        return Err(BadInput::new(message, "--force goes ahead, and saves what it replaces").into());
     }
     // A fork shares the turns of its parent, but its tree begins as it was at the last of those.
     let first_turn = state.origin.as_ref().map_or(0, |(origin, _)| origin.at);

@@ -309,3 +309,22 @@ fn cleanup_removes_the_snapshots_and_nothing_of_the_users() {
     assert_eq!(project.sh("ls $ORCHESTRA_HOME/git"), "");
     assert_eq!(project.sh(describe), before);
 }
+
+#[test]
+fn after_ctrl_c_resume_asks_only_if_the_command_had_changed_files() {
+    for (command, code, table) in [("echo row >> table", 3, "head\nrow\n"), ("true", 0, "head\n")] {
+        let project = agent_then(&format!("{command}; {HANG}")).file("table", "head\n");
+        let running = project.spawn(script(&project, &["touch made"]));
+        project.process_in("../.cache/pid");
+        running.end_with(Signal::INT).has_status("cancelled");
+        project.resume().exits(code);
+        assert_eq!(project.read("table"), table);
+    }
+}
+
+#[test]
+fn a_forks_summary_lists_only_what_its_git_branch_holds() {
+    let project = agent_then("true").in_git().file("draft", "mine\n");
+    run(&project, &["touch made"]).succeeds();
+    project.orchestra("fork last --at a").exits(0).says("made |").says("1 file changed");
+}

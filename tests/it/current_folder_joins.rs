@@ -196,3 +196,75 @@ fn many_trees_can_take_the_same_snapshot_at_once() {
     assert!(project.turns("snapshot_failed").is_empty());
     assert_eq!(project.sh("ls made.* | wc -l"), "12");
 }
+
+#[test]
+fn copied_dependencies_run_the_code_of_their_own_tree() {
+    // A sparse file makes the second environment too large to copy.
+    for size in ["1", "2000000000"] {
+        let project = two_agents("join -> exit").file(".gitignore", ".venv\nnode_modules\n");
+        project.sh(&format!(
+            r#"here=$(pwd -P); packages=.venv/lib/python3/site-packages
+            mkdir -p .venv/bin $packages/big node_modules/@shop src; touch .venv/pyvenv.cfg
+            echo old > src/code; printf '%s\n' "$here/src" "$here-2" "/x$here" > $packages/shop.pth
+            printf '#!/bin/sh\ncat %s/src/code\n' "$here" > .venv/bin/shop; chmod +x .venv/bin/shop
+            ln -s "$here/src" node_modules/absolute; ln -s ../../src node_modules/@shop/relative
+            for big in $packages/big node_modules; do dd of=$big/data bs=1 seek={size} count=0; done"#
+        ));
+        let paths = ".venv/lib/python3/site-packages/shop.pth";
+        let look = format!(
+            r#"echo new > src/code; tail -2 {paths} > others; .venv/bin/shop > seen
+            cat "$(head -1 {paths})/code" node_modules/{{absolute,@shop/relative}}/code >> seen"#
+        );
+        run(&project, runs(&look), runs("true")).succeeds();
+        assert_eq!(project.read("seen"), "new\n".repeat(4));
+        assert_eq!(project.sh("cat others"), project.sh(&format!("tail -2 {paths}")));
+    }
+}
+
+#[test]
+fn what_an_isolated_agent_puts_aside_in_git_reaches_the_users_repository() {
+    let project = two_agents("join -> exit").in_git().file("draft", "mine\n");
+    project.sh("git config user.name User; git config user.email user@localhost; git branch old");
+    let aside = "git checkout -qb idea; touch b; git add b; git commit -qm Idea; git tag v1
+        git checkout -q --detach HEAD~; git branch -D old";
+    run(&project, runs("git stash -u"), runs(aside)).succeeds();
+    assert_eq!(project.sh("git show stash^3:draft; git log -1 --format=%s v1"), "mine\nIdea");
+    assert_eq!(project.sh("git branch"), "idea\n* main\n  old");
+    project.undo("");
+    assert_eq!(project.sh("cat draft; git stash list; git tag; git branch"), "mine\n* main\n  old");
+}
+
+#[test]
+fn an_isolated_agents_commit_in_a_submodule_reaches_the_users() {
+    let project = two_agents("join -> exit").in_git();
+    project.sh("git config --global user.name User; git config --global user.email user@localhost
+        git init -q ../lib; git -C ../lib commit -q --allow-empty -m First
+        git -c protocol.file.allow=always submodule -q add ../lib; git commit -qm Lib");
+    let a = runs("cd lib; touch f; git add f; git commit -qm Second; cd ..; git commit -qam Newer");
+    run(&project, a, runs("true")).succeeds();
+    assert_eq!(project.sh("git status -s; git -C lib log --format=%s"), "Second\nFirst");
+    project.undo("");
+    assert_eq!(project.sh("git status -s; git -C lib log --format=%s"), "First");
+}
+
+#[test]
+fn two_commands_edits_to_an_env_file_are_merged() {
+    let project = two_agents("join -> exit").file(".env", "A=1\nB=1\nC=1\n");
+    let sets = |name| runs(&format!("sed s/{name}=1/{name}=2/ .env > new; mv new .env"));
+    run(&project, sets("A"), sets("C")).succeeds();
+    assert_eq!(project.read(".env"), "A=2\nB=1\nC=2\n");
+}
+
+#[test]
+fn undo_keeps_what_the_user_committed_while_isolated_agents_worked() {
+    let project = two_agents("join -> exit").in_git();
+    project.sh("git config user.name User; git config user.email user@localhost");
+    let wait = "touch ~/.cache/began; until [ -e ~/.cache/go ]; do sleep 0.05; done";
+    let a = runs(&format!("{wait}; touch a; git add a; git commit -qm Agent"));
+    let running = project.spawn(script(&project, a, runs("true")));
+    wait_until("the agent", || project.path("../.cache/began").exists());
+    project.sh("git checkout -qb mine; git commit -q --allow-empty -m Mine; touch ~/.cache/go");
+    running.finish().succeeds();
+    project.undo("");
+    assert_eq!(project.sh("git branch --show-current; git log --format=%s"), "mine\nMine\nStart");
+}

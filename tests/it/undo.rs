@@ -271,3 +271,54 @@ fn a_run_in_a_worktree_is_undone_there_and_on_its_git_branch() {
     project.undo(&format!("--at {last_turn}"));
     assert_eq!(project.committed(&ran, "f"), "agent");
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn what_the_user_does_while_a_gate_asks_on_the_terminal_stays() {
+    let project = Project::with(GATE).file("f", "old\n");
+    let nodes = json!({"a": doing(&["echo a > f"]), "b": "Done."});
+    project.write("../script.yaml", json!({"nodes": nodes}).to_string());
+    let arguments = "run p.dot --script ../script.yaml";
+    let terminal = crate::support::pty::Pty::start(&project, "xterm", arguments);
+    terminal.wait_for_prompt("More?");
+    project.write("diary", "mine\n");
+    std::thread::sleep(std::time::Duration::from_millis(200));
+    terminal.types("Yes\r");
+    terminal.finish().exits(0);
+    project.undo("");
+    assert_eq!(project.sh("cat f diary"), "old\nmine");
+}
+
+#[test]
+fn two_runs_at_once_are_warned_about_and_undone_only_by_force() {
+    let project = plain_folder();
+    let wait = "echo $$ > pid; until [ -e second ]; do sleep 0.05; done";
+    let running = project.spawn_scripted(json!({"a": doing(&[wait])}));
+    project.process_in("pid");
+    let (second, first) = (project.agent_runs(&["touch second"]), running.finish());
+    second.succeeds().says(&format!("run {} is working in this folder", first.id()));
+    project.orchestra(&format!("undo {}", first.id())).exits(2).says(second.id());
+    assert!(project.path("second").exists());
+    project.orchestra(&format!("undo {} --force", first.id())).exits(0);
+
+    project.agent_runs(&["touch third"]).succeeds();
+    assert_eq!(project.undo("").json["removed"], json!(["third"]));
+}
+
+#[test]
+fn a_folder_that_the_user_has_moved_is_not_made_again_in_part() {
+    let project = plain_folder();
+    let id = project.agent_runs(&["rm -f g"]).id().to_owned();
+    let undo = format!("'{}' undo {id}", env!("CARGO_BIN_EXE_orchestra"));
+    let moved = project.bash(&format!("cd ..; mv my-project moved; {undo}"));
+    moved.exits(2).says("has been moved");
+    assert!(!project.path("").exists());
+}
+
+#[test]
+fn a_project_that_is_its_own_virtual_environment_comes_back() {
+    let project = plain_folder().file("app/pyvenv.cfg", "").file("app/main.py", "mine\n");
+    project.agent_runs(&["rm -r app"]).succeeds();
+    project.undo("");
+    assert_eq!(project.read("app/main.py"), "mine\n");
+}

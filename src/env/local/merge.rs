@@ -30,6 +30,9 @@ impl LocalEnvironment {
         }
         // Some conflicts, such as those in binary files, cannot be shown by markers in the file.
         let mut unmarked = tree.merge(&sources).await?;
+        for message in tree.bring_side_work(&sources).await {
+            driver.record(Event::Warned { step: step.clone(), message });
+        }
         let marked = if has_had_conflicts || !unmarked.is_empty() {
             tree.files_with_markers().await?
         } else {

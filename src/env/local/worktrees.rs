@@ -167,7 +167,9 @@ impl LocalEnvironment {
         let (Some(tree), None) = (self.tree(step), self.repos.worktrees()) else { return true };
         let node = step.node;
         let has_saved_all = step.pending.handler == NodeType::Codergen
-            && result.as_ref().is_ok_and(|it| it.outcome.status.passes())
+            && result.as_ref().is_ok_and(|it| {
+                it.outcome.fault.as_ref().is_none_or(|fault| fault.kind == FaultKind::Reported)
+            })
             && [&node.history, &node.creates, &node.must_write].iter().all(|it| it.is_none())
             && node.agent.hooks.pre.is_none();
         !has_saved_all && tree.lock().await.is_recorded()
@@ -185,7 +187,15 @@ impl LocalEnvironment {
         {
             step.warn(error.to_string());
         }
-        step.driver().snapshot(self.tree(step).as_ref(), &step.pending.id).await;
+        let tree = self.tree(step);
+        // What changes in the user's folder while a step only waits is the user's work.
+        if matches!(step.pending.handler, NodeType::Human | NodeType::Wait)
+            && let Some(shared) = &tree
+            && shared.lock().await.is_user_folder()
+        {
+            return step.driver().snapshot_user_edits(tree.as_ref()).await;
+        }
+        step.driver().snapshot(tree.as_ref(), &step.pending.id).await;
     }
 
     /// Pushes the new commits of each repository that has `push: on_checkpoint`.

@@ -50,7 +50,7 @@ impl Worktree {
     }
 
     /// Git for the repository that the worktree's own HEAD and index are in.
-    fn own_git(&self) -> Option<Git> {
+    pub(super) fn own_git(&self) -> Option<Git> {
         if !self.is_user_folder() {
             return self.git().ok();
         }
@@ -129,19 +129,26 @@ impl Worktree {
     }
 
     /// Brings the commits of parallel branches onto the user's git branch, where they would be
-    /// without isolation. What the user has staged in other files stays staged.
+    /// without isolation.
     pub async fn move_user_head(&self, old: &str, new: &str) -> Result<()> {
         let Some(user) = self.own_git().filter(|_| old != new) else { return Ok(()) };
         user.fetch_objects(&self.repo.git_dir, &[new]).await?;
         self.shared.publish_lfs_objects(&self.repo, &[new]).await?;
-        let changed = self.shared.call("diff-tree -r -z --name-only --no-renames");
+        user.move_head_and_index(old, new).await
+    }
+}
+
+impl Git {
+    /// Changes no file. What is staged in other files than those of the commits stays staged.
+    pub(super) async fn move_head_and_index(&self, old: &str, new: &str) -> Result<()> {
+        let changed = self.call("diff-tree -r -z --name-only --no-renames");
         let changed = changed.args([old, new]).bytes().await?;
         if !changed.is_empty() {
-            let user = user.clone().with("GIT_LITERAL_PATHSPECS", "1");
-            let reset = user.call("reset -q --pathspec-from-file=- --pathspec-file-nul");
+            let git = self.clone().with("GIT_LITERAL_PATHSPECS", "1");
+            let reset = git.call("reset -q --pathspec-from-file=- --pathspec-file-nul");
             reset.arg(new).input_bytes(&changed).run().await?;
         }
-        let expected = if user.resolve("HEAD").await?.is_some() { old } else { "" };
-        user.call("update-ref -m orchestra HEAD").args([new, expected]).run().await
+        let expected = if self.resolve("HEAD").await?.is_some() { old } else { "" };
+        self.call("update-ref -m orchestra HEAD").args([new, expected]).run().await
     }
 }

@@ -6,12 +6,14 @@
 //! but the ignored files that file tools wrote.
 
 mod contents;
+mod dependencies;
 mod git_state;
 mod ignore_rules;
 mod ignored_files;
 mod import;
 mod restore;
 mod scan;
+mod side_work;
 mod stat_cache;
 
 use std::collections::{BTreeMap, BTreeSet};

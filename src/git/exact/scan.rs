@@ -1,7 +1,7 @@
 //! Walks a folder, chooses the files that a snapshot holds, and finds those that have changed.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, DirEntry, File};
 use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
@@ -26,6 +26,8 @@ const MIN_FILE_BYTES: u64 = 8 << 10;
 /// Folders that a tool can make again, by their own name or by the name of a file in them.
 const CACHE_NAMES: [&str; 2] = ["node_modules", "__pycache__"];
 const CACHE_MARKERS: [&str; 2] = ["CACHEDIR.TAG", "pyvenv.cfg"];
+/// What tools put in a virtual environment, apart from hidden files.
+const VENV_ENTRIES: &str = "CACHEDIR.TAG pyvenv.cfg bin etc include lib lib64 man share";
 
 /// Why a snapshot lacks a path.
 #[derive(Clone, Copy, PartialEq)]
@@ -119,7 +121,8 @@ impl<'a> Scan<'a> {
         let names: Vec<_> = entries.iter().map(DirEntry::file_name).collect();
         let is_root = folder.as_os_str().is_empty();
         let is_cache = is_one_of(folder.file_name().unwrap_or_default(), CACHE_NAMES)
-            || names.iter().any(|name| is_one_of(name, CACHE_MARKERS));
+            || (names.iter().any(|name| is_one_of(name, CACHE_MARKERS))
+                && (is_ignored || !is_project_in_venv(&names)));
         if is_cache && !is_root && filter.tracked_under(folder).next().is_none() {
             return self.skip(folder, None);
         }
@@ -370,12 +373,21 @@ fn is_one_of(name: &OsStr, names: [&str; 2]) -> bool {
     names.iter().any(|it| name == *it)
 }
 
+/// Whether a folder with these entries is a virtual environment that holds a person's files too, as
+/// after `python -m venv .`.
+fn is_project_in_venv(names: &[OsString]) -> bool {
+    let is_usual = |name: &OsString| {
+        name.as_bytes().starts_with(b".") || VENV_ENTRIES.split(' ').any(|it| name == it)
+    };
+    names.iter().any(|name| name == "pyvenv.cfg") && !names.iter().all(is_usual)
+}
+
 fn is_cache(folder: &Path) -> bool {
     is_one_of(folder.file_name().unwrap_or_default(), CACHE_NAMES)
         || CACHE_MARKERS.iter().any(|name| folder.join(name).exists())
 }
 
-fn is_env_file(path: &Path) -> bool {
+pub(super) fn is_env_file(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.as_bytes().starts_with(b".env"))
 }
 

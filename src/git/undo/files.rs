@@ -105,6 +105,11 @@ impl FilePlan {
         let found = worktree.capture(Some(last)).await?;
         let (found, root) = (worktree.contents(&found).await?, &worktree.path);
         let Changes { files: mut history, folders, latest } = read_changes(undo, worktree).await?;
+        let has_crashed = undo.last_call.is_some_and(|it| it.is_unfinished);
+        if !root.exists() && !latest.files.is_empty() && !has_crashed {
+            let message = format!("the folder {} has been moved or removed", root.display());
+            return Err(Error::new(message).fix("move it back, or create it, and undo again"));
+        }
         if let Some(call) = undo.last_call {
             for path in changed_by_call(call, root, [&latest, &found]) {
                 let versions = [&latest, &found].map(|it| version(it, &path));
