@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use crate::config::files::resolve_links;
 use crate::config::{BadInput, Keys};
 use crate::git::{self, Backup, FolderUse, Git};
 use crate::machine::State;
 use crate::model::{Event, EventRecord, Repo, RunId, ScopeId};
 use crate::runtime::wiring::PreparedRun;
-use crate::runtime::workspace_setup::{discard, resolve_links};
+use crate::runtime::workspace_setup::discard;
 use crate::runtime::{Engine, Observer};
 
 /// The folder with the run's repositories, its backup and what its guard has reverted.

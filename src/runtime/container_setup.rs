@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::agent::AgentLogin;
+use crate::config::files::resolve_links;
 use crate::config::{BadInput, Config, Resolver};
 use crate::env::Repositories;
 use crate::model::{BackendKind, Pipeline, Repo, RunId, Settings};
 use crate::process::{ContainerSandbox, ContainerSettings, Sandbox, SharedPaths};
 use crate::runtime::Engine;
 use crate::runtime::backends::backend_kind;
-use crate::runtime::workspace_setup::resolve_links;
 
 pub(super) struct ContainerSetup<'a> {
     pub engine: &'a Engine,

@@ -1,11 +1,11 @@
 //! Checks a new run's git settings and steps before the first step spends anything.
 
 use crate::config::BadInput;
+use crate::config::files::resolve_links;
 use crate::env::Repositories;
 use crate::git::uncommitted_in;
 use crate::model::{NodeType, Pipeline, Setup};
 use crate::runtime::Engine;
-use crate::runtime::workspace_setup::resolve_links;
 
 /// Refuses a final push that is certain to fail, and returns warnings about git settings and steps
 /// that will not work as written.

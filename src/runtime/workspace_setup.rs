@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub(super) use crate::config::files::resolve_links;
 use crate::config::{BadInput, Config, Keys};
 use crate::env::Repositories;
 use crate::forge::Forges;

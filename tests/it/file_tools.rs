@@ -129,6 +129,7 @@ fn search_honours_gitignore_with_or_without_a_repository_and_with_no_other_progr
     for has_repository in [false, true] {
         let project = Project::agent("")
             .env("PATH", "/nowhere")
+            .with_user_config(json!({"workspace": {"snapshots": false}}))
             .file(".gitignore", "built/\n*.log\n*.yaml\np.dot\n");
         for name in ["src/a.rs", "src/deep/b.py", "src/c.log", "built/d.rs", ".hidden/e.rs"] {
             project.write(name, "first\r\nneedle\r\n");

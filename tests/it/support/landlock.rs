@@ -1,6 +1,7 @@
 //! What this kernel's Landlock can do, and how tests run without it.
 
 use std::fs;
+use std::os::unix::fs::DirBuilderExt;
 
 use serde_json::{Value, json};
 
@@ -46,8 +47,11 @@ impl Project {
         if config["sandbox"]["mode"].is_null() && config["sandbox"]["image"].is_null() {
             config["sandbox"]["mode"] = json!("off");
             // Some tests make the home unwritable on purpose.
-            let _ =
-                fs::create_dir_all(self.home()).and_then(|()| fs::write(path, config.to_string()));
+            let _ = fs::DirBuilder::new()
+                .recursive(true)
+                .mode(0o700)
+                .create(self.home())
+                .and_then(|()| fs::write(path, config.to_string()));
         }
     }
 }
