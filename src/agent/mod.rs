@@ -15,8 +15,8 @@ pub(crate) use custom::CustomBackend;
 pub use custom::{CodergenBackend, OnTurn, Prompt, Reply, Turn};
 pub(crate) use driver_handle::{DriverHandle, StepError, StepMessage, Suspend};
 pub(crate) use external::{
-    AgentLogin, CliBackend, budget_caveat, caveats, check_sandbox_settings, model_provider,
-    reports_cost, unenforced_allowlist,
+    AgentLogin, CliBackend, EnvFilePolicy, SecretFiles, budget_caveat, caveats,
+    check_sandbox_settings, model_provider, reports_cost, unenforced_allowlist,
 };
 pub(crate) use provider_model::ProviderModel;
 pub use public::{Context, Error, Node, Outcome};

@@ -8,7 +8,7 @@ use crate::lang;
 use crate::model::{Finding, SourceFile, Span};
 
 /// Reads at most `limit` + 1 bytes, so that the caller can tell when a file is too large.
-pub(super) fn read_bytes(path: &Path, limit: u64) -> Result<Vec<u8>, BadInput> {
+pub(crate) fn read_bytes(path: &Path, limit: u64) -> Result<Vec<u8>, BadInput> {
     let mut bytes = Vec::new();
     std::fs::File::open(path)
         .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))

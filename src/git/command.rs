@@ -164,6 +164,13 @@ impl Git {
         listed.is_ok_and(|names| !names.is_empty())
     }
 
+    pub async fn is_tracked_and_unchanged(&self, file: &Path) -> bool {
+        let (Some(folder), Some(name)) = (file.parent(), file.file_name()) else { return false };
+        let git = self.at(folder);
+        let diff = git.call("diff --quiet --no-ext-diff HEAD --").path(Path::new(name));
+        self.is_tracked(file).await && diff.run().await.is_ok()
+    }
+
     /// Resolves a revision to a commit id.
     pub(super) async fn resolve(&self, name: &str) -> Result<Option<String>> {
         self.call("rev-parse -q --verify --end-of-options")

@@ -150,7 +150,7 @@ mod linux {
 
     /// Drops [`INSPECTING_CAPABILITIES`] from the current thread. Landlock sets `no_new_privs`, so
     /// no program regains them.
-    fn drop_capabilities() -> io::Result<()> {
+    pub fn drop_capabilities() -> io::Result<()> {
         const VERSION_3: u32 = 0x2008_0522;
         // The version, and 0 for the current thread.
         let mut header = [VERSION_3, 0];

@@ -6,6 +6,7 @@ mod container;
 mod crash_recorder;
 mod host;
 mod landlock;
+mod namespace;
 pub(crate) mod open_files;
 mod output_log;
 mod process_tree;
@@ -37,6 +38,7 @@ pub(crate) use container::{
 };
 pub(crate) use crash_recorder::CrashRecorder;
 pub(crate) use host::{HostSandbox, RunFolders};
+pub(crate) use namespace::{FileMount, Namespace};
 use output_log::LogQuota;
 use process_tree::ProcessTree;
 pub(crate) use sandbox::{Access, NODE_OPT_OUT, Sandbox};
@@ -80,11 +82,13 @@ pub(crate) struct Job<'a> {
     pub domain: Option<Domain>,
     /// The run ends every process that the job leaves in the background.
     pub ends_with_run: bool,
+    /// The mount namespace to start in. Only [`HostSandbox`] sets it.
+    pub namespace: Option<Namespace>,
 }
 
 impl<'a> Job<'a> {
     pub fn new(program: Program<'a>, cwd: &'a Path, environment: &'a ChildVariables) -> Self {
-        let (variables, stdin, spool, domain, ends_with_run) = Default::default();
+        let (variables, stdin, spool, domain, ends_with_run, namespace) = Default::default();
         let (timeout, grace) = (Duration::MAX, process_tree::GRACE_PERIOD);
         Self {
             program,
@@ -97,6 +101,7 @@ impl<'a> Job<'a> {
             grace,
             domain,
             ends_with_run,
+            namespace,
         }
     }
 }
@@ -252,6 +257,9 @@ impl Supervisor {
         command.envs(job.variables.iter().cloned()).env(MARKER_VARIABLE, &marker);
 
         start_new_session(&mut command);
+        if let Some(namespace) = &job.namespace {
+            namespace.apply(&mut command, job.cwd)?;
+        }
         if self.is_offline && job.domain.is_none() {
             landlock::block_tcp(&mut command)?;
         }

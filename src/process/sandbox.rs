@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use async_trait::async_trait;
 use tokio_util::sync::CancellationToken;
 
-use super::{Capture, Ending, Job, Supervisor};
+use super::{Capture, Ending, FileMount, Job, Supervisor};
 
 /// How an explanation of a refusal names the way out of the sandbox.
 pub(crate) const NODE_OPT_OUT: &str = "`sandbox=off` on the node";
@@ -29,6 +29,8 @@ pub(crate) struct Access {
     pub writable: Vec<PathBuf>,
     /// More paths to read, even if they are hidden from other processes.
     pub readable: Vec<PathBuf>,
+    /// Files that the process sees in place of others.
+    pub file_mounts: Vec<FileMount>,
     /// The process has the network in spite of `sandbox.network: false`.
     pub has_network: bool,
 }

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use crate::agent::{
-    AgentBackend, AgentLogin, Backend, CliBackend, CodergenBackend, CustomBackend, Model,
-    ProviderModel, budget_caveat, caveats, check_sandbox_settings, model_provider, reports_cost,
-    unenforced_allowlist,
+    AgentBackend, AgentLogin, Backend, CliBackend, CodergenBackend, CustomBackend, EnvFilePolicy,
+    Model, ProviderModel, SecretFiles, budget_caveat, caveats, check_sandbox_settings,
+    model_provider, reports_cost, unenforced_allowlist,
 };
 use crate::config::{BadInput, Config, Resolver, SandboxMode};
 use crate::env::{BackendsByNode, EnvironmentBuilder};
@@ -27,6 +27,9 @@ pub(crate) struct BackendSelector<'a> {
     pub tools: &'a ToolRegistry,
     pub custom: &'a BTreeMap<String, Arc<dyn CodergenBackend>>,
     pub client: Arc<Client>,
+    pub env_files: EnvFilePolicy,
+    /// Those in the user's folder, if CLI agents will work there.
+    pub secret_files: SecretFiles,
     pub notices: &'a mut Vec<String>,
 }
 
@@ -152,6 +155,7 @@ impl BackendSelector<'_> {
         let is_sandboxed = !node.is_unconfined && sandbox.mode != Some(SandboxMode::Off);
         if is_sandboxed {
             check_sandbox_settings(name, agent, sandbox)?;
+            self.secret_files.check(name, agent, node)?;
         }
         let tools = node.agent.tools.as_deref();
         if let Some(reason) = tools.and_then(|it| unenforced_allowlist(agent, it, is_sandboxed)) {
@@ -179,6 +183,7 @@ impl BackendSelector<'_> {
             name,
             agent,
             login,
+            env_files: self.env_files.clone(),
             is_sandboxed,
             is_in_container,
             model,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::agent::{EnvFilePolicy, SecretFiles};
 use crate::config::{BadInput, Config, Keys, Resolver};
 use crate::env::{
     BackendsByNode, EnvironmentBuilder, LocalEnvironment, Repositories, Restrictions,
@@ -18,7 +19,7 @@ use crate::runtime::preflight::{isolation_warning, preflight};
 use crate::runtime::sandbox_setup::{self, SandboxNeed};
 use crate::runtime::wiring::LocalResources;
 use crate::runtime::workspace_setup::{RunLocation, discard};
-use crate::runtime::{Engine, backups, branch_settings, in_place};
+use crate::runtime::{Engine, backups, branch_settings, in_place, secrets};
 use crate::steps::CustomHandler;
 use crate::tools::Launcher;
 
@@ -131,6 +132,13 @@ impl LocalSetup<'_> {
             self.notices.extend(workspace.tree(ScopeId::ROOT).lock().await.make(None, &[]).await?);
         }
         tools.add_servers(&servers.clients).await?;
+        let env_files = EnvFilePolicy {
+            git: self.repos.git.clone(),
+            checkouts: secrets::checkouts(self.location.setup),
+            readable: self.config.sandbox.readable.clone(),
+            is_in_container: self.config.sandbox.active_image().is_some(),
+        };
+        let secret_files = self.secret_files(&env_files).await;
         let mut selector = BackendSelector {
             settings: self.settings,
             resolver: Resolver { config: self.config, keys: &self.keys },
@@ -138,9 +146,25 @@ impl LocalSetup<'_> {
             tools: &tools,
             custom: &self.engine.extensions.backends,
             client: Arc::default(),
+            env_files,
+            secret_files,
             notices: self.notices,
         };
         selector.choose_all(self.pipeline)
+    }
+
+    /// The `.env*` files that CLI agents will find. A worktree does not exist yet, so its steps check.
+    async fn secret_files(&self, policy: &EnvFilePolicy) -> SecretFiles {
+        let has_cli_agent = self.pipeline.all_nodes().any(|(_, node)| {
+            node.asks_a_model()
+                && backend_kind(node, self.settings, self.config) == BackendKind::Cli
+        });
+        match policy.checkouts.first() {
+            Some(folder) if has_cli_agent && self.location.setup.workspace.is_none() => {
+                policy.search(folder, &self.keys.redactor()).await
+            }
+            _ => SecretFiles::default(),
+        }
     }
 
     /// Gives snapshots to a run that works in the user's folder, if it needs them.

@@ -13,7 +13,7 @@ use crate::runtime::wiring::config_of;
 use crate::runtime::workspace_setup::RunLocation;
 
 /// The user's folder for each of the run's repositories.
-fn checkouts(setup: &Setup) -> Vec<PathBuf> {
+pub(super) fn checkouts(setup: &Setup) -> Vec<PathBuf> {
     match &setup.workspace {
         Some(layout) => layout.repos.iter().map(|repo| repo.checkout.clone()).collect(),
         None => vec![files::project(&setup.workdir).to_owned()],

@@ -7,6 +7,7 @@ mod files;
 mod folder;
 mod hooks;
 mod library;
+mod masked_copy;
 mod masks;
 mod mcp;
 mod mcp_arguments;
@@ -25,6 +26,7 @@ use serde_json::{Value, json};
 
 pub(crate) use folder::Folder;
 pub use library::{Tool, ToolContext, ToolError};
+pub(crate) use masked_copy::MaskedCopy;
 pub(crate) use masks::Originals;
 pub(crate) use mcp::McpClient;
 pub(crate) use registry::{ToolRegistry, built_in_spec};

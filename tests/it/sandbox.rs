@@ -4,6 +4,7 @@
 mod caches;
 mod commands;
 mod credentials;
+mod env_files;
 mod permissions;
 mod processes;
 

@@ -151,7 +151,7 @@ fn any_other_file_keeps_its_secrets_when_it_is_rewritten() {
 #[test]
 fn a_dot_env_that_a_cli_agent_rewrites_gets_its_values_back() {
     let script = format!("cat > /dev/null; printf %s \"{MASKED}\" > api/.env; echo Done.");
-    let project = Project::agent("").file("api/.env", dot_env());
+    let project = Project::agent("sandbox=off").file("api/.env", dot_env());
     let project =
         project.on_cli_agent(Cli::Plain.name(), json!({"command": "sh", "args": ["../agent.sh"]}));
     project.write("../agent.sh", script);

@@ -42,6 +42,11 @@ pub(super) trait CliAdapter: Sync {
         false
     }
 
+    /// True if the agent can be told not to read [`Invocation::secret_files`].
+    fn has_deny_rules(&self) -> bool {
+        false
+    }
+
     /// Flags that override the node's allowlist of tools when they are in the user's `args`.
     fn allowlist_overrides(&self) -> &'static [&'static str] {
         &[]

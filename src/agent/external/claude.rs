@@ -70,6 +70,10 @@ impl CliAdapter for Claude {
         &FILES
     }
 
+    fn has_deny_rules(&self) -> bool {
+        true
+    }
+
     fn allowlist_overrides(&self) -> &'static [&'static str] {
         &["--tools", "--mcp-config"]
     }

@@ -26,6 +26,7 @@ impl Launch<'_> {
         runner.access.is_read_only =
             always_has_shell && !allows_writing(self.node.agent.tools.as_deref());
         runner.access.has_network = agent.network == Some(true);
+        runner.access.file_mounts = self.masks.mounts();
         // A container has had the agent's paths since it started.
         if self.cli.is_in_container {
             return (runner, None);

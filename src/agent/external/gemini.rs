@@ -60,6 +60,10 @@ impl CliAdapter for Gemini {
         &FILES
     }
 
+    fn has_deny_rules(&self) -> bool {
+        true
+    }
+
     fn allowlist_overrides(&self) -> &'static [&'static str] {
         &["--allowed-tools", "--policy", "--admin-policy"]
     }

@@ -8,6 +8,7 @@ use tokio::sync::mpsc;
 use super::adapter::Invocation;
 use super::confinement::error_output;
 use super::ending::{StopReason, over_budget};
+use super::env_files::Masks;
 use super::output::OutputReader;
 use super::report::{AgentReport, FinalEvent};
 use super::{CliBackend, adapter_of};
@@ -34,6 +35,7 @@ pub(super) struct Launch<'a> {
     pub context: &'a Context,
     pub system: String,
     pub message: &'a str,
+    pub masks: &'a Masks,
     /// What is left of the run's budget.
     pub remaining_budget: Budget,
 }
@@ -64,6 +66,7 @@ impl Launch<'_> {
         let mut invocation = self.invocation(resumed.as_ref(), stage, runner.is_sandboxed());
         if runner.is_confined() {
             invocation.secret_files = folder.secret_file_names();
+            invocation.secret_files.retain(|name| !self.masks.allows_reading(name));
         }
         let (arguments, input) = self.arguments(&invocation)?;
         let context =

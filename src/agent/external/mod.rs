@@ -7,6 +7,7 @@ mod claude;
 mod codex;
 mod confinement;
 mod ending;
+mod env_files;
 mod failure;
 mod gemini;
 mod launch;
@@ -28,6 +29,7 @@ pub(crate) use capabilities::{
     unenforced_allowlist,
 };
 use ending::StopReason;
+pub(crate) use env_files::{EnvFilePolicy, SecretFiles};
 use launch::Launch;
 pub(crate) use login::AgentLogin;
 use report::AgentReport;
@@ -66,6 +68,7 @@ pub(crate) struct CliBackend {
     pub name: String,
     pub agent: CliAgent,
     pub login: AgentLogin,
+    pub env_files: EnvFilePolicy,
     /// Neither the step nor the configuration turns the sandbox off.
     pub is_sandboxed: bool,
     /// The sandbox is that of `sandbox.image`.
@@ -113,20 +116,34 @@ impl Backend for CliBackend {
             conversation.driver.snapshot_user_edits(conversation.tool_runtime.tree.as_ref()).await;
             let remaining_budget = conversation.driver.permit(Work::ModelCall).await?;
             conversation.add_steering(&mut pending, true);
-            let (system, message) = self.compose_input(conversation, &pending, session.is_some());
+            let (mut system, message) =
+                self.compose_input(conversation, &pending, session.is_some());
             let mut turn =
                 conversation.draft(&self.name, self.model.as_ref().unwrap_or(&self.name), &pending);
             turn.agent_state.finish = Finish::Interrupted;
             turn.agent_state.session.clone_from(&session);
 
             let before = WriteTracker::start(&conversation.tool_runtime.folder).await;
+            let masks = self.env_files.mask((&self.name, &self.agent), node, conversation).await?;
+            if let Some(note) = masks.note().filter(|_| session.is_none()) {
+                system = format!("{system}\n\n{note}").trim_start().to_owned();
+            }
             conversation.tool_runtime.folder.remember_masked_files(&message.as_str().into()).await;
-            let launch =
-                Launch { cli: self, node, context, system, message: &message, remaining_budget };
-            let (report, stop) = launch
+            let launch = Launch {
+                cli: self,
+                node,
+                context,
+                system,
+                message: &message,
+                masks: &masks,
+                remaining_budget,
+            };
+            let launched = launch
                 .run(&mut turn, conversation)
                 .instrument(tracing::debug_span!("model_call", kind = "cli"))
-                .await?;
+                .await;
+            masks.sync(conversation)?;
+            let (report, stop) = launched?;
             for note in conversation.tool_runtime.folder.restore_masked_files().await {
                 conversation.warn(note);
             }

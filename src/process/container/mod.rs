@@ -25,7 +25,7 @@ pub(crate) use lifetime::{has_containers, remove_containers};
 pub(crate) use mounts::SharedPaths;
 use mounts::{Mounts, normalized};
 
-use super::{Access, Capture, Ending, Job, Sandbox, Supervisor, open_files};
+use super::{Access, Capture, Ending, FileMount, Job, Sandbox, Supervisor, open_files};
 use crate::config::BadInput;
 use crate::model::RunId;
 
@@ -67,6 +67,7 @@ struct Rights {
     /// The job's own paths that the tree's usual container lacks.
     writable: Vec<PathBuf>,
     readable: Vec<PathBuf>,
+    file_mounts: Vec<FileMount>,
 }
 
 #[async_trait]
@@ -171,7 +172,8 @@ impl ContainerSandbox {
             writable.retain(|path| path.exists() && !usual.allows_writing(path));
             readable.retain(|path| path.exists() && !usual.shows(path));
         }
-        let rights = Rights { is_read_only: access.is_read_only, has_network, writable, readable };
+        let (is_read_only, file_mounts) = (access.is_read_only, access.file_mounts.clone());
+        let rights = Rights { is_read_only, has_network, writable, readable, file_mounts };
         let mut containers = self.containers();
         if let Some(found) =
             containers.iter().find(|it| it.tree == access.tree && it.rights == rights)

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use super::ContainerSettings;
 use super::lifetime::EXCHANGE_MOUNT;
-use crate::process::Access;
+use crate::process::{Access, FileMount};
 
 /// The host's paths that every container of a run gets, besides its tree.
 #[derive(Clone, Default)]
@@ -30,22 +30,25 @@ enum MountKind {
 }
 
 #[derive(Default)]
-pub(super) struct Mounts(BTreeMap<PathBuf, MountKind>);
+pub(super) struct Mounts {
+    kinds: BTreeMap<PathBuf, MountKind>,
+    files: Vec<FileMount>,
+}
 
 impl Mounts {
     pub fn of(settings: &ContainerSettings, access: &Access) -> Self {
-        let mut mounts = Self::default();
+        let mut mounts = Self { files: access.file_mounts.clone(), ..Self::default() };
         let tree_kind = if access.is_read_only { MountKind::Readable } else { MountKind::Writable };
         mounts.add(&access.tree, tree_kind);
         // Root's home stays the image's own, where images install tools.
         let user_home = std::env::home_dir().filter(|home| home != Path::new("/root"));
         for folder in user_home.iter().chain(&settings.shared.private) {
             if folder.is_absolute() && folder.parent().is_some() && !mounts.shows(folder) {
-                mounts.0.insert(folder.clone(), MountKind::Private);
+                mounts.kinds.insert(folder.clone(), MountKind::Private);
             }
         }
         if mounts.shows(&settings.home) {
-            mounts.0.insert(settings.home.clone(), MountKind::Private);
+            mounts.kinds.insert(settings.home.clone(), MountKind::Private);
         }
 
         let is_in_repository = |path: &PathBuf| {
@@ -85,13 +88,13 @@ impl Mounts {
 
     fn add(&mut self, path: &Path, kind: MountKind) {
         if path.exists() {
-            self.0.insert(path.to_owned(), kind);
+            self.kinds.insert(path.to_owned(), kind);
         }
     }
 
     /// The innermost mount that holds `path`.
     fn holding<'a>(&self, path: &'a Path) -> Option<(&'a Path, MountKind)> {
-        path.ancestors().find_map(|folder| Some((folder, *self.0.get(folder)?)))
+        path.ancestors().find_map(|folder| Some((folder, *self.kinds.get(folder)?)))
     }
 
     /// Whether the container sees the host's file at `path`.
@@ -104,14 +107,14 @@ impl Mounts {
     }
 
     pub fn is_private_folder(&self, path: &Path) -> bool {
-        self.0.get(path) == Some(&MountKind::Private)
+        self.kinds.get(path) == Some(&MountKind::Private)
     }
 
     /// Creates the private folders in the container's `folder`, and returns the engine's arguments.
     pub fn prepare(&self, folder: &Path, exchange: &Path) -> io::Result<Vec<OsString>> {
         let mut arguments = vec![argument(exchange, Path::new(EXCHANGE_MOUNT), false)];
         let mut private_sources = BTreeMap::<&Path, PathBuf>::new();
-        for (index, (path, &kind)) in self.0.iter().enumerate() {
+        for (index, (path, &kind)) in self.kinds.iter().enumerate() {
             let mut source = path.clone();
             if kind == MountKind::Private {
                 source = folder.join(format!("private-{index}"));
@@ -126,6 +129,13 @@ impl Mounts {
                 create_mount_point(&outer_source.join(relative), source.is_dir())?;
             }
             arguments.push(argument(&source, path, kind == MountKind::Readable));
+        }
+        for file in self.files.iter().filter(|file| self.shows(&file.target)) {
+            arguments.push(argument(
+                &file.source,
+                &file.target,
+                !self.allows_writing(&file.target),
+            ));
         }
         Ok(arguments)
     }

@@ -16,7 +16,7 @@ use async_trait::async_trait;
 use tokio_util::sync::CancellationToken;
 
 use super::landlock::{self, Domain};
-use super::{Access, Capture, Ending, Job, Sandbox, Supervisor};
+use super::{Access, Capture, Ending, Job, Namespace, Sandbox, Supervisor};
 use crate::config::SandboxSection;
 use paths::Grant;
 pub(crate) use policy::RunFolders;
@@ -154,7 +154,16 @@ impl Sandbox for HostSandbox {
         job.variables.extend(self.policy.variables(&files, access)?);
         let has_tcp = (self.has_tcp || access.has_network) && !supervisor.is_offline;
         job.domain = Some(self.domain(Rules { files, has_tcp }, job.ends_with_run)?);
-        supervisor.run(job, output, cancel).await
+        if access.file_mounts.is_empty() {
+            return supervisor.run(job, output, cancel).await;
+        }
+        let namespace = Namespace::new(&access.file_mounts)
+            .map_err(|error| io::Error::other(format!("cannot mount a masked file: {error}")))?;
+        job.namespace = Some(namespace.clone());
+        tokio::select! {
+            ending = supervisor.run(job, output, cancel) => ending,
+            never = namespace.keep_mounted(access.file_mounts.clone()) => never,
+        }
     }
 
     fn explain(&self, output: &str, cwd: &Path, access: &Access) -> Option<String> {

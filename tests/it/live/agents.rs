@@ -196,10 +196,38 @@ fn each_edits_runs_and_commits_in_the_sandbox_and_is_refused_outside_it() {
     }
 }
 
-/// Codex has no tool for reading but its shell.
 #[test]
 #[ignore = "needs the real CLI agents"]
-fn claude_and_gemini_may_load_a_dotenv_file_with_a_secret_but_not_read_it() {
+fn each_reads_and_edits_a_dotenv_file_without_seeing_its_secret() {
+    for cli in ADAPTED {
+        let edit = json!({"file_path": ".env", "old_string": "3000", "new_string": "4000"});
+        let mut answers = vec![runs(cli, "grep -r SHOP_ .; . ./.env; echo $SHOP_TOKEN")];
+        answers.extend(match cli {
+            Cli::Claude => vec![
+                Api::Anthropic.calls(&[("Read", json!({"file_path": ".env"}))]),
+                Api::Anthropic.calls(&[("Edit", edit)]),
+            ],
+            Cli::Codex => vec![runs(
+                cli,
+                "apply_patch <<END\n*** Begin Patch\n*** Update File: .env\n@@\n-PORT=3000\n+PORT=4000\n*** End Patch\nEND",
+            )],
+            _ => vec![runs(cli, "sed s/3000/4000/ .env | tee edited; cp edited .env")],
+        });
+        answers.push(says(cli, Says::Text("Done.")));
+        let provider = Provider::answering(answers);
+        let project = Project::agent("").file(".env", "SHOP_TOKEN=made-up-71be0c44\nPORT=3000\n");
+        let project = on_the_real(cli, project, &provider);
+        project.run().succeeds();
+        let last = provider.requests().pop().unwrap();
+        assert!(last.holds("SHOP_TOKEN=[redacted]") && !last.holds("made-up-71"), "{cli:?}");
+        assert_eq!(project.read(".env"), "SHOP_TOKEN=made-up-71be0c44\nPORT=4000\n", "{cli:?}");
+    }
+}
+
+/// Such a file cannot be masked, so the deny rules apply. Codex has none.
+#[test]
+#[ignore = "needs the real CLI agents"]
+fn claude_and_gemini_may_load_a_committed_key_but_not_read_it() {
     for cli in [Cli::Claude, Cli::Gemini] {
         let reads = |path: &str| match cli {
             Cli::Claude => Api::Anthropic.calls(&[("Read", json!({"file_path": path}))]),
@@ -213,14 +241,15 @@ fn claude_and_gemini_may_load_a_dotenv_file_with_a_secret_but_not_read_it() {
             reads(".env.example"),
             runs(cli, "ls && cat .env"),
             runs(cli, "grep process.env app.js"),
-            runs(cli, ". ./.env; printf %s $SHOP_TOKEN > loaded"),
+            runs(cli, ". ./.env; printf %s $GITHUB_TOKEN > loaded"),
             says(cli, Says::Text("Done.")),
         ]);
         let project = Project::agent("")
-            .file(".env", "SHOP_TOKEN=made-up-71be0c44\n")
-            .file("api/.env.local", "API_TOKEN=made-up-52aa9d13\n")
+            .file(".env", "GITHUB_TOKEN=made-up-71be0c44\n")
+            .file("api/.env.local", "GITHUB_TOKEN=made-up-71be0c44\n")
             .file(".env.example", "# COPY_THIS_FILE\n");
         let project = on_the_real(cli, project.file("app.js", "process.env.THE_PORT"), &provider);
+        let project = project.in_git();
         project.run().succeeds();
         assert_eq!(project.read("loaded"), "made-up-71be0c44", "{cli:?}");
         let last = provider.requests().pop().unwrap();

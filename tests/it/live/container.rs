@@ -303,6 +303,22 @@ fn a_cli_agent_has_its_login_and_nothing_else_of_its_state_folder() {
 
 #[test]
 #[ignore = "needs Podman"]
+fn a_cli_agent_edits_a_masked_dotenv_file_and_a_command_has_the_real_one() {
+    let dot = r#"a [prompt=Go, auto_status=true, cli_agent=mine]
+        b [prompt=Go, auto_status=true, cli_agent=mine]
+        c [shape=parallelogram, script="cp .env copied"]; start -> a -> b -> c -> exit"#;
+    let script = "cat .env >> seen; echo PORT=1 >> .env; echo Done.";
+    let project = minimal(Project::with(dot))
+        .file(".env", format!("SHOP_TOKEN={SECRET}\n"))
+        .configured(json!({"cli_agents": {"mine": {"command": "sh", "args": ["-c", script]}}}));
+    project.run().succeeds();
+    assert_eq!(project.read("seen"), "SHOP_TOKEN=[redacted]\n".repeat(2) + "PORT=1\n");
+    assert_eq!(project.read("copied"), format!("SHOP_TOKEN={SECRET}\nPORT=1\nPORT=1\n"));
+    assert_no_container(&project);
+}
+
+#[test]
+#[ignore = "needs Podman"]
 fn doctor_and_pipeline_tests_use_the_image() {
     let project =
         minimal(Project::of_commands(r#"a [script="echo $FLAVOUR"]; start -> a -> exit"#));
