@@ -228,10 +228,11 @@ fn a_placeholder_is_masked_only_beside_its_name_or_in_a_url() {
 #[test]
 fn a_key_that_only_names_something_changes_no_route() {
     let project = Project::of_commands(
-        r#"a [script="echo completed"]; done [script="echo session_id opensesame; cat .env"]
+        r#"a [script="echo completed"]; done [script="cat ../text .env"]
         start -> a; a -> done [condition="tool.output=completed"]; a -> exit; done -> exit"#,
     )
-    .file(".env", "REDIS_KEY=completed\nSESSION_KEY=session_id\nSHOP_API_KEY=opensesame\n");
+    .file(".env", "REDIS_KEY=completed\nSESSION_KEY=session_id\nSHOP_API_KEY=opensesame\n")
+    .file("../text", "session_id opensesame\n");
     let shown = "session_id [redacted]\n\
         REDIS_KEY=[redacted]\nSESSION_KEY=[redacted]\nSHOP_API_KEY=[redacted]";
     project.run().succeeds().walks("start a done exit").holds("tool.output", shown);
