@@ -88,7 +88,8 @@ impl Worktree {
             return true;
         }
         let link = self.path.join(".git");
-        if self.admin_folder.as_ref().is_none_or(|admin_folder| !admin_folder.is_dir()) {
+        // A sandboxed step can empty the folder, though it cannot remove it.
+        if self.admin_folder.as_ref().is_none_or(|it| !it.join("gitdir").is_file()) {
             let all =
                 self.repo.git_dir.join("worktrees").read_dir().into_iter().flatten().flatten();
             let is_ours = |admin_folder: &PathBuf| {

@@ -264,7 +264,9 @@ fn with_no_worktree_only_the_commits_of_another_branch_are_proposed() {
     project.sh("git switch -qc topic");
     project.commit_all("Mine");
     project.write("notes.txt", "private");
-    project.resume().succeeds().says("uncommitted changes are not in the pull request");
+    project.resume().fails_at("pr", "push").says("Mine");
+    let ran = project.orchestra("resume last --json --allow-unpushed");
+    ran.succeeds().says("uncommitted changes are not in the pull request");
     assert_eq!(forge.only_pull().head, "topic");
     assert_eq!(project.sh("git status --porcelain"), "?? notes.txt");
 }

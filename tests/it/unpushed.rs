@@ -95,7 +95,8 @@ fn a_step_cannot_publish_them_by_merging_the_users_branch() {
 }
 
 const WAIT: &str = r#"wait [type=tool, script="test -e ready"]"#;
-const USER_COMMITS: &str = "touch ready; git add ready; git commit -qm Diary";
+const USER_COMMITS: &str =
+    "touch ready; git add ready; git -c user.name=U -c user.email=u@h commit -qm Diary";
 
 #[test]
 fn a_commit_that_the_user_makes_in_the_current_folder_during_the_run_is_not_published() {

@@ -309,5 +309,6 @@ fn edits_after_a_step_has_deleted_its_git_folder_stop_the_run() {
     let project = in_a_worktree(ONE_AGENT);
     let ran = run(&project, &[shell(r#"rm -rf "$(git rev-parse --git-dir)"; echo late > late"#)]);
     ran.fails_at("exit", "workspace").says("lacks the newest edits");
-    assert_eq!(project.sh("cat ~/home/worktrees/*.kept-*/late"), "late");
+    project.sh(&format!("cp ~/home/worktrees/*.kept-*/late '{}'", ran.worktree().display()));
+    assert_eq!(files_on_branch(&project, project.resume().succeeds()), "late");
 }
