@@ -238,7 +238,7 @@ fn what_an_isolated_agent_puts_aside_in_git_reaches_the_users_repository() {
 fn an_isolated_agents_commit_in_a_submodule_reaches_the_users() {
     let project = two_agents("join -> exit").in_git();
     project.sh("git config --global user.name User; git config --global user.email user@localhost
-        git init -q ../lib; git -C ../lib commit -q --allow-empty -m First
+        git init -q ../lib; touch ../lib/old; git -C ../lib add .; git -C ../lib commit -qm First
         git -c protocol.file.allow=always submodule -q add ../lib; git commit -qm Lib");
     let a = runs("cd lib; touch f; git add f; git commit -qm Second; cd ..; git commit -qam Newer");
     run(&project, a, runs("true")).succeeds();

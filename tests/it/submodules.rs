@@ -222,6 +222,6 @@ fn a_commit_that_a_parallel_agent_makes_in_the_current_folder_outlives_the_run()
         .run_scripted(json!({"a": {"calls": [call], "reply": "Done."}, "b": "Done."}))
         .succeeds();
     assert_eq!(project.read("rates/tax"), "20\n");
-    project.orchestra("cleanup").exits(0).prints("a submodule's commit");
-    assert_eq!(project.sh("git -C ../home/worktrees/*/*/rates log -1 --format=%s"), "Twenty");
+    project.orchestra("cleanup").exits(0);
+    assert_eq!(project.sh("git -C rates status -s; git -C rates log -1 --format=%s"), "Twenty");
 }

@@ -310,7 +310,7 @@ fn a_folder_that_the_user_has_moved_is_not_made_again_in_part() {
     let project = plain_folder();
     let id = project.agent_runs(&["rm -f g"]).id().to_owned();
     let undo = format!("'{}' undo {id}", env!("CARGO_BIN_EXE_orchestra"));
-    let moved = project.bash(&format!("cd ..; mv my-project moved; {undo}"));
+    let moved = project.bash(&format!("cd ..; mv 'my project' moved; {undo}"));
     moved.exits(2).says("has been moved");
     assert!(!project.path("").exists());
 }
