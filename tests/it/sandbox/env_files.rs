@@ -111,10 +111,11 @@ fn a_file_that_the_user_saves_meanwhile_stays_masked_and_both_edits_are_kept() {
 #[test]
 #[ignore = "needs Landlock and user namespaces: run it with tests/live/run kernel"]
 fn an_edit_outlives_a_crash() {
-    let script = "[ -e began ] || { echo DEBUG=true >> .env; touch began; sleep 600; }";
+    let script =
+        "[ -e ~/fake/began ] || { echo DEBUG=true >> .env; touch ~/fake/began; sleep 600; }";
     let project = doing(Cli::Plain, "", script);
     let running = project.spawn("run p.dot --json");
-    wait_until("the agent has begun", || project.path("began").exists());
+    wait_until("the agent has begun", || project.path("../fake/began").exists());
     running.end_with(Signal::KILL);
     project.resume().succeeds();
     assert_eq!(project.read(".env"), format!("{REAL}DEBUG=true\n"));
@@ -145,7 +146,7 @@ fn with_no_namespaces_an_agent_without_deny_rules_is_refused() {
 
 #[test]
 #[ignore = "needs Landlock and user namespaces: run it with tests/live/run kernel"]
-fn git_never_takes_a_mask_for_a_change() {
+fn a_committed_file_is_never_masked() {
     let committed = |text: &str| {
         let project = doing(Cli::Codex, "", "git status -s").file(".gitignore", "");
         project.write(".env", text);
