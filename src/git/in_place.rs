@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 
 use super::exact::{IgnoreRules, Omission, Scan, StatCache, in_background};
 use super::{Error, LayoutPlanner, Result, slug};
-use crate::model::{Repo, WorkspaceLayout, text};
+use crate::model::{Repo, WorkspaceLayout};
 
 const DEFAULT_LIMIT_MB: u64 = 2048;
 const WAIVER: &str = "set `workspace.snapshots: false` to run with no way to undo";
 
 impl LayoutPlanner<'_> {
     /// Refuses a folder that snapshots cannot protect. Writes nothing.
-    pub async fn for_current_folder(mut self, cwd: &Path) -> Result<WorkspaceLayout> {
+    pub async fn for_current_folder(self, cwd: &Path) -> Result<WorkspaceLayout> {
         if let Err(Error { message, fix, .. }) = self.git.check_version().await {
             let message = format!("an agent can write here, and snapshots need git ({message})");
             return Err(
@@ -32,8 +32,8 @@ impl LayoutPlanner<'_> {
                 repos.push(repo);
             }
         }
-        for repo in &repos {
-            self.check_size(repo).await?;
+        for repo in &mut repos {
+            repo.large_ignored = self.check_size(repo).await?;
         }
         Ok(WorkspaceLayout { is_in_place: true, ..self.layout(repos)? })
     }
@@ -70,7 +70,8 @@ impl LayoutPlanner<'_> {
         Ok(repo)
     }
 
-    async fn check_size(&mut self, repo: &Repo) -> Result<()> {
+    /// Returns the ignored paths that are too large for snapshots.
+    async fn check_size(&self, repo: &Repo) -> Result<Vec<PathBuf>> {
         let (root, place) = (repo.checkout.clone(), repo.checkout.display());
         let git_dir = Some(repo.git_dir.as_path()).filter(|it| it.is_dir());
         let is_too_wide = root == self.home || (git_dir.is_none() && holds_user_home(&root));
@@ -103,16 +104,8 @@ impl LayoutPlanner<'_> {
                  `--workspace worktree`, raise `workspace.snapshot_limit_mb`, or {WAIVER}"
             )));
         }
-        let large = found.omitted.iter().filter(|(_, why)| **why == Omission::TooLarge);
-        let large: Vec<_> = large.map(|(path, _)| path.to_string_lossy()).collect();
-        if !large.is_empty() {
-            self.notices.push(format!(
-                "these ignored paths are too large for snapshots, so `undo` cannot bring them \
-                 back: {}",
-                text::one_line(&large.join(", "), 200)
-            ));
-        }
-        Ok(())
+        let large = found.omitted.into_iter().filter(|(_, why)| *why == Omission::TooLarge);
+        Ok(large.map(|(path, _)| path).collect())
     }
 }
 

@@ -162,6 +162,7 @@ impl LayoutPlanner<'_> {
             borrowed: Vec::new(),
             snapshot_remote: None,
             has_exact_snapshots: false,
+            large_ignored: Vec::new(),
         })
     }
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use super::refs::STASH;
 use super::unsaved::list_of;
-use super::{Checkout, Error, Result};
+use super::{Checkout, Error, Result, Tree};
 use crate::model::FaultKind;
 
 impl Checkout<'_> {
@@ -24,13 +24,7 @@ impl Checkout<'_> {
             return Err(error.fix(fix).of_kind(FaultKind::UnsavedWork));
         }
         let Some(tip) = self.new_tip().await? else { return Ok(()) };
-        let shared = self.git.call("merge-base").args([tip.as_str(), head]).optional_text().await?;
-        let shared = shared.unwrap_or_else(|| worktree.repo.base.clone());
-        let of_run = self.changed_paths(&[&worktree.repo.base, &tip]).await?;
-        // A file that has changed on both sides counts as rewritten, as by an amended commit.
-        let kept = self.changed_paths(&[&shared]).await?;
-        let mut dropped = self.changed_paths(&[&shared, &tip]).await?;
-        dropped.retain(|path| of_run.contains(path) && !kept.contains(path));
+        let dropped = self.dropped_paths(&worktree.repo.base, &tip, head).await?;
         if dropped.is_empty() {
             return Ok(());
         }
@@ -43,6 +37,18 @@ impl Checkout<'_> {
              commits, and resume"
         );
         Err(Error::new(message).fix(fix).of_kind(FaultKind::UnsavedWork))
+    }
+
+    /// The files that the commits from `base` to `tip` change, and whose changes `head` lacks.
+    async fn dropped_paths(&self, base: &str, tip: &str, head: &str) -> Result<BTreeSet<PathBuf>> {
+        let shared = self.git.call("merge-base").args([tip, head]).optional_text().await?;
+        let shared = shared.as_deref().unwrap_or(base);
+        let of_run = self.changed_paths(&[base, tip]).await?;
+        // A file that has changed on both sides counts as rewritten, as by an amended commit.
+        let kept = self.changed_paths(&[shared]).await?;
+        let mut dropped = self.changed_paths(&[shared, tip]).await?;
+        dropped.retain(|path| of_run.contains(path) && !kept.contains(path));
+        Ok(dropped)
     }
 
     /// The files that a stash or an unpushed git branch of the run changes, and that the run's own
@@ -76,4 +82,49 @@ impl Checkout<'_> {
         let diff = self.git.call("diff --name-only --no-renames --ignore-submodules=dirty");
         Ok(diff.args(sides.iter().copied()).arg("--").paths().await?.into_iter().collect())
     }
+}
+
+impl Tree {
+    /// Fails if a step in this isolated tree has committed, and then checked out another commit. The
+    /// tree has no git branch, so the join would take only what HEAD has.
+    pub async fn refuse_abandoned_commits(&self) -> Result<()> {
+        for worktree in &self.worktrees {
+            let first = self.record.as_ref().and_then(|it| it.first.get(&worktree.repo.name));
+            let reflog = worktree.admin_folder().map(|it| std::fs::read(it.join("logs/HEAD")));
+            let (Some(first), Ok(Ok(reflog))) = (first, reflog) else { continue };
+            for tip in commits_left_by_checkouts(&String::from_utf8_lossy(&reflog)) {
+                let dropped =
+                    Checkout::of(worktree).dropped_paths(&first.head, tip, "HEAD").await?;
+                if !dropped.is_empty() {
+                    let message = format!(
+                        "a step has moved HEAD away from its commits that change {}",
+                        list_of(&Vec::from_iter(dropped))
+                    );
+                    let fix = format!(
+                        "run `git checkout {tip}` in {}, or `git reflog expire --expire=all HEAD` \
+                         to drop those commits, and resume",
+                        worktree.path.display()
+                    );
+                    return Err(Error::new(message).fix(fix).of_kind(FaultKind::UnsavedWork));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The commits that were made in a worktree, and that a checkout then moved its HEAD away from.
+fn commits_left_by_checkouts(reflog: &str) -> BTreeSet<&str> {
+    let (mut made, mut left) = (BTreeSet::new(), BTreeSet::new());
+    for (fields, action) in reflog.lines().filter_map(|line| line.split_once('\t')) {
+        let mut ids = fields.split(' ');
+        let (Some(old), Some(new)) = (ids.next(), ids.next()) else { continue };
+        if action.starts_with("commit") {
+            made.insert(new);
+        } else if action.starts_with("checkout:") {
+            left.extend(made.get(old).copied());
+            left.remove(new);
+        }
+    }
+    left
 }

@@ -49,6 +49,8 @@ pub(crate) struct GitWithoutLogin {
     removed: Vec<&'static str>,
     /// The files that the user's `store` helpers keep passwords in.
     pub credential_files: Vec<PathBuf>,
+    /// Some setting holds a login itself, in an address or a header.
+    pub has_inline_login: bool,
 }
 
 impl GitWithoutLogin {
@@ -62,7 +64,7 @@ impl GitWithoutLogin {
         let mut found = Self {
             settings: SETTINGS.map(|(key, value)| (key.to_owned(), value.to_owned())).into(),
             removed: LOGIN_VARIABLES.into_iter().filter(|name| !is_kept(name)).collect(),
-            credential_files: Vec::new(),
+            ..Self::default()
         };
         for folder in folders {
             // A run in a plain folder must work where git is not installed.
@@ -97,6 +99,7 @@ impl GitWithoutLogin {
             }
             _ => None,
         };
+        self.has_inline_login |= setting.is_some() && !matches!(name, "cookiefile" | "sshcommand");
         self.settings.extend(setting.filter(|it| !self.settings.contains(it)));
     }
 

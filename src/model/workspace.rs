@@ -58,6 +58,10 @@ pub(crate) struct Repo {
     /// run in the user's folder, and for its forks.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_exact_snapshots: bool,
+    /// The ignored paths in the user's folder that are too large for snapshots. Only the process
+    /// that starts the run needs them, to link them into the backup.
+    #[serde(skip)]
+    pub large_ignored: Vec<PathBuf>,
 }
 
 impl Repo {

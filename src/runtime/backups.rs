@@ -48,10 +48,13 @@ pub(super) async fn take(
         workspace.note_interrupted_changes(&folder).await?;
     }
     let taken = tokio::task::spawn_blocking(move || -> git::Result<_> {
-        Ok((Backup::take(&folder, &layout, next_turn)?, FolderUse::begin(&folder, &layout)?))
+        let backup = Backup::take(&folder, &layout, next_turn)?;
+        let warnings = backup.link_large_files(&layout);
+        Ok((backup, warnings, FolderUse::begin(&folder, &layout)?))
     });
     match taken.await.unwrap_or_else(|error| Err(git::Error::new(error.to_string()))) {
-        Ok((backup, folder_use)) => {
+        Ok((backup, warnings, folder_use)) => {
+            prepared.notices.extend(warnings);
             prepared.notices.extend(folder_use.others.iter().map(|other| {
                 format!(
                     "run {other} is working in this folder too, so their edits will mix; \

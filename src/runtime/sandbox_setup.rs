@@ -56,6 +56,11 @@ pub(super) fn sandbox(
     }
     let mut folders = users_folders(without_login);
     folders.repositories.extend(repos(repositories).map(|repo| repo.git_dir.clone()));
+    // Steps in a worktree use a copy of these settings that has no login.
+    if without_login.has_inline_login && setup.workspace.is_some() {
+        let git_dirs = repos(repositories).filter_map(|repo| repo.user_git_dir.as_ref());
+        folders.credential_files.extend(git_dirs.map(|git_dir| git_dir.join("config")));
+    }
     // A test's own repository and store are disposable. Protecting them would keep its commands
     // from creating files in the temporary folder that holds them.
     if engine.environments.restrictions().confines_commands {

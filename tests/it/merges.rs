@@ -35,7 +35,8 @@ fn changed(project: &Project, ran: &Ran) -> String {
 #[test]
 fn two_agents_edits_are_merged_and_a_reader_gets_no_worktree() {
     let project = Project::with(
-        r#"workspace=worktree; workspace.setup="printf x >> ~/trees"; fan [shape=component]; join [shape=tripleoctagon]
+        r#"workspace=worktree; workspace.setup="printf x >> ~/trees"; workspace.setup_sandbox=off
+        fan [shape=component]; join [shape=tripleoctagon]
         node [prompt=Go]; a; b; reader [tools="read-file"]; start -> fan -> {a b reader} -> join -> exit"#,
     );
     let project = project.file("f", "1\n2\n3\n4\n5\n").in_git();
@@ -44,7 +45,17 @@ fn two_agents_edits_are_merged_and_a_reader_gets_no_worktree() {
         project.run_scripted(json!({"a": edit("1", "a"), "b": edit("5", "b"), "reader": "Fine."}));
     assert_eq!(project.committed(ran.succeeds().holds(CONFLICTS, json!([])), "f"), "a\n2\n3\n4\nb");
     assert_eq!(project.read("../trees"), "xxx");
-    assert_eq!(project.sh("git worktree list | wc -l"), "2");
+    assert_eq!(project.sh("ls ~/home/worktrees | wc -l"), "1");
+}
+
+#[test]
+fn a_branch_fails_if_it_ends_away_from_its_commits() {
+    let commit = "echo a > a; git add a; git commit -qm A; git checkout -q HEAD~";
+    let ran = two([commit, "touch b"], "").run();
+    ran.exits(1).says("unsaved_work").says("away from its commits that change a");
+
+    let project = two([&format!("{commit}; git checkout -q -"), "touch b"], "");
+    assert_eq!(changed(&project, project.run().succeeds()), "a b");
 }
 
 #[test]

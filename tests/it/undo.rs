@@ -165,12 +165,21 @@ fn it_can_be_repeated_and_go_to_any_turn_in_either_direction() {
 }
 
 #[test]
-fn a_large_ignored_file_is_never_removed_and_its_loss_is_reported() {
-    let project = plain_folder().file(".gitignore", "*.bin\n");
-    let project = project.file("kept.bin", vec![0; 11 << 20]).file("gone.bin", vec![0; 11 << 20]);
-    project.agent_runs(&["rm .gitignore gone.bin"]).succeeds();
-    assert_eq!(project.undo("").json["lost"], json!(["gone.bin"]));
-    assert!(project.path("kept.bin").exists() && project.path(".gitignore").exists());
+fn large_ignored_files_are_never_removed_and_come_back_if_the_run_deleted_them() {
+    let project = plain_folder().file(".gitignore", "*.bin\ndata\nnode_modules\n");
+    project.sh(
+        "for f in kept gone later; do head -c 11534336 /dev/zero > $f.bin; done
+        mkdir data node_modules; touch node_modules/x; for n in $(seq 1001); do echo $n > data/$n; done",
+    );
+    let ran = project.agent_runs(&["rm -r .gitignore gone.bin data/7 node_modules"]);
+    ran.succeeds().says("cannot take back edits to them: data, gone.bin, kept.bin, later.bin");
+    project.sh("rm later.bin");
+    assert_eq!(project.undo("").json["lost"], json!(["node_modules"]));
+    assert_eq!(
+        project.sh("echo *.bin; wc -c < gone.bin; cat data/7"),
+        "gone.bin kept.bin\n11534336\n7"
+    );
+    assert!(project.path(".gitignore").exists());
 }
 
 #[test]

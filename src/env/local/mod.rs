@@ -144,7 +144,12 @@ impl Environment for LocalEnvironment {
             ));
         }
         let published = self.publish_refs(step, refs_before).await;
-        let result = result.and_then(|result| Ok(published.map(|()| result)?));
+        let mut result = result.and_then(|result| Ok(published.map(|()| result)?));
+        if result.is_ok()
+            && let Err(error) = self.check_isolated_commits(step).await
+        {
+            result = Err(error.into());
+        }
         let keeps_edits = match &result {
             Err(StepError::Suspend(Suspend::Waiting)) => false,
             // The step will run again from the last snapshot, which must not hold half-done edits.

@@ -30,6 +30,17 @@ impl LocalEnvironment {
         workspace.publish_refs(&earlier, only_new).await
     }
 
+    /// Fails if a step in an isolated tree has left commits where its join will not find them.
+    pub(super) async fn check_isolated_commits(&self, step: &Step<'_>) -> Result<(), git::Error> {
+        let is_isolated = step.pending.location.tree() != ScopeId::ROOT;
+        match self.tree(step) {
+            Some(tree) if is_isolated && step.pending.handler.does_work() => {
+                tree.lock().await.refuse_abandoned_commits().await
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Publishes the run's git branch, if the step has moved it. Returns warnings.
     pub(super) async fn publish_branch(&self, step: &Step<'_>) -> Result<Vec<String>, git::Error> {
         let Some(workspace) = self.repos.worktrees() else { return Ok(Vec::new()) };

@@ -4,8 +4,10 @@
 //! git/RUN/backup/manifest      where the git folders are
 //! git/RUN/backup/ID/pool/      every object that the git folder ID has had
 //! git/RUN/backup/ID/N/         its Nth state: a copy of everything but the objects
+//! git/RUN/backup/large/REPO/   hard links to ignored files that no snapshot holds
 //! ```
 
+mod large_files;
 mod repository;
 
 use std::collections::BTreeMap;
@@ -16,9 +18,11 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+pub(super) use large_files::LargeFiles;
 pub(super) use repository::{Author, RepositoryBackup, State};
 
 use super::guard::{LastCall, last_call};
+use super::unsaved::list_of;
 use super::{Error, Result, disk};
 use crate::model::WorkspaceLayout;
 
@@ -76,6 +80,27 @@ impl Backup {
         backup.record_while_stopped(turn)?;
         disk::store(&folder.join(MANIFEST), &backup.manifest).map_err(Error::at(&folder))?;
         Ok(backup)
+    }
+
+    /// Links a new run's large ignored files. Returns a warning about what `undo` cannot do for them.
+    pub fn link_large_files(&self, layout: &WorkspaceLayout) -> Vec<String> {
+        let mut warnings = Vec::new();
+        for repo in &layout.repos {
+            let unlinked = LargeFiles::of(&self.run_folder, repo).link();
+            let mut linked = repo.large_ignored.clone();
+            linked.retain(|path| !unlinked.contains(path));
+            for (paths, limit) in
+                [(linked, "take back edits to them"), (unlinked, "bring them back")]
+            {
+                if !paths.is_empty() {
+                    warnings.push(format!(
+                        "these ignored paths are too large for snapshots, so `undo` cannot {limit}: {}",
+                        list_of(&paths)
+                    ));
+                }
+            }
+        }
+        warnings
     }
 
     pub(super) fn into_dot_gits(self) -> impl Iterator<Item = OsString> {

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use super::history::ChangeLog;
 use super::{FOLDER, Saved, Undo, Undone};
+use crate::git::backup::LargeFiles;
 use crate::git::exact::{Contents, SavedFile};
 use crate::git::guard::{LastCall, last_call};
 use crate::git::worktree::Worktree;
@@ -87,6 +88,8 @@ pub(super) struct FilePlan {
     empty_folders: [RepoSnapshot; 2],
     /// The permissions to give back to folders.
     folder_modes: Vec<(PathBuf, u32)>,
+    /// The deleted files that no snapshot holds, and that the backup has a link to.
+    large_files: Vec<PathBuf>,
     pub undoes_anything: bool,
 }
 
@@ -161,11 +164,23 @@ impl FilePlan {
             conflicts.extend(inside.filter(|path| !plan.paths.contains(*path)).cloned());
         }
         undone.conflicts.extend(conflicts.iter().map(|path| undo.name_of(&root.join(path))));
-        let unsaved = plan.wanted.metadata.skipped.iter().filter(|path| {
-            !plan.paths.contains(*path) && (!latest.metadata.skips(path) || !is_newer(path))
-        });
-        let lost = unsaved.map(|path| root.join(path)).filter(|path| !disk::exists(path));
-        undone.lost.extend(lost.map(|path| undo.name_of(&path)));
+        let is_deleted_by_run = |path: &Path| {
+            plan.wanted.metadata.skips(path)
+                && !plan.paths.contains(path)
+                && (!latest.metadata.skips(path) || !is_newer(path))
+        };
+        let mut large_files = LargeFiles::of(&undo.plan.run_folder, &worktree.repo).missing();
+        large_files.retain(|path| is_deleted_by_run(path));
+        undone.restored.extend(large_files.iter().map(|path| undo.name_of(&root.join(path))));
+        let returning: BTreeSet<_> = large_files.iter().flat_map(|path| path.ancestors()).collect();
+        for path in &plan.wanted.metadata.skipped {
+            let is_lost = is_deleted_by_run(path) && !returning.contains(path.as_path());
+            if is_lost && !disk::exists(&root.join(path)) {
+                undone.lost.push(undo.name_of(&root.join(path)));
+            }
+        }
+        plan.undoes_anything |= !large_files.is_empty();
+        plan.large_files = large_files;
         Ok(plan)
     }
 
@@ -204,7 +219,8 @@ impl FilePlan {
         worktree.set_empty_folders(current, wanted);
         worktree.write_files(&self.wanted, &self.paths).await?;
         worktree.set_empty_folders(current, wanted);
-        Ok(())
+        let links = LargeFiles::of(&saved.undo.plan.run_folder, &worktree.repo);
+        self.large_files.iter().try_for_each(|file| links.restore(file))
     }
 }
 

@@ -6,13 +6,13 @@ use crate::support::provider::{Api, Provider};
 
 const CALLS: usize = 30;
 
-/// Runs an agent after `fill`, which must stop it part of the way, and resumes it after `mend`.
+/// Runs an agent after `fill`, which must stop it part of the way, and resumes it after `repair`.
 /// `shell` is a command that runs a script.
-fn stops_and_resumes_whole(shell: &str, fill: &str, mend: &str, cause: &str) {
+fn stops_and_resumes_whole(shell: &str, fill: &str, repair: &str, cause: &str) {
     let provider = Provider::responding(|_, request| counting_to(CALLS, Api::Chat, request));
     let script = format!(
         "({fill} && orchestra run p.dot --json > first.out 2> first.err; echo $? > first.code)
-         {mend} && orchestra log last --json > first.log && orchestra resume last --json &&
+         {repair} && orchestra log last --json > first.log && orchestra resume last --keep-edits --json &&
          orchestra log last --json > last.log"
     );
     let project = Project::agent("").configured(provider.config(Api::Chat)).file("story", script);

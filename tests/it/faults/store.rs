@@ -44,9 +44,16 @@ fn a_damaged_run_is_refused_and_the_others_go_on() {
         assert!(refusal.status >= 400 && refusal.json.to_string().contains(words), "{refusal:?}");
         drop(server);
 
-        project.orchestra("cleanup --older-than 0s").exits(1).prints(words);
-        assert_eq!(ids_in(&project.orchestra("status --json").json), [bad.id()]);
         assert!(bad.file("paid/stdout.log").contains("1000"));
+        let cleaned = project.orchestra("cleanup --older-than 0s");
+        let left = project.orchestra("status --json");
+        if words == "damaged" {
+            cleaned.exits(0);
+            assert!(ids_in(&left.json).is_empty());
+        } else {
+            cleaned.exits(1).prints(words);
+            assert_eq!(ids_in(&left.json), [bad.id()]);
+        }
     }
 }
 

@@ -36,7 +36,7 @@ fn every_turn_has_one_of_four_types() {
     has(routed, "Checkpoint", &[(6, "a".into()), (7, "exit".into())]);
     assert_eq!(routed.data["details"]["reason"], "plain");
     let sha = routed.data["git_sha"].as_str().unwrap();
-    assert_eq!(project.sh(&format!("git show {sha}:poem.txt")), "Rosés");
+    assert_eq!(project.in_run_repository(&format!("show {sha}:poem.txt")), "Rosés");
 }
 
 #[test]
@@ -87,7 +87,7 @@ fn an_agent_turn_has_ten_numbered_fields() {
         }
         assert_eq!(turn.data["messages"], messages);
         let sha = turn.data["git_sha"].as_str().unwrap();
-        assert_eq!(project.sh(&format!("git show {sha}:poem.txt")), poem);
+        assert_eq!(project.in_run_repository(&format!("show {sha}:poem.txt")), poem);
     }
 }
 
@@ -104,7 +104,7 @@ fn a_branchs_turns_carry_the_snapshots_of_its_own_tree() {
     let turns = exported(&project, &cxdb);
     for node in ["a", "b"] {
         let sha = first(&turns, "routed", Some(node)).data["git_sha"].as_str().unwrap();
-        assert_eq!(project.sh(&format!("git ls-tree --name-only {sha} a b")), node);
+        assert_eq!(project.in_run_repository(&format!("ls-tree --name-only {sha} a b")), node);
     }
 }
 

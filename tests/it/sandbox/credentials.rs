@@ -209,3 +209,19 @@ fn the_review_workflow_fetches_a_pull_request_with_the_users_login() {
     project.orchestra("run review pr=1 --script ../script.yaml").exits(2);
     assert!(seen.lock().unwrap().contains("authorization"));
 }
+
+#[test]
+#[ignore = "needs Landlock: run it with tests/live/run kernel"]
+fn a_login_in_the_users_git_settings_is_hidden_from_a_worktree() {
+    let project = super::agent("", json!({}));
+    let calls = json!([shell(r#"cat "$CHECKOUT/.git/config""#), shell("git status --short")]);
+    let (_, before) = confined(&project, calls.clone());
+    assert!(before[0].to_string().contains("[core]"), "{before:?}");
+
+    project.sh(
+        "git config http.https://forge.invalid/.extraHeader 'Authorization: Basic bWFkZTp1cA=='",
+    );
+    let (_, after) = confined(&project, calls);
+    assert!(after[0].to_string().contains(super::DENIED), "{after:?}");
+    assert!(!after[1].to_string().contains(super::DENIED), "{after:?}");
+}
