@@ -18,7 +18,9 @@ const MAX_WORDS: usize = 10_000;
 /// The latest content of each file with masked values that a step's calls might rewrite. `None`
 /// until the step has searched for `.env*` files.
 #[derive(Clone, Default)]
-pub(crate) struct Originals(Arc<Mutex<Option<BTreeMap<PathBuf, Vec<u8>>>>>);
+pub(crate) struct Originals(Arc<Mutex<Option<ContentByPath>>>);
+
+type ContentByPath = BTreeMap<PathBuf, Vec<u8>>;
 
 impl Originals {
     fn lock(&self) -> MutexGuard<'_, Option<BTreeMap<PathBuf, Vec<u8>>>> {

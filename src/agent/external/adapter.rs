@@ -117,8 +117,7 @@ pub(super) fn allows_writing(tools: Option<&[String]>) -> bool {
 
 /// Whether an allowlist has a tool for which an agent such as Codex uses its shell.
 pub(super) fn needs_shell(adapter: &dyn CliAdapter, tools: &[String]) -> bool {
-    let uses_shell =
-        |tool: &String| adapter.tools().iter().any(|it| *it == (tool.as_str(), "shell"));
+    let uses_shell = |tool: &String| adapter.tools().contains(&(tool.as_str(), "shell"));
     tools.iter().any(|tool| tool == "git-diff" || uses_shell(tool))
 }
 

@@ -108,7 +108,8 @@ impl LocalEnvironment {
         let is_recorded = repos.workspace.is_none()
             && match pending.handler {
                 Start => {
-                    !(self.ignores_files || pending.settings.simulate)
+                    !self.ignores_files
+                        && !pending.settings.simulate
                         && !ChangeRecorder::has_started(home, &driver.run)
                         && pending.id.scope == ScopeId::ROOT
                         && pipeline
