@@ -165,9 +165,10 @@ impl FilePlan {
         }
         undone.conflicts.extend(conflicts.iter().map(|path| undo.name_of(&root.join(path))));
         let is_deleted_by_run = |path: &Path| {
+            let is_in_latest = latest.metadata.skips(path) || latest.files.contains_key(path);
             plan.wanted.metadata.skips(path)
                 && !plan.paths.contains(path)
-                && (!latest.metadata.skips(path) || !is_newer(path))
+                && (!is_in_latest || !is_newer(path))
         };
         let mut large_files = LargeFiles::of(&undo.plan.run_folder, &worktree.repo).missing();
         large_files.retain(|path| is_deleted_by_run(path));
