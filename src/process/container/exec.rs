@@ -26,6 +26,7 @@ const MAX_KILL_ROUNDS: u32 = 5;
 
 /// Signals a job's processes, which are found as in `process_tree.rs`. Its arguments are the
 /// signal, the marker and the known sessions. If any process was alive, it prints the sessions.
+/// Session leaders come first, because a shell whose child dies first may exit without its trap.
 const SIGNAL_SCRIPT: &str = r#"
 signal=$1 marker=$2
 shift 2
@@ -43,7 +44,7 @@ for round in 1 2; do
       case $line in *"$marker"*) found=1 ;; esac
     done <"$folder/environ"
     [ -n "$found" ] || continue
-    members="$members$id "
+    if [ "$id" = "$4" ]; then members=" $id$members"; else members="$members$id "; fi
     [ "$4" -le 1 ] || sessions="$sessions$4 "
   done
 done
