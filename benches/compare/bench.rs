@@ -79,7 +79,9 @@ impl<'a> Folder<'a> {
         fs::create_dir_all(&path)?;
         // Hides any configuration further up.
         fs::write(path.join("orchestra.yaml"), "{}\n")?;
-        Ok(Self { bench, path, homes: Cell::new(0) })
+        let folder = Self { bench, path, homes: Cell::new(0) };
+        fs::create_dir_all(folder.user_home())?;
+        Ok(folder)
     }
 
     pub fn inner(&self, name: &str) -> Result<Self> {
@@ -96,13 +98,18 @@ impl<'a> Folder<'a> {
 
     /// A path that nothing has used, for one process's store.
     pub fn new_home(&self, owner: &str) -> PathBuf {
-        self.path.join(format!("{owner}{}", self.homes.replace(self.homes.get() + 1)))
+        self.user_home().join(format!("{owner}{}", self.homes.replace(self.homes.get() + 1)))
+    }
+
+    /// This is beside the folder, so that a run's snapshots do not hold the stores of earlier runs.
+    fn user_home(&self) -> PathBuf {
+        self.path.with_added_extension("home")
     }
 
     /// Every contender gets the same bare environment: no key, proxy or tracing.
     pub fn command(&self, program: &Path) -> Command {
         let mut command = Command::new(program);
-        command.current_dir(&self.path).env_clear().env("HOME", &self.path);
+        command.current_dir(&self.path).env_clear().env("HOME", self.user_home());
         command.envs(env::var_os("PATH").map(|path| ("PATH", path)));
         command
     }

@@ -245,18 +245,10 @@ impl Supervisor {
                 slot.insert(Watchdog::start(&format!("{MARKER_VARIABLE}={}", self.owner_marker))?)
             }
         };
-        let mut command = Command::new(match job.program {
-            Program::Script(_) => self.shell(),
-            Program::Command(program, _) => Path::new(program),
-        });
-        match job.program {
-            Program::Script(script) => command.arg(script),
-            Program::Command(_, arguments) => command.args(arguments),
-        };
+        let mut command = self.in_new_session(&job.program);
         command.current_dir(job.cwd).env_clear().envs(job.environment);
         command.envs(job.variables.iter().cloned()).env(MARKER_VARIABLE, &marker);
 
-        start_new_session(&mut command);
         if let Some(namespace) = &job.namespace {
             namespace.apply(&mut command, job.cwd)?;
         }
@@ -284,6 +276,31 @@ impl Supervisor {
             group,
             process_tree: ProcessTree::new(format!("{MARKER_VARIABLE}={marker}"), group),
         })
+    }
+
+    /// The command that runs `program` in a session of its own.
+    fn in_new_session(&self, program: &Program) -> Command {
+        static SETSID: OnceLock<Option<PathBuf>> = OnceLock::new();
+        let mut command;
+        match program {
+            Program::Script(script) => {
+                // `start_new_session` makes the standard library fork this large process, which
+                // takes several times as long as passing through `setsid`. macOS lacks that program.
+                if let Some(setsid) = SETSID.get_or_init(|| find_program("setsid")) {
+                    command = Command::new(setsid);
+                    command.arg(self.shell());
+                } else {
+                    command = Command::new(self.shell());
+                    start_new_session(&mut command);
+                }
+                command.arg(script);
+            }
+            Program::Command(program, arguments) => {
+                command = Command::new(program);
+                start_new_session(command.args(*arguments));
+            }
+        }
+        command
     }
 
     fn watchdog(&self) -> MutexGuard<'_, Option<Watchdog>> {

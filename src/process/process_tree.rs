@@ -85,7 +85,9 @@ impl ProcessTree {
         // `/proc`, because in a container it may be 0, which `rustix::getsid` cannot return.
         let ours = others.iter().find(|it| u32::try_from(it.id) == Ok(std::process::id()));
         let own = ours.map_or(0, |process| process.session);
-        others.retain(|process| process.session != own && process.session != 0);
+        // A command that has only just started may not have left Orchestra's session yet.
+        let leader = self.group.map(|it| it.as_raw_nonzero().get());
+        others.retain(|it| Some(it.id) == leader || (it.session != own && it.session != 0));
         self.sessions.extend(
             others.iter().filter(|it| has_marker(it.id, &self.marker)).map(|it| it.session),
         );

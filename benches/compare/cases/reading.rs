@@ -85,7 +85,7 @@ pub fn long_chain(folder: &Folder, report: &mut Report) -> Result<()> {
 }
 
 fn show_and_resume(folder: &Folder, pipeline: &Pipeline) -> Result<[(&'static str, Sample); 2]> {
-    let paused = folder.path.join("paused");
+    let paused = folder.new_home("paused");
     measure(folder.orchestra(&paused, &pipeline.arguments), Expect::Pause)?;
     let show = rounds::median(folder.rounds(rounds::USUAL), || {
         measure(folder.orchestra(&paused, &["show", "last"]), Expect::Containing("Done?"))
