@@ -31,6 +31,10 @@ async fn drive(run: Run) -> (State, Vec<EventRecord>) {
 
 pub(crate) fn engine_for(case: &GeneratedRun, folder: &Path) -> Engine {
     case.files.iter().for_each(|(name, text)| std::fs::write(folder.join(name), text).unwrap());
+    // These properties are of the log alone: a test cuts or replays it, and leaves the files as they are.
+    std::fs::create_dir_all(folder.join("home")).unwrap();
+    let settings = "workspace: {snapshots: false}\nsandbox: {mode: 'off'}\n";
+    std::fs::write(folder.join("home/orchestra.yaml"), settings).unwrap();
     Engine {
         home: folder.join("home"),
         cwd: folder.to_owned(),
