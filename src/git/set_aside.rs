@@ -93,6 +93,11 @@ impl Tree {
             let reflog = worktree.admin_folder().map(|it| std::fs::read(it.join("logs/HEAD")));
             let (Some(first), Ok(Ok(reflog))) = (first, reflog) else { continue };
             for tip in commits_left_by_checkouts(&String::from_utf8_lossy(&reflog)) {
+                // Work on a git branch or a tag is not lost. `files_set_aside` checks that.
+                let holders = worktree.shared.call("for-each-ref --count=1 refs/heads refs/tags");
+                if !holders.args(["--contains", tip]).text().await?.is_empty() {
+                    continue;
+                }
                 let dropped =
                     Checkout::of(worktree).dropped_paths(&first.head, tip, "HEAD").await?;
                 if !dropped.is_empty() {

@@ -134,7 +134,7 @@ fn small_ignored_files_are_kept_apart_and_large_ones_are_named() {
     let project = project.file("notes/todo", "x").file("node_modules/p/index.js", "x").in_git();
     project.sh("touch small.db .env.local; truncate -s 11M large.db; mkdir -p many/deep
         touch many/{1..1001} many/deep/.env");
-    run(&project, &["true"]).succeeds().says("cannot bring them back: large.db, many\n");
+    run(&project, &["true"]).succeeds().says("cannot take back edits to them: large.db, many\n");
     assert_eq!(listed(&project, "commit"), ".gitignore p.dot");
     assert_eq!(listed(&project, "ignored"), ".env.local many/deep/.env notes/todo small.db");
 }
